@@ -1,0 +1,25 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PACKAGES := benchmarks calibration cli contractions edge evaluation export training
+
+.PHONY: demo test lint types
+
+demo: .venv/installed
+	$(BIN)/hanet demo
+
+test: lint types
+	$(BIN)/pytest
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# The code folders install under one import name, which mypy sees through a link.
+types: .venv/installed
+	@links=$$(mktemp -d) && trap 'rm -r "$$links"' EXIT && ln -s "$(CURDIR)" "$$links/hanet" && \
+	MYPYPATH="$$links" $(BIN)/mypy $(addprefix -p hanet.,$(PACKAGES))
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[all,dev]'
+	touch $@

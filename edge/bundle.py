@@ -1,0 +1,162 @@
+"""The folder that is copied to the device, and the rules for what a redone step invalidates."""
+
+import fcntl
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from .errors import HanetError, first_line
+from .files import sha256_file, write_atomically
+from .manifest import (
+    FORMAT_VERSION,
+    Calibration,
+    EngineRecord,
+    Graph,
+    Manifest,
+    Part,
+    Precision,
+    PrefilterRecord,
+    Threshold,
+    Used,
+    VerdictRecord,
+)
+
+MANIFEST = "manifest.json"
+WEIGHTS = "weights.safetensors"
+UNTUNED_THRESHOLD = 0.5
+
+
+def validation_message(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    where = ".".join(str(part) for part in problem["loc"])
+    return f"{where}: " * bool(where) + problem["msg"].removeprefix("Value error, ")
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    write_atomically(folder / MANIFEST, manifest.model_dump_json(indent=1).encode())
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    if not (folder / MANIFEST).is_file():
+        cause = f"it has no {MANIFEST}" if folder.exists() else "it does not exist"
+        raise HanetError(f"{folder} is not a bundle: {cause}. `hanet export` makes one")
+    try:
+        content = json.loads((folder / MANIFEST).read_bytes())
+        stored = content.get("format_version") if isinstance(content, dict) else None
+        if isinstance(stored, int) and stored > FORMAT_VERSION:
+            raise HanetError(
+                f"{folder} comes from a newer release (bundle format {stored}; this one reads up to "
+                f"{FORMAT_VERSION}): upgrade hanet-edge"
+            )
+        return Manifest.model_validate(content)
+    except ValueError as error:
+        cause = validation_message(error) if isinstance(error, ValidationError) else first_line(error)
+        raise HanetError(f"{folder} is damaged: {MANIFEST} is not valid ({cause}). Copy it again") from error
+
+
+class Bundle:
+    """An exported model, with everything that was fitted, built and verified for it."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.manifest = _read_manifest(self.path)
+
+    @property
+    def threshold(self) -> float:
+        return self.manifest.threshold.value if self.manifest.threshold else UNTUNED_THRESHOLD
+
+    def graph(self, precision: Precision) -> Graph:
+        if precision not in self.manifest.graphs:
+            advice = "run `hanet calibrate` first" if precision == "int8" else "it was exported without one"
+            raise HanetError(f"{self.path} has no {precision.upper()} graph: {advice}")
+        return self.manifest.graphs[precision]
+
+    def graph_path(self, precision: Precision) -> Path:
+        return self.checked(f"{precision}.onnx", self.graph(precision).sha256, "Copy it again")
+
+    def weights_path(self) -> Path:
+        return self.checked(WEIGHTS, self.manifest.weights_sha256, "Copy it again")
+
+    def checked(self, name: str, sha256: str, advice: str) -> Path:
+        """The path of one of the bundle's files, once it is known to be the file that the manifest describes."""
+        path = self.path / name
+        if not path.is_file():
+            raise HanetError(f"{self.path} is damaged: {name} is missing. {advice}")
+        if sha256_file(path) != sha256:
+            raise HanetError(f"{self.path} is damaged: {name} is not the file that the manifest records. {advice}")
+        return path
+
+    def store_int8(self, graph: bytes, calibration: Calibration) -> None:
+        """Replace the INT8 graph. Its engines and passes go; its failures stay, in case the same graph returns."""
+        with self._locked() as old:
+            floats = {name: entry for name, entry in old.graphs.items() if name != "int8"}
+            kept = {entry.sha256 for entry in floats.values()}
+            # The manifest forgets the old graph first, so that it never describes a file that is not there.
+            self._write(
+                graphs=floats,
+                calibration=None,
+                engines=tuple(engine for engine in old.engines if engine.graph_sha256 in kept),
+                verdicts=tuple(v for v in old.verdicts if v.graph_sha256 in kept or v.verdict == "fail"),
+                prefilter=old.prefilter if old.prefilter and old.prefilter.graph_sha256 in kept else None,
+            )
+            try:
+                write_atomically(self.path / "int8.onnx", graph)
+            except OSError:
+                self._write(**dict(old))
+                raise
+            int8 = Graph(sha256=hashlib.sha256(graph).hexdigest())
+            self._write(graphs={**floats, "int8": int8}, calibration=calibration)
+            for engine in old.engines:
+                if engine.graph_sha256 not in kept:
+                    (self.path / engine.file).unlink(missing_ok=True)
+
+    def store_engine(self, engine: EngineRecord) -> None:
+        with self._locked() as old:
+            self._write(engines=(*(other for other in old.engines if other.key != engine.key), engine))
+
+    def store_threshold(self, threshold: Threshold) -> None:
+        """Passes and the prefilter were earned with the old tuning frames and threshold, and go with them."""
+        with self._locked() as old:
+            if threshold != old.threshold:
+                failures = tuple(verdict for verdict in old.verdicts if verdict.verdict == "fail")
+                self._write(threshold=threshold, prefilter=None, verdicts=failures)
+
+    def store_verdict(self, verdict: VerdictRecord, frames: Used) -> None:
+        """A pass lifts the failures of its graph, backend and processor; a failure revokes their passes."""
+        overturned = {"pass": "fail", "fail": "pass"}.get(verdict.verdict)
+        key = verdict.graph_sha256, verdict.backend, verdict.processor
+        with self._locked() as old:
+            kept = (
+                v for v in old.verdicts if (v.graph_sha256, v.backend, v.processor, v.verdict) != (*key, overturned)
+            )
+            self._write(verdicts=(*kept, verdict), gated=old.gated | frames)
+
+    def store_prefilter(self, prefilter: PrefilterRecord | None) -> None:
+        with self._locked():
+            self._write(prefilter=prefilter)
+
+    def store_split(self, split: dict[Part, tuple[str, ...]]) -> None:
+        with self._locked():
+            self._write(split=split)
+
+    @contextmanager
+    def _locked(self) -> Iterator[Manifest]:
+        """The manifest as it is now, held against other processes that change this bundle."""
+        folder = os.open(self.path, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            self.manifest = _read_manifest(self.path)
+            yield self.manifest
+        finally:
+            os.close(folder)
+
+    def _write(self, **changes: Any) -> None:
+        manifest = self.manifest.model_copy(update=changes)
+        write_manifest(self.path, manifest)
+        self.manifest = manifest

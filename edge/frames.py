@@ -1,0 +1,141 @@
+"""From a picture to the square frame that a graph takes. Every command goes through `prepare`."""
+
+import functools
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image as Pillow
+from PIL import UnidentifiedImageError
+
+from .errors import HanetError, first_line
+
+Image: TypeAlias = NDArray[np.uint8]
+"""Height x width x 3, RGB; with one more axis in front, a batch."""
+Floats: TypeAlias = NDArray[np.floating]
+
+MAX_PIXELS = 8192 * 8192
+SMALL = 120
+"""The side of the small copy, on which everything but the network looks at a frame."""
+_LIT_LEVEL = 20
+_BLANK_SPREAD = 6
+_BLANK_DARK = 12
+
+
+@dataclass(frozen=True)
+class Crop:
+    """The part of a source's picture that holds the capsule's view, in pixels."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Crop":
+        parts = text.replace(",", " ").split()
+        if len(parts) != 4 or not all(part.isdecimal() for part in parts) or min(map(int, parts[2:])) == 0:
+            raise HanetError(f"--crop is {text!r}; expected X,Y,WIDTH,HEIGHT in pixels, such as 32,32,512,512")
+        return cls(*map(int, parts))
+
+    def apply(self, image: Image) -> Image:
+        height, width = image.shape[:2]
+        if self.x + self.width > width or self.y + self.height > height:
+            box = f"{self.x},{self.y},{self.width},{self.height}"
+            raise HanetError(f"--crop {box} reaches outside the picture, which is {width} x {height}")
+        return image[self.y : self.y + self.height, self.x : self.x + self.width]
+
+
+def read_image(path: Path) -> Image:
+    try:
+        with Pillow.open(path) as picture:
+            if picture.width * picture.height > MAX_PIXELS:
+                raise ValueError(f"{picture.width} x {picture.height} is past the limit of 8192 x 8192 pixels")
+            if picture.mode.startswith(("I", "F")):
+                raise ValueError("it is a greyscale picture of more than 8 bits; capsule frames are in colour")
+            return np.asarray(picture.convert("RGB"))
+    except UnidentifiedImageError as error:
+        raise HanetError(f"{path.name} is not an image") from error
+    except (OSError, ValueError, SyntaxError, Pillow.DecompressionBombError) as error:
+        cause = getattr(error, "strerror", None) or first_line(error)
+        raise HanetError(f"{path.name} cannot be read: {cause}") from error
+
+
+def resize(image: Image, side: int) -> Image:
+    if image.shape[:2] == (side, side):
+        return np.ascontiguousarray(image)
+    method = cv2.INTER_LINEAR if image.shape[0] < side else cv2.INTER_AREA
+    return np.asarray(cv2.resize(image, (side, side), interpolation=method), np.uint8)
+
+
+def prepare(image: Image, size: int) -> Image:
+    """The centre square of an RGB picture, resized to `size`: bilinear up, by area down."""
+    height, width = image.shape[:2]
+    side = min(height, width)
+    top, left = (height - side) // 2, (width - side) // 2
+    return resize(image[top : top + side, left : left + side], size)
+
+
+@functools.lru_cache(maxsize=32)
+def disc(height: int, width: int, diameter: float) -> NDArray[np.bool_]:
+    """The pixels whose centres lie in a centred circle; all of them for a diameter of 0."""
+    y, x = np.ogrid[:height, :width]
+    distance = (x - (width - 1) / 2) ** 2 + (y - (height - 1) / 2) ** 2
+    inside: NDArray[np.bool_] = distance <= ((diameter / 2) ** 2 if diameter else np.inf)
+    inside.flags.writeable = False
+    return inside
+
+
+def masked(frame: Image, mask_diameter: int) -> Image:
+    """What the network sees. Names are often burnt into a frame's edge, so only this is stored or shown."""
+    return frame * disc(*frame.shape[:2], mask_diameter)[..., None].astype(np.uint8)
+
+
+def small_copy(frame: Image) -> Image:
+    # Halving has a vectorised path in OpenCV, several times faster than one step of any other ratio.
+    while frame.shape[0] >= 2 * SMALL and frame.shape[0] % 2 == 0:
+        frame = resize(frame, frame.shape[0] // 2)
+    return resize(frame, SMALL)
+
+
+def blank_reason(small: Image, mask_share: float) -> str | None:
+    """Why a frame shows nothing, if it does not. The network scores black, white and grey as normal.
+
+    Percentiles inside the field ignore black corners, and a few words such as "no signal".
+    """
+    field = disc(SMALL, SMALL, SMALL * min(mask_share or 1.0, 7 / 8))[::2, ::2]
+    pixels = np.sort(small[::2, ::2][field], axis=0, kind="stable")
+    low, high = pixels[len(pixels) // 20], pixels[-len(pixels) // 20]
+    if high.max() < _BLANK_DARK:
+        return "blank frame: black"
+    if (high - low).max() < _BLANK_SPREAD:
+        return "blank frame: one flat colour"
+    return None
+
+
+def lit_pixels(image: Image, mask_share: float) -> tuple[int, int]:
+    """On a coarse grid over a source's picture: the lit pixels, and those of them that the network never sees."""
+    height, width = image.shape[:2]
+    step = max(1, min(height, width) // 64)
+    coarse = image[step // 2 :: step, step // 2 :: step]
+    lit = (coarse[..., 0] > _LIT_LEVEL) | (coarse[..., 1] > _LIT_LEVEL) | (coarse[..., 2] > _LIT_LEVEL)
+    side = min(height, width)
+    y = np.abs(np.arange(step // 2, height, step)[:, None] - (height - 1) / 2)
+    x = np.abs(np.arange(step // 2, width, step) - (width - 1) / 2)
+    seen = np.maximum(x, y) <= side / 2
+    if mask_share:
+        seen &= x**2 + y**2 <= (side * mask_share / 2) ** 2
+    return int(lit.sum()), int((lit & ~seen).sum())
+
+
+def frame_hash(image: Image) -> str:
+    """Identifies a picture by its pixels, whatever its file is called and however it is packed."""
+    return hashlib.sha256(np.ascontiguousarray(image).data).hexdigest()[:20]
+
+
+def encode_jpeg(image: Image, quality: int = 90) -> bytes:
+    return cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
