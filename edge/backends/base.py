@@ -1,0 +1,126 @@
+"""The two interfaces that every backend implements."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, TypeVar
+
+import numpy as np
+
+from ..bundle import Bundle
+from ..errors import CheckFailedError, HanetError, listing
+from ..frames import Floats, Image
+from ..machine import cpu_name
+from ..manifest import Precision
+
+AnyEngine = TypeVar("AnyEngine", bound="Engine")
+
+
+def score_of(margin: Floats) -> Floats:
+    """The softmax probability of ulcer, from the logit difference. NaN where that is not finite."""
+    margin = np.where(np.isfinite(margin), margin, np.nan).astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.exp(-np.logaddexp(0, -margin)))
+
+
+@dataclass(frozen=True)
+class Prediction:
+    logits: Floats
+    """N x 2, with ulcer at index 1."""
+    cam: Floats
+    """N x h x w: each place's evidence for ulcer over normal."""
+
+    @property
+    def margins(self) -> Floats:
+        with np.errstate(invalid="ignore"):
+            return self.logits[:, 1].astype(np.float64) - self.logits[:, 0]
+
+    @property
+    def scores(self) -> Floats:
+        return score_of(self.margins)
+
+
+class Engine(ABC):
+    """A loaded engine. Any thread may use it, one at a time."""
+
+    max_batch = 1
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def infer(self, frames: Image) -> Prediction:
+        """Score uint8 RGB frames, N x size x size x 3. The results are the caller's to keep."""
+        if frames.dtype != np.uint8 or frames.shape[1:] != (self.size, self.size, 3) or not len(frames):
+            got = " x ".join(map(str, frames.shape))
+            raise HanetError(
+                f"the engine takes uint8 frames, N x {self.size} x {self.size} x 3; got {frames.dtype}, {got}"
+            )
+        batches = (frames[start : start + self.max_batch] for start in range(0, len(frames), self.max_batch))
+        logits, cams = zip(*(self._run(np.ascontiguousarray(batch)) for batch in batches), strict=True)
+        return Prediction(np.concatenate(logits), np.concatenate(cams))
+
+    def margin(self, frame: Image) -> float:
+        return float(self.infer(frame[None]).margins[0])
+
+    @abstractmethod
+    def _run(self, batch: Image) -> tuple[Floats, Floats]:
+        """Logits and heat maps for at most `max_batch` contiguous frames, in arrays that nothing else writes to."""
+
+    def close(self) -> None:  # noqa: B027  (only engines that hold GPU memory have anything to do)
+        """Free what the garbage collector cannot."""
+
+    def __enter__(self: AnyEngine) -> AnyEngine:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Backend(ABC):
+    """Builds and loads one runtime's engines. Nothing heavy is imported until one of those two is asked for."""
+
+    name: ClassVar[str]
+    suffix: ClassVar[str | None]
+    """Of its engine files; None if it runs the weights as they are."""
+
+    @abstractmethod
+    def problem(self) -> str | None:
+        """Why it cannot run engines here, and what to install."""
+
+    def build_problem(self) -> str | None:
+        return self.problem()
+
+    @abstractmethod
+    def version(self) -> str: ...
+
+    @abstractmethod
+    def precisions(self) -> tuple[Precision, ...]:
+        """What it really computes in on this machine, fastest first."""
+
+    def processor(self) -> str:
+        """What its engines run on. A verdict holds for this alone."""
+        return cpu_name()
+
+    def target(self) -> str:
+        """What its engines are built for."""
+        return self.processor()
+
+    @abstractmethod
+    def compile(self, bundle: Bundle, precision: Precision, engine: Path) -> dict[str, int]:
+        """Write the engine, and return how many convolutions it has in each precision."""
+
+    @abstractmethod
+    def load(self, bundle: Bundle, precision: Precision, engine: Path) -> Engine: ...
+
+
+def check_compiled(backend: str, asked: Mapping[str, str], got: Mapping[str, str]) -> dict[str, int]:
+    """Refuse an engine whose convolutions are not in the precision that the graph asked for."""
+    if wrong := [
+        f"{name} ({got.get(name, 'not found')}, not {kind})" for name, kind in asked.items() if got.get(name) != kind
+    ]:
+        raise CheckFailedError(
+            f"{backend} did not compile {len(wrong)} of {len(asked)} convolutions as asked: {listing(wrong, 3)}"
+        )
+    return dict(Counter(asked.values()))

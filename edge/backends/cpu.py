@@ -1,0 +1,53 @@
+"""What the two CPU backends share."""
+
+from abc import abstractmethod
+from collections import Counter
+from importlib.metadata import version
+from pathlib import Path
+from typing import ClassVar
+
+import onnx
+
+from ..bundle import Bundle
+from ..errors import CheckFailedError
+from ..graphs import GraphIndex
+from ..int8_rules import convolution_precisions
+from ..manifest import Precision
+from .base import Backend, Engine
+from .cpu_graph import for_cpu
+
+
+class CpuBackend(Backend):
+    """Runs one frame at a time: on a CPU a batch is no faster, and this way a score cannot depend on one."""
+
+    integer_outputs: ClassVar[bool] = False
+
+    def version(self) -> str:
+        return version(self.name)
+
+    def precisions(self) -> tuple[Precision, ...]:
+        return "int8", "fp32"  # Both runtimes accept an FP16 graph, and quietly run it in FP32.
+
+    def adapted(self, model: onnx.ModelProto) -> onnx.ModelProto:
+        if any(node.op_type == "QuantizeLinear" for node in model.graph.node):
+            return for_cpu(model, integer_outputs=self.integer_outputs)
+        return model
+
+    def compile(self, bundle: Bundle, precision: Precision, engine: Path) -> dict[str, int]:
+        model = self.adapted(onnx.load(bundle.graph_path(precision)))
+        asked = Counter[str](convolution_precisions(GraphIndex(model)).values())
+        got = Counter(self.write_engine(model.SerializeToString(), bundle.manifest.preprocessing.size, engine))
+        # onnxruntime also turns the heat map's products into FP32 convolutions, so there may be more than asked.
+        if asked - got or set(got) - {"fp32", *asked}:
+            raise CheckFailedError(
+                f"{self.name} compiled the convolutions as {dict(got)}; the graph asks for {dict(asked)}"
+            )
+        return dict(asked)
+
+    @abstractmethod
+    def write_engine(self, model: bytes, size: int, engine: Path) -> list[str]:
+        """Compile an adapted graph to a file, and return each convolution's precision as the runtime reports it."""
+
+    @abstractmethod
+    def from_graph(self, model: onnx.ModelProto, size: int) -> Engine:
+        """An engine for a graph that is in no bundle yet."""

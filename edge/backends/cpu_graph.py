@@ -1,0 +1,60 @@
+"""Adapting the INT8 graph, which is laid out for TensorRT, to the CPU runtimes' kernels. Every scale is kept."""
+
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+
+from ..graphs import GraphBuilder, GraphIndex
+
+
+class _Grid(NamedTuple):
+    scale: float
+    zero: int
+
+
+def _is_rectified(index: GraphIndex, tensor: str) -> bool:
+    return index.made_by(tensor) in ("Relu", "MaxPool")
+
+
+def _grids(index: GraphIndex, integer_adds: bool) -> dict[str, _Grid]:
+    """The uint8 grid of each tensor that is rounded."""
+    scales = {node.input[0]: float(index.array(node.input[1])) for node in index.of_type("QuantizeLinear")}
+    grids = {name: _Grid(scale, 0 if _is_rectified(index, name) else 128) for name, scale in scales.items()}
+    for pool in index.of_type("MaxPool"):
+        if pool.name in grids:
+            grids[pool.input[0]] = grids[pool.name]  # Rounding and taking the maximum commute.
+    for add in index.residual_adds() if integer_adds else []:
+        skip, result = add.input[1].removesuffix(".dq"), index.consumers[add.name][0].name
+        if skip in scales and result in scales and index.producer[add.input[0]].input[1] not in index.constants:
+            # The sum is cut to 0..127 steps of its own scale, so no output beyond these bounds can matter.
+            low = -127 * scales[skip]
+            high = 127 * scales[result] - (0 if _is_rectified(index, skip) else low)
+            grids[add.input[0]] = _Grid((high - low) / 255, round(-255 * low / (high - low)))
+    return grids
+
+
+def for_cpu(model: onnx.ModelProto, *, integer_outputs: bool) -> onnx.ModelProto:
+    """Activations become uint8, which x86 multiplies natively, and the MaxPool runs on integers.
+
+    `integer_outputs` is for onnxruntime, whose integer convolutions can only write integers. Their outputs are then
+    rounded before each residual Add too, or half of them would run in float. One that has no grid to write to, such as
+    the network's last, computes in float from its rounded weights.
+    """
+    index, builder = GraphIndex(model), GraphBuilder()
+    grids = _grids(index, integer_outputs)
+    rounded: dict[str, str] = {}
+    for node in index.nodes:
+        if node.op_type in ("QuantizeLinear", "DequantizeLinear") and node.input[0] not in index.constants:
+            rounded[node.name] = rounded[node.input[0]]
+            continue
+        inputs = [rounded.get(name, name) for name in node.input]
+        if integer_outputs and node.op_type == "Conv" and (weights := index.producer.get(node.input[1])):
+            reader = index.consumers[node.name][0]
+            if node.name not in grids and not (reader.op_type == "Relu" and reader.name in grids):
+                levels, scales = map(index.array, weights.input[:2])
+                inputs[1] = builder.constant(f"{node.name}.weight", levels * scales[:, None, None, None])
+        builder.copy(node, inputs)
+        if grid := grids.get(node.name):
+            rounded[node.name] = builder.quantise(node.name, grid.scale, f"{node.name}.unsigned", np.uint8(grid.zero))
+    return builder.derived_from(index)

@@ -1,0 +1,50 @@
+"""onnxruntime: the CPU path that installs everywhere."""
+
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from .. import runtimes
+from ..bundle import Bundle
+from ..errors import is_installed
+from ..frames import Floats, Image
+from ..manifest import Precision
+from .base import Engine
+from .cpu import CpuBackend
+
+_PRECISIONS = {"QLinearConv": "int8", "Conv": "fp32", "FusedConv": "fp32", "NhwcFusedConv": "fp32"}
+
+
+class OnnxRuntimeEngine(Engine):
+    def __init__(self, session: Any, size: int) -> None:
+        super().__init__(size)
+        self._session = session
+
+    def _run(self, batch: Image) -> tuple[Floats, Floats]:
+        logits, cam = self._session.run(["logits", "cam"], {"frame": batch})
+        return logits, cam
+
+
+class OnnxRuntimeBackend(CpuBackend):
+    name = "onnxruntime"
+    suffix = ".onnx"
+    integer_outputs = True
+
+    def problem(self) -> str | None:
+        return None if is_installed("onnxruntime") else "onnxruntime is not installed: run pip install onnxruntime"
+
+    def from_graph(self, model: onnx.ModelProto, size: int) -> Engine:
+        return OnnxRuntimeEngine(runtimes.session(self.adapted(model).SerializeToString()), size)
+
+    def write_engine(self, model: bytes, size: int, engine: Path) -> list[str]:
+        options = runtimes.session_options()
+        options.optimized_model_filepath = str(engine)
+        runtimes.session(model, options)
+        nodes = onnx.load(engine, format="protobuf").graph.node
+        return [_PRECISIONS[node.op_type] for node in nodes if node.op_type in _PRECISIONS]
+
+    def load(self, bundle: Bundle, precision: Precision, engine: Path) -> Engine:
+        options = runtimes.session_options()
+        options.graph_optimization_level = runtimes.onnxruntime().GraphOptimizationLevel.ORT_DISABLE_ALL
+        return OnnxRuntimeEngine(runtimes.session(str(engine), options), bundle.manifest.preprocessing.size)

@@ -1,0 +1,109 @@
+"""TensorRT on Jetson and workstation GPUs, and TensorRT-RTX, which builds with no GPU."""
+
+import importlib
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import ClassVar
+
+import onnx
+
+from .. import machine
+from ..bundle import Bundle
+from ..errors import HanetError, install_command, is_installed
+from ..files import sha256_text
+from ..graphs import GraphIndex
+from ..int8_rules import convolution_precisions
+from ..manifest import Precision
+from . import tensorrt_builder
+from .base import Backend, Engine, check_compiled
+from .cuda import cuda_package, open_cuda
+from .tensorrt_runner import TensorRtEngine
+
+_NO_GPU = "no NVIDIA GPU with a working driver was found"
+_RTX_GPUS = ("(SM 86)", "(SM 89)", "(SM 120)")
+
+
+class TensorRtBackend(Backend):
+    name = "tensorrt"
+    suffix = ".plan"
+    module: ClassVar[str] = "tensorrt"
+    install: ClassVar[str] = (
+        f"run {install_command('tensorrt-cu13')} (or tensorrt-cu12; on a Jetson, jetpack6 or jetpack7, "
+        "in a venv made with --system-site-packages)"
+    )
+
+    def _missing(self, *modules: str) -> str | None:
+        return next((f"{name} is not installed: {self.install}" for name in modules if not is_installed(name)), None)
+
+    def problem(self) -> str | None:
+        if missing := self._missing(self.module, cuda_package() or "cuda.bindings"):
+            return missing
+        if not machine.gpu_name():
+            return _NO_GPU
+        if self.module == "tensorrt" and tuple(map(int, self.version().split(".")[:2])) < (10, 3):
+            return f"TensorRT {self.version()} is too old: 10.3 is the first that is supported (JetPack 6.1)"
+        return None
+
+    def build_problem(self) -> str | None:
+        return self.problem() or self._missing("polygraphy")
+
+    def version(self) -> str:
+        return str(importlib.import_module(self.module).__version__)
+
+    def precisions(self) -> tuple[Precision, ...]:
+        return "int8", "fp16", "fp32"
+
+    def processor(self) -> str:
+        return machine.gpu_name() or "no GPU"
+
+    def _cache(self, engine: Path) -> Path:
+        return engine.with_name(f"{self.name}-{sha256_text(self.version(), self.processor())[:12]}.cache")
+
+    def compile(self, bundle: Bundle, precision: Precision, engine: Path) -> dict[str, int]:
+        graph = bundle.graph_path(precision)
+        job = {
+            "module": self.module,
+            "graph": str(graph),
+            "precision": precision,
+            "size": bundle.manifest.preprocessing.size,
+            "plan": str(engine),
+            "timing_cache": str(self._cache(engine)),
+        }
+        command = [sys.executable, "-m", tensorrt_builder.__name__, json.dumps(job)]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+        if done.returncode:
+            lines = done.stderr.strip().splitlines() or [f"the builder ended with status {done.returncode}"]
+            cause = next((line for line in lines if line.startswith("TensorRT: ")), lines[-1])
+            raise HanetError(f"{self.name} could not build the {precision.upper()} engine. {cause}")
+        got = json.loads(next(line for line in reversed(done.stdout.splitlines()) if line.startswith("{")))
+        asked: dict[str, str] = dict(convolution_precisions(GraphIndex(onnx.load(graph))))
+        if precision == "fp16" and not tensorrt_builder.is_strongly_typed(self.version(), self.module != "tensorrt"):
+            # The FP16 flag lets the builder keep FP32 where that is faster. A few such layers are counted, not refused.
+            kept = [name for name in asked if got.get(name) == "fp32"]
+            asked |= dict.fromkeys(kept if len(kept) <= len(asked) // 4 else [], "fp32")
+        return check_compiled(self.name, asked, got)
+
+    def load(self, bundle: Bundle, precision: Precision, engine: Path) -> Engine:
+        cache = None if self.module == "tensorrt" else self._cache(engine)
+        trt = importlib.import_module(self.module)
+        return TensorRtEngine(trt, open_cuda(), engine, bundle.manifest.preprocessing.size, cache)
+
+
+class TensorRtRtxBackend(TensorRtBackend):
+    name = "tensorrt-rtx"
+    module = "tensorrt_rtx"
+    install = f"run {install_command('rtx')}"
+
+    def problem(self) -> str | None:
+        problem = super().problem()
+        if problem is None and not self.processor().endswith(_RTX_GPUS):
+            return f"its engines do not run on {self.processor()}: use the tensorrt backend"
+        return problem
+
+    def build_problem(self) -> str | None:
+        return self._missing(self.module, "polygraphy")
+
+    def target(self) -> str:
+        return f"RTX GPUs ({sys.platform}; SM 86, 89, 120)"

@@ -1,0 +1,93 @@
+"""The process that builds one TensorRT plan, and reports the precision that each convolution got.
+
+It is a process of its own because, after one failed build, the next one in the same process silently loses INT8.
+"""
+
+import importlib
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .tensorrt_runner import MAX_BATCH
+
+_TYPES = {"int8": "int8", "half": "fp16", "fp16": "fp16", "float": "fp32", "fp32": "fp32"}
+
+
+class Kernel(NamedTuple):
+    kind: str
+    input_type: str
+    """Of its first input: an INT8 kernel may well write float."""
+    metadata: str
+
+
+def is_strongly_typed(version: str, rtx: bool) -> bool:
+    """NVIDIA calls strong typing complete from 10.12. Before that the same graph is built with precision flags."""
+    return rtx or tuple(map(int, version.split(".")[:2])) >= (10, 12)
+
+
+def kernels_in_log(message: str) -> Iterator[Kernel]:
+    """From the builder's `Layers:` message, which needs no GPU."""
+    for found in re.finditer(r"LayerType: (\w+), Inputs: \[ \{.*?Datatype: (\w+).*Metadata: (.*)", message):
+        yield Kernel(*found.groups())
+
+
+def kernels_in_inspector(information: str) -> Iterator[Kernel]:
+    for layer in json.loads(information)["Layers"]:
+        if layer.get("Inputs"):
+            first = layer["Inputs"][0]
+            yield Kernel(
+                layer["LayerType"], first.get("Datatype") or first["Format/Datatype"], layer.get("Metadata", "")
+            )
+
+
+def layer_precisions(kernels: Iterable[Kernel]) -> dict[str, str]:
+    """For each ONNX node that went into a convolution's kernel, that kernel's precision."""
+    precisions: dict[str, str] = {}
+    for kernel in kernels:
+        found = re.search("|".join(_TYPES), kernel.input_type.lower())
+        if found and re.search("conv|correlation|gemm", kernel.kind.lower()):
+            precisions |= dict.fromkeys(re.findall(r"\[ONNX Layer: ([^\]]+)\]", kernel.metadata), _TYPES[found[0]])
+    return precisions
+
+
+def build(module: str, graph: str, precision: str, size: int, plan: str, timing_cache: str) -> dict[str, str]:
+    rtx = module == "tensorrt_rtx"
+    os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = str(int(rtx))
+    trt = importlib.import_module(module)
+    loaders: Any = importlib.import_module("polygraphy.backend.trt")
+    logged: list[Kernel] = []
+
+    class Logger(trt.ILogger):  # type: ignore[name-defined, misc]
+        def log(self, severity: Any, message: str) -> None:
+            if "Layers:" in message:
+                logged.extend(kernels_in_log(message))
+            elif severity in (trt.Logger.ERROR, trt.Logger.INTERNAL_ERROR):
+                print(f"TensorRT: {message}", file=sys.stderr)
+
+    loaders.util.TRT_LOGGER = Logger()
+    typed = is_strongly_typed(trt.__version__, rtx)
+    one, most = (1, size, size, 3), (MAX_BATCH, size, size, 3)
+    cache = None if rtx else timing_cache
+    config = loaders.CreateConfig(
+        tf32=False,
+        profiles=[loaders.Profile().add("frame", one, one, most)],
+        profiling_verbosity=trt.ProfilingVerbosity.DETAILED,
+        load_timing_cache=cache,
+        **({} if typed or precision == "fp32" else {precision: True}),
+    )
+    network = loaders.network_from_onnx_path(graph, strongly_typed=typed)
+    serialised = bytes(loaders.engine_bytes_from_network(network, config, save_timing_cache=cache))
+    Path(plan).write_bytes(serialised)
+    if rtx:
+        return layer_precisions(logged)
+    engine = loaders.engine_from_bytes(serialised)
+    information = engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON)
+    return layer_precisions(kernels_in_inspector(information))
+
+
+if __name__ == "__main__":
+    print(json.dumps(build(**json.loads(sys.argv[1]))))
