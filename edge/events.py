@@ -1,0 +1,85 @@
+"""What a run says. The field names are a contract with outside scripts: add freely, rename none."""
+
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+Status: TypeAlias = Literal["scored", "skipped", "dropped", "unreadable", "failed"]
+FaultKind: TypeAlias = Literal["silent", "frozen", "blank", "engine", "not_recording", "source_lost"]
+
+
+class _Event(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class StartEvent(_Event):
+    type: Literal["start"] = "start"
+    mode: Literal["stream", "scan"]
+    model: str
+    backend: str
+    precision: str
+    device: str
+    threshold: float
+    fps: float
+    prefilter: bool
+    frames: int | None
+    """How many the source says it holds, if it does."""
+    hashes: dict[str, str | None]
+    warnings: list[str]
+    resumed_after_s: float | None = None
+
+
+class FrameEvent(_Event):
+    type: Literal["frame"] = "frame"
+    index: int
+    time_s: float
+    name: str | None
+    status: Status
+    score: float | None = None
+    flagged: bool | None = None
+    reason: str | None = None
+    latency_ms: float
+
+
+class FindingEvent(_Event):
+    type: Literal["finding"] = "finding"
+    id: int
+    state: Literal["open", "closed"]
+    first_index: int
+    last_index: int
+    first_time_s: float
+    last_time_s: float
+    flags: int
+    peak_score: float
+    peak_index: int
+
+
+class FaultEvent(_Event):
+    type: Literal["fault"] = "fault"
+    kind: FaultKind
+    state: Literal["began", "ended"]
+    message: str
+
+
+class SummaryEvent(_Event):
+    type: Literal["summary"] = "summary"
+    frames: int
+    counts: dict[Status, int]
+    flagged: int
+    late: int
+    findings: int
+    latency_ms: dict[str, float | None]
+    unexamined_share: float | None
+    """Of the lit field: what lay outside the centre square or the mask."""
+    ended: Literal["end", "stopped", "interrupted", "source_lost"]
+    not_recorded: int = 0
+
+    @property
+    def complete(self) -> bool:
+        """Whether every frame was examined and recorded."""
+        missed = self.counts["dropped"] + self.counts["unreadable"] + self.counts["failed"] + self.not_recorded
+        return not missed and self.frames > 0 and self.ended in ("end", "stopped")
+
+
+Event: TypeAlias = StartEvent | FrameEvent | FindingEvent | FaultEvent | SummaryEvent
+EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="type")])

@@ -1,0 +1,163 @@
+"""Getting frames from a source to the scorer: their times, their pace, and what gives way under overload."""
+
+import itertools
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from .errors import HanetError
+from .frames import Crop, Image, blank_reason, lit_pixels, prepare, small_copy
+from .manifest import Preprocessing
+from .sources import Capture, Source
+
+STREAM_WAITING = 2
+SCAN_READ_AHEAD = 8
+
+
+class Clock:
+    def now(self) -> float:
+        return time.monotonic()
+
+    def wait_until(self, moment: float, stop: threading.Event) -> None:
+        stop.wait(max(0.0, moment - self.now()))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a source's pictures and times are read."""
+
+    fps: float = 2.0
+    crop: Crop | None = None
+    timestamps: bool = False
+    """Use a file's own times, for capsules with a varying rate."""
+    sample: bool = False
+    """Take one frame a period, for a screen grabber that repeats each capture."""
+
+    def __post_init__(self) -> None:
+        if not 0.01 <= self.fps <= 1000:
+            raise HanetError(f"--fps is {self.fps}; expected a capture rate between 0.01 and 1000")
+
+    @property
+    def period(self) -> float:
+        return 1 / self.fps
+
+    def check(self, source: Source) -> None:
+        if (self.timestamps or self.sample) and not source.has_timestamps:
+            raise HanetError("--timestamps and --sample need a video or a live source: images carry no times")
+        if self.crop and not source.live:
+            first = next((c.image for c in itertools.islice(source.captures(), 10) if c.image is not None), None)
+            if first is not None:
+                self.crop.apply(first)
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """A prepared frame, or why there is none."""
+
+    index: int
+    time_s: float
+    name: str | None
+    arrived: float
+    frame: Image | None = None
+    small: Image | None = None
+    reason: str | None = None
+    dropped: bool = False
+    lit: tuple[int, int] = (0, 0)
+
+
+def _prepared(arrival: Arrival, capture: Capture, preprocessing: Preprocessing, crop: Crop | None) -> Arrival:
+    if capture.image is None:
+        return replace(arrival, reason=capture.reason)
+    try:
+        image = crop.apply(capture.image) if crop else capture.image
+    except HanetError as error:
+        return replace(arrival, reason=str(error))
+    frame = prepare(image, preprocessing.size)
+    small = small_copy(frame)
+    if reason := blank_reason(small, preprocessing.mask_share):
+        return replace(arrival, reason=reason)
+    return replace(arrival, frame=frame, small=small, lit=lit_pixels(image, preprocessing.mask_share))
+
+
+def arrivals(
+    source: Source, reading: Reading, preprocessing: Preprocessing, clock: Clock | None = None
+) -> Iterator[Arrival]:
+    """Every frame of a source, timed and prepared, as fast as it can be read."""
+    clock = clock or Clock()
+    index, last_slot, first = 0, -1, None
+    for capture in source.captures(reading.period):
+        now = clock.now()
+        first = now if first is None else first
+        if source.live:
+            time_s = now - first
+        elif reading.timestamps or reading.sample:
+            time_s = capture.timestamp or 0.0
+        else:
+            time_s = index / reading.fps
+        if reading.sample:
+            slot = math.floor(time_s * reading.fps + 1e-6)
+            if slot == last_slot:
+                continue
+            last_slot = slot
+        yield _prepared(Arrival(index, round(time_s, 6), capture.name, now), capture, preprocessing, reading.crop)
+        index += 1
+
+
+def paced(recorded: Iterator[Arrival], clock: Clock, stop: threading.Event) -> Iterator[Arrival]:
+    """Replay a recording at its own rate. Every frame is due at a time counted from the first, so nothing drifts."""
+    start = None
+    for arrival in recorded:
+        start = clock.now() - arrival.time_s if start is None else start
+        clock.wait_until(start + arrival.time_s, stop)
+        yield replace(arrival, arrived=start + arrival.time_s)
+
+
+class Mailbox:
+    """The frames that wait for the scorer, in order.
+
+    When it is full a scan's reader waits; a stream's oldest picture is dropped, and keeps its place as a notice.
+    """
+
+    def __init__(self, *, drop: bool) -> None:
+        self._drop = drop
+        self._notices: deque[Arrival] = deque()
+        self._waiting: deque[Arrival] = deque()
+        self._changed = threading.Condition()
+        self._closed = False
+
+    def put(self, arrival: Arrival) -> None:
+        with self._changed:
+            if not self._drop:
+                self._changed.wait_for(lambda: len(self._waiting) < SCAN_READ_AHEAD or self._closed)
+            if self._closed:
+                return
+            self._waiting.append(arrival)
+            while self._drop and sum(waiting.frame is not None for waiting in self._waiting) > STREAM_WAITING:
+                oldest = self._waiting.popleft()
+                if oldest.frame is not None:
+                    oldest = replace(
+                        oldest, frame=None, small=None, dropped=True, reason="overload: newer frames were waiting"
+                    )
+                self._notices.append(oldest)
+            self._changed.notify_all()
+
+    def take(self, timeout: float) -> Arrival | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or self._closed, timeout)
+            queue = self._notices or self._waiting
+            self._changed.notify_all()
+            return queue.popleft() if queue else None
+
+    def close(self) -> None:
+        """Take no more frames. Those that wait are still handed out."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+    @property
+    def finished(self) -> bool:
+        with self._changed:
+            return self._closed and not self._waiting

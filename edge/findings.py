@@ -1,0 +1,43 @@
+"""Grouping flags into findings. At 2 frames a second even a good network flags hundreds of frames an hour."""
+
+from .events import FindingEvent
+
+CLOSE_AFTER_S = 2.0
+TIME_TOLERANCE_S = 1e-6
+
+
+class Findings:
+    def __init__(self, next_id: int = 1) -> None:
+        self.open: FindingEvent | None = None
+        self._next_id = next_id
+
+    def update(self, index: int, time_s: float, flag_score: float | None) -> list[FindingEvent]:
+        """Take the next frame, with its score if it is flagged, and return what opened or closed."""
+        if flag_score is None:
+            return self.wait_until(time_s + TIME_TOLERANCE_S)
+        events = self.wait_until(time_s - TIME_TOLERANCE_S)
+        if self.open is None:
+            self.open = FindingEvent(
+                id=self._next_id,
+                state="open",
+                first_index=index,
+                last_index=index,
+                first_time_s=time_s,
+                last_time_s=time_s,
+                flags=1,
+                peak_score=flag_score,
+                peak_index=index,
+            )
+            self._next_id += 1
+            return [*events, self.open]
+        peak = {"peak_score": flag_score, "peak_index": index} if flag_score > self.open.peak_score else {}
+        grown = {"last_index": index, "last_time_s": time_s, "flags": self.open.flags + 1}
+        self.open = self.open.model_copy(update=grown | peak)
+        return events
+
+    def wait_until(self, time_s: float) -> list[FindingEvent]:
+        return self.close() if self.open and time_s - self.open.last_time_s >= CLOSE_AFTER_S else []
+
+    def close(self) -> list[FindingEvent]:
+        finding, self.open = self.open, None
+        return [finding.model_copy(update={"state": "closed"})] if finding else []
