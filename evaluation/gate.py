@@ -1,0 +1,178 @@
+"""The release gate's arithmetic and its rule: an engine's scores against the reference's, frame by frame."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..edge.backends.base import score_of
+from ..edge.errors import HanetError
+from ..edge.frames import Floats
+from ..edge.manifest import Verdict
+from .metrics import Estimate, Flags, Judged, estimate
+
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The most that an engine may lose, each as a share."""
+
+    auc: float = 0.005
+    ulcers: float = 0.03
+    """Of the ulcer frames that the reference flags. Ulcers gained elsewhere make up for nothing."""
+    specificity: float = 0.03
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not 0 <= value < 1:
+                raise HanetError(
+                    f"the limit on {name} is {value}; expected a share from 0 to under 1, such as 0.03 for 3%"
+                )
+
+
+def frames_needed(limit: float) -> int:
+    """With fewer, one lost frame is already past the limit, so losing none shows little."""
+    return max(20, math.ceil(1 / limit - _ROUNDING)) if limit else 100
+
+
+@dataclass(frozen=True)
+class Losses:
+    """What an engine lost against the reference, at one threshold."""
+
+    ulcer_frames: int
+    normal_frames: int
+    reference_found: int
+    ulcers_lost: int
+    ulcers_gained: int
+    false_flags_added: int
+    false_flags_removed: int
+    auc_lost: float
+    unscored: int
+    largest_score_change: float
+    margin_shift: float
+    margin_deviation: float
+
+    @classmethod
+    def measure(cls, truth: Flags, reference: Floats, engine: Floats, threshold: float) -> "Losses":
+        """From the two sets of margins. A frame that the engine gave no finite score counts as not flagged."""
+        scored = np.isfinite(engine)
+        before, after = judge(truth, reference, threshold), judge(truth, engine, threshold)
+        lost, gained, ones = before.flags & ~after.flags, after.flags & ~before.flags, np.ones(len(truth))
+        errors = (engine - reference)[scored] if scored.any() else np.zeros(1)
+        return cls(
+            ulcer_frames=int(truth.sum()),
+            normal_frames=int((~truth).sum()),
+            reference_found=int((truth & before.flags).sum()),
+            ulcers_lost=int((truth & lost).sum()),
+            ulcers_gained=int((truth & gained).sum()),
+            false_flags_added=int((~truth & gained).sum()),
+            false_flags_removed=int((~truth & lost).sum()),
+            auc_lost=before.auc(ones) - after.auc(ones),
+            unscored=int((~scored).sum()),
+            largest_score_change=float(np.abs(score_of(engine) - score_of(reference))[scored].max(initial=0)),
+            margin_shift=float(errors.mean()),
+            margin_deviation=float(errors.std()),
+        )
+
+    def breaches(self, limits: Limits) -> list[str]:
+        found = [f"{self.unscored} frames got no finite score"] if self.unscored else []
+        if self.ulcers_lost > limits.ulcers * self.reference_found + _ROUNDING:
+            share = self.ulcers_lost / self.reference_found
+            found.append(
+                f"{self.ulcers_lost} of the reference's {self.reference_found} ulcer frames are lost "
+                f"({share:.1%}; the limit is {limits.ulcers:.1%})"
+            )
+        specificity = (self.false_flags_added - self.false_flags_removed) / self.normal_frames
+        if specificity > limits.specificity + _ROUNDING:
+            found.append(
+                f"{100 * specificity:.1f} points of specificity are lost (the limit is {100 * limits.specificity:.1f})"
+            )
+        if self.auc_lost > limits.auc + _ROUNDING:
+            found.append(f"{self.auc_lost:.4f} of AUC is lost (the limit is {limits.auc:.4f})")
+        return found
+
+
+def judge(truth: Flags, margins: Floats, threshold: float, areas: Floats | None = None) -> Judged:
+    return Judged(truth, np.nan_to_num(score_of(margins), nan=0.0), threshold, areas)
+
+
+def reference_problem(truth: Flags, margins: Floats) -> str | None:
+    """Matching a reference that cannot tell ulcers from normal frames proves nothing."""
+    from scipy.stats import mannwhitneyu
+
+    test = mannwhitneyu(margins[truth], margins[~truth], alternative="greater", method="asymptotic")
+    auc = test.statistic / (truth.sum() * (~truth).sum())
+    if test.pvalue < 0.025:
+        return None
+    how = "is inverted" if auc < 0.5 and test.pvalue > 0.975 else "is no better than chance"
+    return f"the FP32 reference {how} (AUC {auc:.3f}): `hanet export --check DATA` looks for a wrong option"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    verdict: Verdict
+    reasons: list[str]
+    threshold: float
+    limits: Limits
+    losses: Losses
+    reference: dict[str, Estimate]
+    engine: dict[str, Estimate]
+    difference: dict[str, Estimate]
+    """The engine's minus the reference's, paired: both are measured on the same draws."""
+    intervals_over: str
+
+
+def decide(losses: Losses, limits: Limits, weak_reference: str | None) -> tuple[Verdict, list[str]]:
+    too_few = [
+        f"{count} {what}; it takes {frames_needed(limit)} to tell a loss of {limit:.1%}"
+        for count, what, limit in (
+            (losses.reference_found, "ulcer frames are flagged by the reference", limits.ulcers),
+            (losses.normal_frames, "frames are normal", limits.specificity),
+        )
+        if count < frames_needed(limit)
+    ]
+    # On a handful of frames no reference can show that it beats chance, but an inverted one still shows itself.
+    judgeable = min(losses.ulcer_frames, losses.normal_frames) >= frames_needed(1)
+    if weak_reference and (judgeable or "inverted" in weak_reference):
+        return "fail", [weak_reference]
+    if breaches := losses.breaches(limits):
+        return "fail", breaches
+    return ("inconclusive", too_few) if too_few else ("pass", [])
+
+
+def compare(
+    truth: Flags,
+    reference: Floats,
+    engine: Floats,
+    *,
+    threshold: float,
+    cases: Sequence[str | None],
+    areas: Floats | None = None,
+    limits: Limits | None = None,
+) -> Comparison:
+    """Judge an engine's margins against the reference's."""
+    limits = limits or Limits()
+    losses = Losses.measure(truth, reference, engine, threshold)
+    before, after = judge(truth, reference, threshold, areas), judge(truth, engine, threshold, areas)
+
+    def difference(weights: Floats) -> dict[str, float]:
+        old = before.metrics(weights)
+        return {name: value - old[name] for name, value in after.metrics(weights).items()}
+
+    verdict, reasons = decide(losses, limits, reference_problem(truth, reference))
+    count = len(set(cases))
+    return Comparison(
+        verdict,
+        reasons,
+        threshold,
+        limits,
+        losses,
+        reference=estimate(before.metrics, cases),
+        engine=estimate(after.metrics, cases),
+        difference=estimate(difference, cases),
+        intervals_over=f"{count} case{'s' * (count > 1)}"
+        if any(cases)
+        else "frames, as the set names no cases: they are too narrow",
+    )

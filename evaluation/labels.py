@@ -1,0 +1,254 @@
+"""Labelled sets: the one reader behind every command that takes DATA."""
+
+import functools
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal, TypeAlias
+
+from ..edge.errors import HanetError, listing
+from ..edge.files import sha256_file, sha256_text
+from ..edge.frames import Image, read_image
+from ..edge.sources import is_image, visible_files
+from .label_rows import LabelOptions, LabelRow, folder_rows, table_rows
+from .tables import key
+
+Kind: TypeAlias = Literal["ulcer", "normal", "other"]
+
+# CrohnIPI's grades are among these: aphthoid ulcers, ulcers of 3 to 10 mm and of over 10 mm, and N.
+_ULCER = ("ulcer", "ulcers", "ulceration", "aphthoid ulcer", "aphthoid ulceration", "AU", "U3-10", "U>10")
+_NORMAL = ("normal", "normal clean mucosa", "normal mucosa", "healthy", "N")
+
+
+@dataclass(frozen=True)
+class Sample:
+    where: str
+    file: str
+    path: Path | None
+    """None if the image is missing."""
+    label: str
+    kind: Kind
+    case: str | None
+    area: float | None
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.file).name
+
+    def __str__(self) -> str:
+        return self.file if self.where == self.file else f"{self.where} ({self.file})"
+
+    @property
+    def case_hash(self) -> str | None:
+        return sha256_text("case", self.case.casefold())[:20] if self.case else None
+
+    def read(self) -> Image:
+        if self.path is None:
+            raise HanetError(f"the image of {self} is missing")
+        try:
+            return read_image(self.path)
+        except HanetError as error:
+            raise HanetError(f"{self.where}: {error}") from error
+
+
+@dataclass(frozen=True)
+class LabelledSet:
+    name: str
+    samples: Sequence[Sample]
+    """One for each image, of every label."""
+    columns: dict[str, str] = field(default_factory=dict)
+    duplicates: Sequence[str] = ()
+    """Rows that repeat an image, which counts once."""
+    conflicts: Sequence[str] = ()
+    """Images that are labelled both normal and something else."""
+    ignored_files: int = 0
+
+    def subset(self, name: str, samples: Iterable[Sample]) -> "LabelledSet":
+        return replace(self, name=name, samples=list(samples))
+
+    def counts(self) -> dict[str, int]:
+        counted = Counter(sample.kind for sample in self.samples)
+        return {"ulcer": counted["ulcer"], "normal": counted["normal"], "other": counted["other"]}
+
+    def require_images(self, samples: Sequence[Sample]) -> None:
+        if missing := [sample for sample in samples if sample.path is None]:
+            raise HanetError(
+                f"{self.name}: {len(missing)} of {len(samples)} images are missing: {listing(missing, 3)}. "
+                "If they are elsewhere, name their folder with --root"
+            )
+
+    def problems(self) -> list[str]:
+        """What stands between these labels and a measurement, apart from missing images."""
+        found = [f"conflicting labels: {listing(self.conflicts, 3)}"] if self.conflicts else []
+        if unlabelled := [sample for sample in self.samples if not sample.label]:
+            where = "no label" if "label" in self.columns or not self.columns else "no label column (--label-column)"
+            found.append(f"{where} for {listing(unlabelled, 3)}")
+        elif absent := [kind for kind in ("ulcer", "normal") if not self.counts()[kind]]:
+            labels = listing([f"{n} {label!r}" for label, n in Counter(s.label for s in self.samples).most_common()], 8)
+            span = f"{self.samples[0].where} to {self.samples[-1].where}" if self.samples else "it"
+            options = " and ".join(f"--{kind}" for kind in absent)
+            found.append(
+                f"no {' or '.join(absent)} frames: {span} hold {labels}. Say which labels count with {options}"
+            )
+        judged = [sample for sample in self.samples if sample.kind != "other"]
+        if (caseless := [sample for sample in judged if not sample.case]) and len(caseless) < len(judged):
+            found.append(f"no case for {listing(caseless, 3)}, though other rows have one")
+        return found
+
+    def judged(self) -> list[Sample]:
+        """The ulcer and normal frames, once the set is known to be fit for measuring. Other diseases are left out."""
+        if problems := self.problems():
+            raise HanetError(f"{self.name} has {problems[0]}")
+        samples = [sample for sample in self.samples if sample.kind != "other"]
+        self.require_images(samples)
+        return samples
+
+    def describe(self) -> dict[str, Any]:
+        labels = Counter((sample.label, sample.kind) for sample in self.samples)
+        cases: defaultdict[str, dict[str, int]] = defaultdict(lambda: {"ulcer": 0, "normal": 0, "other": 0})
+        for sample in self.samples:
+            if sample.case:
+                cases[sample.case][sample.kind] += 1
+        return {
+            "counts": self.counts(),
+            "columns": self.columns,
+            "labels": [{"label": label, "counts_as": kind, "frames": n} for (label, kind), n in labels.most_common()],
+            "cases": dict(sorted(cases.items())),
+            "with_area": sum(bool(sample.area) and sample.kind == "ulcer" for sample in self.samples),
+            "missing": [str(sample) for sample in self.samples if sample.path is None],
+            "duplicates": list(self.duplicates),
+            "conflicts": list(self.conflicts),
+            "ignored_files": self.ignored_files,
+            "problems": self.problems(),
+        }
+
+
+def _folded(path: str) -> tuple[str, ...]:
+    return PurePosixPath(unicodedata.normalize("NFC", path).casefold()).parts
+
+
+class _Locator:
+    """Finds an image by its path from the root or, failing that, by the end of its path anywhere below the root."""
+
+    def __init__(self, root: Path) -> None:
+        if not root.is_dir():
+            raise HanetError(f"--root {root} is not a folder")
+        self._root = root
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, list[Path]]:
+        index = defaultdict(list)
+        for path in filter(is_image, visible_files(self._root)):
+            for name in (path.name, path.stem):
+                index[_folded(name)[0]].append(path)
+        return index
+
+    def find(self, row: LabelRow) -> Path | None:
+        if (self._root / row.file).is_file():
+            return self._root / row.file
+        written = _folded(row.file)
+
+        def agrees(path: Path) -> bool:
+            """One path must end in the other: `ulcer/1.jpg` is never `normal/1.jpg`."""
+            found = _folded(str(self._root.resolve().name / path.relative_to(self._root)))[:-1]
+            shared = min(len(found), len(written) - 1)
+            return not shared or found[-shared:] == written[-1 - shared : -1]
+
+        matches = [path for path in self._by_name.get(written[-1] if written else "", ()) if agrees(path)]
+        if len(matches) > 1 and len(set(map(sha256_file, matches))) > 1:
+            labels = set(map(key, row.labels))
+            in_class = [path for path in matches if labels.intersection(map(key, path.relative_to(self._root).parts))]
+            if len(in_class) != 1:
+                raise HanetError(
+                    f"{row.where}: {row.file} could be any of {listing(matches, 3)}. Narrow it with --root"
+                )
+            return in_class[0]
+        return matches[0] if matches else None
+
+
+def _kinds(options: LabelOptions) -> dict[str, Kind]:
+    ulcer, normal = set(map(key, options.ulcer)), set(map(key, options.normal))
+    if both := ulcer & normal:
+        raise HanetError(f"--ulcer and --normal both name {listing(sorted(both))}")
+    kinds: dict[str, Kind] = {}
+    kinds |= dict.fromkeys(() if ulcer else map(key, _ULCER), "ulcer")
+    kinds |= dict.fromkeys(normal or map(key, _NORMAL), "normal")
+    kinds |= dict.fromkeys(ulcer, "ulcer")
+    return kinds
+
+
+def _cases_from_names(rows: list[LabelRow], pattern: str) -> list[LabelRow]:
+    try:
+        compiled = re.compile(pattern)
+    except re.error as error:
+        raise HanetError(f"--case-pattern {pattern!r} is not a regular expression: {error}") from error
+    found = [compiled.search(PurePosixPath(row.file).name) or compiled.search(row.file) for row in rows]
+    if unmatched := [f"{row.where} ({row.file})" for row, match in zip(rows, found, strict=True) if not match]:
+        raise HanetError(f"--case-pattern {pattern!r} finds no case in {listing(unmatched, 3)}")
+    return [replace(row, case=match[min(1, compiled.groups)]) for row, match in zip(rows, found, strict=True) if match]
+
+
+def read_labels(path: str | Path, options: LabelOptions | None = None) -> LabelledSet:
+    """Read class folders, or a CSV, TSV or xlsx label file. It works when the images are absent."""
+    path, options = Path(path), options or LabelOptions()
+    kinds = _kinds(options)
+    columns: dict[str, str] = {}
+    ignored = 0
+    if path.is_dir():
+        rows, ignored = folder_rows(path, kinds)
+    else:
+        rows, columns = table_rows(path, options, kinds)
+    locator = _Locator(path if path.is_dir() else options.root or path.parent)
+    if options.case_pattern:
+        rows = _cases_from_names(rows, options.case_pattern)
+    present = {key(label) for row in rows for label in row.labels}
+    if absent := [label for label in (*options.ulcer, *options.normal) if key(label) not in present]:
+        labels = sorted({label for row in rows for label in row.labels})
+        raise HanetError(f"{path.name} has no label {listing(list(map(repr, absent)))}; it has {listing(labels, 20)}")
+
+    by_image: defaultdict[Path | str, list[LabelRow]] = defaultdict(list)
+    for row in rows:
+        found = locator.find(row)
+        by_image[found.resolve() if found else row.file].append(row)
+    samples, duplicates, conflicts = [], [], []
+    # Spellings that differ only in letter case are one label, or one case.
+    spelling: dict[tuple[str, str], str] = {}
+    for image, (first, *others) in by_image.items():
+        group = [first, *others]
+        labels = sorted({spelling.setdefault(("label", key(label)), label) for row in group for label in row.labels})
+        found_kinds = {kinds.get(key(label), "other") for label in labels}
+        cases = sorted({spelling.setdefault(("case", row.case.casefold()), row.case) for row in group if row.case})
+        # A frame may show an ulcer beside another disease, but nothing beside "normal".
+        conflicting = ("normal" in found_kinds and len(found_kinds) > 1) or len(cases) > 1
+        places = f"{first.file} in {listing([row.where for row in group])}"
+        if conflicting:
+            conflicts.append(f"{places} is {' and '.join(cases if len(cases) > 1 else labels)}")
+        elif others:
+            duplicates.append(places)
+        kind: Kind = next((k for k in ("ulcer", "normal") if k in found_kinds and not conflicting), "other")
+        area = max((row.area for row in group if row.area is not None), default=None)
+        where = image if isinstance(image, Path) else None
+        samples.append(Sample(first.where, first.file, where, " + ".join(labels), kind, next(iter(cases), None), area))
+    return _merge_copies(LabelledSet(path.name, samples, columns, duplicates, conflicts, ignored))
+
+
+def _merge_copies(data: LabelledSet) -> LabelledSet:
+    """Files with the same content count once. Only those that share a size are read."""
+    sizes = {sample.path: sample.path.stat().st_size for sample in data.samples if sample.path}
+    shared = Counter(sizes.values())
+    kept: dict[object, Sample] = {}
+    duplicates, conflicts = list(data.duplicates), list(data.conflicts)
+    for sample in data.samples:
+        content = sha256_file(sample.path) if sample.path and shared[sizes[sample.path]] > 1 else id(sample)
+        first = kept.setdefault(content, sample)
+        if first is sample:
+            continue
+        if first.kind != sample.kind and "normal" in (first.kind, sample.kind):
+            conflicts.append(f"{first} and {sample} are the same picture, labelled {first.label} and {sample.label}")
+        else:
+            duplicates.append(f"{first} and {sample} are the same picture")
+            kept[content] = sample if sample.kind == "ulcer" != first.kind else first
+    return replace(data, samples=list(kept.values()), duplicates=duplicates, conflicts=conflicts)

@@ -1,0 +1,125 @@
+"""The release record: one page and its JSON, for an engineer to file.
+
+It names and shows lost frames, so it is written beside the bundle, never in it.
+"""
+
+import json
+import os
+import platform
+import re
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..edge.bundle import Bundle
+from ..edge.errors import HanetError
+from ..edge.files import write_atomically
+from ..edge.frames import encode_jpeg, masked, prepare, resize
+from ..edge.manifest import utc_now
+from ..edge.pages import new_plot, plot_png, render
+from .roc import Curve, roc_curve
+from .scoring import reference_spec
+from .verification import Verification
+
+_MOST_PICTURES = 200
+
+
+def record_folder(bundle: Path, given: Path | None) -> Path:
+    """Where records go. It is checked before the gate runs, which can take an hour."""
+    bundle = bundle.resolve()
+    folder = given or bundle.with_name(f"{bundle.name}-records")
+    if folder.resolve().is_relative_to(bundle):
+        raise HanetError(f"{folder} is inside the bundle, which must hold no patient's frame or file name")
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise HanetError(f"the release record cannot be written to {folder}: name another folder with --records")
+    return folder
+
+
+def _curves(gate: Verification) -> dict[str, Curve]:
+    sides = {"reference": gate.reference, "engine": np.where(np.isfinite(gate.engine), gate.engine, -1e30)}
+    return {side: roc_curve(gate.frames.truth, margins) for side, margins in sides.items()}
+
+
+def _roc_plot(gate: Verification, synthetic: bool) -> bytes:
+    axes = new_plot("ROC" + " (synthetic model)" * synthetic, "false flag rate", "sensitivity")
+    for (side, curve), metrics, style in zip(
+        _curves(gate).items(), (gate.comparison.reference, gate.comparison.engine), ("-", "--"), strict=True
+    ):
+        name = "FP32 reference" if side == "reference" else str(gate.spec)
+        (line,) = axes.plot(
+            curve.fpr, curve.tpr, style, label=f"{name}, AUC {metrics['auc'].value:.4f}; the dot is the threshold"
+        )
+        axes.plot(
+            1 - (metrics["specificity"].value or 0), metrics["sensitivity"].value or 0, "o", color=line.get_color()
+        )
+    return plot_png(axes)
+
+
+def _lost_pictures(gate: Verification) -> list[bytes]:
+    pre = gate.frames.preprocessing
+    frames = (prepare(gate.frames.samples[place].read(), pre.size) for place in gate.lost()[:_MOST_PICTURES])
+    return [encode_jpeg(resize(masked(frame, pre.mask_diameter), 240)) for frame in frames]
+
+
+def describe_release(bundle: Bundle, gates: Sequence[Verification], warnings: Sequence[str]) -> dict[str, Any]:
+    manifest, last = bundle.manifest, gates[-1]
+    fitted = {"calibrate": manifest.calibration, "tune": manifest.threshold}
+    data = {step: record.used for step, record in fitted.items() if record} | {"verify": last.frames.used}
+    tuned = manifest.threshold is not None and manifest.threshold.value == last.record.threshold
+    backends = (reference_spec(bundle).backend, last.spec.backend)
+    return {
+        "verdict": last.verdict,
+        "backend": last.record.backend,
+        "precision": last.spec.precision,
+        "device": last.record.processor,
+        "threshold": last.record.threshold,
+        "created": utc_now(),
+        "model": manifest.network.name,
+        "synthetic": manifest.synthetic,
+        "warnings": ["synthetic model"] * manifest.synthetic + ["untuned threshold"] * (not tuned) + list(warnings),
+        "system": platform.platform(),
+        "versions": {
+            "python": platform.python_version(),
+            **{name: version(name) for name in ("hanet-edge", "numpy", "onnx")},
+            **{backend.name: backend.version() for backend in backends},
+        },
+        "hashes": {
+            "checkpoint": manifest.checkpoint_sha256,
+            "preprocessing": manifest.preprocessing.sha256,
+            "reference": bundle.graph("fp32").sha256,
+        },
+        "data": {
+            step: {"frames": len(u.frames), "cases": len(u.cases), "sha256": u.sha256} for step, u in data.items()
+        },
+        "tuning": manifest.threshold and manifest.threshold.model_dump(exclude={"used"}),
+        "float_layers": manifest.calibration.float_layers if manifest.calibration else (),
+        "verifications": [gate.describe() for gate in gates],
+    }
+
+
+def write_record(
+    bundle: Bundle, gates: Sequence[Verification], folder: Path, warnings: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Write a new record, of which the last gate gives the verdict. Returns its content, with its files' paths."""
+    record = describe_release(bundle, gates, warnings)
+    page = render(
+        "hanet.evaluation",
+        "release.html",
+        record=record,
+        gates=gates,
+        curves=[_roc_plot(gate, record["synthetic"]) for gate in gates],
+        pictures=[_lost_pictures(gate) for gate in gates],
+    )
+    roc = [
+        {side: {"fpr": c.fpr.tolist(), "tpr": c.tpr.tolist()} for side, c in _curves(gate).items()} for gate in gates
+    ]
+    stem = "release-" + re.sub(r"[-:.]|\+.*", "", record["created"]) + "Z"
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = {"record_html": folder / f"{stem}.html", "record_json": folder / f"{stem}.json"}
+    write_atomically(paths["record_html"], page)
+    write_atomically(paths["record_json"], json.dumps(record | {"roc": roc}, indent=1, allow_nan=False).encode())
+    return record | {name: str(path) for name, path in paths.items()}

@@ -1,0 +1,68 @@
+"""ROC curves, their upper envelope, and what a point on it costs a reader."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..edge.frames import Floats
+from .metrics import Flags
+
+SECONDS_PER_FLAG = 2.0
+MANUAL_FRAMES_PER_SECOND = 5.0
+
+
+@dataclass(frozen=True)
+class Curve:
+    fpr: Floats
+    tpr: Floats
+    thresholds: Floats
+    """A score at or above its threshold is flagged."""
+
+
+@dataclass(frozen=True)
+class Envelope(Curve):
+    """For each true positive rate that any curve reaches, the least false positive rate that does."""
+
+    owners: NDArray[np.str_]
+
+
+def roc_curve(truth: Flags, scores: Floats) -> Curve:
+    from sklearn import metrics
+
+    return Curve(*metrics.roc_curve(truth, scores, drop_intermediate=False))
+
+
+def upper_envelope(curves: Iterable[tuple[str, Curve]]) -> Envelope:
+    """Where curves tie, the earlier one owns the point."""
+    best: dict[float, tuple[float, float, str]] = {}
+    for name, curve in curves:
+        rates, firsts = np.unique(curve.tpr, return_index=True)
+        for tpr, fpr, threshold in zip(
+            rates.tolist(), curve.fpr[firsts].tolist(), curve.thresholds[firsts].tolist(), strict=True
+        ):
+            if tpr not in best or fpr < best[tpr][0]:
+                best[tpr] = fpr, threshold, name
+    points: list[tuple[float, float, float, str]] = []
+    for tpr in sorted(best, reverse=True):
+        if not points or best[tpr][0] < points[-1][1]:
+            points.append((tpr, *best[tpr]))
+    tprs, fprs, thresholds, owners = map(np.array, zip(*reversed(points), strict=True))
+    return Envelope(fprs, tprs, thresholds, owners)
+
+
+def reading_seconds(negatives: float, positives: float, fpr: float, tpr: float) -> float:
+    """The time to read every flagged frame, of the frames that passed the threshold stage."""
+    return (negatives * fpr + positives * tpr) * SECONDS_PER_FLAG
+
+
+def manual_seconds(frames: int) -> float:
+    return frames / MANUAL_FRAMES_PER_SECOND
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return "{} h {} min".format(*divmod(round(seconds / 60), 60))
+    return f"{minutes} min {rest} s"

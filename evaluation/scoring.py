@@ -1,0 +1,77 @@
+"""Running engines over a labelled set, one frame in memory at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..edge.backends import cpu_backend
+from ..edge.backends.base import Engine
+from ..edge.bundle import Bundle
+from ..edge.engines import EngineSpec
+from ..edge.errors import HanetError, listing
+from ..edge.frames import Floats, Image, blank_reason, frame_hash, prepare, small_copy
+from ..edge.manifest import Preprocessing, Used
+from ..edge.progress import Progress
+from .labels import LabelledSet, Sample
+from .metrics import Flags
+
+
+@dataclass(frozen=True)
+class Frames:
+    """A set's ulcer and normal frames, all known to be readable."""
+
+    data: LabelledSet
+    samples: Sequence[Sample]
+    hashes: Sequence[str]
+    preprocessing: Preprocessing
+
+    @classmethod
+    def check(cls, data: LabelledSet, preprocessing: Preprocessing, progress: Progress) -> "Frames":
+        """Decode every frame first: that takes seconds, and scoring a set that cannot be used takes minutes."""
+        samples = data.judged()
+        hashes, blank = [], []
+        for sample in progress.track(samples, "Checking frames", len(samples)):
+            image = sample.read()
+            hashes.append(frame_hash(image))
+            if blank_reason(small_copy(prepare(image, preprocessing.size)), preprocessing.mask_share):
+                blank.append(sample)
+        if blank:
+            raise HanetError(f"{data.name} has blank frames, which a run never scores: {listing(blank, 3)}")
+        return cls(data, samples, hashes, preprocessing)
+
+    def __iter__(self) -> Iterator[Image]:
+        return (prepare(sample.read(), self.preprocessing.size) for sample in self.samples)
+
+    @property
+    def truth(self) -> Flags:
+        return np.array([sample.kind == "ulcer" for sample in self.samples])
+
+    @property
+    def cases(self) -> list[str | None]:
+        return [sample.case for sample in self.samples]
+
+    @property
+    def areas(self) -> Floats:
+        return np.array([sample.area or 0.0 for sample in self.samples])
+
+    @property
+    def used(self) -> Used:
+        cases = {sample.case_hash for sample in self.samples if sample.case_hash}
+        return Used(frames=tuple(sorted(set(self.hashes))), cases=tuple(sorted(cases)))
+
+    def margins(self, engine: Engine, label: str, progress: Progress) -> Floats:
+        return np.array([engine.margin(frame) for frame in progress.track(self, label, len(self.samples))])
+
+
+def reference_spec(bundle: Bundle) -> EngineSpec:
+    """The FP32 graph on the CPU, which `export` checked against PyTorch. It needs neither torch nor a GPU."""
+    return EngineSpec(bundle, cpu_backend(), "fp32")
+
+
+def reference_margins(bundle: Bundle, frames: Frames, progress: Progress) -> Floats:
+    with reference_spec(bundle).open(progress) as engine:
+        margins = frames.margins(engine, "Scoring with the FP32 reference", progress)
+    if broken := [sample for sample, margin in zip(frames.samples, margins, strict=True) if not np.isfinite(margin)]:
+        raise HanetError(f"the FP32 reference gives no finite score for {listing(broken, 3)}")
+    return margins

@@ -1,0 +1,73 @@
+"""Dividing one labelled set between calibration, tuning and the gate. Frames of one case always stay together."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from ..edge.errors import HanetError
+from ..edge.manifest import Manifest, Part
+from .labels import LabelledSet
+
+SHARES: dict[Part, float] = {"calibration": 0.2, "tune": 0.3, "verify": 0.5}
+
+
+def recorded_cases(manifest: Manifest) -> dict[str, Part]:
+    """The part of every case that a bundle has met, by its recorded split or by a step that used it."""
+    parts = {case: part for part, cases in manifest.split.items() for case in cases}
+    parts |= dict.fromkeys(manifest.calibration.used.cases if manifest.calibration else (), "calibration")
+    parts |= dict.fromkeys(manifest.threshold.used.cases if manifest.threshold else (), "tune")
+    return parts
+
+
+def _assign(counts: Mapping[str, Sequence[int]], parts: Sequence[Part]) -> dict[str, Part]:
+    """Of many seeded draws, the one whose parts come closest to their shares of the ulcer and the normal frames."""
+    cases = sorted(counts)
+    table = np.array([counts[case] for case in cases], float)
+    shares = np.array([SHARES[part] for part in parts]) / sum(SHARES[part] for part in parts)
+    random = np.random.default_rng(0)
+
+    def misfit(draw: np.ndarray[tuple[int, ...], np.dtype[np.int64]]) -> float:
+        held = np.array([table[draw == place].sum(0) for place in range(len(parts))])
+        empty = sum(
+            not (row.any() if part == "calibration" else row.all()) for part, row in zip(parts, held, strict=True)
+        )
+        return 10 * empty + float(((held / table.sum(0).clip(min=1) - shares[:, None]) ** 2).sum())
+
+    best = min((random.choice(len(parts), len(cases), p=shares) for _ in range(500)), key=misfit)
+    return {case: parts[place] for case, place in zip(cases, best, strict=True)}
+
+
+def split_by_case(data: LabelledSet, wanted: Collection[Part], recorded: Mapping[str, Part]) -> dict[Part, LabelledSet]:
+    """The wanted parts. Recorded cases keep their part; new ones fill the parts that have none, or join the gate's."""
+    if problems := data.problems():
+        raise HanetError(f"{data.name} has {problems[0]}")
+    if not any(sample.case for sample in data.samples):
+        if len(wanted) == 1:
+            return dict.fromkeys(wanted, data)
+        raise HanetError(
+            f"{data.name} names no cases, and a split by frame would put views of one ulcer on both sides of the gate. "
+            "Give --case-column or --case-pattern, or three sets with --calibration, --tune and --verify"
+        )
+    counts: dict[str, list[int]] = {}
+    for sample in data.samples:
+        if sample.case_hash:
+            pair = counts.setdefault(sample.case_hash, [0, 0])
+            pair[0] += sample.kind == "ulcer"
+            pair[1] += sample.kind == "normal"
+    parts = {case: recorded[case] for case in counts if case in recorded}
+    if new := {case: pair for case, pair in counts.items() if case not in parts}:
+        parts |= _assign(new, [part for part in SHARES if part in wanted and part not in parts.values()] or ["verify"])
+    split = {
+        part: data.subset(
+            f"the {part} part of {data.name}", (s for s in data.samples if parts.get(s.case_hash or "") == part)
+        )
+        for part in wanted
+    }
+    for part, subset in split.items():
+        if not subset.samples or (part != "calibration" and subset.problems()):
+            raise HanetError(
+                f"{data.name} has {len(counts)} cases, which leave "
+                f"{'no frames' if not subset.samples else 'only one class'} "
+                f"for the {part} part. Add cases, or give that part's own set with --{part}"
+            )
+    return split

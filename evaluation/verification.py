@@ -1,0 +1,125 @@
+"""`verify`: the gate, on the engine that will run and on frames that nothing was fitted to."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from ..edge.backends.base import score_of
+from ..edge.bundle import Bundle
+from ..edge.engines import EngineSpec, candidates, median_latencies
+from ..edge.errors import HanetError, listing
+from ..edge.frames import Floats
+from ..edge.manifest import Used, VerdictRecord
+from ..edge.monitor import check_threshold
+from ..edge.progress import SILENT, Progress
+from .gate import Comparison, Limits, compare
+from .labels import LabelledSet
+from .scoring import Frames, reference_margins, reference_spec
+
+
+@dataclass(frozen=True)
+class Verification:
+    spec: EngineSpec
+    record: VerdictRecord
+    comparison: Comparison
+    frames: Frames
+    reference: Floats
+    engine: Floats
+    """The two sets of margins."""
+
+    @property
+    def verdict(self) -> str:
+        return self.comparison.verdict
+
+    def lost(self) -> list[int]:
+        """The places in `frames` of the ulcers that the reference flags and the engine does not."""
+        before, after = (score_of(margins) >= self.comparison.threshold for margins in (self.reference, self.engine))
+        return [int(place) for place in np.flatnonzero(self.frames.truth & before & ~after)]
+
+    def describe(self) -> dict[str, Any]:
+        before, after = score_of(self.reference), score_of(self.engine)
+        return {
+            **self.record.model_dump(),
+            "precision": self.spec.precision,
+            "backend_version": self.spec.backend.version(),
+            "convolutions": self.spec.built().convolutions,
+            "counts": self.frames.data.counts(),
+            **asdict(self.comparison),
+            "lost_frames": [
+                {
+                    "name": self.frames.samples[place].name,
+                    "file": self.frames.samples[place].file,
+                    "reference_score": float(before[place]),
+                    "engine_score": float(after[place]) if np.isfinite(after[place]) else None,
+                }
+                for place in self.lost()
+            ],
+        }
+
+
+def refuse_overlap(frames: Frames, used: Used, step: str, purpose: str) -> None:
+    seen_frames, seen_cases = set(used.frames), set(used.cases)
+    advice = f"{purpose} needs frames and cases of its own"
+    if same := [sample for sample, digest in zip(frames.samples, frames.hashes, strict=True) if digest in seen_frames]:
+        raise HanetError(f"{len(same)} frames of {frames.data.name} were used to {step}: {listing(same, 3)}. {advice}")
+    if cases := sorted({str(sample.case) for sample in frames.samples if sample.case_hash in seen_cases}):
+        raise HanetError(f"{len(cases)} cases of {frames.data.name} were used to {step}: {listing(cases)}. {advice}")
+
+
+def refuse_fitted(bundle: Bundle, frames: Frames) -> None:
+    for step, fitted in (("calibrate", bundle.manifest.calibration), ("tune", bundle.manifest.threshold)):
+        if fitted:
+            refuse_overlap(frames, fitted.used, step, "The gate")
+
+
+def verify_engine(
+    spec: EngineSpec, frames: Frames, reference: Floats, threshold: float, limits: Limits | None, progress: Progress
+) -> Verification:
+    """Score `frames` with one engine, judge it against the reference's margins, and store the verdict."""
+    speedup = None
+    with spec.open(progress) as engine:
+        is_reference = str(spec) == str(reference_spec(spec.bundle))
+        margins = reference if is_reference else frames.margins(engine, f"Scoring with {spec}", progress)
+        if spec.precision == "int8":
+            floating = next(other for other in candidates(spec.bundle, spec.backend.name) if other.precision != "int8")
+            with floating.open(progress) as baseline:
+                own, other = median_latencies([engine, baseline])
+            speedup = round(other / own, 2)
+    comparison = compare(
+        frames.truth, reference, margins, threshold=threshold, cases=frames.cases, areas=frames.areas, limits=limits
+    )
+    record = VerdictRecord(
+        verdict=comparison.verdict,
+        graph_sha256=spec.graph_sha256,
+        backend=spec.backend.name,
+        processor=spec.backend.processor(),
+        engine_sha256=spec.built().sha256,
+        threshold=threshold,
+        frames_sha256=frames.used.sha256,
+        limits=asdict(comparison.limits),
+        speedup=speedup,
+    )
+    spec.bundle.store_verdict(record, frames.used)
+    return Verification(spec, record, comparison, frames, reference, margins)
+
+
+def verify(
+    bundle: Bundle,
+    data: LabelledSet,
+    *,
+    backend: str = "auto",
+    precision: str = "auto",
+    threshold: float | None = None,
+    limits: Limits | None = None,
+    progress: Progress = SILENT,
+) -> Verification:
+    """Put an engine through the gate. `auto` is the engine that would run once it has passed: INT8, if there is one."""
+    check_threshold(threshold)
+    spec = next(candidates(bundle, backend, precision))
+    if "auto" in (backend, precision):
+        progress.note(f"auto chose {spec} on {spec.backend.processor()}")
+    frames = Frames.check(data, bundle.manifest.preprocessing, progress)
+    refuse_fitted(bundle, frames)
+    reference = reference_margins(bundle, frames, progress)
+    return verify_engine(spec, frames, reference, threshold or bundle.threshold, limits, progress)
