@@ -1,0 +1,5 @@
+"""From a checkpoint to a bundle. It imports without torch, and asks for it when it is needed."""
+
+from .exporter import ExportOptions, export_bundle
+
+__all__ = ["ExportOptions", "export_bundle"]

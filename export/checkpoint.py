@@ -1,0 +1,132 @@
+"""Reading a checkpoint as training scripts save it, without running any of its code."""
+
+import argparse
+import pickle
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from ..edge.errors import HanetError, first_line, listing
+from ..edge.manifest import Network
+from .network import BLOCKS, FUSED, HAnet, layer_width
+
+_NESTS = ("state_dict", "model", "model_state_dict", "model_state", "net")
+_WRAPPERS = ("module", "_orig_mod")
+_SAVE_ADVICE = "Where it was trained, save the weights alone: torch.save(model.state_dict(), 'weights.pt')"
+
+
+def _harmless_classes() -> list[Any]:
+    """Plain data that sits beside weights: the parsed arguments, and metrics as NumPy 1 or 2 pickles them."""
+    scalar, array = np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]
+    return [
+        argparse.Namespace,
+        np.dtype,
+        np.ndarray,
+        *{type(np.dtype(code)) for code in "?bBhHiIlLqQefdU"},
+        *((scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
+        *((array, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")),
+        *((type(Path()), f"{module}.PosixPath") for module in ("pathlib", "pathlib._local")),
+    ]
+
+
+def _load(path: Path) -> tuple[Any, dict[str, str]]:
+    with path.open("rb") as file:
+        is_safetensors = file.read(9)[8:] == b"{"
+    try:
+        if is_safetensors:
+            with safe_open(path, "pt") as tensors:
+                names = tensors.keys()
+                return {name: tensors.get_tensor(name) for name in names}, tensors.metadata() or {}
+        with torch.serialization.safe_globals(_harmless_classes()), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return torch.load(path, map_location="cpu", weights_only=True), {}
+    except Exception as error:  # The loaders raise nearly every kind of error on a damaged file.
+        blocked = re.search(r"GLOBAL (\S+)", str(error)) if isinstance(error, pickle.UnpicklingError) else None
+        if blocked:
+            raise HanetError(
+                f"{path} pickles {blocked[1]}, and loading that would run its code. {_SAVE_ADVICE}"
+            ) from error
+        if "TorchScript" in str(error):
+            raise HanetError(f"{path} is a TorchScript program, which is code. {_SAVE_ADVICE}") from error
+        cause = "" if isinstance(error, pickle.UnpicklingError) else f" ({first_line(error).split('. ')[0]})"
+        raise HanetError(f"{path} is truncated, or is not a PyTorch or safetensors checkpoint{cause}") from error
+
+
+def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """The tensors under torchvision's names, in FP32, and the file's metadata."""
+    content, metadata = _load(path)
+    while isinstance(content, Mapping) and (nests := [key for key in _NESTS if isinstance(content.get(key), Mapping)]):
+        content = content[nests[0]]
+    tensors = content.items() if isinstance(content, Mapping) else ()
+    weights = {
+        ".".join(part for part in str(name).split(".") if part not in _WRAPPERS): tensor
+        for name, tensor in tensors
+        if isinstance(tensor, Tensor)
+    }
+    first = next((name for name in weights if name.endswith("layer1.0.conv1.weight")), None)
+    if first is None:
+        found = f"it holds {listing(list(content), 4)}" if isinstance(content, Mapping) else "it holds no state dict"
+        raise HanetError(f"{path} is not a HAnet checkpoint: there is no layer1.0.conv1.weight; {found}")
+    prefix = first.removesuffix("layer1.0.conv1.weight")
+    weights = {
+        name.removeprefix(prefix): tensor.float()
+        for name, tensor in weights.items()
+        if not name.endswith("num_batches_tracked")
+    }
+    if broken := [name for name, tensor in weights.items() if not tensor.isfinite().all()]:
+        raise HanetError(f"{path} has NaN or infinite weights in {listing(broken)}. Did training diverge?")
+    if broken := [name for name, tensor in weights.items() if name.endswith("running_var") and (tensor < 0).any()]:
+        raise HanetError(f"{path} has negative variances in {listing(broken)}")
+    return weights, metadata
+
+
+def recognise(weights: Mapping[str, Tensor], order: Sequence[str] | None, ulcer_index: int) -> Network:
+    """Depth and variant are in the weights. The order of the fused layers and the ulcer's index are not."""
+    firsts = [weights.get(f"layer{stage}.0.conv1.weight") for stage in range(1, 5)]
+    blocks = tuple(
+        len({name.split(".")[1] for name in weights if name.startswith(f"layer{stage}.")}) for stage in range(1, 5)
+    )
+    bottleneck = "layer1.0.conv3.weight" in weights
+    depth = next((d for d, counts in BLOCKS.items() if counts == blocks and bottleneck == (d == 50)), None)
+    widths = tuple(first.shape[0] for first in firsts if first is not None and first.ndim == 4)
+    if depth is None or len(widths) != 4:
+        raise HanetError(f"the checkpoint's stages have {listing(blocks)} blocks; a HAnet is a ResNet-18, 34 or 50")
+    fc = weights.get("fc.weight")
+    if fc is None or fc.ndim != 2:
+        raise HanetError("the checkpoint has no fc.weight; a HAnet ends in one linear layer called fc")
+    if len(fc) != 2:
+        hint = " Is this an ImageNet checkpoint?" * (len(fc) == 1000)
+        raise HanetError(f"fc.weight is {len(fc)} x {fc.shape[1]}; a HAnet has 2 rows, one for each class.{hint}")
+    inputs = {variant: sum(layer_width(depth, widths, layer) for layer in fused) for variant, fused in FUSED.items()}
+    variants = [variant for variant, width in inputs.items() if width == fc.shape[1]]
+    if len(variants) != 1:
+        known = ", ".join(f"{width} ({variant})" for variant, width in inputs.items())
+        raise HanetError(f"fc.weight has {fc.shape[1]} columns, which names no one variant of this ResNet: {known}")
+    fused = FUSED[variants[0]]
+    if order is not None and sorted(order) != list(fused):
+        raise HanetError(f"--order is {','.join(order)}, but this checkpoint fuses {','.join(fused)}: list each once")
+    return Network.model_validate(
+        {"depth": depth, "variant": variants[0], "widths": widths, "order": order or fused, "ulcer_index": ulcer_index}
+    )
+
+
+def load_network(weights: Mapping[str, Tensor], network: Network) -> HAnet:
+    net = HAnet(network)
+    wanted = {name: tensor for name, tensor in net.state_dict().items() if not name.endswith("num_batches_tracked")}
+    if missing := [name for name in wanted if name not in weights]:
+        raise HanetError(f"the checkpoint is not a whole {network.name}: it lacks {listing(missing)}")
+    if extra := [name for name in weights if name not in wanted]:
+        raise HanetError(f"the checkpoint has weights that no {network.name} has: {listing(extra)}")
+    for name, tensor in wanted.items():
+        if weights[name].shape != tensor.shape:
+            found, expected = (" x ".join(map(str, t.shape)) for t in (weights[name], tensor))
+            raise HanetError(f"{name} is {found}; in a {network.name} it is {expected}")
+    net.load_state_dict(weights, strict=False)
+    return net.eval().requires_grad_(False)

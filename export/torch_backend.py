@@ -1,0 +1,51 @@
+"""The `torch` backend: the reference on the CPU, and a GPU path where there is no TensorRT."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+from ..edge import machine
+from ..edge.backends.base import Backend, Engine
+from ..edge.bundle import Bundle
+from ..edge.errors import install_command, is_installed
+from ..edge.manifest import Precision
+
+MODULES = ("torch", "timm", "safetensors")
+
+
+class TorchBackend(Backend):
+    name = "torch"
+    suffix = None
+
+    def problem(self) -> str | None:
+        missing = next((module for module in MODULES if not is_installed(module)), None)
+        return missing and f"{missing} is not installed: run {install_command('export')}"
+
+    def _gpu(self) -> str | None:
+        if not machine.gpu_name():
+            return None
+        import torch
+
+        return machine.gpu_name() if torch.cuda.is_available() else None
+
+    def version(self) -> str:
+        return version("torch")
+
+    def precisions(self) -> tuple[Precision, ...]:
+        return ("fp16", "fp32") if self._gpu() else ("fp32",)
+
+    def processor(self) -> str:
+        return self._gpu() or machine.cpu_name()
+
+    def compile(self, bundle: Bundle, precision: Precision, engine: Path) -> dict[str, int]:
+        from .checkpoint import read_weights
+
+        return {precision: sum(tensor.ndim == 4 for tensor in read_weights(engine)[0].values())}
+
+    def load(self, bundle: Bundle, precision: Precision, engine: Path) -> Engine:
+        from .checkpoint import load_network, read_weights
+        from .torch_engine import CudaEngine, TorchEngine
+
+        net = load_network(read_weights(engine)[0], bundle.manifest.network)
+        if self._gpu():
+            return CudaEngine(net, bundle.manifest.preprocessing, half=precision == "fp16")
+        return TorchEngine(net, bundle.manifest.preprocessing)

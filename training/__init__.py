@@ -1,0 +1,3 @@
+"""Training: so far, the demo's small model."""
+
+__all__: list[str] = []
