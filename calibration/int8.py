@@ -1,0 +1,75 @@
+"""`calibrate`: an INT8 graph from capsule frames, with no labels and no torch."""
+
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from ..edge.backends import cpu_backend
+from ..edge.bundle import Bundle
+from ..edge.errors import CheckFailedError, HanetError
+from ..edge.frames import Floats, Image
+from ..edge.graphs import GraphIndex
+from ..edge.int8_rules import check_int8
+from ..edge.manifest import Calibration, MarginError
+from ..edge.progress import SILENT, Progress
+from ..edge.sources import Source
+from ..evaluation.labels import LabelledSet
+from .conditioning import channel_gains, conditioned
+from .fitting import fit_scheme
+from .sampling import MAX_FRAMES, MIN_FRAMES, sample_frames, used
+
+DEFAULT_FRAMES = 96
+_HELD_OUT_SHARE = 0.25
+
+
+def graph_margins(model: onnx.ModelProto, size: int, frames: Iterable[Image]) -> Floats:
+    with cpu_backend().from_graph(model, size) as engine:
+        return np.array([engine.margin(frame) for frame in frames])
+
+
+def margin_error(errors: Floats) -> MarginError:
+    if not np.isfinite(errors).all():
+        raise CheckFailedError("the INT8 graph gives scores that are not finite")
+    backend = cpu_backend()
+    return MarginError(
+        frames=len(errors),
+        shift=float(errors.mean()),
+        deviation=float(errors.std(ddof=1)),
+        largest=float(np.abs(errors).max()),
+        backend=backend.name,
+        processor=backend.processor(),
+    )
+
+
+def check_frames(frames: int) -> None:
+    if not MIN_FRAMES <= frames <= MAX_FRAMES:
+        raise HanetError(f"--frames is {frames}; expected {MIN_FRAMES} to {MAX_FRAMES}")
+
+
+def calibrate(
+    bundle: Bundle, data: LabelledSet | Source, *, frames: int = DEFAULT_FRAMES, progress: Progress = SILENT
+) -> Calibration:
+    """Fit the INT8 graph on up to `frames` frames of `data`, a quarter of which are held out to measure it."""
+    check_frames(frames)
+    preprocessing = bundle.manifest.preprocessing
+    fp32 = GraphIndex(onnx.load(bundle.graph_path("fp32")))
+    with tempfile.TemporaryDirectory(prefix="hanet-calibration-") as scratch:
+        chosen = sample_frames(data, frames, preprocessing, Path(scratch), progress)
+        cut = round(len(chosen) * _HELD_OUT_SHARE)
+        held_out, fitted = chosen[:cut], chosen[cut:]
+        gains = channel_gains(
+            fp32, (f.load() for f in progress.track(fitted[:32], "Measuring channels", len(fitted[:32])))
+        )
+        base = conditioned(fp32, gains)
+        int8 = fit_scheme(base, (frame.load() for frame in fitted), Path(scratch), progress).graph(base)
+        check_int8(int8)
+        exact, rounded = (
+            graph_margins(model, preprocessing.size, (f.load() for f in progress.track(held_out, label, len(held_out))))
+            for model, label in ((fp32.model, "Held-out frames in FP32"), (int8, "Held-out frames in INT8"))
+        )
+    calibration = Calibration(used=used(chosen), fitted_frames=len(fitted), margin_error=margin_error(rounded - exact))
+    bundle.store_int8(int8.SerializeToString(), calibration)
+    return calibration

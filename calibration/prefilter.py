@@ -1,0 +1,152 @@
+"""`prefilter fit`: the cuts that skip most and keep the findings, checked on held-out recordings."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..edge.bundle import Bundle
+from ..edge.engines import choose_engine
+from ..edge.feed import Reading, arrivals
+from ..edge.manifest import Cut, PrefilterCuts, PrefilterPrice, PrefilterRecord
+from ..edge.prefilter import MAX_LOCAL_CHANGE
+from ..edge.progress import SILENT, Progress
+from ..evaluation.marks import Marks
+from ..evaluation.recordings import open_recordings
+from .replay import Step, is_flagged, price, record_steps
+
+KEEP = 0.99
+_LOCAL = (2.0, 4.0, 6.0, 8.0, 12.0, MAX_LOCAL_CHANGE)
+_GLOBAL = (0.5, 1.0, 2.0, 4.0)
+_DOUBT = (4.0, 2.0, 1.0, 0.5)
+_WORTHWHILE = 0.01
+"""A looser or further cut must skip this share of the frames more, to be worth what it may cost on other patients."""
+_FLAGS_FOR_OUTLIERS = 100
+_OUTLIER_MARGIN = 0.25
+"""How far an outlier cut lies beyond every flagged frame, as a share of their range."""
+
+Recordings = Sequence[Sequence[Step]]
+
+
+@dataclass(frozen=True)
+class PrefilterFit:
+    stored: bool
+    reason: str | None
+    """Why nothing will be skipped, if so."""
+    cuts: PrefilterCuts | None
+    fitted: PrefilterPrice | None
+    held_out: PrefilterPrice | None
+    held_out_from: str
+    warnings: list[str]
+
+
+def is_safe(cost: PrefilterPrice) -> bool:
+    return cost.findings - cost.findings_lost >= KEEP * cost.findings
+
+
+def _outlier_cuts(recordings: Recordings, threshold: float) -> Iterator[Cut]:
+    """The threshold stage, turned to ulcers: on each feature, a cut on either side of the flags."""
+    flagged = [step.features for steps in recordings for step in steps if step.lesion and is_flagged(step, threshold)]
+    for feature in sorted({name for features in flagged for name in features}):
+        values = [features[feature] for features in flagged if feature in features]
+        if len(values) >= _FLAGS_FOR_OUTLIERS:
+            margin = _OUTLIER_MARGIN * (max(values) - min(values))
+            yield Cut(feature=feature, low=min(values) - margin)
+            yield Cut(feature=feature, high=max(values) + margin)
+
+
+def fit_cuts(recordings: Recordings, threshold: float, period: float, progress: Progress) -> PrefilterCuts | None:
+    """The most cautious of the safe cuts that skip within 1% of the most; None if no safe cut skips anything."""
+    grid = [
+        PrefilterCuts(local_change=local, global_change=overall, doubt=doubt)
+        for doubt, local, overall in itertools.product(_DOUBT, _LOCAL, _GLOBAL)
+    ]
+    costs = [
+        (cuts, price(recordings, cuts, threshold, period)) for cuts in progress.track(grid, "Replaying cuts", len(grid))
+    ]
+    safe = [(cuts, cost) for cuts, cost in costs if is_safe(cost)]
+    if not safe:
+        return None
+    most, slack = max(cost.skipped for _, cost in safe), _WORTHWHILE * costs[0][1].frames
+    best, best_cost = next((cuts, cost) for cuts, cost in safe if cost.skipped >= most - slack)
+    for cut in _outlier_cuts(recordings, threshold):
+        wider = best.model_copy(update={"outliers": (*best.outliers, cut)})
+        cost = price(recordings, wider, threshold, period)
+        if cost.findings_lost <= best_cost.findings_lost and cost.skipped > best_cost.skipped + slack:
+            best, best_cost = wider, cost
+    return best if best_cost.skipped else None
+
+
+def _hold_out(recordings: dict[Path, list[Step]]) -> tuple[Recordings, Recordings, str]:
+    paths, steps = list(recordings), list(recordings.values())
+    if len(steps) == 1:
+        cut = len(steps[0]) * 2 // 3
+        # The held-out part starts afresh, as a recording does.
+        rest = [replace(step, changes=step.changes[:place]) for place, step in enumerate(steps[0][cut:])]
+        return [steps[0][:cut]], [rest], f"the last third of {paths[0].name}"
+    cut = len(steps) - max(1, len(steps) // 3)
+    return steps[:cut], steps[cut:], ", ".join(path.name for path in paths[cut:])
+
+
+def fit_prefilter(
+    bundle: Bundle,
+    recordings: Sequence[str | Path],
+    *,
+    labels: str | Path | None = None,
+    backend: str = "auto",
+    precision: str = "auto",
+    reading: Reading | None = None,
+    progress: Progress = SILENT,
+) -> PrefilterFit:
+    """Fit on the first two thirds of the recordings and check on the rest. If that check fails, nothing is skipped.
+
+    The truth to keep is the bundle's own flags on every frame or, with `labels`, its flags on the labelled frames.
+    """
+    reading, sources = reading or Reading(), open_recordings(recordings)
+    marks = Marks(Path(labels), list(sources), reading.fps) if labels else None
+    for path, source in sources.items():
+        reading.check(source)
+        if marks and source.count:
+            marks.frames(path, source.count)
+    spec, threshold, preprocessing = (
+        choose_engine(bundle, backend, precision),
+        bundle.threshold,
+        bundle.manifest.preprocessing,
+    )
+    scored = {}
+    with spec.open(progress) as engine:
+        for path, source in sources.items():
+            frames = progress.track(
+                arrivals(source, reading, preprocessing), f"Scoring {path.name} with {spec}", source.count
+            )
+            scored[path] = steps = record_steps(frames, engine, preprocessing.mask_share)
+            if marks:
+                ulcers = set(marks.frames(path, len(steps)))
+                scored[path] = [replace(step, lesion=index in ulcers) for index, step in enumerate(steps)]
+
+    fitting, checking, held_out_from = _hold_out(scored)
+    warnings = ["synthetic model"] * bundle.manifest.synthetic + (marks.notes() if marks else [])
+    warnings += dict.fromkeys(warning for source in sources.values() for warning in source.warnings(None))
+    if len(scored) == 1:
+        warnings.append("with one recording the check is on the same patient as the fit: give several")
+    cuts = fit_cuts(fitting, threshold, reading.period, progress)
+    fitted, held_out = (price(part, cuts, threshold, reading.period) if cuts else None for part in (fitting, checking))
+    record = None
+    if not (cuts and fitted and held_out):
+        reason = "no cut skips a frame without losing findings"
+    elif not (fitted.findings and held_out.findings):
+        reason = (
+            f"the {'held-out' if fitted.findings else 'fitted'} frames hold no finding, so "
+            "no cut can be shown to be safe"
+        )
+    elif not is_safe(held_out):
+        reason = f"the best cuts lose {held_out.findings_lost} of the {held_out.findings} held-out findings"
+    else:
+        reason = None
+        record = PrefilterRecord(
+            cuts=cuts, threshold=threshold, graph_sha256=spec.graph_sha256, fitted=fitted, held_out=held_out
+        )
+        if held_out.findings < 1 / (1 - KEEP):
+            warnings.append(f"{held_out.findings} held-out findings are too few to show that {KEEP:.0%} are kept")
+    bundle.store_prefilter(record)
+    return PrefilterFit(record is not None, reason, cuts, fitted, held_out, held_out_from, warnings)

@@ -1,0 +1,97 @@
+"""Replaying a scored recording through the prefilter's rule. Each decision depends on those before it."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from ..edge.backends.base import Engine
+from ..edge.descriptors import Change, cells, change
+from ..edge.feed import Arrival
+from ..edge.findings import CLOSE_AFTER_S, TIME_TOLERANCE_S, Findings
+from ..edge.frames import Image
+from ..edge.manifest import PrefilterCuts, PrefilterPrice
+from ..edge.prefilter import MAX_GAP_S, SkipRule, TrailingFeatures
+
+
+@dataclass(frozen=True)
+class Step:
+    """All that any choice of cuts could ask about one frame."""
+
+    time_s: float
+    score: float | None
+    features: dict[str, float]
+    changes: tuple[Change, ...]
+    """Since one frame back, two frames back, and so on, as far as the last scored frame can lie."""
+    lesion: bool = True
+    """False where labels say that a flag would be a false one."""
+
+
+def record_steps(arrivals: Iterable[Arrival], engine: Engine, mask_share: float) -> list[Step]:
+    features = TrailingFeatures(mask_share)
+    recent: deque[tuple[float, Image]] = deque()
+    steps = []
+    for arrival in arrivals:
+        step = Step(arrival.time_s, None, {}, ())
+        if arrival.frame is not None and arrival.small is not None:
+            while recent and arrival.time_s - recent[-1][0] > MAX_GAP_S:
+                recent.pop()
+            view, score = cells(arrival.small), float(engine.infer(arrival.frame[None]).scores[0])
+            changes = tuple(change(earlier, view, mask_share) for _, earlier in recent)
+            step = Step(arrival.time_s, score if 0 <= score <= 1 else None, features.update(arrival.small), changes)
+            recent.appendleft((arrival.time_s, view))
+        if step.score is None:
+            features.gap()
+            recent.clear()
+        steps.append(step)
+    return steps
+
+
+def is_flagged(step: Step, threshold: float) -> bool:
+    return step.score is not None and step.score >= threshold
+
+
+def replay(steps: Sequence[Step], cuts: PrefilterCuts, threshold: float, period: float) -> list[bool]:
+    """Which frames a run with these cuts skips."""
+    rule, findings, last = SkipRule(cuts, threshold, period), Findings(), -1
+    skipped = []
+    for index, step in enumerate(steps):
+        moved = step.changes[index - last - 1] if index - last <= len(step.changes) else None
+        skip = rule.skip(step.time_s, step.features, moved, findings.open is not None) is not None
+        if not skip:
+            rule.observe(step.score)
+            last = index
+        findings.update(index, step.time_s, step.score if not skip and is_flagged(step, threshold) else None)
+        skipped.append(skip)
+    return skipped
+
+
+def true_findings(steps: Sequence[Step], threshold: float) -> list[list[int]]:
+    """The flagged frames of each finding that a run with no prefilter makes, without those that labels call false."""
+    found: list[list[int]] = []
+    for index, step in enumerate(steps):
+        if step.lesion and is_flagged(step, threshold):
+            if not found or step.time_s - steps[found[-1][-1]].time_s > CLOSE_AFTER_S + TIME_TOLERANCE_S:
+                found.append([])
+            found[-1].append(index)
+    return found
+
+
+def price(recordings: Sequence[Sequence[Step]], cuts: PrefilterCuts, threshold: float, period: float) -> PrefilterPrice:
+    """A finding is lost if none of its flags is left, and delayed by the time to the first that is."""
+    skipped = findings = 0
+    delays = []
+    for steps in recordings:
+        skips = replay(steps, cuts, threshold, period)
+        skipped += sum(skips)
+        for flags in true_findings(steps, threshold):
+            findings += 1
+            if kept := [index for index in flags if not skips[index]]:
+                delays.append(steps[kept[0]].time_s - steps[flags[0]].time_s)
+    return PrefilterPrice(
+        frames=sum(map(len, recordings)),
+        skipped=skipped,
+        findings=findings,
+        findings_lost=findings - len(delays),
+        mean_delay_s=sum(delays) / max(len(delays), 1),
+        max_delay_s=max(delays, default=0),
+    )

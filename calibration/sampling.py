@@ -1,0 +1,121 @@
+"""Choosing the frames to calibrate on, and refusing those that cannot do the job."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..edge.descriptors import cells, change, describe
+from ..edge.errors import HanetError
+from ..edge.frames import Image, blank_reason, frame_hash, prepare, small_copy
+from ..edge.manifest import Preprocessing, Used
+from ..edge.progress import Progress
+from ..edge.sources import Source
+from ..evaluation.labels import LabelledSet
+
+MIN_FRAMES = 20
+MAX_FRAMES = 2000
+_DARK_LEVEL = 40
+"""Of the median frame's mean grey level. Lit capsule frames lie around 90."""
+_SAME_VIEW = 3.0
+"""The mean change, in levels, below which two frames show one view."""
+
+
+@dataclass(frozen=True)
+class StoredFrame:
+    """A prepared frame that waits on disk."""
+
+    path: Path
+    digest: str
+    case: str | None
+
+    def load(self) -> Image:
+        frame: Image = np.load(self.path)
+        return frame
+
+
+def used(frames: list[StoredFrame]) -> Used:
+    return Used() | Used(frames=tuple(f.digest for f in frames), cases=tuple(f.case for f in frames if f.case))
+
+
+def _pictures(data: LabelledSet | Source, random: np.random.Generator) -> Iterator[tuple[Image | None, str | None]]:
+    """A set's pictures in random order, a recording's in their own; each with its case. None if it is unreadable."""
+    if isinstance(data, Source):
+        yield from ((capture.image, None) for capture in data.captures())
+        return
+    for place in random.permutation(len(data.samples)):
+        try:
+            yield data.samples[place].read(), data.samples[place].case_hash
+        except HanetError:
+            yield None, None
+
+
+def sample_frames(
+    data: LabelledSet | Source, wanted: int, preprocessing: Preprocessing, folder: Path, progress: Progress
+) -> list[StoredFrame]:
+    """Up to `wanted` different frames, drawn evenly from all of `data`, in random order."""
+    if isinstance(data, LabelledSet):
+        data.require_images(data.samples)
+    elif data.live:
+        raise HanetError("a live source has no end to draw frames from: record it first")
+    random, share = np.random.default_rng(0), preprocessing.mask_share
+    chosen: list[StoredFrame] = []
+    left_out: Counter[str] = Counter()
+    usable, previous = 0, None
+    for image, case in progress.track(
+        _pictures(data, random), "Choosing frames", data.count if isinstance(data, Source) else wanted
+    ):
+        if image is None:
+            left_out["unreadable"] += 1
+            continue
+        frame = prepare(image, preprocessing.size)
+        small = small_copy(frame)
+        if blank_reason(small, share):
+            left_out["black or blank"] += 1
+            continue
+        view, digest = cells(small), frame_hash(image)
+        if (previous is not None and change(previous, view, share).mean < _SAME_VIEW) or any(
+            digest == f.digest for f in chosen
+        ):
+            left_out["alike" if describe(small, share).intensity >= _DARK_LEVEL else "too dark to tell apart"] += 1
+            continue
+        previous, usable = view, usable + 1
+        slot = len(chosen) if len(chosen) < wanted else int(random.integers(usable))
+        if slot < wanted:
+            chosen[slot : slot + 1] = [StoredFrame(folder / f"{slot}.npy", digest, case)]
+            np.save(chosen[slot].path, frame)
+        if isinstance(data, LabelledSet) and len(chosen) == wanted:
+            break
+    omitted = ", ".join(f"{count} {why}" for why, count in left_out.most_common())
+    _refuse_unfit(chosen, share, omitted)
+    if omitted:
+        progress.note(f"Frames left out of the calibration: {omitted}")
+    return [chosen[place] for place in random.permutation(len(chosen))]
+
+
+def _refuse_unfit(chosen: list[StoredFrame], mask_share: float, omitted: str) -> None:
+    levels: list[float] = []
+    views: list[Image] = []
+    for stored in chosen:
+        small = small_copy(stored.load())
+        levels.append(describe(small, mask_share).intensity)
+        view = cells(small)
+        if len(views) < MIN_FRAMES and all(change(view, other, mask_share).mean >= _SAME_VIEW for other in views):
+            views.append(view)
+    if levels and np.median(levels) < _DARK_LEVEL:
+        raise HanetError(
+            "the frames are too dark to calibrate on: their typical grey level is "
+            f"{np.median(levels):.0f} of 255, and it "
+            f"takes {_DARK_LEVEL}. Ranges fitted to them would clip every well-lit frame"
+        )
+    if len(chosen) < MIN_FRAMES:
+        raise HanetError(
+            f"too few frames to calibrate on: {len(chosen)} {'is' if len(chosen) == 1 else 'are'} "
+            f"usable, and it takes {MIN_FRAMES}" + f" (left out: {omitted})" * bool(omitted)
+        )
+    if len(views) < MIN_FRAMES:
+        raise HanetError(
+            f"the frames are all alike: they show {len(views)} different views, and calibration takes {MIN_FRAMES}"
+        )

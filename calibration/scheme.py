@@ -1,0 +1,75 @@
+"""The numbers that turn the FP32 graph into an INT8 one, and where the Q/DQ pairs go."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx
+
+from ..edge.graphs import GraphBuilder, GraphIndex
+from .rounding import IntegerConv
+
+
+def layers(fp32: GraphIndex) -> dict[str, list[str]]:
+    """The parts that can be kept in float, each with the tensors and convolutions whose scales it owns.
+
+    A layer is a convolution and its input. A block's first convolution shares that input with the downsampling one
+    beside it, so those two are one layer.
+    """
+    found: dict[str, list[str]] = {}
+    skips = {add.input[1] for add in fp32.residual_adds()}
+    for conv in fp32.of_type("Conv"):
+        if conv.name not in skips:
+            readers = [node.name for node in fp32.consumers[conv.input[0]] if node.op_type == "Conv"]
+            found[conv.name] = [conv.input[0], *readers]
+    return found
+
+
+def quantised_tensors(fp32: GraphIndex) -> set[str]:
+    """The input of every convolution, and the skip input of every residual Add."""
+    return {conv.input[0] for conv in fp32.of_type("Conv")} | {add.input[1] for add in fp32.residual_adds()}
+
+
+@dataclass
+class Scheme:
+    scales: dict[str, float] = field(default_factory=dict)
+    convs: dict[str, IntegerConv] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, int8: GraphIndex) -> "Scheme":
+        scales = {node.input[0]: float(int8.array(node.input[1])) for node in int8.of_type("QuantizeLinear")}
+        convs = {}
+        for conv in int8.of_type("Conv"):
+            if weights := int8.producer.get(conv.input[1]):
+                convs[conv.name] = IntegerConv(*map(int8.array, (*weights.input[:2], conv.input[2])))
+        return cls(scales, convs)
+
+    def without(self, fp32: GraphIndex, float_layers: Collection[str]) -> "Scheme":
+        owned = layers(fp32)
+        names = {name for layer in float_layers for name in owned[layer]}
+        return Scheme(
+            {tensor: scale for tensor, scale in self.scales.items() if tensor not in names},
+            {name: conv for name, conv in self.convs.items() if name not in names},
+        )
+
+    def write(self, fp32: GraphIndex) -> GraphBuilder:
+        """The FP32 graph's nodes with this scheme applied. What the scheme does not name stays in float."""
+        builder = GraphBuilder()
+        rounded: dict[str, str] = {}
+        for node in fp32.nodes:
+            inputs = [rounded.get(name, name) for name in node.input]
+            if conv := self.convs.get(node.name):
+                weights = [
+                    builder.constant(f"{node.name}.levels", conv.levels, np.int8),
+                    builder.constant(f"{node.name}.weight_scales", conv.scales),
+                    builder.constant(f"{node.name}.weight_zeros", np.zeros(len(conv.scales)), np.int8),
+                ]
+                inputs[1] = builder.node("DequantizeLinear", weights, f"{node.name}.weight.dq", axis=0)
+                inputs[2] = builder.constant(f"{node.name}.bias", conv.bias)
+            builder.copy(node, inputs)
+            if node.name in self.scales:
+                rounded[node.name] = builder.quantise(node.name, self.scales[node.name], node.name)
+        return builder
+
+    def graph(self, fp32: GraphIndex) -> onnx.ModelProto:
+        return self.write(fp32).derived_from(fp32)

@@ -1,0 +1,101 @@
+"""`tune`: the flag threshold for a wanted sensitivity, chosen on the FP32 reference."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..edge.backends.base import score_of
+from ..edge.bundle import Bundle
+from ..edge.errors import CheckFailedError, HanetError
+from ..edge.feed import Reading
+from ..edge.frames import Floats
+from ..edge.manifest import Threshold
+from ..edge.progress import SILENT, Progress
+from ..evaluation.gate import judge, reference_problem
+from ..evaluation.labels import LabelledSet
+from ..evaluation.metrics import Estimate, Flags, estimate
+from ..evaluation.scoring import Frames, reference_margins
+
+DEFAULT_SENSITIVITY = 0.9
+_MOST_SLACK = 0.25
+
+
+@dataclass(frozen=True)
+class Tuning:
+    threshold: float
+    wanted_sensitivity: float
+    metrics: dict[str, Estimate]
+    false_flags_per_hour: float
+    """Among normal frames like these, before flags are grouped into findings."""
+    sensitivity_at_least: float
+    """With 95% confidence, if the ulcer frames were independent."""
+    counts: dict[str, int]
+    warnings: list[str]
+
+
+def check_sensitivity(sensitivity: float) -> None:
+    if not 0 < sensitivity <= 1:
+        raise HanetError(f"--sensitivity is {sensitivity}; expected a share above 0 and up to 1, such as 0.9")
+
+
+def threshold_for(truth: Flags, margins: Floats, sensitivity: float) -> float:
+    """The threshold that flags the fewest frames while finding the wanted share of ulcers.
+
+    It lies part of the way to the next lower frame, so that the last ulcer does not hang on a rounding error.
+    """
+    ulcers = np.sort(margins[truth])[::-1]
+    last = ulcers[math.ceil(sensitivity * len(ulcers) - 1e-9) - 1]
+    below = margins[margins < last].max(initial=-np.inf)
+    return max(float(score_of(last - min((last - below) / 2, _MOST_SLACK))), np.finfo(float).tiny)
+
+
+def ulcers_needed(sensitivity: float) -> float:
+    """The fewest ulcers that, all found, show this sensitivity with 95% confidence."""
+    return math.ceil(math.log(0.05) / math.log(sensitivity)) if sensitivity < 1 else math.inf
+
+
+def tune(
+    bundle: Bundle,
+    data: LabelledSet,
+    *,
+    sensitivity: float = DEFAULT_SENSITIVITY,
+    fps: float = 2.0,
+    progress: Progress = SILENT,
+) -> Tuning:
+    """Choose the threshold and store it in the bundle, where it replaces earlier passes and the prefilter."""
+    from scipy.stats import beta
+
+    check_sensitivity(sensitivity)
+    frames_per_hour = 3600 / Reading(fps).period
+    frames = Frames.check(data, bundle.manifest.preprocessing, progress)
+    truth, margins = frames.truth, reference_margins(bundle, frames, progress)
+    problem = reference_problem(truth, margins)
+    if problem and "inverted" in problem:
+        raise CheckFailedError(problem)
+    threshold = threshold_for(truth, margins, sensitivity)
+    judged = judge(truth, margins, threshold, frames.areas)
+    reached = judged.metrics(np.ones(len(truth)))
+    ulcers, found = int(truth.sum()), int((truth & judged.flags).sum())
+    warnings = [problem] if problem else []
+    if ulcers < (needed := ulcers_needed(sensitivity)):
+        enough = f"it takes at least {needed}" if sensitivity < 1 else "no number can"
+        warnings.append(f"{ulcers} ulcer frames are too few to support a sensitivity of {sensitivity:.1%}: {enough}")
+    bundle.store_threshold(
+        Threshold(
+            value=threshold,
+            wanted_sensitivity=sensitivity,
+            sensitivity=reached["sensitivity"],
+            specificity=reached["specificity"],
+            used=frames.used,
+        )
+    )
+    return Tuning(
+        threshold,
+        sensitivity,
+        estimate(judged.metrics, frames.cases),
+        false_flags_per_hour=(1 - reached["specificity"]) * frames_per_hour,
+        sensitivity_at_least=float(beta.ppf(0.05, found, ulcers - found + 1)),
+        counts=data.counts(),
+        warnings=warnings,
+    )
