@@ -1,0 +1,159 @@
+"""Measuring the classifiers: by the paper's protocol, and by video, which does not leak."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..edge.errors import HanetError
+from ..edge.frames import Floats
+from ..edge.progress import Progress
+from ..evaluation.metrics import Flags
+from ..evaluation.roc import Curve, Envelope, reading_seconds, roc_curve, upper_envelope
+from .classifiers import BAGGING, MODELS, SINGLES, balanced_rows, member_outputs, members, model_output
+from .detector import Detector, OperatingPoint, Training
+from .examples import Examples, Video
+from .stage import Stage
+
+TARGETS = (0.98, 0.80)
+PAPER_RUNS = 100
+_NEGATIVES_PER_POSITIVE = 10
+_TRAINING_SHARE = 0.8
+
+
+def auc(truth: Flags, scores: Floats) -> float:
+    from scipy.stats import rankdata
+
+    positives, negatives = int(truth.sum()), int((~truth).sum())
+    return float((rankdata(scores)[truth].sum() - positives * (positives + 1) / 2) / (positives * negatives))
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Outputs for windows that passed the threshold stage and were not trained on, and what they stand for."""
+
+    truth: Flags
+    outputs: Mapping[str, Floats]
+    contractions: int
+    positives: int
+    negatives: int
+    """Of the recordings as a whole: their contractions, and the windows of each kind that pass the stage."""
+
+    @classmethod
+    def pool(
+        cls, parts: Sequence[tuple[Flags, Mapping[str, Floats]]], contractions: int, passed: Flags | None = None
+    ) -> "Trial":
+        truth = np.concatenate([part for part, _ in parts])
+        if truth.all() or not truth.any():
+            raise HanetError(
+                "the windows that pass the threshold stage are all of one kind, so no classifier can be measured: "
+                "label more recordings"
+            )
+        outputs = {name: np.concatenate([part[name] for _, part in parts]) for name in parts[0][1]}
+        passed = truth if passed is None else passed
+        return cls(truth, outputs, contractions, int(passed.sum()), int((~passed).sum()))
+
+    def aucs(self) -> dict[str, float]:
+        return {model: auc(self.truth, model_output(model, self.outputs)) for model in (*MODELS, "stage")}
+
+    def curve(self, model: str) -> Curve:
+        return roc_curve(self.truth, model_output(model, self.outputs))
+
+    def envelope(self) -> Envelope:
+        return upper_envelope((model, self.curve(model)) for model in MODELS)
+
+    def tradeoff(self, curve: Curve) -> tuple[Floats, Floats]:
+        """Along a curve: the seconds of reading, and the sensitivity from end to end."""
+        seconds = [
+            reading_seconds(self.negatives, self.positives, *point) for point in zip(curve.fpr, curve.tpr, strict=True)
+        ]
+        return np.array(seconds), curve.tpr * self.positives / self.contractions
+
+    def point(self, envelope: Envelope, wanted: float) -> OperatingPoint:
+        """The least reading that reaches the wanted sensitivity or, if the stage has lost too many, comes closest."""
+        seconds, sensitivity = self.tradeoff(envelope)
+        place = int(np.argmax(sensitivity >= min(wanted - 1e-9, sensitivity.max())))
+        return OperatingPoint(
+            wanted_sensitivity=wanted,
+            model=str(envelope.owners[place]),
+            threshold=float(envelope.thresholds[place]),
+            sensitivity=float(sensitivity[place]),
+            reading_s=float(seconds[place]),
+        )
+
+
+def paper_protocol(whole: Video, runs: int, progress: Progress) -> tuple[Stage, Trial, dict[str, float]]:
+    """Windows are split at random, so neighbours from one video fall on both sides. Returns the AUCs' means too."""
+    training = Training.on(whole, 0)
+    features = whole.windows.features(np.array(training.template))
+    passed, strength = training.stage.passes(features), training.stage.strength(features)
+    random = np.random.default_rng(0)
+    positives = np.flatnonzero(passed & whole.truth)
+    negatives = random.permutation(np.flatnonzero(passed & ~whole.truth))[: _NEGATIVES_PER_POSITIVE * len(positives)]
+    parts, aucs = [], []
+    for run in progress.track(range(runs), "The paper's protocol", runs):
+        # Split first: a bootstrap sample that is split afterwards has copies of one row on both sides.
+        halves = [
+            np.split(random.permutation(kind), [int(_TRAINING_SHARE * len(kind))]) for kind in (positives, negatives)
+        ]
+        pool, test = (np.concatenate(side) for side in zip(*halves, strict=True))
+        rows = balanced_rows(whole.truth, pool, random)
+        template = whole.windows[halves[0][0]].template()
+        train_features, test_features = (whole.windows[chosen].features(template) for chosen in (rows, test))
+        outputs = member_outputs([BAGGING, *SINGLES], train_features, whole.truth[rows], run, test_features)
+        parts.append((whole.truth[test], outputs | {"stage": strength[test]}))
+        aucs.append(Trial.pool(parts[-1:], whole.contractions).aucs())
+    means = {model: float(np.mean([run[model] for run in aucs])) for model in aucs[0]}
+    return training.stage, Trial.pool(parts, whole.contractions, whole.truth[passed]), means
+
+
+def _folds(videos: Sequence[Video], most: int) -> Iterator[tuple[list[Video], Video]]:
+    """Whole videos to train on, and the rest joined. Dealing them out by their contractions keeps the folds even."""
+    dealt = sorted(videos, key=lambda video: -video.contractions)
+    count = min(most, len(dealt))
+    for fold in range(count):
+        yield [video for place, video in enumerate(dealt) if place % count != fold], Video.join(dealt[fold::count])
+
+
+def cross_validate(videos: Sequence[Video], folds: int, seed: int) -> Trial:
+    parts = []
+    for others, test in _folds(videos, folds):
+        passed, outputs = Training.on(Video.join(others), seed).outputs(test.windows)
+        parts.append((test.truth[passed], outputs))
+    return Trial.pool(parts, sum(video.contractions for video in videos))
+
+
+@dataclass(frozen=True)
+class HeldOutPoint:
+    """An operating point chosen on some videos and tried on the others, summed over the folds."""
+
+    wanted_sensitivity: float
+    found: int
+    flagged: int
+    models: list[str]
+
+
+def held_out_points(videos: Sequence[Video], progress: Progress) -> list[HeldOutPoint]:
+    results: dict[float, list[tuple[Flags, str]]] = {wanted: [] for wanted in TARGETS}
+    for others, test in progress.track(
+        _folds(videos, 10), "Choosing on some videos, trying on others", min(10, len(videos))
+    ):
+        validation = cross_validate(others, 3, 0)
+        envelope, training = validation.envelope(), Training.on(Video.join(others), 0)
+        for wanted, folds in results.items():
+            point = validation.point(envelope, wanted)
+            passed, outputs = training.outputs(test.windows, members(point.model))
+            folds.append((test.truth[passed][model_output(point.model, outputs) >= point.threshold], point.model))
+    return [
+        HeldOutPoint(wanted, sum(int(t.sum()) for t, _ in folds), sum(len(t) for t, _ in folds), [m for _, m in folds])
+        for wanted, folds in results.items()
+    ]
+
+
+def fit_detector(examples: Examples, *, sensitivity: float = TARGETS[0], fps: float = 2.0, seed: int = 0) -> Detector:
+    """Choose the operating point on videos that each classifier was not trained on, then train on all of them."""
+    validation = cross_validate(examples.videos, 10, seed)
+    point = validation.point(validation.envelope(), sensitivity)
+    return Detector(
+        synthetic=examples.synthetic, fps=fps, point=point, training=Training.on(Video.join(examples.videos), seed)
+    )
