@@ -1,0 +1,3 @@
+"""Measurements of speed and memory, as ratios within one run."""
+
+__all__: list[str] = []

@@ -1,0 +1,30 @@
+"""`python -m hanet.benchmarks`: the measurements behind the docs' figures. Each prints JSON."""
+
+import functools
+import json
+from collections.abc import Callable
+from typing import Any
+
+import typer
+
+from ..edge.machine import cpu_name, gpu_name
+from .rests import rests
+from .scaling import scaling
+from .speed import engines, prefilter
+from .stock_quantiser import stock_quantiser
+
+
+def _printing(measure: Callable[..., dict[str, Any]]) -> Callable[..., None]:
+    @functools.wraps(measure)
+    def run(**arguments: Any) -> None:
+        print(json.dumps({"cpu": cpu_name(), "gpu": gpu_name(), **measure(**arguments)}, indent=1))
+
+    return run
+
+
+if __name__ == "__main__":
+    app = typer.Typer(add_completion=False, no_args_is_help=True)
+    measures: list[Callable[..., dict[str, Any]]] = [engines, prefilter, rests, scaling, stock_quantiser]
+    for each in measures:
+        app.command()(_printing(each))
+    app()

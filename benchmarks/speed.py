@@ -1,0 +1,75 @@
+"""The speed of engines, and what the prefilter costs and saves."""
+
+import itertools
+import statistics
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from ..edge.backends import backend_names, get_backend
+from ..edge.bundle import Bundle
+from ..edge.engines import candidates, choose_engine, median_latencies
+from ..edge.errors import HanetError
+from ..edge.events import FrameEvent
+from ..edge.feed import Reading, arrivals
+from ..edge.frames import small_copy
+from ..edge.monitor import Monitor
+from ..edge.prefilter import Prefilter
+from ..edge.sources import Source
+
+
+def engines(bundle: Path, rounds: int = 15) -> dict[str, Any]:
+    """Every usable engine of a bundle at batch 1, taking turns, each against its own backend's FP32."""
+    opened = Bundle(bundle)
+    specs = [spec for name in backend_names() if not get_backend(name).problem() for spec in candidates(opened, name)]
+    with ExitStack() as stack:
+        seconds = median_latencies([stack.enter_context(spec.open()) for spec in specs], rounds)
+    timed = list(zip(specs, seconds, strict=True))
+    fp32 = {spec.backend.name: taken for spec, taken in timed if spec.precision == "fp32"}
+    return {
+        str(spec): {"ms": round(1000 * t, 1), "speedup": round(fp32[spec.backend.name] / t, 2)} for spec, t in timed
+    }
+
+
+def _timed_scan(bundle: Bundle, recording: Path, precision: str, filtered: bool) -> tuple[float, list[FrameEvent]]:
+    with tempfile.TemporaryDirectory() as study:
+        monitor = Monitor(bundle, Source(recording), study, realtime=False, precision=precision, prefilter=filtered)
+        start = time.perf_counter()
+        frames = [event for event in monitor.events() if isinstance(event, FrameEvent)]
+        return time.perf_counter() - start, frames
+
+
+def prefilter(bundle: Path, recording: Path, precision: str = "int8") -> dict[str, Any]:
+    """A fitted prefilter's time for a frame against the engine's, and a scan with it against one without."""
+    opened = Bundle(bundle)
+    fitted, preprocessing = opened.manifest.prefilter, opened.manifest.preprocessing
+    if fitted is None:
+        raise HanetError(f"{bundle} has no prefilter: run `hanet prefilter fit`")
+    rule = Prefilter(fitted.cuts, fitted.threshold, 0.5, preprocessing.mask_share)
+    own, inference = [], []
+    with choose_engine(opened, precision=precision).open() as engine:
+        for arrival in itertools.islice(arrivals(Source(recording), Reading(), preprocessing), 40):
+            if arrival.frame is not None:
+                start = time.perf_counter()
+                rule.skip(small_copy(arrival.frame), arrival.time_s, False)
+                decided = time.perf_counter()
+                rule.observe(float(engine.infer(arrival.frame[None]).scores[0]))
+                own.append(decided - start)
+                inference.append(time.perf_counter() - decided)
+    (whole_s, every), (filtered_s, some) = (_timed_scan(opened, recording, precision, on) for on in (False, True))
+    scored = [frame.time_s for frame in some if frame.status == "scored"]
+    skipped = sum(frame.status == "skipped" for frame in some) / len(some)
+    return {
+        "prefilter_ms": round(1000 * statistics.median(own), 3),
+        "engine_ms": round(1000 * statistics.median(inference), 1),
+        "share_of_engine_time": round(statistics.median(own) / statistics.median(inference), 4),
+        "frames": len(some),
+        "skipped_share": round(skipped, 3),
+        "scan_speedup": round(whole_s / filtered_s, 2),
+        "proportional_speedup": round(1 / (1 - skipped), 2),
+        "flags": sum(bool(frame.flagged) for frame in every),
+        "flags_lost": sum(bool(a.flagged) and not b.flagged for a, b in zip(every, some, strict=True)),
+        "longest_gap_s": max((later - earlier for earlier, later in itertools.pairwise(scored)), default=0),
+    }

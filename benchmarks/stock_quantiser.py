@@ -1,0 +1,45 @@
+"""onnxruntime's own quantiser, put through the gate's comparison."""
+
+import importlib
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from ..calibration.int8 import DEFAULT_FRAMES
+from ..calibration.sampling import sample_frames
+from ..edge import runtimes
+from ..edge.backends.onnxruntime import OnnxRuntimeEngine
+from ..edge.bundle import UNTUNED_THRESHOLD, Bundle
+from ..edge.progress import SILENT
+from ..evaluation.gate import compare
+from ..evaluation.labels import read_labels
+from ..evaluation.scoring import Frames, reference_margins
+
+
+def stock_quantiser(bundle: Path, calibration: Path, data: Path) -> dict[str, Any]:
+    """`quantize_static` (per-channel, symmetric, min-max) on the frames that `calibrate` takes, run in onnxruntime."""
+    opened = Bundle(bundle)
+    preprocessing = opened.manifest.preprocessing
+    frames = Frames.check(read_labels(data), preprocessing, SILENT)
+    runtimes.onnxruntime()
+    quantization = importlib.import_module("onnxruntime.quantization")
+    with tempfile.TemporaryDirectory() as scratch:
+        chosen = sample_frames(read_labels(calibration), DEFAULT_FRAMES, preprocessing, Path(scratch), SILENT)
+        batches = ({"frame": frame.load()[None]} for frame in chosen)
+        quantization.quantize_static(
+            opened.graph_path("fp32"),
+            graph := Path(scratch) / "stock.onnx",
+            SimpleNamespace(get_next=lambda: next(batches, None)),
+            op_types_to_quantize=["Conv", "Relu", "MaxPool", "Add"],
+            per_channel=True,
+            extra_options={"ActivationSymmetric": True, "QuantizeBias": False},
+        )
+        margins = frames.margins(OnnxRuntimeEngine(runtimes.session(str(graph)), preprocessing.size), "", SILENT)
+    reference = reference_margins(opened, frames, SILENT)
+    results = {}
+    for threshold in {opened.threshold, UNTUNED_THRESHOLD}:
+        found = compare(frames.truth, reference, margins, threshold=threshold, cases=frames.cases)
+        results[f"threshold {threshold:.4g}"] = {"verdict": found.verdict, **asdict(found.losses)}
+    return results

@@ -1,0 +1,125 @@
+"""`hanet export`, `calibrate` and `build`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from ..calibration.int8 import DEFAULT_FRAMES, calibrate
+from ..calibration.layer_repair import repair
+from ..edge.bundle import Bundle
+from ..edge.engines import candidates
+from ..edge.errors import HanetError
+from ..edge.manifest import Calibration
+from ..edge.sources import Source
+from ..evaluation.gate import Limits
+from ..evaluation.label_rows import LabelOptions
+from ..evaluation.labels import LabelledSet, read_labels
+from ..evaluation.tables import TABLE_SUFFIXES
+from ..export.exporter import Exported, ExportOptions, export_bundle
+from .command import command
+from .options import BundlePath, Frames, Target, export_options, label_options, limit_options, target_options
+from .terminal import Terminal
+
+app = typer.Typer()
+
+
+def show_export(terminal: Terminal, exported: Exported) -> None:
+    manifest = exported.bundle.manifest
+    errors = ", ".join(f"{graph.max_score_error:.1e} in {name.upper()}" for name, graph in manifest.graphs.items())
+    terminal.say(f"Exported a {manifest.network.name}. Its scores differ from PyTorch's by at most {errors}.")
+    if exported.trials:
+        terminal.say("No other option scores clearly better.")
+        terminal.table(["options", "AUC"], [[t.options or "as given", f"{t.auc:.3f}"] for t in exported.trials[:4]])
+
+
+@command(app, "export", options=export_options, labels=label_options)
+def export(
+    terminal: Terminal,
+    checkpoint: Annotated[Path, Argument(help="A PyTorch or safetensors file.")],
+    out: Annotated[Path, Option(help="The new bundle's folder.")],
+    options: ExportOptions,
+    labels: LabelOptions,
+    check: Annotated[Path | None, Option(metavar="DATA", help="Try the other options on labelled frames.")] = None,
+) -> None:
+    """Write a checkpoint as FP32 and FP16 ONNX, checked against PyTorch."""
+    exported = export_bundle(
+        checkpoint, out, options, check=read_labels(check, labels) if check else None, progress=terminal
+    )
+    show_export(terminal, exported)
+    described = exported.bundle.manifest.model_dump(include={"network", "preprocessing", "graphs", "checkpoint_sha256"})
+    terminal.result({"bundle": str(out), **described, "check": [asdict(trial) for trial in exported.trials]})
+
+
+def calibration_data(path: Path, labels: LabelOptions) -> LabelledSet | Source:
+    return read_labels(path, labels) if path.is_dir() or path.suffix.lower() in TABLE_SUFFIXES else Source(path)
+
+
+def show_calibration(terminal: Terminal, calibration: Calibration) -> None:
+    error = calibration.margin_error
+    terminal.say(
+        f"Calibrated INT8 on {calibration.fitted_frames} frames. Margin error on {error.frames} held-out frames, in "
+        f"{error.backend}: shift {error.shift:+.3f}, deviation {error.deviation:.3f}, largest {error.largest:.3f}."
+    )
+
+
+@command(app, "calibrate", labels=label_options, limits=limit_options)
+def calibrate_command(
+    terminal: Terminal,
+    bundle: BundlePath,
+    labels: LabelOptions,
+    limits: Limits,
+    data: Annotated[Path | None, Argument(help="A folder, video or label file of capsule frames.")] = None,
+    frames: Frames = DEFAULT_FRAMES,
+    repair_data: Annotated[
+        Path | None,
+        Option(
+            "--repair",
+            metavar="DATA",
+            help="Keep the costliest layers in float, judged on these labelled tuning frames.",
+        ),
+    ] = None,
+) -> None:
+    """Make the INT8 graph from capsule frames, with no labels; or repair it."""
+    opened = Bundle(bundle)
+    if data is None and repair_data is None:
+        raise HanetError("give DATA to calibrate on, or --repair DATA to mend the present INT8 graph")
+    tuning = read_labels(repair_data, labels) if repair_data else None
+    if tuning:
+        tuning.judged()
+    result: dict[str, Any] = {}
+    if data:
+        show_calibration(terminal, calibrate(opened, calibration_data(data, labels), frames=frames, progress=terminal))
+    if tuning:
+        mended = repair(opened, tuning, limits=limits, progress=terminal)
+        result["repair"] = asdict(mended)
+        if mended.float_layers:
+            terminal.table(
+                ["layer", "fall in margin error"], [[n, f"{c:.3f}"] for n, c in list(mended.costs.items())[:5]]
+            )
+            terminal.say(
+                f"Kept in float: {', '.join(mended.float_layers)}. Ulcer frames lost on these frames: "
+                f"{mended.after.ulcers_lost}, down from {mended.before.ulcers_lost}. Now run `hanet verify`."
+            )
+        else:
+            terminal.say("INT8 is already within the limits on these frames: nothing was changed.")
+    calibration = opened.manifest.calibration
+    terminal.result(
+        {
+            "graph_sha256": opened.graph("int8").sha256,
+            **(calibration.model_dump(exclude={"used"}) if calibration else {}),
+            **result,
+        }
+    )
+
+
+@command(app, "build", target=target_options)
+def build(terminal: Terminal, bundle: BundlePath, target: Target) -> None:
+    """Build an engine for this machine. `auto` builds the fastest precision that the bundle has."""
+    spec = next(candidates(Bundle(bundle), target.backend, target.precision, to_run=False))
+    record = spec.build(terminal)
+    counts = ", ".join(f"{count} in {name.upper()}" for name, count in record.convolutions.items())
+    terminal.say(f"Built {spec} for {record.processor}: {bundle / record.file}. Convolutions: {counts}.")
+    terminal.result(record.model_dump())

@@ -1,0 +1,68 @@
+"""What every command has: `--json`, `--debug`, shared groups of options, and errors without a traceback."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from ..edge.errors import HanetError, first_line
+from ..edge.sources import redact
+from .terminal import Terminal
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _common(
+    as_json: Annotated[bool, typer.Option("--json", help="Only JSON on stdout; progress goes to stderr.")] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")] = False,
+) -> None: ...
+
+
+def _explain(error: BaseException) -> tuple[str, int]:
+    if isinstance(error, HanetError):
+        return str(error), error.exit_status
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted", 130
+    if isinstance(error, OSError):
+        return f"{error.filename}: " * bool(error.filename) + (error.strerror or first_line(error)), 2
+    return (
+        f"unexpected {type(error).__name__}: {redact(first_line(error))}. Run again with --debug for the traceback",
+        2,
+    )
+
+
+def command(app: typer.Typer, name: str, **groups: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Register a function that takes a `Terminal` first, and may return an exit status.
+
+    Each of `groups` fills one of its parameters: the group's own parameters become options, and its result is passed.
+    """
+
+    def register(function: Function) -> Function:
+        own = [p for p in list(inspect.signature(function).parameters.values())[1:] if p.name not in groups]
+        shared = {group: inspect.signature(group).parameters for group in (*groups.values(), _common)}
+        parameters = [
+            p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *(p for each in shared.values() for p in each.values()))
+        ]
+
+        def run(**given: Any) -> None:
+            terminal = Terminal(given["as_json"])
+            try:
+                built = {key: group(**{p: given[p] for p in shared[group]}) for key, group in groups.items()}
+                status = function(terminal, **{p.name: given[p.name] for p in own}, **built)
+            except BrokenPipeError:
+                raise  # Typer ends quietly when the reader of stdout has gone.
+            except (Exception, KeyboardInterrupt) as error:
+                if given["debug"]:
+                    raise
+                message, status = _explain(error)
+                terminal.complain(message)
+                terminal.result({"type": "error", "error": message, "exit_status": status})
+            raise typer.Exit(status or 0)
+
+        vars(run)["__signature__"] = inspect.Signature(parameters)
+        run.__annotations__ = {p.name: p.annotation for p in parameters}
+        app.command(name, help=inspect.getdoc(function))(run)
+        return function
+
+    return register

@@ -1,0 +1,107 @@
+"""`hanet contractions fit`, `evaluate` and `detect`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from ..calibration.threshold import check_sensitivity
+from ..contractions.detection import detect
+from ..contractions.detector import Detector
+from ..contractions.evaluation import check_runs, evaluate, headline_models
+from ..contractions.examples import read_examples
+from ..contractions.protocol import PAPER_RUNS, TARGETS, fit_detector
+from ..edge.errors import HanetError
+from ..edge.feed import Reading
+from ..edge.files import refuse_occupied, write_atomically
+from ..edge.sources import Source
+from ..evaluation.roc import duration
+from .command import command
+from .options import NewFolder, Recordings, Sensitivity, recording_options
+from .terminal import Terminal
+
+app = typer.Typer()
+Labels = Annotated[Path, Option(help="A CSV of recording and frame or time, where each contraction is most closed.")]
+
+
+@command(app, "fit", reading=recording_options)
+def fit_command(
+    terminal: Terminal,
+    recordings: Recordings,
+    labels: Labels,
+    out: Annotated[Path, Option(help="The new detector's JSON file.")],
+    reading: Reading,
+    sensitivity: Sensitivity = TARGETS[0],
+) -> None:
+    """Fit a detector at the operating point that reaches a sensitivity with the least reading."""
+    check_sensitivity(sensitivity)
+    if out.exists():
+        raise HanetError(f"{out} already exists, and is never overwritten: name a new file")
+    examples = read_examples(recordings, labels, reading, terminal)
+    detector = fit_detector(examples, sensitivity=sensitivity, fps=reading.fps)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(out, detector.model_dump_json().encode())
+    point, stage = detector.point, detector.training.stage
+    warnings = ["synthetic recordings"] * examples.synthetic + examples.warnings
+    if point.sensitivity < sensitivity - 1e-9:
+        warnings.append(f"{sensitivity:.0%} is out of reach: the threshold stage loses more than that allows")
+    terminal.warn(warnings)
+    terminal.say(
+        f"Stage {stage}, then {point.model} >= {point.threshold:.3f}: {point.sensitivity:.1%} of the contractions for "
+        f"{duration(point.reading_s)} of reading, on the videos that chose it. Wrote {out}."
+    )
+    terminal.result(
+        {"detector": str(out), "stage": stage.model_dump(), "point": point.model_dump(), "warnings": warnings}
+    )
+
+
+@command(app, "evaluate", reading=recording_options)
+def evaluate_command(
+    terminal: Terminal,
+    recordings: Recordings,
+    labels: Labels,
+    out: NewFolder,
+    reading: Reading,
+    runs: Annotated[int, Option(help="Of the paper's protocol.")] = PAPER_RUNS,
+) -> None:
+    """Measure all 256 classifiers, by the paper's protocol and split by video."""
+    check_runs(runs)
+    refuse_occupied(out)
+    result = evaluate(read_examples(recordings, labels, reading, terminal), out, runs=runs, progress=terminal)
+    terminal.warn(["synthetic recordings"] * result["synthetic"] + result["warnings"])
+    rows = [
+        [model, *(f"{result[way]['auc'][model]:.4f}" for way in ("paper", "by_video"))]
+        for model in headline_models(result)
+    ]
+    terminal.table(["AUC", "the paper's protocol", "by video"], rows)
+    terminal.say(f"Stage {result['stage']['rule']}. Reading every frame takes {duration(result['manual_s'])}.")
+    for point in result["by_video"]["held_out_points"]:
+        terminal.say(
+            f"Chosen for {point['wanted_sensitivity']:.0%} on other videos: "
+            f"{point['found']} of {result['contractions']} "
+            f"found in {point['flagged']} frames, {duration(point['reading_s'])}."
+        )
+    terminal.say(f"Report: {out / 'index.html'}")
+    terminal.result(result)
+
+
+@command(app, "detect", reading=recording_options)
+def detect_command(
+    terminal: Terminal,
+    detector: Annotated[Path, Argument(help="From `hanet contractions fit`.")],
+    sources: Annotated[list[str], Argument(metavar="SOURCE...", help="One recording, in one or several parts.")],
+    out: NewFolder,
+    reading: Reading,
+) -> int:
+    """List a recording's contractions, each with a strip of its nine frames."""
+    result = detect(Detector.load(detector), Source(*sources), out, reading=reading, progress=terminal)
+    terminal.warn(result["warnings"])
+    if found := result["contractions"]:
+        terminal.table(
+            ["frame", "time", "score", "strip"],
+            [[c["index"], duration(c["time_s"]), f"{c['score']:.2f}", c["strip"]] for c in found],
+        )
+    terminal.say(f"{len(found)} contractions, {result['rate_per_minute']:.2f} a minute. Report: {out / 'index.html'}")
+    terminal.result(result)
+    return 3 if result["unreadable_frames"] else 0

@@ -1,0 +1,93 @@
+"""`hanet demo` and `hanet synthetic`: the tools at work on the built-in synthetic study."""
+
+import itertools
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from ..calibration.prefilter import fit_prefilter
+from ..edge.bundle import Bundle
+from ..edge.errors import require
+from ..edge.events import FrameEvent
+from ..edge.files import refuse_occupied, staged_folder
+from ..edge.monitor import Monitor
+from ..edge.sources import Source
+from ..edge.study import Study
+from ..evaluation.synthetic import SyntheticStudy, write_labelled_set, write_recordings
+from ..export.exporter import ExportOptions
+from ..export.torch_backend import MODULES
+from ..training.demo_model import train_demo_model
+from .command import command
+from .deploy import Job, deploy
+from .options import NewFolder
+from .prefilter import show_prefilter
+from .runs import watch
+from .terminal import Terminal
+
+app = typer.Typer()
+_SIZE = 160
+
+
+def _unused_folder() -> Path:
+    names = itertools.chain(["hanet-demo"], (f"hanet-demo-{number}" for number in itertools.count(2)))
+    return next(Path(name) for name in names if not Path(name).exists())
+
+
+@command(app, "demo")
+def demo(
+    terminal: Terminal, out: Annotated[Path | None, Option(help="A new folder; by default hanet-demo.")] = None
+) -> int:
+    """The whole chain on a synthetic study, offline: train, deploy, fit the prefilter and stream."""
+    out = out or _unused_folder()
+    refuse_occupied(out)
+    require("export", *MODULES)
+    terminal.say("Everything in this demo is synthetic: it shows the tools, not how well ulcers are found.", "bold")
+    labels = write_labelled_set(out / "synthetic-set", seed=2, cases=20, per_case=16, size=_SIZE)
+    train_demo_model(out / "synthetic.safetensors", _SIZE, progress=terminal)
+    job = Job(out / "synthetic.safetensors", out / "bundle", labels, export=ExportOptions(size=_SIZE), sensitivity=0.93)
+    record = deploy(terminal, job)
+
+    bundle = Bundle(job.out)
+    recordings = write_recordings(out, (SyntheticStudy(seed, 320, size=_SIZE) for seed in (1, 2, 3)))
+    show_prefilter(terminal, fit_prefilter(bundle, recordings, progress=terminal))
+
+    examination = SyntheticStudy(7, 80, size=_SIZE, ulcer_every=20, contraction_every=80)
+    examination.write_video(out / "synthetic-examination.mp4")
+    monitor = Monitor(
+        bundle,
+        Source(out / "synthetic-examination.mp4"),
+        out / "study",
+        realtime=True,
+        title="Synthetic demo",
+        progress=terminal,
+    )
+    summary = watch(terminal, monitor, events_to_stdout=False)
+    flags = {event.index for event in Study(out / "study").events() if isinstance(event, FrameEvent) and event.flagged}
+    found = sum(not flags.isdisjoint(lesion) for lesion in examination.lesions)
+    false_flags = len(flags.difference(*examination.lesions))
+    ulcers = len(examination.lesions)
+    terminal.say(
+        f"Flagged {found} of the {ulcers} synthetic ulcers, with {false_flags} false flags. It is all in {out}.", "bold"
+    )
+    outcome = {"ulcers": ulcers, "ulcers_flagged": found, "false_flags": false_flags, "verdict": record["verdict"]}
+    terminal.result({"synthetic": True, "out": str(out), **outcome, "summary": summary.model_dump()})
+    return 0 if found == ulcers and record["verdict"] == "pass" else 1
+
+
+@command(app, "synthetic")
+def synthetic(
+    terminal: Terminal,
+    out: NewFolder,
+    videos: Annotated[int, Option(min=1, max=100)] = 10,
+    frames: Annotated[int, Option(min=1, max=100_000, help="In each video.")] = 3000,
+    size: Annotated[int, Option(min=64, max=1024, help="The side of a frame, rounded down to an even number.")] = _SIZE,
+    seed: Annotated[int, Option(min=0, help="Of the first video; the others count on.")] = 1,
+) -> None:
+    """Write synthetic recordings, with their ulcers and contractions labelled."""
+    with staged_folder(out) as folder:
+        seeds = terminal.track(range(seed, seed + videos), "Writing synthetic videos", videos)
+        written = write_recordings(folder, (SyntheticStudy(number, frames, size=size - size % 2) for number in seeds))
+    terminal.say(f"Wrote {videos} synthetic videos, ulcers.csv and contractions.csv to {out}.")
+    terminal.result({"synthetic": True, "videos": [str(out / video.name) for video in written]})

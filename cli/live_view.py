@@ -1,0 +1,121 @@
+"""A run as a person sees it in the terminal. A quiet screen must say that it is quiet because frames were scored."""
+
+from collections import Counter, deque
+
+from rich.console import Group, RenderableType
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from ..edge.events import Event, FaultEvent, FindingEvent, FrameEvent, StartEvent, SummaryEvent
+from .terminal import plain
+
+_MARKS = {"scored": ("_", "green"), "skipped": (".", "dim"), "flagged": ("#", "bold red")}
+_UNSCORED = "?", "bold yellow"
+
+
+def clock_time(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds, 1), 60)
+    return f"{int(minutes) // 60}:{int(minutes) % 60:02}:{rest:04.1f}"
+
+
+def _summary(event: SummaryEvent) -> str:
+    counts = ", ".join(f"{count} {status}" for status, count in event.counts.items() if count or status == "scored")
+    lines = [f"{event.frames} frames: {counts}. {event.flagged} flagged, in {event.findings} findings."]
+    if event.latency_ms["p50"] is not None:
+        lines.append(
+            "Latency: median {p50} ms, 95th percentile {p95} ms, longest {max} ms".format(**event.latency_ms)
+            + f"; {event.late} late."
+        )
+    if event.unexamined_share is not None:
+        lines.append(f"{event.unexamined_share:.0%} of the lit field lay outside the mask, and was not examined.")
+    if not event.complete:
+        ending = {"interrupted": " The run was interrupted.", "source_lost": " The source was lost."}.get(
+            event.ended, ""
+        )
+        unrecorded = f" {event.not_recorded} events were not recorded." * bool(event.not_recorded)
+        lines.append(f"INCOMPLETE: a frame that was not scored is not a normal frame.{ending}{unrecorded}")
+    return "\n".join(lines)
+
+
+class LiveView:
+    """`update` returns what belongs in the scrolling log; the object itself renders as the status below that."""
+
+    def __init__(self) -> None:
+        self._start: StartEvent | None = None
+        self._last: FrameEvent | None = None
+        self._finding: FindingEvent | None = None
+        self._faults: dict[str, str] = {}
+        self._counts: Counter[str] = Counter()
+        self._recent: deque[str] = deque(maxlen=60)
+
+    def update(self, event: Event) -> tuple[str, str] | None:
+        """A line and its style, if the event deserves one."""
+        match event:
+            case StartEvent():
+                self._start = event
+                head = (
+                    f"{event.model}, {event.backend} {event.precision.upper()} on {event.device}, "
+                    f"threshold {event.threshold:.4g}"
+                )
+                return head + "".join(
+                    f"\nwarning: {warning}" for warning in event.warnings
+                ), "yellow" if event.warnings else ""
+            case FrameEvent():
+                previous, self._last = self._last, event
+                self._counts[event.status] += 1
+                self._recent.append("flagged" if event.flagged else event.status)
+                if event.status not in _MARKS and (previous is None or previous.reason != event.reason):
+                    return f"{clock_time(event.time_s)}  frame {event.index} {event.status}: {event.reason}", "yellow"
+            case FindingEvent(state="open"):
+                self._finding = event
+                self._counts["findings"] += 1
+                return (
+                    f"{clock_time(event.first_time_s)}  ULCER FLAG: finding {event.id} opens at frame "
+                    f"{event.first_index}, score {event.peak_score:.2f}",
+                    "bold red",
+                )
+            case FindingEvent():
+                self._finding = None
+                return (
+                    f"{clock_time(event.last_time_s)}  finding {event.id} ends: frames {event.first_index} "
+                    f"to {event.last_index}, peak {event.peak_score:.2f} at frame {event.peak_index}",
+                    "",
+                )
+            case FaultEvent(state="began"):
+                self._faults[event.kind] = event.message
+                return f"FAULT: {event.message}", "bold yellow"
+            case FaultEvent():
+                self._faults.pop(event.kind, None)
+                return f"Fault ended: {event.message}", ""
+            case SummaryEvent():
+                return _summary(event), "" if event.complete else "bold yellow"
+        return None
+
+    def _state(self) -> Text:
+        state = Text()
+        if self._finding:
+            state.append(f" ULCER FLAG: finding {self._finding.id} ", "bold white on red")
+        for message in list(self._faults.values()):
+            state.append(f" FAULT: {plain(message)} ", "bold black on yellow")
+        if self._last is None:
+            state.append(" waiting for the first frame ", "black on yellow")
+        elif self._last.status not in _MARKS:
+            state.append(f" NOT SCORED: {self._last.status} ", "bold black on yellow")
+        return state or Text(" scoring, no flag ", "black on green")
+
+    def __rich__(self) -> RenderableType:
+        start, last, counts = self._start, self._last, dict(self._counts)
+        status = self._state()
+        if last:
+            status.append(f"  {clock_time(last.time_s)}  frame {last.index}")
+            status.append("" if last.score is None else f"  score {last.score:.2f}  {last.latency_ms:.0f} ms")
+        strip = Text.assemble(*(_MARKS.get(kind, _UNSCORED) for kind in list(self._recent)))
+        tally = Text("  ".join(f"{name} {count}" for name, count in counts.items()))
+        tally.append("   (_ scored  # flagged  . skipped  ? not scored)", "dim")
+        parts: list[RenderableType] = [status, strip, tally]
+        if start and start.warnings:
+            parts.append(Text(plain("; ".join(start.warnings)), "yellow"))
+        if start and start.frames:
+            done = sum(counts.values()) - counts.get("findings", 0)
+            parts += [Text(f"{done}/{start.frames} frames"), ProgressBar(start.frames, done, width=60)]
+        return Group(*parts)

@@ -1,0 +1,89 @@
+"""Where a command's words go: results to stdout, as text or as JSON, and everything else to stderr."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table
+
+from ..edge.progress import Progress
+
+T = TypeVar("T")
+
+
+def plain(text: object) -> str:
+    """File names and labels stay text: none of their characters can drive the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", str(text))
+
+
+class Terminal(Progress):
+    def __init__(self, as_json: bool) -> None:
+        self.as_json = as_json
+        self.out = Console(markup=False, highlight=False, emoji=False)
+        self.err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+        self._bars: bars.Progress | None = None
+
+    def track(self, items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
+        if not self.err.is_terminal:
+            yield from self._track_in_a_log(items, label, total)
+            return
+        self.stop_bars()
+        columns = (
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.MofNCompleteColumn(),
+            bars.TimeRemainingColumn(),
+        )
+        self._bars = shown = bars.Progress(
+            *columns, console=self.err, transient=True, redirect_stdout=False, refresh_per_second=4
+        )
+        with shown:
+            task = shown.add_task(plain(label), total=total)
+            for item in items:
+                yield item
+                shown.advance(task)
+
+    def _track_in_a_log(self, items: Iterable[T], label: str, total: int | None) -> Iterator[T]:
+        self.note(f"{label}...")
+        for done, item in enumerate(items, 1):
+            yield item
+            if total and total >= 20 and done <= total and done * 4 // total > (done - 1) * 4 // total:
+                self.note(f"  {done}/{total} ({done / total:.0%})")
+
+    def stop_bars(self) -> None:
+        if self._bars:
+            self._bars.stop()
+
+    def note(self, message: str) -> None:
+        self.err.print(plain(message), style="dim", soft_wrap=True)
+
+    def complain(self, message: str) -> None:
+        self.stop_bars()
+        self.err.print(f"error: {plain(message)}", style="red", soft_wrap=True)
+
+    def say(self, text: str, style: str | None = None) -> None:
+        if not self.as_json:
+            self.stop_bars()
+            self.out.print(plain(text), style=style, soft_wrap=True)
+
+    def warn(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            self.say(f"warning: {warning}", "yellow")
+
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        if not self.as_json:
+            table = Table(box=None, pad_edge=False)
+            for name in header:
+                table.add_column(name, overflow="fold")
+            for row in rows:
+                table.add_row(*map(plain, row))
+            self.out.print(table)
+
+    def result(self, content: Any) -> None:
+        if self.as_json:
+            sys.stdout.write(json.dumps(content, allow_nan=False, separators=(",", ":")) + "\n")
+            sys.stdout.flush()
