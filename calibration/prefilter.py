@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..edge.bundle import Bundle
 from ..edge.engines import choose_engine
+from ..edge.errors import HanetError
 from ..edge.feed import Reading, arrivals
 from ..edge.manifest import Cut, PrefilterCuts, PrefilterPrice, PrefilterRecord
 from ..edge.prefilter import MAX_LOCAL_CHANGE
@@ -103,13 +104,15 @@ def fit_prefilter(
     The truth to keep is the bundle's own flags on every frame or, with `labels`, its flags on the labelled frames.
     """
     reading, sources = reading or Reading(), open_recordings(recordings)
-    marks = Marks(Path(labels), list(sources), reading.fps) if labels else None
+    if labels and reading.sample:
+        raise HanetError("--labels counts a file's frames, and --sample leaves some out: give one or the other")
+    marks = Marks(Path(labels), list(sources), None if reading.timestamps else reading.fps) if labels else None
     for path, source in sources.items():
         reading.check(source)
         if marks and source.count:
             marks.frames(path, source.count)
     spec, threshold, preprocessing = (
-        choose_engine(bundle, backend, precision),
+        choose_engine(bundle, backend, precision, progress=progress),
         bundle.threshold,
         bundle.manifest.preprocessing,
     )

@@ -43,6 +43,8 @@ def used(frames: list[StoredFrame]) -> Used:
 def _pictures(data: LabelledSet | Source, random: np.random.Generator) -> Iterator[tuple[Image | None, str | None]]:
     """A set's pictures in random order, a recording's in their own; each with its case. None if it is unreadable."""
     if isinstance(data, Source):
+        if data.live:
+            raise HanetError("a live source has no end to draw frames from: record it first")
         yield from ((capture.image, None) for capture in data.captures())
         return
     for place in random.permutation(len(data.samples)):
@@ -52,14 +54,18 @@ def _pictures(data: LabelledSet | Source, random: np.random.Generator) -> Iterat
             yield None, None
 
 
+def all_used(data: LabelledSet | Source) -> Used:
+    """Every frame and case that a calibration on `data` might draw."""
+    seen = [(frame_hash(image), case) for image, case in _pictures(data, np.random.default_rng(0)) if image is not None]
+    return Used(frames=tuple(digest for digest, _ in seen), cases=tuple({case for _, case in seen if case}))
+
+
 def sample_frames(
     data: LabelledSet | Source, wanted: int, preprocessing: Preprocessing, folder: Path, progress: Progress
 ) -> list[StoredFrame]:
     """Up to `wanted` different frames, drawn evenly from all of `data`, in random order."""
     if isinstance(data, LabelledSet):
         data.require_images(data.samples)
-    elif data.live:
-        raise HanetError("a live source has no end to draw frames from: record it first")
     random, share = np.random.default_rng(0), preprocessing.mask_share
     chosen: list[StoredFrame] = []
     left_out: Counter[str] = Counter()

@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from ..calibration.int8 import DEFAULT_FRAMES, calibrate, check_frames
+from ..calibration.sampling import all_used
 from ..calibration.threshold import DEFAULT_SENSITIVITY, check_sensitivity, tune
 from ..edge.bundle import Bundle
 from ..edge.engines import candidates, usable_backends
@@ -89,6 +90,8 @@ def _gather(terminal: Terminal, job: Job, given: Bundle | None, preprocessing: P
     if left["calibration"] and calibration is None:
         calibration = calibration_data(job.sets["calibration"], job.labels)
     gate = CheckedFrames.check(sets["verify"], preprocessing, terminal)
+    if calibration:
+        refuse_overlap(gate, all_used(calibration), "calibrate", "The gate")
     if "tune" in sets:
         refuse_overlap(gate, CheckedFrames.check(sets["tune"], preprocessing, terminal).used, "tune", "The gate")
     if given:
@@ -99,7 +102,6 @@ def _gather(terminal: Terminal, job: Job, given: Bundle | None, preprocessing: P
 def _fit(terminal: Terminal, job: Job, bundle: Bundle, data: _Data) -> list[str]:
     if data.calibration:
         show_calibration(terminal, calibrate(bundle, data.calibration, frames=job.frames, progress=terminal))
-    refuse_fitted(bundle, data.gate)
     tuning = data.tune and tune(
         bundle, data.tune, sensitivity=job.sensitivity or DEFAULT_SENSITIVITY, progress=terminal
     )
@@ -126,7 +128,7 @@ def _release(
         else:
             show_verification(terminal, gate)
             slower = gate.verdict == "pass" and gate.record.speedup is not None and gate.record.speedup <= 1
-            if following is None or not (gate.verdict == "fail" or slower):
+            if following is None or not (gate.verdict == "fail" or slower) or gate.record.weak_reference:
                 break
             setback = f"{spec} passed, but is no faster" if slower else f"{spec} failed the gate"
         warnings.append(f"{setback}; {following} was verified instead")

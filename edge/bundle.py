@@ -128,12 +128,11 @@ class Bundle:
                 self._write(threshold=threshold, prefilter=None, verdicts=failures)
 
     def store_verdict(self, verdict: VerdictRecord, frames: Used) -> None:
-        """A pass lifts the failures of its graph, backend and processor; a failure revokes their passes."""
+        """A pass lifts its engine's failures, and the reference's; a failure revokes its engine's passes."""
         overturned = {"pass": "fail", "fail": "pass"}.get(verdict.verdict)
-        key = verdict.graph_sha256, verdict.backend, verdict.processor
         with self._locked() as old:
             kept = (
-                v for v in old.verdicts if (v.graph_sha256, v.backend, v.processor, v.verdict) != (*key, overturned)
+                v for v in old.verdicts if v.verdict != overturned or not (v.key == verdict.key or v.weak_reference)
             )
             self._write(verdicts=(*kept, verdict), gated=old.gated | frames)
 

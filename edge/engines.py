@@ -44,7 +44,7 @@ class EngineSpec:
 
     def _verdicts(self) -> list[VerdictRecord]:
         key = self.graph_sha256, self.backend.name, self.backend.processor()
-        return [v for v in self.bundle.manifest.verdicts if (v.graph_sha256, v.backend, v.processor) == key]
+        return [v for v in self.bundle.manifest.verdicts if v.key == key or v.weak_reference]
 
     def passing_verdict(self, threshold: float) -> VerdictRecord | None:
         record = self.record()
@@ -57,6 +57,12 @@ class EngineSpec:
         if any(verdict.verdict == "fail" for verdict in self._verdicts()):
             return "failed verification"
         return "verified" if self.passing_verdict(threshold) else "unverified"
+
+    def under_suspicion(self, threshold: float) -> bool:
+        """It has failed, or its graph has in another backend on this processor, and it has no pass of its own."""
+        failures = {(v.graph_sha256, v.processor) for v in self.bundle.manifest.verdicts if v.verdict == "fail"}
+        standing, graph_failed = self.standing(threshold), (self.graph_sha256, self.backend.processor()) in failures
+        return standing == "failed verification" or (standing == "unverified" and graph_failed)
 
     def build(self, progress: Progress = SILENT) -> EngineRecord:
         backend, manifest = self.backend, self.bundle.manifest
@@ -152,21 +158,27 @@ def candidates(
 
 
 def choose_engine(
-    bundle: Bundle, backend: str = "auto", precision: str = "auto", threshold: float | None = None
+    bundle: Bundle,
+    backend: str = "auto",
+    precision: str = "auto",
+    threshold: float | None = None,
+    progress: Progress = SILENT,
 ) -> EngineSpec:
     """The engine to run. `auto` passes over failed engines, and takes INT8 only once it has passed and is faster."""
     threshold = bundle.threshold if threshold is None else threshold
-    failed = []
+    failed: list[str] = []
+    passed_over: list[str] = []
     for spec in candidates(bundle, backend, precision):
         if "auto" not in (backend, precision):
             return spec
-        if spec.standing(threshold) == "failed verification":
+        verdict = spec.passing_verdict(threshold)
+        if spec.under_suspicion(threshold):
             failed.append(str(spec))
-        elif (
-            spec.precision != "int8"
-            or precision == "int8"
-            or ((verdict := spec.passing_verdict(threshold)) and (verdict.speedup or 0) > 1)
-        ):
+            passed_over.append(f"; {spec} failed verification")
+        elif spec.precision == "int8" != precision and not (verdict and (verdict.speedup or 0) > 1):
+            passed_over.append(f"; {spec} is {'no faster' if verdict else 'not verified here at this threshold'}")
+        else:
+            progress.note(f"auto chose {spec} on {spec.backend.processor()}{''.join(passed_over)}")
             return spec
     raise HanetError(
         f"`auto` has nothing to run: {' and '.join(failed)} failed verification. "

@@ -15,6 +15,8 @@ from .sources import Capture, Source
 
 STREAM_WAITING = 2
 SCAN_READ_AHEAD = 8
+LIVE_SCAN_WAITING = 256
+"""A live source cannot be made to wait: it would lose frames unseen. So even a scan must drop in the end."""
 
 
 class Clock:
@@ -118,11 +120,11 @@ def paced(recorded: Iterator[Arrival], clock: Clock, stop: threading.Event) -> I
 class Mailbox:
     """The frames that wait for the scorer, in order.
 
-    When it is full a scan's reader waits; a stream's oldest picture is dropped, and keeps its place as a notice.
+    Past `drop_beyond` pictures the oldest is dropped, and keeps its place as a notice. With None, the reader waits.
     """
 
-    def __init__(self, *, drop: bool) -> None:
-        self._drop = drop
+    def __init__(self, drop_beyond: int | None) -> None:
+        self._most = drop_beyond
         self._notices: deque[Arrival] = deque()
         self._waiting: deque[Arrival] = deque()
         self._changed = threading.Condition()
@@ -130,12 +132,12 @@ class Mailbox:
 
     def put(self, arrival: Arrival) -> None:
         with self._changed:
-            if not self._drop:
+            if self._most is None:
                 self._changed.wait_for(lambda: len(self._waiting) < SCAN_READ_AHEAD or self._closed)
             if self._closed:
                 return
             self._waiting.append(arrival)
-            while self._drop and sum(waiting.frame is not None for waiting in self._waiting) > STREAM_WAITING:
+            while self._most and sum(waiting.frame is not None for waiting in self._waiting) > self._most:
                 oldest = self._waiting.popleft()
                 if oldest.frame is not None:
                     oldest = replace(

@@ -60,7 +60,7 @@ def read_image(path: Path) -> Image:
             return np.asarray(picture.convert("RGB"))
     except UnidentifiedImageError as error:
         raise HanetError(f"{path.name} is not an image") from error
-    except (OSError, ValueError, SyntaxError, Pillow.DecompressionBombError) as error:
+    except Exception as error:  # Pillow's decoders raise nearly every kind of error on a damaged file.
         cause = getattr(error, "strerror", None) or first_line(error)
         raise HanetError(f"{path.name} cannot be read: {cause}") from error
 

@@ -141,9 +141,15 @@ class VerdictRecord(Record):
     threshold: float
     frames_sha256: Sha256
     limits: dict[str, float]
+    weak_reference: bool = False
+    """The failure was the model's, not the engine's, so it holds for every engine."""
     speedup: float | None = None
     """For INT8: how many times as fast as the backend's float engine it ran."""
     time: str = Field(default_factory=utc_now)
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.graph_sha256, self.backend, self.processor
 
 
 class Cut(Record):

@@ -4,6 +4,7 @@ import math
 import queue
 import threading
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +16,7 @@ from .engines import EngineSpec, choose_engine
 from .errors import HanetError
 from .events import Event, StartEvent, SummaryEvent
 from .faults import FAULT_AFTER_S, Faults
-from .feed import Clock, Mailbox, Reading, arrivals, paced
+from .feed import LIVE_SCAN_WAITING, STREAM_WAITING, Clock, Mailbox, Reading, arrivals, paced
 from .files import refuse_occupied
 from .prefilter import Prefilter
 from .progress import SILENT, Progress
@@ -84,12 +85,11 @@ class Monitor:
         if resumed is None:
             refuse_occupied(Path(out))
 
-        spec = choose_engine(bundle, backend, precision, threshold)
-        if "auto" in (backend, precision):
-            progress.note(f"auto chose {spec} on {spec.backend.processor()}")
+        spec = choose_engine(bundle, backend, precision, threshold, progress)
         self._engine = spec.open(progress)
         try:
             _warm_up(self._engine)
+            source.connect()
             self._study = resumed or Study.create(out, title)
         except BaseException:
             self._engine.close()
@@ -128,7 +128,7 @@ class Monitor:
             clock=self._clock,
             start=position,
         )
-        self._mailbox = Mailbox(drop=realtime)
+        self._mailbox = Mailbox(STREAM_WAITING if realtime else LIVE_SCAN_WAITING if source.live else None)
         self._stop = threading.Event()
         self._ended: Literal["end", "stopped", "interrupted", "source_lost"] = (
             "stopped" if source.live else "interrupted"
@@ -186,7 +186,7 @@ class Monitor:
 
     def _score(self) -> None:
         heard, time_s = self._clock.now(), 0.0
-        with self._engine:
+        try:
             while not self._mailbox.finished:
                 if self._stop.is_set():
                     self._mailbox.close()
@@ -194,12 +194,15 @@ class Monitor:
                     heard, time_s, self._busy_since = arrival.arrived, arrival.time_s, self._clock.now()
                     self._to_record.put(entries([*self._faults.set("silent", False)]) + self._scorer.process(arrival))
                     self._busy_since = None
-                elif self._realtime:
+                elif self._realtime or self._source.live:
                     quiet = self._clock.now() - heard
                     silent = self._faults.set("silent", quiet >= max(FAULT_AFTER_S, 2 * self._reading.period))
                     closed = self._scorer.wait_until(time_s + quiet) if self._source.live else []
                     if silent or closed:
                         self._to_record.put(closed + entries([*silent]))
+        finally:
+            with suppress(Exception):  # A GPU that has failed its frames may fail its clean-up too.
+                self._engine.close()
         lost = self._faults.set("source_lost", self._loss is not None, self._loss)
         self._to_record.put(self._scorer.finish() + entries([*lost]))
         self._to_record.put(self._tally.summary(self._ended))

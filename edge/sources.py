@@ -13,6 +13,9 @@ from .frames import MAX_PIXELS, Image, read_image
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 _OPEN_TIMEOUT_S, _READ_TIMEOUT_S = 10.0, 30.0
+_FILE_SCHEMES = ("http:", "https:", "ftp:", "file:")
+# By default FFmpeg studies a stream for 5 s, and then hands over those frames in one burst.
+_LIVE_OPTIONS = {"analyzeduration": "500000", "fpsprobesize": "0"}
 # FFmpeg will render a text file as a video, given the chance.
 _NOT_VIDEO_CODECS = ("ansi", "bintext", "idf", "xbin")
 
@@ -34,7 +37,12 @@ class Capture:
 
 def redact(text: str) -> str:
     """Hide the credentials of any URL in the text. Cameras take them in the query too, so that goes as well."""
-    return re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1?***", re.sub(r"(://[^\s:/]*):.*@", r"\1:***@", text))
+    return re.sub(r"(:/[^\s?]*)\?[^\s'\"]*", r"\1?***", re.sub(r"(:/+[^\s:/]*):.*@", r"\1:***@", text))
+
+
+def _text(name: str) -> str:
+    """A file name that can be stored, even if its bytes are not UTF-8."""
+    return name.encode(errors="replace").decode()
 
 
 def natural_key(text: str) -> list[Any]:
@@ -64,6 +72,9 @@ class _Part(ABC):
     ignored = 0
     synthetic = False
 
+    def connect(self) -> None:  # noqa: B027  (only a live source has anything to connect to)
+        """Open it for reading, or say why that cannot be done."""
+
     @abstractmethod
     def captures(self) -> Iterator[Capture]: ...
 
@@ -75,38 +86,49 @@ class _Images(_Part):
         if not self.paths:
             found = f"its {len(files)} files are of other kinds" if files else "it is empty"
             raise HanetError(f"{path} holds no images: {found}")
-        self.label, self.count, self.ignored = path.name, len(self.paths), len(files) - len(self.paths)
+        self.label, self.count, self.ignored = _text(path.name), len(self.paths), len(files) - len(self.paths)
 
     def captures(self) -> Iterator[Capture]:
         for path in self.paths:
-            name = path.name.encode(errors="replace").decode()
+            name = _text(path.name)
             try:
                 yield Capture(read_image(path), name)
             except HanetError as error:
-                yield Capture(None, name, str(error).replace(path.name, name))
+                yield Capture(None, name, _text(str(error)))
 
 
 class _Video(_Part):
-    """A file, a URL or a camera. A live one stays open from its check to its reading: some senders serve only once."""
+    """A file, a URL or a camera. What can only be live is not opened until a run is ready, or frames would pile up."""
 
     def __init__(self, location: str, label: str, *, camera: bool = False, remote: bool = False) -> None:
-        self._location, self._camera, self.label = location, camera, label
-        with ExitStack() as closing:
-            container = closing.enter_context(self._open())
-            if not container.streams.video or container.streams.video[0].name in _NOT_VIDEO_CODECS:
-                raise HanetError(f"{label} is not a video: it has no picture stream")
+        self._location, self._camera, self.label = location, camera, _text(label)
+        self._held: Any = None
+        self.live = camera or (remote and not location.lower().startswith(_FILE_SCHEMES))
+        if self.live:
+            return
+        with self._checked() as container:
             stream = container.streams.video[0]
-            if stream.width * stream.height > MAX_PIXELS:
-                raise HanetError(f"{label} is {stream.width} x {stream.height}, past the limit of 8192 x 8192 pixels")
-            self.live = camera or (remote and not container.duration)
+            self.live = remote and not container.duration
             self.count = stream.frames or None
             self.synthetic = container.metadata.get("comment") == "synthetic"
             self.rate = float(stream.average_rate) if stream.average_rate else None
             # Sound may outlast the picture, and then the file's length says nothing about missing frames.
             self._duration = container.duration / 1e6 if container.duration and len(container.streams) == 1 else None
-            self._held = container if self.live else None
-            if self.live:
-                closing.pop_all()
+
+    def connect(self) -> None:
+        if self.live and self._held is None:
+            self._held = self._checked()
+
+    def _checked(self) -> Any:
+        with ExitStack() as closing:
+            container = closing.enter_context(self._open())
+            if not container.streams.video or container.streams.video[0].name in _NOT_VIDEO_CODECS:
+                raise HanetError(f"{self.label} is not a video: it has no picture stream")
+            width, height = container.streams.video[0].width, container.streams.video[0].height
+            if width * height > MAX_PIXELS:
+                raise HanetError(f"{self.label} is {width} x {height}, past the limit of 8192 x 8192 pixels")
+            closing.pop_all()
+        return container
 
     def _open(self) -> Any:
         import av
@@ -114,7 +136,11 @@ class _Video(_Part):
         try:
             timeout = (_OPEN_TIMEOUT_S, _READ_TIMEOUT_S)
             return av.open(
-                self._location, format="v4l2" if self._camera else None, timeout=timeout, metadata_errors="replace"
+                self._location,
+                format="v4l2" if self._camera else None,
+                timeout=timeout,
+                metadata_errors="replace",
+                options=_LIVE_OPTIONS if self.live else {},
             )
         except (av.FFmpegError, OSError) as error:
             what = "is not a video, or is truncated" if isinstance(error, av.InvalidDataError) else "cannot be opened"
@@ -128,7 +154,7 @@ class _Video(_Part):
         first = last = None
         try:
             held, self._held = self._held, None
-            with held or self._open() as container:
+            with held or self._checked() as container:
                 for packet in container.demux(container.streams.video[0]):
                     packets += packet.size > 0
                     wanted += packet.size > 0 and not packet.is_discard
@@ -173,7 +199,7 @@ def _part(location: str) -> _Part:
     if location.isdecimal() and not path.exists():
         path = Path(f"/dev/video{location}")
     if not path.exists():
-        raise HanetError(f"{path} does not exist; a source is a video, an image folder, a camera or a URL")
+        raise HanetError(f"{redact(str(path))} does not exist; a source is a video, an image folder, a camera or a URL")
     if path.is_char_device():
         return _Video(str(path), str(path), camera=True)
     # An absolute path cannot be taken for one of FFmpeg's protocols, whatever colons it has.
@@ -181,7 +207,7 @@ def _part(location: str) -> _Part:
 
 
 class Source:
-    """One recording, in one or several parts, or one live source. It is checked when it is constructed."""
+    """One recording, in one or several parts, or one live source. Files are checked when it is constructed."""
 
     def __init__(self, *locations: str | Path) -> None:
         self._parts: Sequence[_Part] = [_part(str(location)) for location in locations]
@@ -195,6 +221,11 @@ class Source:
         self.count = sum(counts) if all(counts) else None
         self.synthetic = any(part.synthetic for part in self._parts)
         self.has_timestamps = all(isinstance(part, _Video) for part in self._parts)
+
+    def connect(self) -> None:
+        """Open a live source. Frames pile up from here on, so do it last."""
+        for part in self._parts:
+            part.connect()
 
     def warnings(self, fps: float | None) -> list[str]:
         """`fps` is the capture rate that times are worked out from, if they are."""

@@ -84,7 +84,9 @@ class Study:
                 # With a write-ahead log, a reader never blocks the run, and a power cut cannot damage what is stored.
                 database.execute("PRAGMA journal_mode = WAL")
                 database.executescript(_SCHEMA)
-                database.execute("INSERT INTO study VALUES (?, ?)", (title, utc_now()))
+                database.execute(
+                    "INSERT INTO study VALUES (?, ?)", (title and title.encode(errors="replace").decode(), utc_now())
+                )
         except sqlite3.Error as error:
             raise HanetError(f"a study cannot be created in {folder}: {error}") from error
         return cls(folder)

@@ -122,6 +122,7 @@ class Comparison:
     difference: dict[str, Estimate]
     """The engine's minus the reference's, paired: both are measured on the same draws."""
     intervals_over: str
+    weak_reference: bool
 
 
 def decide(losses: Losses, limits: Limits, weak_reference: str | None) -> tuple[Verdict, list[str]]:
@@ -161,7 +162,8 @@ def compare(
         old = before.metrics(weights)
         return {name: value - old[name] for name, value in after.metrics(weights).items()}
 
-    verdict, reasons = decide(losses, limits, reference_problem(truth, reference))
+    problem = reference_problem(truth, reference)
+    verdict, reasons = decide(losses, limits, problem)
     count = len(set(cases))
     return Comparison(
         verdict,
@@ -172,6 +174,7 @@ def compare(
         reference=estimate(before.metrics, cases),
         engine=estimate(after.metrics, cases),
         difference=estimate(difference, cases),
+        weak_reference=problem in reasons,
         intervals_over=f"{count} case{'s' * (count > 1)}"
         if any(cases)
         else "frames, as the set names no cases: they are too narrow",

@@ -70,8 +70,7 @@ def folder_rows(folder: Path, known: Collection[str]) -> tuple[list[LabelRow], i
     rows = []
     for place in places:
         folders = place.parts[:-1]
-        label = next((part for part in folders if key(part) in known), None)
-        labels = (label,) if label else folders[depth : depth + 1] or folders[-1:]
+        labels = folders[depth : depth + 1] or folders[-1:]
         rows.append(LabelRow(place.as_posix(), place.as_posix(), labels))
     return rows, len(files) - len(places)
 

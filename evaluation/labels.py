@@ -4,7 +4,7 @@ import functools
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, TypeAlias
@@ -146,7 +146,8 @@ class _Locator:
                 index[_folded(name)[0]].append(path)
         return index
 
-    def find(self, row: LabelRow) -> Path | None:
+    def find(self, row: LabelRow, is_foreign: Callable[[LabelRow, str], bool]) -> Path | None:
+        """`is_foreign` tells the name of a folder that holds another class's or case's images."""
         if (self._root / row.file).is_file():
             return self._root / row.file
         written = _folded(row.file)
@@ -155,7 +156,10 @@ class _Locator:
             """One path must end in the other: `ulcer/1.jpg` is never `normal/1.jpg`."""
             found = _folded(str(self._root.resolve().name / path.relative_to(self._root)))[:-1]
             shared = min(len(found), len(written) - 1)
-            return not shared or found[-shared:] == written[-1 - shared : -1]
+            unnamed = found[1 : len(found) - shared]
+            return found[len(found) - shared :] == written[-1 - shared : -1] and not any(
+                is_foreign(row, name) for name in unnamed
+            )
 
         matches = [path for path in self._by_name.get(written[-1] if written else "", ()) if agrees(path)]
         if len(matches) > 1 and len(set(map(sha256_file, matches))) > 1:
@@ -209,9 +213,16 @@ def read_labels(path: str | Path, options: LabelOptions | None = None) -> Labell
         labels = sorted({label for row in rows for label in row.labels})
         raise HanetError(f"{path.name} has no label {listing(list(map(repr, absent)))}; it has {listing(labels, 20)}")
 
+    all_cases = {row.case.casefold() for row in rows if row.case}
+
+    def is_foreign(row: LabelRow, folder: str) -> bool:
+        own = {kinds[key(label)] for label in row.labels if key(label) in kinds}
+        other_class = bool(own) and key(folder) in kinds and kinds[key(folder)] not in own
+        return other_class or (folder in all_cases and folder != (row.case or folder).casefold())
+
     by_image: defaultdict[Path | str, list[LabelRow]] = defaultdict(list)
     for row in rows:
-        found = locator.find(row)
+        found = locator.find(row, is_foreign)
         by_image[found.resolve() if found else row.file].append(row)
     samples, duplicates, conflicts = [], [], []
     # Spellings that differ only in letter case are one label, or one case.

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from ..edge.errors import HanetError, listing
-from .tables import parse_number, read_table
+from .tables import key, parse_number, read_table
 
 _RECORDING = ("recording", "video", "videoid", "videoname", "file", "filename", "path", "source")
-_FRAME = ("frame", "frameindex", "framenumber", "index")
+_FRAME = ("frame", "frameindex", "framenumber")
+_LABEL = ("label", "class", "finding", "findingclass", "event", "type", "ulcer", "contraction", "iscontraction")
 _TIME = ("time", "times", "timesec", "timeseconds", "seconds", "timestamp")
 
 
@@ -24,10 +25,19 @@ def _seconds(text: str) -> float | None:
 class Marks:
     """The labelled frames of some recordings, counted from 0. Rows for other recordings are counted, and left out."""
 
-    def __init__(self, path: Path, recordings: Sequence[Path], fps: float) -> None:
+    def __init__(self, path: Path, recordings: Sequence[Path], fps: float | None) -> None:
+        """`fps` turns times into frames; None if the rate varies."""
         table = read_table(path, (*_FRAME, *_TIME))
         recording, frame = table.column(_RECORDING, "the recording"), table.column(_FRAME, "the frame")
-        time = table.column(_TIME, "the time")
+        time, label = table.column(_TIME, "the time"), table.column(_LABEL, "the label")
+        if len(labels := {key(row[label]): row[label] for row in table.rows}) > 1:
+            raise HanetError(
+                f"{table.name} has several labels "
+                f"({listing(list(map(repr, labels.values())))}), but every row counts as "
+                "a positive: keep only those rows"
+            )
+        if fps is None and not all(row[frame] for row in table.rows):
+            raise HanetError(f"{table.name} gives times, which name no frame when the rate varies: give frame numbers")
         if recording is None and len(recordings) > 1:
             raise HanetError(f"{table.name} needs a `recording` column, since there are {len(recordings)} recordings")
         self._name = table.name
@@ -55,7 +65,7 @@ class Marks:
             if name not in owners:
                 owners[name] = self._owner(name, recordings) if name else recordings[0]
             if owner := owners[name]:
-                self._rows[owner][round(number if row[frame] else number * fps)] = row.number
+                self._rows[owner][round(number if row[frame] else number * (fps or 0))] = row.number
             else:
                 self.other_recordings[name] = self.other_recordings.get(name, 0) + 1
         if not any(self._rows.values()):

@@ -15,6 +15,7 @@ from ..edge.frames import Floats, Image, disc, encode_jpeg
 ULCER_AREAS = ((0.005, 0.01), (0.01, 0.025), (0.025, 0.05), (0.05, 0.09))
 """The HAnet paper's four sizes, as shares of the frame."""
 _CONTRACTION_SPACING = 14
+_BREATH = 0.05
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Shot:
 class SyntheticStudy:
     """The capsule moves and rests by turns. Ulcers pass by or appear during a rest, and the lumen contracts.
 
-    Turns towards the wall, turbid fluid and flickering light imitate contractions, so that no one feature finds them.
+    Breathing, turns to the wall, turbid fluid and flickering light imitate contractions, so no one feature finds them.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class SyntheticStudy:
         self.seed, self.size = seed, size
         random = np.random.default_rng([seed, 0])
         self.shots = _travel(random, frames)
+        _add_breathing(random, self.shots)
         _add_contractions(random, self.shots, contraction_every)
         _add_ulcers(random, self.shots, ulcer_every, seed)
         side = 2 * size
@@ -155,13 +157,21 @@ def _pair(values: Floats) -> tuple[float, float]:
     return float(values[0]), float(values[1])
 
 
+def _add_breathing(random: np.random.Generator, shots: list[Shot]) -> None:
+    """A slight, steady squeeze of the lumen. Standardised within a window, each breath has a contraction's shape."""
+    phases = np.cumsum(2 * np.pi / random.uniform(8, 10, len(shots)))
+    for index, (shot, phase) in enumerate(zip(shots, phases.tolist(), strict=True)):
+        squeeze = _BREATH * ((1 + np.cos(phase)) / 2) ** 1.5
+        shots[index] = replace(shot, lumen_radius=shot.lumen_radius * (1 - float(squeeze)))
+
+
 def _add_contractions(random: np.random.Generator, shots: list[Shot], every: int) -> None:
     """Contractions, and as many events that look like one. None overlaps another."""
     slots = np.arange(_CONTRACTION_SPACING // 2, len(shots) - _CONTRACTION_SPACING // 2, _CONTRACTION_SPACING)
     count = min(len(shots) // every if every else 0, len(slots) // 2)
     for number, centre in enumerate(random.permutation(slots)[: 2 * count]):
         kind = "contraction" if number < count else random.choice(["turn", "haze", "flicker"])
-        strength, width, angle = random.uniform((0.55, 1.2, 0), (1, 2.2, 2 * np.pi)).tolist()
+        strength, width, angle = random.uniform((0.5, 1.0, 0), (1, 2.6, 2 * np.pi)).tolist()
         for index in range(centre - 6, centre + 7):
             shot, pulse = shots[index], strength * float(np.exp(-0.5 * ((index - centre) / width) ** 2))
             if kind == "contraction":

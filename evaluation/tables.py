@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..edge.errors import HanetError, first_line, listing
 
@@ -18,9 +19,9 @@ _SEPARATORS = ",;\t|"
 
 
 def key(text: str) -> str:
-    """A name without its letter case, spacing and punctuation. Signs stay, as in `U>10`, and numbers stay numbers."""
+    """A name without its letter case, spacing and punctuation, but for signs (`U>10`, `ulcer?`) and numbers."""
     number = parse_number(text)
-    return re.sub(r"[^\w<>+]|_", "", text.casefold()) if number is None else f"{number:.15g}"
+    return re.sub(r"(?!^-)[^\w<>+?]|_", "", text.casefold()) if number is None else f"{number:.15g}"
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,12 @@ def _rows(cells: Iterable[Iterable[object]], name: str) -> list[Row]:
     return rows
 
 
+def _as_shown(cell: Any) -> object:
+    """A cell that shows 6% holds 0.06."""
+    is_percent = isinstance(cell.value, int | float) and "%" in re.sub(r'".*?"|\\.', "", cell.number_format)
+    return f"{100 * cell.value:.12g}%" if is_percent else cell.value
+
+
 def _workbook_rows(path: Path, sheet: str | None) -> list[Row]:
     import openpyxl
 
@@ -74,7 +81,7 @@ def _workbook_rows(path: Path, sheet: str | None) -> list[Row]:
             if page is None:
                 raise HanetError(f"{path.name} has no sheet {sheet!r}; it has {listing(book.sheetnames, 20)}")
             page.reset_dimensions()  # Some programs record the sheet's extent wrongly.
-            return _rows(page.iter_rows(values_only=True), path.name)
+            return _rows((map(_as_shown, row) for row in page.iter_rows()), path.name)
     except (HanetError, OSError):
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise.

@@ -98,6 +98,7 @@ def verify_engine(
         threshold=threshold,
         frames_sha256=frames.used.sha256,
         limits=asdict(comparison.limits),
+        weak_reference=comparison.weak_reference,
         speedup=speedup,
     )
     spec.bundle.store_verdict(record, frames.used)

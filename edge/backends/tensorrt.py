@@ -11,7 +11,7 @@ import onnx
 
 from .. import machine
 from ..bundle import Bundle
-from ..errors import HanetError, install_command, is_installed
+from ..errors import CheckFailedError, first_line, install_command, is_installed
 from ..files import sha256_text
 from ..graphs import GraphIndex
 from ..int8_rules import convolution_precisions
@@ -42,6 +42,10 @@ class TensorRtBackend(Backend):
             return missing
         if not machine.gpu_name():
             return _NO_GPU
+        try:
+            self.version()
+        except (ImportError, OSError) as error:
+            return f"{self.module} is installed, but does not load ({first_line(error)}): {self.install}"
         if self.module == "tensorrt" and tuple(map(int, self.version().split(".")[:2])) < (10, 3):
             return f"TensorRT {self.version()} is too old: 10.3 is the first that is supported (JetPack 6.1)"
         return None
@@ -76,7 +80,7 @@ class TensorRtBackend(Backend):
         if done.returncode:
             lines = done.stderr.strip().splitlines() or [f"the builder ended with status {done.returncode}"]
             cause = next((line for line in lines if line.startswith("TensorRT: ")), lines[-1])
-            raise HanetError(f"{self.name} could not build the {precision.upper()} engine. {cause}")
+            raise CheckFailedError(f"{self.name} could not build the {precision.upper()} engine. {cause}")
         got = json.loads(next(line for line in reversed(done.stdout.splitlines()) if line.startswith("{")))
         asked: dict[str, str] = dict(convolution_precisions(GraphIndex(onnx.load(graph))))
         if precision == "fp16" and not tensorrt_builder.is_strongly_typed(self.version(), self.module != "tensorrt"):
