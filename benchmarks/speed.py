@@ -12,7 +12,7 @@ from ..edge.backends import backend_names, get_backend
 from ..edge.bundle import Bundle
 from ..edge.engines import candidates, choose_engine, median_latencies
 from ..edge.errors import HanetError
-from ..edge.events import FrameEvent
+from ..edge.events import FindingEvent, FrameEvent
 from ..edge.feed import Reading, arrivals
 from ..edge.frames import small_copy
 from ..edge.monitor import Monitor
@@ -33,12 +33,18 @@ def engines(bundle: Path, rounds: int = 15) -> dict[str, Any]:
     }
 
 
-def _timed_scan(bundle: Bundle, recording: Path, precision: str, filtered: bool) -> tuple[float, list[FrameEvent]]:
+def _timed_scan(
+    bundle: Bundle, recording: Path, precision: str, filtered: bool
+) -> tuple[float, list[FrameEvent], list[range]]:
+    """The seconds that it took, its frames, and the frames of each finding."""
     with tempfile.TemporaryDirectory() as study:
         monitor = Monitor(bundle, Source(recording), study, realtime=False, precision=precision, prefilter=filtered)
         start = time.perf_counter()
-        frames = [event for event in monitor.events() if isinstance(event, FrameEvent)]
-        return time.perf_counter() - start, frames
+        events = list(monitor.events())
+        seconds = time.perf_counter() - start
+    closed = [event for event in events if isinstance(event, FindingEvent) and event.state == "closed"]
+    frames = [event for event in events if isinstance(event, FrameEvent)]
+    return seconds, frames, [range(finding.first_index, finding.last_index + 1) for finding in closed]
 
 
 def prefilter(bundle: Path, recording: Path, precision: str = "int8") -> dict[str, Any]:
@@ -58,7 +64,9 @@ def prefilter(bundle: Path, recording: Path, precision: str = "int8") -> dict[st
                 rule.observe(float(engine.infer(arrival.frame[None]).scores[0]))
                 own.append(decided - start)
                 inference.append(time.perf_counter() - decided)
-    (whole_s, every), (filtered_s, some) = (_timed_scan(opened, recording, precision, on) for on in (False, True))
+    (whole_s, every, findings), (filtered_s, some, _) = (
+        _timed_scan(opened, recording, precision, on) for on in (False, True)
+    )
     scored = [frame.time_s for frame in some if frame.status == "scored"]
     skipped = sum(frame.status == "skipped" for frame in some) / len(some)
     return {
@@ -69,6 +77,8 @@ def prefilter(bundle: Path, recording: Path, precision: str = "int8") -> dict[st
         "skipped_share": round(skipped, 3),
         "scan_speedup": round(whole_s / filtered_s, 2),
         "proportional_speedup": round(1 / (1 - skipped), 2),
+        "findings": len(findings),
+        "findings_lost": sum(not any(some[index].flagged for index in finding) for finding in findings),
         "flags": sum(bool(frame.flagged) for frame in every),
         "flags_lost": sum(bool(a.flagged) and not b.flagged for a, b in zip(every, some, strict=True)),
         "longest_gap_s": max((later - earlier for earlier, later in itertools.pairwise(scored)), default=0),
