@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from ..edge.bundle import Bundle
 from ..edge.engines import choose_engine
 from ..edge.errors import HanetError
 from ..edge.feed import Reading, arrivals
 from ..edge.manifest import Cut, PrefilterCuts, PrefilterPrice, PrefilterRecord
-from ..edge.prefilter import MAX_LOCAL_CHANGE
+from ..edge.prefilter import MAX_LOCAL_CHANGE, logit
 from ..edge.progress import SILENT, Progress
 from ..evaluation.marks import Marks
 from ..evaluation.recordings import open_recordings
@@ -19,7 +21,8 @@ from .replay import Step, is_flagged, price, record_steps
 KEEP = 0.99
 _LOCAL = (2.0, 4.0, 6.0, 8.0, 12.0, MAX_LOCAL_CHANGE)
 _GLOBAL = (0.5, 1.0, 2.0, 4.0)
-_DOUBT = (4.0, 2.0, 1.0, 0.5)
+_LEAST_DOUBT = 0.5
+_DOUBT_PERCENTILE = 99.9
 _WORTHWHILE = 0.01
 """A looser or further cut must skip this share of the frames more, to be worth what it may cost on other patients."""
 _FLAGS_FOR_OUTLIERS = 100
@@ -56,12 +59,28 @@ def _outlier_cuts(recordings: Recordings, threshold: float) -> Iterator[Cut]:
             yield Cut(feature=feature, high=max(values) + margin)
 
 
+def _stillness_cuts(recordings: Recordings) -> Iterator[PrefilterCuts]:
+    """Each pair of cuts on the change, with the doubt it needs: how far a margin rises in views that it calls still.
+
+    Noise alone moves a score. Findings are too few to show by how much, but still frames are thousands.
+    """
+    pairs = [
+        (*moved, logit(step.score) - logit(earlier))
+        for steps in recordings
+        for index, step in enumerate(steps)
+        for back, moved in enumerate(step.changes, 1)
+        if step.score is not None and (earlier := steps[index - back].score) is not None
+    ]
+    largest, mean, rises = np.reshape(pairs, (-1, 3)).T
+    for local, overall in itertools.product(_LOCAL, _GLOBAL):
+        still = rises[(largest <= local) & (mean <= overall)]
+        doubt = float(np.percentile(still, _DOUBT_PERCENTILE)) if len(still) else 0.0
+        yield PrefilterCuts(local_change=local, global_change=overall, doubt=max(doubt, _LEAST_DOUBT))
+
+
 def fit_cuts(recordings: Recordings, threshold: float, period: float, progress: Progress) -> PrefilterCuts | None:
     """The most cautious of the safe cuts that skip within 1% of the most; None if no safe cut skips anything."""
-    grid = [
-        PrefilterCuts(local_change=local, global_change=overall, doubt=doubt)
-        for doubt, local, overall in itertools.product(_DOUBT, _LOCAL, _GLOBAL)
-    ]
+    grid = list(_stillness_cuts(recordings))
     costs = [
         (cuts, price(recordings, cuts, threshold, period)) for cuts in progress.track(grid, "Replaying cuts", len(grid))
     ]
