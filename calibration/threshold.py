@@ -18,7 +18,6 @@ from ..evaluation.metrics import Estimate, Flags, estimate
 from ..evaluation.scoring import Frames, reference_margins
 
 DEFAULT_SENSITIVITY = 0.9
-_MOST_SLACK = 0.25
 
 
 @dataclass(frozen=True)
@@ -42,12 +41,13 @@ def check_sensitivity(sensitivity: float) -> None:
 def threshold_for(truth: Flags, margins: Floats, sensitivity: float) -> float:
     """The threshold that flags the fewest frames while finding the wanted share of ulcers.
 
-    It lies part of the way to the next lower frame, so that the last ulcer does not hang on a rounding error.
+    It lies halfway to the next lower frame, so that the last ulcer does not hang on a rounding error.
     """
     ulcers = np.sort(margins[truth])[::-1]
     last = ulcers[math.ceil(sensitivity * len(ulcers) - 1e-9) - 1]
-    below = margins[margins < last].max(initial=-np.inf)
-    return max(float(score_of(last - min((last - below) / 2, _MOST_SLACK))), np.finfo(float).tiny)
+    lower = margins[margins < last]
+    below = lower.max() if len(lower) else last - 1
+    return max(float(score_of((last + below) / 2)), np.finfo(float).tiny)
 
 
 def ulcers_needed(sensitivity: float) -> float:

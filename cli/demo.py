@@ -27,7 +27,7 @@ from .runs import watch
 from .terminal import Terminal
 
 app = typer.Typer()
-_SIZE = 160
+_SIZE = 128
 
 
 def _unused_folder() -> Path:
@@ -46,14 +46,14 @@ def demo(
     terminal.say("Everything in this demo is synthetic: it shows the tools, not how well ulcers are found.", "bold")
     labels = write_labelled_set(out / "synthetic-set", seed=2, cases=20, per_case=16, size=_SIZE)
     train_demo_model(out / "synthetic.safetensors", _SIZE, progress=terminal)
-    job = Job(out / "synthetic.safetensors", out / "bundle", labels, export=ExportOptions(size=_SIZE), sensitivity=0.93)
+    job = Job(out / "synthetic.safetensors", out / "bundle", labels, export=ExportOptions(size=_SIZE), sensitivity=0.99)
     record = deploy(terminal, job)
 
     bundle = Bundle(job.out)
     recordings = write_recordings(out, (SyntheticStudy(seed, 320, size=_SIZE) for seed in (1, 2, 3)))
     show_prefilter(terminal, fit_prefilter(bundle, recordings, progress=terminal))
 
-    examination = SyntheticStudy(7, 80, size=_SIZE, ulcer_every=20, contraction_every=80)
+    examination = SyntheticStudy(7, 72, size=_SIZE, ulcer_every=18, contraction_every=72)
     examination.write_video(out / "synthetic-examination.mp4")
     monitor = Monitor(
         bundle,
@@ -82,7 +82,7 @@ def synthetic(
     out: NewFolder,
     videos: Annotated[int, Option(min=1, max=100)] = 10,
     frames: Annotated[int, Option(min=1, max=100_000, help="In each video.")] = 3000,
-    size: Annotated[int, Option(min=64, max=1024, help="The side of a frame, rounded down to an even number.")] = _SIZE,
+    size: Annotated[int, Option(min=64, max=1024, help="The side of a frame, rounded down to an even number.")] = 160,
     seed: Annotated[int, Option(min=0, help="Of the first video; the others count on.")] = 1,
 ) -> None:
     """Write synthetic recordings, with their ulcers and contractions labelled."""

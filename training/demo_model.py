@@ -15,7 +15,7 @@ _BATCH = 16
 
 
 def train_demo_model(
-    checkpoint: Path, size: int, *, steps: int = 200, seed: int = 1, progress: Progress = SILENT
+    checkpoint: Path, size: int, *, steps: int = 150, seed: int = 1, progress: Progress = SILENT
 ) -> None:
     """Write a checkpoint for frames of `size`, marked as synthetic, that follows every default of `export`."""
     require("export", *MODULES)
