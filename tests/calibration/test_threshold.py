@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+from tools import hanet, hanet_json
+
+from hanet.calibration.threshold import threshold_for, ulcers_needed
+from hanet.edge import Bundle
+from hanet.edge.backends.base import score_of
+
+MARGINS = np.array([4.0, 3, 2, 1, -1, 0.8, -2, -3])
+TRUTH = np.arange(8) < 5
+
+
+@pytest.mark.parametrize(("wanted", "margin"), [(0.6, 1.5), (0.61, 0.9), (0.8, 0.9), (1, -1.5)])
+def test_the_threshold_lies_halfway_from_the_last_ulcer_needed_to_the_next_frame(wanted, margin):
+    assert threshold_for(TRUTH, MARGINS, wanted) == pytest.approx(1 / (1 + np.exp(-margin)))
+
+
+def test_saturated_scores_still_give_a_threshold_that_reaches_the_target():
+    assert (score_of(MARGINS * 400)[TRUTH] >= threshold_for(TRUTH, MARGINS * 400, 0.6)).mean() >= 0.6
+
+
+def test_the_ulcers_needed_are_the_textbook_numbers():
+    assert [ulcers_needed(share) for share in (0.9, 0.95, 0.99)] == [29, 59, 299]
+
+
+def test_tune_stores_the_threshold_and_says_when_there_are_too_few_ulcers(float_bundle, sets):
+    result = hanet_json("tune", float_bundle.path, sets["tune"], "--sensitivity", 0.99, "--fps", 4)
+    assert result["sensitivity"] == 1
+    assert result["false_flags_per_hour"] == pytest.approx((1 - result["specificity"]) * 4 * 3600)
+    assert "48 ulcer frames are too few" in result["warnings"][0]
+    assert Bundle(float_bundle.path).threshold == result["threshold"]
+    assert "such as 0.9" in hanet("tune", float_bundle.path, sets["tune"], "--sensitivity", 90, status=2).stderr

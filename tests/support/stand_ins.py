@@ -1,0 +1,271 @@
+"""Strict stand-ins for the CUDA driver and the TensorRT runtime.
+
+Work is queued, and happens only on a synchronise, so a result that is read too early is wrong, as on a GPU.
+"""
+
+import ctypes
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+from cuda.bindings import driver as real
+
+OK = real.CUresult.CUDA_SUCCESS
+STREAM, CONTEXT, DEVICE = 0x5000, 0x6000, 0
+
+
+class Driver:
+    CUresult, CUstream_flags, CUstreamCaptureMode = real.CUresult, real.CUstream_flags, real.CUstreamCaptureMode
+
+    def __init__(self, can_capture=True):
+        self.can_capture = can_capture
+        self.pinned, self.memory, self.graphs = {}, {}, {}
+        self.queue, self.capturing, self.current = [], None, []
+        self.started = self.has_stream = False
+        self.retained = self.launches = self.allocations = self.handles = 0
+
+    def require_context(self):
+        assert self.current[-1:] == [threading.get_ident()], "the context is not current on this thread"
+
+    def enqueue(self, stream, work):
+        self.require_context()
+        assert self.has_stream
+        assert stream == STREAM
+        (self.queue if self.capturing is None else self.capturing).append(work)
+
+    def _new_graph(self, work):
+        self.handles += 1
+        self.graphs[self.handles] = work
+        return OK, self.handles
+
+    def cuInit(self, flags):
+        self.started = True
+        return (OK,)
+
+    def cuDeviceGet(self, ordinal):
+        assert self.started
+        return OK, DEVICE
+
+    def cuDevicePrimaryCtxRetain(self, device):
+        self.retained += 1
+        return OK, CONTEXT
+
+    def cuDevicePrimaryCtxRelease(self, device):
+        assert not any([self.pinned, self.memory, self.graphs, self.has_stream, self.current]), "something leaked"
+        self.retained -= 1
+        return (OK,)
+
+    def cuCtxPushCurrent(self, context):
+        assert context == CONTEXT
+        assert self.retained
+        self.current.append(threading.get_ident())
+        return (OK,)
+
+    def cuCtxPopCurrent(self):
+        self.require_context()
+        self.current.pop()
+        return OK, CONTEXT
+
+    def cuStreamCreate(self, flags):
+        self.require_context()
+        self.has_stream = True
+        return OK, STREAM
+
+    def cuStreamDestroy(self, stream):
+        self.has_stream = False
+        return (OK,)
+
+    def cuMemHostAlloc(self, size, flags):
+        self.require_context()
+        block = np.full(size, 0xFF, np.uint8)
+        self.pinned[block.ctypes.data] = block
+        return OK, block.ctypes.data
+
+    def cuMemFreeHost(self, address):
+        self.require_context()
+        del self.pinned[address]
+        return (OK,)
+
+    def cuMemAlloc(self, size):
+        self.require_context()
+        self.allocations += 1
+        self.memory[self.allocations << 32] = np.full(size, 0xFF, np.uint8)
+        return OK, self.allocations << 32
+
+    def cuMemFree(self, address):
+        self.require_context()
+        del self.memory[address]
+        return (OK,)
+
+    def _copy(self, target, source, size, stream):
+        assert 0 < size <= min(len(target), len(source))
+        self.enqueue(stream, lambda: ctypes.memmove(target.ctypes.data, source.ctypes.data, size))
+        return (OK,)
+
+    def cuMemcpyHtoDAsync(self, device, host, size, stream):
+        return self._copy(self.memory[device], self.pinned[host], size, stream)
+
+    def cuMemcpyDtoHAsync(self, host, device, size, stream):
+        return self._copy(self.pinned[host], self.memory[device], size, stream)
+
+    def cuStreamSynchronize(self, stream):
+        self.require_context()
+        assert self.capturing is None, "a stream cannot be synchronised while it is captured"
+        while self.queue:
+            self.queue.pop(0)()
+        return (OK,)
+
+    def cuStreamBeginCapture(self, stream, mode):
+        assert isinstance(mode, real.CUstreamCaptureMode)
+        assert self.capturing is None
+        self.capturing = []
+        return (OK,)
+
+    def cuStreamEndCapture(self, stream):
+        work, self.capturing = self.capturing, None
+        if not self.can_capture:
+            return real.CUresult.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, None
+        return self._new_graph(work)
+
+    def cuGraphInstantiate(self, graph, flags):
+        return self._new_graph(self.graphs[graph])
+
+    def cuGraphLaunch(self, executable, stream):
+        self.launches += 1
+        for work in self.graphs[executable]:
+            self.enqueue(stream, work)
+        return (OK,)
+
+    def cuGraphDestroy(self, graph):
+        del self.graphs[graph]
+        return (OK,)
+
+    def cuGraphExecDestroy(self, executable):
+        return self.cuGraphDestroy(executable)
+
+
+def pycuda_over(driver):
+    """The part of `pycuda.driver` that is used, on the same strict driver."""
+
+    class Allocation(int):
+        def free(self):
+            driver.cuMemFree(self)
+
+    def release():
+        driver.pinned.clear()  # pycuda frees these two when they are collected.
+        driver.has_stream = False
+        driver.cuDevicePrimaryCtxRelease(DEVICE)
+
+    def retain():
+        context = driver.cuDevicePrimaryCtxRetain(DEVICE)[1]
+        return SimpleNamespace(push=lambda: driver.cuCtxPushCurrent(context), detach=release)
+
+    def pagelocked_empty(shape, dtype):
+        address = driver.cuMemHostAlloc(int(np.prod(shape)) * np.dtype(dtype).itemsize, 0)[1]
+        return driver.pinned[address].view(dtype).reshape(shape)
+
+    return SimpleNamespace(
+        init=lambda: driver.cuInit(0),
+        Device=lambda ordinal: SimpleNamespace(retain_primary_context=retain),
+        Context=SimpleNamespace(pop=driver.cuCtxPopCurrent),
+        Stream=lambda: SimpleNamespace(
+            handle=driver.cuStreamCreate(0)[1], synchronize=lambda: driver.cuStreamSynchronize(STREAM)
+        ),
+        pagelocked_empty=pagelocked_empty,
+        mem_alloc=lambda size: Allocation(driver.cuMemAlloc(size)[1]),
+        memcpy_htod_async=lambda to, host, s: driver.cuMemcpyHtoDAsync(to, host.ctypes.data, host.nbytes, s.handle),
+        memcpy_dtoh_async=lambda host, at, s: driver.cuMemcpyDtoHAsync(host.ctypes.data, at, host.nbytes, s.handle),
+    )
+
+
+class IRuntimeCache:
+    def __init__(self):
+        self._blob = b""
+
+    def deserialize(self, blob):
+        self._blob = bytes(blob)
+        return True
+
+    def serialize(self):
+        return memoryview(self._blob + b"kernels;")
+
+
+class IRuntimeConfig:
+    __slots__ = ("_cache", "cuda_graph_strategy")
+
+    def create_runtime_cache(self):
+        return IRuntimeCache()
+
+    def set_runtime_cache(self, cache):
+        self._cache = cache
+        return True
+
+
+class IExecutionContext:
+    def __init__(self, engine):
+        self._engine, self._shape, self._addresses, self._warm = engine, None, {}, False
+
+    def set_input_shape(self, name, shape):
+        assert name == "frame"
+        assert self._shape is None, "a graph that was captured for the old shape would now be wrong"
+        self._shape = tuple(shape)
+        return 1 <= shape[0] <= 8 and self._shape[1:] == self._engine.get_tensor_shape(name)[1:]
+
+    def set_tensor_address(self, name, address):
+        assert address in self._engine._driver.memory, "not a device address"
+        self._addresses[name] = address
+        return True
+
+    def execute_async_v3(self, stream_handle):
+        driver = self._engine._driver
+        assert self._shape, "the input shape must be set first"
+        assert sorted(self._addresses) == ["cam", "frame", "logits"]
+        assert len(set(self._addresses.values())) == 3
+        assert self._warm or driver.capturing is None, "enqueue once before capturing"
+        self._warm = True
+        driver.enqueue(stream_handle, self._compute)
+        return True
+
+    def _compute(self):
+        memory = {name: self._engine._driver.memory[address] for name, address in self._addresses.items()}
+        prediction = self._engine._model.infer(memory["frame"][: np.prod(self._shape)].reshape(self._shape))
+        for name in ("logits", "cam"):
+            values = getattr(prediction, name).ravel().view(np.uint8)
+            memory[name][: len(values)] = values
+
+
+class ICudaEngine:
+    def __init__(self, driver, model):
+        self._driver, self._model = driver, model
+
+    def get_tensor_shape(self, name):
+        size = self._model.size
+        return {"frame": (-1, size, size, 3), "logits": (-1, 2), "cam": (-1, size // 8, size // 8)}[name]
+
+    def create_runtime_config(self):
+        return IRuntimeConfig()
+
+    def create_execution_context(self, runtime_config=None):
+        self._driver.require_context()
+        assert runtime_config is None or runtime_config._cache
+        return IExecutionContext(self)
+
+
+class Runtime:
+    def __init__(self, driver, model):
+        self._driver, self._model = driver, model
+
+    def deserialize_cuda_engine(self, plan):
+        self._driver.require_context()
+        return ICudaEngine(self._driver, self._model) if plan == b"plan" else None
+
+
+def tensorrt_over(driver, model):
+    """A TensorRT module whose engines compute with `model`, another engine."""
+    import tensorrt_rtx
+
+    return SimpleNamespace(
+        Logger=tensorrt_rtx.Logger,
+        CudaGraphStrategy=tensorrt_rtx.CudaGraphStrategy,
+        Runtime=lambda logger: Runtime(driver, model),
+    )

@@ -1,0 +1,97 @@
+"""Small things that many tests need."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+from PIL import Image
+from typer.testing import CliRunner
+
+from hanet.cli.main import app
+from hanet.edge.backends.base import Engine
+from hanet.edge.feed import Clock
+from hanet.evaluation.synthetic import labelled_frames
+
+SIZE = 96
+
+_WITHOUT = """
+import sys
+class Absent:
+    modules = sys.argv.pop(1).split(",")
+    def find_spec(self, name, path=None, target=None):
+        if name in self.modules:
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, Absent())
+from hanet.cli.main import main
+main()
+"""
+
+
+def hanet(*arguments, status=0):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    assert "unexpected" not in result.stderr
+    return result
+
+
+def hanet_json(*arguments, status=0):
+    return json.loads(hanet(*arguments, "--json", status=status).stdout)
+
+
+def hanet_events(*arguments, status=0):
+    return [json.loads(line) for line in hanet(*arguments, "--json", status=status).stdout.splitlines()]
+
+
+def hanet_without(modules, *arguments):
+    """Run the command in a process where these modules are not installed."""
+    command = [sys.executable, "-c", _WITHOUT, ",".join(modules), *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def some_frames(count, size=SIZE, seed=5):
+    return np.stack([image for image, _, _ in labelled_frames(seed, 1 + count // 8, 8, size)][:count])
+
+
+def write_images(folder, images):
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, image in enumerate(images):
+        Image.fromarray(image).save(folder / f"{number}.png")
+    return folder
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+class FakeClock(Clock):
+    """Waiting moves the time, and takes none."""
+
+    def __init__(self, overshoot=0.0):
+        self.time, self.overshoot = 100.0, overshoot
+
+    def now(self):
+        return self.time
+
+    def wait_until(self, moment, stop):
+        self.time = max(self.time, moment + self.overshoot)
+
+
+class ScriptedEngine(Engine):
+    """Gives each frame the margin that a function names."""
+
+    def __init__(self, margin_of, size=SIZE):
+        super().__init__(size)
+        self.margin_of = margin_of
+
+    def _run(self, batch):
+        return np.array([[0, self.margin_of(batch[0])]], np.float32), np.zeros((1, 4, 4), np.float32)
+
+
+def damage(bundle, constant, factor):
+    """Multiply one constant of the INT8 graph, as a bad calibration might have."""
+    model = onnx.load(bundle.graph_path("int8"))
+    tensor = next(tensor for tensor in model.graph.initializer if tensor.name == constant)
+    tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor) * np.float32(factor), constant))
+    bundle.store_int8(model.SerializeToString(), bundle.manifest.calibration)

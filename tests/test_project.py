@@ -1,0 +1,112 @@
+"""Rules for the project as a whole."""
+
+import ast
+import importlib
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from tools import hanet, hanet_without
+
+ROOT = Path(__file__).parents[1]
+ROWS = [["cli"], ["benchmarks", "training", "contractions"], ["calibration"], ["export"], ["evaluation"], ["edge"]]
+ROW = {package: row for row, packages in enumerate(ROWS) for package in packages}
+TORCH = ["torch", "timm", "torchvision", "safetensors"]
+
+
+def imports(path):
+    """The absolute name of everything that a file imports."""
+    package = ["hanet", *path.relative_to(ROOT).parts[:-1]]
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) - node.level + 1] if node.level else []
+            yield from ([*base, *filter(None, (node.module or "").split(".")), alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("package", ROW)
+def test_a_folder_imports_only_from_the_rows_below_it(package):
+    found = [(path, name) for path in (ROOT / package).rglob("*.py") for name in imports(path)]
+    assert found
+    for path, name in found:
+        if name[0] == "hanet" and name[1] != package:
+            assert ROW[name[1]] > ROW[package], f"{path} imports {'.'.join(name)}"
+        assert name[0] not in TORCH or package in ("export", "training"), f"{path} imports {name[0]}"
+
+
+@pytest.mark.parametrize("package", ROW)
+def test_every_public_name_exists(package):
+    module = importlib.import_module(f"hanet.{package}")
+    assert all(hasattr(module, name) for name in module.__all__)
+
+
+def test_the_command_starts_without_loading_anything_heavy():
+    heavy = {*TORCH, "sklearn", "scipy", "matplotlib", "openvino", "onnxruntime", "av", "openpyxl"}
+    code = f"import sys, hanet.cli.main; print(sorted({heavy} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_a_board_without_torch_calibrates_tunes_verifies_and_scans(float_bundle, sets, video, tmp_path):
+    parts = [word for part, path in sets.items() for word in (f"--{part}", path)]
+    deployed = hanet_without(TORCH, "deploy", float_bundle.path, *parts, "--frames", 32, "--sensitivity", 0.99)
+    assert deployed.returncode == 0, deployed.stderr
+    assert "PASS: openvino INT8" in deployed.stdout
+    scanned = hanet_without(TORCH, "scan", float_bundle.path, video, "--out", tmp_path / "study")
+    assert "60 frames: 60 scored" in scanned.stdout
+
+
+def test_a_missing_extra_is_one_line_with_the_install_command(checkpoint, tmp_path):
+    result = hanet_without(TORCH, "export", checkpoint, "--out", tmp_path / "bundle")
+    assert result.returncode == 2
+    assert result.stderr == "error: torch is not installed: run pip install '.[export]' in the hanet-edge folder\n"
+
+
+@pytest.mark.parametrize("backend", ["openvino", "onnxruntime"])
+def test_the_cpu_runtimes_neither_connect_nor_keep_an_identity(backend, bundle, video, tmp_path):
+    """`CI` is unset, because OpenVINO is silent there anyway. The audit hook stops a connection before it is made."""
+    code = """
+import os, sys
+def refuse(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo", "urllib.Request"):
+        os._exit(99)
+    if event == "import" and arguments[0] in ("openvino", "onnxruntime"):
+        assert os.environ[{"openvino": "OPENVINO_TELEMETRY_OPTOUT"}.get(arguments[0], "ORT_DISABLE_TELEMETRY")] == "1"
+sys.addaudithook(refuse)
+from hanet.cli.main import main
+main()
+"""
+    (home := tmp_path / "home").mkdir()
+    environment = {"PATH": os.environ["PATH"], "HOME": str(home)}
+    command = [
+        sys.executable,
+        "-c",
+        code,
+        "scan",
+        bundle.path,
+        video,
+        "--backend",
+        backend,
+        "--out",
+        tmp_path / "study",
+    ]
+    assert subprocess.run(command, env=environment, check=False).returncode == 0
+    assert not list(home.rglob("*"))
+
+
+def documented_commands():
+    pages = "\n".join(path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
+    return re.findall(r"^hanet ((?:prefilter |contractions )?\w+)(.*)$", pages.replace("\\\n", " "), re.MULTILINE)
+
+
+def test_the_docs_use_only_commands_and_options_that_exist(monkeypatch):
+    monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 300)
+    commands = documented_commands()
+    assert len(commands) > 15
+    for name, rest in commands:
+        usage = re.sub(r"\x1b\[[\d;]*m", "", hanet(*name.split(), "--help").stdout)
+        for option in re.findall(r"--[\w-]+", rest):
+            assert option in usage, f"hanet {name} has no {option}"
