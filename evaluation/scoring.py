@@ -1,5 +1,6 @@
 """Running engines over a labelled set, one frame in memory at a time."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -30,6 +31,12 @@ class Frames:
     def check(cls, data: LabelledSet, preprocessing: Preprocessing, progress: Progress) -> "Frames":
         """Decode every frame first: that takes seconds, and scoring a set that cannot be used takes minutes."""
         samples = data.judged()
+        if others := Counter(sample.label for sample in data.samples if sample.kind == "other"):
+            progress.note(
+                f"Left out of {data.name}: {listing([f'{n} {label!r}' for label, n in others.most_common()], 20)}"
+            )
+        if data.duplicates:
+            progress.note(f"Counted once in {data.name}: {listing(data.duplicates, 3)}")
         hashes, blank = [], []
         for sample in progress.track(samples, "Checking frames", len(samples)):
             image = sample.read()

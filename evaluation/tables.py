@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ _SEPARATORS = ",;\t|"
 
 def key(text: str) -> str:
     """A name without its letter case, spacing and punctuation, but for signs (`U>10`, `ulcer?`) and numbers."""
+    text = unicodedata.normalize("NFKC", text)
     number = parse_number(text)
     return re.sub(r"(?!^-)[^\w<>+?]|_", "", text.casefold()) if number is None else f"{number:.15g}"
 

@@ -30,3 +30,11 @@ def test_tune_stores_the_threshold_and_says_when_there_are_too_few_ulcers(float_
     assert "48 ulcer frames are too few" in result["warnings"][0]
     assert Bundle(float_bundle.path).threshold == result["threshold"]
     assert "such as 0.9" in hanet("tune", float_bundle.path, sets["tune"], "--sensitivity", 90, status=2).stderr
+
+
+def test_frames_that_are_left_out_are_named(float_bundle, sets, tmp_path):
+    (labels := tmp_path / "labels.csv").write_text(sets["tune"].read_text().replace(",ulcer,", ",ulcer scar,", 2))
+    assert (
+        "Left out of labels.csv: 2 'ulcer scar'"
+        in hanet("tune", float_bundle.path, labels, "--root", sets["tune"].parent).stderr
+    )

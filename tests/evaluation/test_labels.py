@@ -47,6 +47,7 @@ SAVED = {
     "tabs": CLEAN.replace(",", "\t"),
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "upper case": CLEAN.upper(),
+    "full-width letters": CLEAN.replace("normal", "".join(chr(ord(letter) + 0xFEE0) for letter in "normal")),
     "blank rows": "\n\n" + CLEAN.replace("\n", "\n,,,\n\n"),
     "title": "Labels; second reading, March\nFile:,final\n\n" + CLEAN,
     "excel's hint": "sep=;\n" + CLEAN.replace(",", ";"),
