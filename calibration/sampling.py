@@ -17,8 +17,8 @@ from ..evaluation.labels import LabelledSet
 
 MIN_FRAMES = 20
 MAX_FRAMES = 2000
-_DARK_LEVEL = 40
-"""Of the median frame's mean grey level. Lit capsule frames lie around 90."""
+_DARK_LEVEL = 65
+"""Of the median frame's mean grey level. Lit capsule frames lie between 80 and 115."""
 _SAME_VIEW = 3.0
 """The mean change, in levels, below which two frames show one view."""
 

@@ -94,7 +94,8 @@ NOISE = np.random.default_rng(0).integers(0, 3, (30, SIZE, SIZE, 3), np.uint8)
         (NOISE, "black"),
         (FRAMES[0] + NOISE, "alike"),
         (np.tile(FRAMES[:6], (5, 1, 1, 1)) + NOISE, "alike"),
-        (FRAMES // 4, "too dark"),
+        (FRAMES // 2, "too dark"),
+        (FRAMES // 8, "too dark"),
         ([], "holds no images"),
     ],
 )
