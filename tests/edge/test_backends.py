@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import stand_ins
-import tensorrt_rtx
 import torch
 from cuda.bindings import driver as real_driver
 from tools import SIZE, hanet, hanet_json, some_frames
@@ -85,6 +84,8 @@ def test_a_plan_that_tensorrt_refuses_is_explained_and_leaks_nothing(bundle, tmp
 
 @pytest.mark.parametrize("name", ["Runtime", "ICudaEngine", "IExecutionContext", "IRuntimeConfig", "IRuntimeCache"])
 def test_the_tensorrt_stand_in_has_only_real_names(name):
+    import tensorrt_rtx  # Not at the top: the GPU tests must load on a machine without TensorRT.
+
     public = {attribute for attribute in vars(getattr(stand_ins, name)) if not attribute.startswith("_")}
     assert public
     assert public <= set(dir(getattr(tensorrt_rtx, name)))
