@@ -164,7 +164,7 @@ def deploy(terminal: Terminal, job: Job) -> dict[str, Any]:
             else:
                 show_export(terminal, export_bundle(job.model, folder, job.export, progress=terminal))
             warnings = _fit(terminal, job, Bundle(folder), data)
-    record = _release(terminal, job, Bundle(job.out), data.gate, list(warnings))
+    record = _release(terminal, job, Bundle(job.out), data.gate, warnings)
     terminal.warn(record["warnings"])
     terminal.say(f"Release record: {record['record_html']}")
     return record

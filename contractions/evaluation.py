@@ -5,15 +5,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ..edge.errors import HanetError
 from ..edge.files import staged_folder
 from ..edge.pages import new_plot, plot_png, render
 from ..edge.progress import SILENT, Progress
 from ..evaluation.roc import SECONDS_PER_FLAG, Envelope, duration, manual_seconds, reading_seconds
 from .classifiers import BAGGING, ENSEMBLES, SINGLES
-from .detector import Training
 from .examples import Examples, Video
 from .protocol import PAPER_RUNS, TARGETS, Trial, auc, cross_validate, held_out_points, paper_protocol
 
@@ -83,7 +80,7 @@ def evaluate(
         trials = {"paper": paper, "by_video": cross_validate(examples.videos, 10, 0)}
         aucs = {"paper": paper_aucs, "by_video": trials["by_video"].aucs()}
         envelopes = {name: trial.envelope() for name, trial in trials.items()}
-        features = whole.windows.features(np.array(Training.on(whole, 0).template))
+        features = whole.windows.features(whole.windows[whole.truth].template())
         result: dict[str, Any] = {
             "synthetic": examples.synthetic,
             "warnings": examples.warnings,

@@ -71,6 +71,9 @@ class Bundle:
     def threshold(self) -> float:
         return self.manifest.threshold.value if self.manifest.threshold else UNTUNED_THRESHOLD
 
+    def is_tuned_to(self, threshold: float) -> bool:
+        return self.manifest.threshold is not None and self.manifest.threshold.value == threshold
+
     def graph(self, precision: Precision) -> Graph:
         if precision not in self.manifest.graphs:
             advice = "run `hanet calibrate` first" if precision == "int8" else "it was exported without one"

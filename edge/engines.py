@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -186,16 +186,14 @@ def choose_engine(
     )
 
 
-def median_latencies(
-    engines: Sequence[Engine], rounds: int = 7, clock: Callable[[], float] = time.perf_counter
-) -> list[float]:
+def median_latencies(engines: Sequence[Engine], rounds: int = 7) -> list[float]:
     """Seconds a frame for each engine. They take turns, so that a busy moment slows them all alike."""
     times: list[list[float]] = [[] for _ in engines]
     for _ in range(rounds):
         for engine, taken in zip(engines, times, strict=True):
             frame = np.random.default_rng(0).integers(0, 256, (1, engine.size, engine.size, 3), np.uint8)
             engine.infer(frame)  # Lets the other engine's threads go idle, and fills the caches.
-            start = clock()
+            start = time.perf_counter()
             engine.infer(frame)
-            taken.append(clock() - start)
+            taken.append(time.perf_counter() - start)
     return [statistics.median(taken) for taken in times]

@@ -35,7 +35,7 @@ def check_threshold(threshold: float | None) -> None:
 
 def model_warnings(spec: EngineSpec, threshold: float) -> list[str]:
     manifest = spec.bundle.manifest
-    tuned = manifest.threshold is not None and manifest.threshold.value == threshold
+    tuned = spec.bundle.is_tuned_to(threshold)
     standing = spec.standing(threshold)
     return ["synthetic model"] * manifest.synthetic + ["untuned"] * (not tuned) + [standing] * (standing != "verified")
 

@@ -69,7 +69,7 @@ def describe_release(bundle: Bundle, gates: Sequence[Verification], warnings: Se
     manifest, last = bundle.manifest, gates[-1]
     fitted = {"calibrate": manifest.calibration, "tune": manifest.threshold}
     data = {step: record.used for step, record in fitted.items() if record} | {"verify": last.frames.used}
-    tuned = manifest.threshold is not None and manifest.threshold.value == last.record.threshold
+    tuned = bundle.is_tuned_to(last.record.threshold)
     backends = (reference_spec(bundle).backend, last.spec.backend)
     return {
         "verdict": last.verdict,
