@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/hanet demo
 
 test: lint types
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -8,6 +8,7 @@ from typing import Any
 import typer
 
 from ..edge.machine import cpu_name, gpu_name
+from .bedside import page_cost, soak
 from .rests import rests
 from .scaling import scaling
 from .speed import engines, prefilter
@@ -24,7 +25,15 @@ def _printing(measure: Callable[..., dict[str, Any]]) -> Callable[..., None]:
 
 if __name__ == "__main__":
     app = typer.Typer(add_completion=False, no_args_is_help=True)
-    measures: list[Callable[..., dict[str, Any]]] = [engines, prefilter, rests, scaling, stock_quantiser]
+    measures: list[Callable[..., dict[str, Any]]] = [
+        engines,
+        page_cost,
+        prefilter,
+        rests,
+        scaling,
+        soak,
+        stock_quantiser,
+    ]
     for each in measures:
         app.command()(_printing(each))
     app()

@@ -15,8 +15,8 @@ from ..contractions.protocol import PAPER_RUNS, TARGETS, fit_detector
 from ..edge.errors import HanetError
 from ..edge.feed import Reading
 from ..edge.files import refuse_occupied, write_atomically
+from ..edge.reading_time import duration
 from ..edge.sources import Source
-from ..evaluation.roc import duration
 from .command import command
 from .options import NewFolder, Recordings, Sensitivity, recording_options
 from .terminal import Terminal

@@ -7,15 +7,11 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from ..edge.events import Event, FaultEvent, FindingEvent, FrameEvent, StartEvent, SummaryEvent
+from ..edge.reading_time import clock_time
 from .terminal import plain
 
 _MARKS = {"scored": ("_", "green"), "skipped": (".", "dim"), "flagged": ("#", "bold red")}
 _UNSCORED = "?", "bold yellow"
-
-
-def clock_time(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds, 1), 60)
-    return f"{int(minutes) // 60}:{int(minutes) % 60:02}:{rest:04.1f}"
 
 
 def _summary(event: SummaryEvent) -> str:
@@ -32,6 +28,7 @@ def _summary(event: SummaryEvent) -> str:
         ending = {"interrupted": " The run was interrupted.", "source_lost": " The source was lost."}.get(
             event.ended, ""
         )
+        ending += f" Gaps in the source: {event.source_gaps}." * bool(event.source_gaps)
         unrecorded = f" {event.not_recorded} events were not recorded." * bool(event.not_recorded)
         lines.append(f"INCOMPLETE: a frame that was not scored is not a normal frame.{ending}{unrecorded}")
     return "\n".join(lines)

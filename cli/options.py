@@ -21,6 +21,7 @@ Recordings = Annotated[
 Sensitivity = Annotated[float, Option(help="The share that must be found, such as 0.9.")]
 Threshold = Annotated[float | None, Option(help="Flag at this score instead of the bundle's threshold.")]
 Fps = Annotated[float, Option(help="The capsule's frames a second.")]
+CropBox = Annotated[str | None, Option(help="X,Y,WIDTH,HEIGHT of the capsule's view in the picture.")]
 Frames = Annotated[int, Option(help="The most frames to calibrate on; a quarter are held out.")]
 Records = Annotated[Path | None, Option(help="The folder for the release record; by default BUNDLE-records.")]
 NewFolder = Annotated[Path, Option(help="A new folder for the results.")]
@@ -132,15 +133,14 @@ def limit_options(
     return Limits(max_auc_loss, max_ulcer_loss, max_specificity_loss)
 
 
-def recording_options(
+def recording_options(fps: Fps = 2.0, crop: CropBox = None) -> Reading:
+    return reading_options(fps, crop)
+
+
+def reading_options(
     fps: Fps = 2.0,
-    crop: Annotated[str | None, Option(help="X,Y,WIDTH,HEIGHT of the capsule's view in the picture.")] = None,
-) -> Reading:
-    return Reading(fps, None if crop is None else Crop.parse(crop))
-
-
-def timing_options(
+    crop: CropBox = None,
     timestamps: Annotated[bool, Option("--timestamps", help="Use the file's own times, for a varying rate.")] = False,
     sample: Annotated[bool, Option("--sample", help="Take one frame a period, for a screen grabber.")] = False,
-) -> dict[str, bool]:
-    return {"timestamps": timestamps, "sample": sample}
+) -> Reading:
+    return Reading(fps, None if crop is None else Crop.parse(crop), timestamps, sample)

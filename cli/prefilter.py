@@ -1,6 +1,6 @@
 """`hanet prefilter fit`."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +12,7 @@ from ..calibration.prefilter import PrefilterFit, fit_prefilter
 from ..edge.bundle import Bundle
 from ..edge.feed import Reading
 from .command import command
-from .options import BundlePath, Recordings, Target, recording_options, target_options, timing_options
+from .options import BundlePath, Recordings, Target, reading_options, target_options
 from .terminal import Terminal
 
 app = typer.Typer()
@@ -34,18 +34,16 @@ def show_prefilter(terminal: Terminal, fit: PrefilterFit) -> None:
     terminal.say("The prefilter is stored in the bundle." if fit.stored else f"Nothing will be skipped: {fit.reason}.")
 
 
-@command(app, "fit", target=target_options, reading=recording_options, timing=timing_options)
+@command(app, "fit", target=target_options, reading=reading_options)
 def fit_command(
     terminal: Terminal,
     bundle: BundlePath,
     recordings: Recordings,
     target: Target,
     reading: Reading,
-    timing: dict[str, bool],
     labels: Annotated[Path | None, Option(help="A CSV of recording and frame or time, for every ulcer frame.")] = None,
 ) -> int:
     """Fit the cuts that skip most and keep the findings, and check them on the last third of the recordings."""
-    reading = replace(reading, timestamps=timing["timestamps"], sample=timing["sample"])
     fit = fit_prefilter(Bundle(bundle), recordings, labels=labels, **asdict(target), reading=reading, progress=terminal)
     show_prefilter(terminal, fit)
     terminal.result(to_jsonable_python(fit))

@@ -1,10 +1,7 @@
 """`hanet stream` and `hanet scan`."""
 
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, replace
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -12,32 +9,21 @@ import typer
 from rich.live import Live
 from typer import Argument, Option
 
+from ..edge.bedside.access import Access
+from ..edge.bedside.board import Board
 from ..edge.bundle import Bundle
 from ..edge.events import FrameEvent, SummaryEvent
 from ..edge.feed import Reading
 from ..edge.monitor import Monitor
 from ..edge.sources import Source
+from .bedside import access_options, ending_cleanly, page
 from .command import command
 from .live_view import LiveView
-from .options import BundlePath, Target, Threshold, recording_options, target_options, timing_options
+from .options import BundlePath, Target, Threshold, reading_options, target_options
 from .terminal import Terminal
 
 app = typer.Typer()
 INCOMPLETE = 3
-
-
-@contextmanager
-def _ending_cleanly(monitor: Monitor) -> Iterator[None]:
-    """The first Ctrl-C or SIGTERM ends the run with its summary. A second one ends the process, stuck engine or not."""
-
-    def stop(number: int, _frame: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        monitor.stop()
-
-    with ExitStack() as restore:
-        for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
-            restore.callback(signal.signal, number, signal.signal(number, stop))
-        yield
 
 
 def watch(terminal: Terminal, monitor: Monitor, *, events_to_stdout: bool = True) -> SummaryEvent:
@@ -46,7 +32,7 @@ def watch(terminal: Terminal, monitor: Monitor, *, events_to_stdout: bool = True
     live = console.is_terminal and not (terminal.as_json and terminal.out.is_terminal)
     done = 0
     with ExitStack() as stack:
-        stack.enter_context(_ending_cleanly(monitor))
+        stack.enter_context(ending_cleanly(monitor.stop))
         if live:
             stack.enter_context(
                 Live(view, console=console, transient=True, redirect_stdout=False, refresh_per_second=8)
@@ -64,44 +50,83 @@ def watch(terminal: Terminal, monitor: Monitor, *, events_to_stdout: bool = True
     return event
 
 
-def _register(name: str, summary: str) -> None:
-    def run(
-        terminal: Terminal,
-        bundle: BundlePath,
-        sources: Annotated[
-            list[str],
-            Argument(
-                metavar="SOURCE...",
-                help="A video, an image folder, a camera or a URL. Several files are parts of one recording.",
-            ),
-        ],
-        out: Annotated[Path, Option(help="The new study's folder.")],
-        target: Target,
-        reading: Reading,
-        timing: dict[str, bool],
-        threshold: Threshold = None,
-        prefilter: Annotated[bool, Option(help="Skip what the bundle's fitted prefilter allows.")] = True,
-        title: Annotated[str | None, Option(help="Stored in the study.")] = None,
-        resume: Annotated[bool, Option("--resume", help="Append to the study, and record the gap.")] = False,
-    ) -> int:
-        monitor = Monitor(
-            Bundle(bundle),
-            Source(*sources),
-            out,
-            realtime=name == "stream",
+@dataclass(frozen=True)
+class Run:
+    """What `stream` and `scan` are both told."""
+
+    bundle: Path
+    sources: list[str]
+    out: Path
+    threshold: float | None
+    prefilter: bool
+    title: str | None
+    resume: bool
+    watch: bool
+    give_up_after: float | None
+
+    def monitor(self, terminal: Terminal, target: Target, reading: Reading, *, realtime: bool) -> Monitor:
+        return Monitor(
+            Bundle(self.bundle),
+            Source(*self.sources, watch=self.watch, patient=realtime),
+            self.out,
+            realtime=realtime,
             **asdict(target),
-            threshold=threshold,
-            prefilter=prefilter,
-            reading=replace(reading, timestamps=timing["timestamps"], sample=timing["sample"]),
-            title=title,
-            resume=resume,
+            threshold=self.threshold,
+            prefilter=self.prefilter,
+            reading=reading,
+            title=self.title,
+            resume=self.resume,
+            give_up_after=self.give_up_after,
             progress=terminal,
         )
+
+
+def run_options(
+    bundle: BundlePath,
+    sources: Annotated[
+        list[str],
+        Argument(
+            metavar="SOURCE...",
+            help="A video, an image folder, a camera or a URL. Several files are parts of one recording.",
+        ),
+    ],
+    out: Annotated[Path, Option(help="The new study's folder.")],
+    threshold: Threshold = None,
+    prefilter: Annotated[bool, Option(help="Skip what the bundle's fitted prefilter allows.")] = True,
+    title: Annotated[str | None, Option(help="Stored in the study.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Carry the study on, and record the gap.")] = False,
+    create: Annotated[bool, Option("--create", help="With --resume: start the study if there is none yet.")] = False,
+    watch: Annotated[bool, Option("--watch", help="SOURCE is a folder that is still being written to.")] = False,
+    give_up_after: Annotated[
+        float | None, Option(min=0, metavar="SECONDS", help="End when a live source stays lost for this long.")
+    ] = None,
+) -> Run:
+    resume &= not create or (out / "study.db").exists()
+    return Run(bundle, sources, out, threshold, prefilter, title, resume, watch, give_up_after)
+
+
+@command(app, "stream", run=run_options, target=target_options, reading=reading_options, access=access_options)
+def stream(
+    terminal: Terminal,
+    run: Run,
+    target: Target,
+    reading: Reading,
+    access: Access,
+    serve: Annotated[bool, Option("--serve", help="Serve the live page.")] = False,
+) -> int:
+    """Flag ulcers in real time. A file is replayed at the capsule's rate."""
+    with ExitStack() as stack:
+        listener = stack.enter_context(access.listen()) if serve else None
+        monitor = run.monitor(terminal, target, reading, realtime=True)
+        stack.enter_context(ending_cleanly(monitor.stop))
+        if listener:
+            board = Board(monitor.study, monitor.preprocessing.mask_diameter)
+            monitor.listen(board.hear)
+            stack.enter_context(page(terminal, board, access, listener))
         return 0 if watch(terminal, monitor).complete else INCOMPLETE
 
-    run.__doc__ = summary
-    command(app, name, target=target_options, reading=recording_options, timing=timing_options)(run)
 
-
-_register("stream", "Flag ulcers in real time. A file is replayed at the capsule's rate.")
-_register("scan", "Flag ulcers in a recording, as fast as the machine goes. Nothing is dropped.")
+@command(app, "scan", run=run_options, target=target_options, reading=reading_options)
+def scan(terminal: Terminal, run: Run, target: Target, reading: Reading) -> int:
+    """Flag ulcers in a recording, as fast as the machine goes. Nothing is dropped."""
+    return 0 if watch(terminal, run.monitor(terminal, target, reading, realtime=False)).complete else INCOMPLETE

@@ -16,8 +16,8 @@ from ..edge.files import staged_folder
 from ..edge.frames import Image, encode_jpeg, masked, resize
 from ..edge.pages import render
 from ..edge.progress import SILENT, Progress
+from ..edge.reading_time import duration
 from ..edge.sources import Source
-from ..evaluation.roc import duration
 from .classifiers import members, model_output
 from .detector import Detector
 from .features import REACH, VIEW, Windows, read_descriptors

@@ -9,7 +9,8 @@ from ..edge.errors import HanetError
 from ..edge.files import staged_folder
 from ..edge.pages import new_plot, plot_png, render
 from ..edge.progress import SILENT, Progress
-from ..evaluation.roc import SECONDS_PER_FLAG, Envelope, duration, manual_seconds, reading_seconds
+from ..edge.reading_time import SECONDS_PER_FLAG, duration, manual_seconds
+from ..evaluation.roc import Envelope, reading_seconds
 from .classifiers import BAGGING, ENSEMBLES, SINGLES
 from .examples import Examples, Video
 from .protocol import PAPER_RUNS, TARGETS, Trial, auc, cross_validate, held_out_points, paper_protocol

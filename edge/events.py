@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 Status: TypeAlias = Literal["scored", "skipped", "dropped", "unreadable", "failed"]
 FaultKind: TypeAlias = Literal["silent", "frozen", "blank", "engine", "not_recording", "source_lost"]
+Ending: TypeAlias = Literal["end", "stopped", "interrupted", "source_lost"]
 
 
 class _Event(BaseModel):
@@ -27,6 +28,11 @@ class StartEvent(_Event):
     hashes: dict[str, str | None]
     warnings: list[str]
     resumed_after_s: float | None = None
+    source: list[str] = []
+    source_id: str | None = None
+    first_frame: int = 0
+    """How many of the recording's frames an earlier run has read."""
+    release: str | None = None
 
 
 class FrameEvent(_Event):
@@ -59,6 +65,8 @@ class FaultEvent(_Event):
     kind: FaultKind
     state: Literal["began", "ended"]
     message: str
+    time_s: float | None = None
+    """When the trouble began or ended, which is earlier than the event for a fault that takes 5 s to show."""
 
 
 class SummaryEvent(_Event):
@@ -71,14 +79,17 @@ class SummaryEvent(_Event):
     latency_ms: dict[str, float | None]
     unexamined_share: float | None
     """Of the lit field: what lay outside the centre square or the mask."""
-    ended: Literal["end", "stopped", "interrupted", "source_lost"]
+    ended: Ending
     not_recorded: int = 0
+    time_s: float | None = None
+    source_gaps: int = 0
+    """How often the source fell silent or was lost or, if it is live, froze."""
 
     @property
     def complete(self) -> bool:
         """Whether every frame was examined and recorded."""
         missed = self.counts["dropped"] + self.counts["unreadable"] + self.counts["failed"] + self.not_recorded
-        return not missed and self.frames > 0 and self.ended in ("end", "stopped")
+        return not (missed or self.source_gaps) and self.frames > 0 and self.ended in ("end", "stopped")
 
 
 Event: TypeAlias = StartEvent | FrameEvent | FindingEvent | FaultEvent | SummaryEvent

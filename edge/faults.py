@@ -16,30 +16,44 @@ _MESSAGES: dict[FaultKind, tuple[str, str]] = {
     "silent": ("no frame has arrived for 5 s", "frames are arriving again"),
     "frozen": ("the picture has not changed for 5 s", "the picture is changing again"),
     "blank": ("frames have been blank or unreadable for 5 s", "frames are readable again"),
-    "engine": ("the engine has not answered for 5 s", "the engine is scoring again"),
+    "engine": ("the engine failed", "the engine is scoring again"),
     "not_recording": ("not recording", "recording again"),
-    "source_lost": ("the source was lost", ""),
+    "source_lost": ("the source was lost", "the source is back"),
 }
 
 
 class Faults:
-    """Turns conditions into one event when a fault begins and one when it ends."""
+    """Turns conditions into one event when a fault begins and one when it ends, dated by the last frame."""
 
-    def __init__(self) -> None:
+    def __init__(self, time_s: float = 0.0, *, live: bool = False) -> None:
+        # A live picture that is frozen hides what the capsule sees meanwhile. A recording has no more to show.
+        self._gap_kinds = {"silent", "source_lost", *["frozen"] * live}
+        self.time_s = time_s
+        self.source_gaps = 0
         self._active: set[FaultKind] = set()
         self._lock = threading.Lock()
         self._since: dict[FaultKind, float] = {}
         self._previous: Image | None = None
 
+    @property
+    def picture_is_dead(self) -> bool:
+        return "frozen" in self._active or "blank" in self._active
+
     def set(self, kind: FaultKind, present: bool, message: str | None = None) -> list[FaultEvent]:
         with self._lock:
             if present == (kind in self._active):
                 return []
+            self.source_gaps += kind in self._gap_kinds and not self._active & self._gap_kinds
             self._active ^= {kind}
         began, ended = _MESSAGES[kind]
         if present:
-            return [FaultEvent(kind=kind, state="began", message=message or began)]
-        return [FaultEvent(kind=kind, state="ended", message=ended)]
+            since = self._since.get(kind, self.time_s)
+            return [FaultEvent(kind=kind, state="began", message=message or began, time_s=since)]
+        return [FaultEvent(kind=kind, state="ended", message=ended, time_s=self.time_s)]
+
+    def arrived(self, time_s: float) -> list[FaultEvent]:
+        self.time_s = time_s
+        return self.set("source_lost", False) + self.set("silent", False)
 
     def frame(self, time_s: float, small: Image | None) -> list[FaultEvent]:
         """Take the next frame's small copy, or None if it was blank or unreadable."""

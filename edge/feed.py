@@ -1,6 +1,5 @@
 """Getting frames from a source to the scorer: their times, their pace, and what gives way under overload."""
 
-import itertools
 import math
 import threading
 import time
@@ -49,10 +48,8 @@ class Reading:
     def check(self, source: Source) -> None:
         if (self.timestamps or self.sample) and not source.has_timestamps:
             raise HanetError("--timestamps and --sample need a video or a live source: images carry no times")
-        if self.crop and not source.live:
-            first = next((c.image for c in itertools.islice(source.captures(), 10) if c.image is not None), None)
-            if first is not None:
-                self.crop.apply(first)
+        if self.crop and (first := source.first_picture()) is not None:
+            self.crop.apply(first)
 
 
 @dataclass(frozen=True)
@@ -70,6 +67,14 @@ class Arrival:
     lit: tuple[int, int] = (0, 0)
 
 
+@dataclass(frozen=True)
+class Outage:
+    """The source was lost after the frames that stand before this."""
+
+    message: str
+    frame: None = None
+
+
 def _prepared(arrival: Arrival, capture: Capture, preprocessing: Preprocessing, crop: Crop | None) -> Arrival:
     if capture.image is None:
         return replace(arrival, reason=capture.reason)
@@ -85,16 +90,26 @@ def _prepared(arrival: Arrival, capture: Capture, preprocessing: Preprocessing, 
 
 
 def arrivals(
-    source: Source, reading: Reading, preprocessing: Preprocessing, clock: Clock | None = None
+    source: Source,
+    reading: Reading,
+    preprocessing: Preprocessing,
+    clock: Clock | None = None,
+    *,
+    captures: Iterator[Capture] | None = None,
+    skip: int = 0,
 ) -> Iterator[Arrival]:
-    """Every frame of a source, timed and prepared, as fast as it can be read."""
+    """Every frame of a source, timed and prepared, as fast as it can be read.
+
+    `captures` stands for the source's own. After `skip` frames, indices start at 0 and times at the last one skipped.
+    """
     clock = clock or Clock()
-    index, last_slot, first = 0, -1, None
-    for capture in source.captures(reading.period):
-        now = clock.now()
-        first = now if first is None else first
-        if source.live:
-            time_s = now - first
+    index, last_slot, began, origin, time_s = 0, -1, clock.now(), 0.0, -reading.period
+    for capture in captures or source.captures(reading.period):
+        now = max(began, clock.now() - capture.waited_s)
+        if source.watched:  # Files that come in a burst were still captured one period apart.
+            time_s = max(now - began, time_s + reading.period)
+        elif source.live:
+            time_s = now - began
         elif reading.timestamps or reading.sample:
             time_s = capture.timestamp or 0.0
         else:
@@ -104,7 +119,11 @@ def arrivals(
             if slot == last_slot:
                 continue
             last_slot = slot
-        yield _prepared(Arrival(index, round(time_s, 6), capture.name, now), capture, preprocessing, reading.crop)
+        if index < skip:
+            origin = time_s
+        else:
+            arrival = Arrival(index - skip, round(time_s - origin, 6), capture.name, now)
+            yield _prepared(arrival, capture, preprocessing, reading.crop)
         index += 1
 
 
@@ -125,28 +144,30 @@ class Mailbox:
 
     def __init__(self, drop_beyond: int | None) -> None:
         self._most = drop_beyond
-        self._notices: deque[Arrival] = deque()
-        self._waiting: deque[Arrival] = deque()
+        self._notices: deque[Arrival | Outage] = deque()
+        self._waiting: deque[Arrival | Outage] = deque()
         self._changed = threading.Condition()
         self._closed = False
 
-    def put(self, arrival: Arrival) -> None:
+    def put(self, arrival: Arrival | Outage) -> bool:
+        """False if the mailbox is closed."""
         with self._changed:
             if self._most is None:
                 self._changed.wait_for(lambda: len(self._waiting) < SCAN_READ_AHEAD or self._closed)
             if self._closed:
-                return
+                return False
             self._waiting.append(arrival)
             while self._most and sum(waiting.frame is not None for waiting in self._waiting) > self._most:
                 oldest = self._waiting.popleft()
-                if oldest.frame is not None:
+                if isinstance(oldest, Arrival) and oldest.frame is not None:
                     oldest = replace(
                         oldest, frame=None, small=None, dropped=True, reason="overload: newer frames were waiting"
                     )
                 self._notices.append(oldest)
             self._changed.notify_all()
+            return True
 
-    def take(self, timeout: float) -> Arrival | None:
+    def take(self, timeout: float) -> Arrival | Outage | None:
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._closed, timeout)
             queue = self._notices or self._waiting

@@ -6,6 +6,12 @@ CLOSE_AFTER_S = 2.0
 TIME_TOLERANCE_S = 1e-6
 
 
+def extended(finding: FindingEvent, index: int, time_s: float, score: float) -> FindingEvent:
+    """The finding with one more flag."""
+    peak = {"peak_score": score, "peak_index": index} if score > finding.peak_score else {}
+    return finding.model_copy(update={"last_index": index, "last_time_s": time_s, "flags": finding.flags + 1} | peak)
+
+
 class Findings:
     def __init__(self, next_id: int = 1) -> None:
         self.open: FindingEvent | None = None
@@ -30,9 +36,7 @@ class Findings:
             )
             self._next_id += 1
             return [*events, self.open]
-        peak = {"peak_score": flag_score, "peak_index": index} if flag_score > self.open.peak_score else {}
-        grown = {"last_index": index, "last_time_s": time_s, "flags": self.open.flags + 1}
-        self.open = self.open.model_copy(update=grown | peak)
+        self.open = extended(self.open, index, time_s, flag_score)
         return events
 
     def wait_until(self, time_s: float) -> list[FindingEvent]:

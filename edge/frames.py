@@ -90,9 +90,14 @@ def disc(height: int, width: int, diameter: float) -> NDArray[np.bool_]:
     return inside
 
 
+@functools.lru_cache(maxsize=4)
+def _stencil(height: int, width: int, diameter: int) -> Image:
+    return np.repeat(disc(height, width, diameter)[..., None] * np.uint8(255), 3, axis=2)
+
+
 def masked(frame: Image, mask_diameter: int) -> Image:
     """What the network sees. Names are often burnt into a frame's edge, so only this is stored or shown."""
-    return frame * disc(*frame.shape[:2], mask_diameter)[..., None].astype(np.uint8)
+    return np.asarray(cv2.bitwise_and(frame, _stencil(*frame.shape[:2], mask_diameter)), np.uint8)
 
 
 def small_copy(frame: Image) -> Image:

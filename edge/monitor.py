@@ -3,29 +3,34 @@
 import math
 import queue
 import threading
-from collections.abc import Callable, Generator
-from contextlib import suppress
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack
+from importlib.metadata import version
 from pathlib import Path
-from typing import Literal
+from typing import TypeAlias
 
-import numpy as np
-
-from .backends.base import Engine
 from .bundle import Bundle
-from .engines import EngineSpec, choose_engine
+from .engines import choose_engine
 from .errors import HanetError
 from .events import Event, StartEvent, SummaryEvent
 from .faults import FAULT_AFTER_S, Faults
-from .feed import LIVE_SCAN_WAITING, STREAM_WAITING, Clock, Mailbox, Reading, arrivals, paced
+from .feed import LIVE_SCAN_WAITING, STREAM_WAITING, Arrival, Clock, Mailbox, Outage, Reading
 from .files import refuse_occupied
+from .intake import Intake
 from .prefilter import Prefilter
 from .progress import SILENT, Progress
+from .provenance import hashes, model_warnings
 from .recorder import Recorder
-from .scorer import Scorer, Tally, entries
-from .sources import Source, SourceLostError
-from .study import Entry, Position, Study
+from .resume import Position, resume_position
+from .scorer import Scorer, entries
+from .sources import Source
+from .study import Entry, Picture, Study
+from .supervisor import Supervisor
+from .tally import Tally
+from .worker import Worker
 
 _TICK_S = 0.2
+Listener: TypeAlias = Callable[[Sequence[Entry], Picture | None], None]
 
 
 def check_threshold(threshold: float | None) -> None:
@@ -33,30 +38,12 @@ def check_threshold(threshold: float | None) -> None:
         raise HanetError(f"--threshold is {threshold}; a score is a probability, so give a number above 0, up to 1")
 
 
-def model_warnings(spec: EngineSpec, threshold: float) -> list[str]:
-    manifest = spec.bundle.manifest
-    tuned = spec.bundle.is_tuned_to(threshold)
-    standing = spec.standing(threshold)
-    return ["synthetic model"] * manifest.synthetic + ["untuned"] * (not tuned) + [standing] * (standing != "verified")
-
-
-def _hashes(spec: EngineSpec) -> dict[str, str | None]:
-    manifest = spec.bundle.manifest
-    return {
-        "checkpoint": manifest.checkpoint_sha256,
-        "preprocessing": manifest.preprocessing.sha256,
-        "graph": spec.graph_sha256,
-        "calibration": manifest.calibration.used.sha256 if manifest.calibration and spec.precision == "int8" else None,
-        "engine": spec.built().sha256,
-        "tuning": manifest.threshold.used.sha256 if manifest.threshold else None,
-    }
-
-
 class Monitor:
     """Flags the frames of a source and records them in a study.
 
     With `realtime` a file is replayed at the capsule's rate and the oldest waiting frame gives way under overload;
-    without, it runs as fast as the machine goes and drops nothing. Bad input is refused before the study is created.
+    without, it runs as fast as the machine goes and drops nothing. A live source that is lost is tried again, for
+    `give_up_after` seconds or until `stop`. Bad input is refused before the study is created.
     """
 
     def __init__(
@@ -73,27 +60,42 @@ class Monitor:
         reading: Reading | None = None,
         title: str | None = None,
         resume: bool = False,
+        give_up_after: float | None = None,
         progress: Progress = SILENT,
         clock: Clock | None = None,
     ) -> None:
         check_threshold(threshold)
         threshold = bundle.threshold if threshold is None else threshold
         self._source, self._reading, self._clock = source, reading or Reading(), clock or Clock()
-        self._realtime, self._preprocessing = realtime, bundle.manifest.preprocessing
+        self._realtime, self.preprocessing = realtime, bundle.manifest.preprocessing
+        self._stop, period = threading.Event(), self._reading.period
+        # A watched folder's frames wait on the disk, so none has to give way.
+        drops = None if source.watched else STREAM_WAITING if realtime else LIVE_SCAN_WAITING if source.live else None
         self._reading.check(source)
-        resumed = Study(out) if resume else None
-        if resumed is None:
-            refuse_occupied(Path(out))
-
-        spec = choose_engine(bundle, backend, precision, threshold, progress)
-        self._engine = spec.open(progress)
-        try:
-            _warm_up(self._engine)
-            source.connect()
-            self._study = resumed or Study.create(out, title)
-        except BaseException:
-            self._engine.close()
-            raise
+        with ExitStack() as undo:
+            if resume:
+                self.study = Study(out)
+                self.study.claim()
+                undo.callback(self.study.close)
+            else:
+                refuse_occupied(Path(out))
+            spec = choose_engine(bundle, backend, precision, threshold, progress)
+            spec.built(progress)
+            self._engine = Supervisor(
+                lambda: Worker(spec),
+                realtime=realtime,
+                patient=drops != STREAM_WAITING,
+                clock=self._clock,
+                stop=self._stop,
+            )
+            undo.callback(self._engine.close)
+            identity = source.identity()
+            self._engine.wait_for_the_first()
+            self._position = resume_position(self.study, source, identity, period) if resume else Position()
+            if not resume:
+                self.study = Study.create(out, title)
+                self.study.claim()
+            undo.pop_all()
 
         own_times = self._reading.timestamps or self._reading.sample
         warnings = model_warnings(spec, threshold) + source.warnings(None if own_times else self._reading.fps)
@@ -101,8 +103,7 @@ class Monitor:
         if fitted and fitted.threshold != threshold:
             warnings.append(f"the prefilter is off: it was fitted at the threshold {fitted.threshold:.4g}")
             fitted = None
-        period = self._reading.period
-        position = resumed.position(period) if resumed else Position()
+        skip = self._position.skip
         self.start = StartEvent(
             mode="stream" if realtime else "scan",
             model=bundle.manifest.network.name,
@@ -112,31 +113,38 @@ class Monitor:
             threshold=threshold,
             fps=self._reading.fps,
             prefilter=fitted is not None,
-            frames=None if self._reading.sample else source.count,
-            hashes=_hashes(spec),
+            frames=max(source.count - skip, 0) if source.count and not self._reading.sample else None,
+            hashes=hashes(spec),
             warnings=warnings,
-            resumed_after_s=position.gap_s,
+            resumed_after_s=self._position.gap_s,
+            source=source.labels,
+            source_id=identity,
+            first_frame=skip,
+            release=version("hanet-edge"),
         )
-        self._faults, self._tally = Faults(), Tally(1000 * period if realtime else math.inf)
+        self._faults = Faults(self._position.time_s, live=source.live)
+        self._tally = Tally(1000 * period if realtime else math.inf)
         self._scorer = Scorer(
             self._engine,
             threshold,
-            prefilter=Prefilter(fitted.cuts, threshold, period, self._preprocessing.mask_share) if fitted else None,
-            mask_diameter=self._preprocessing.mask_diameter,
+            prefilter=Prefilter(fitted.cuts, threshold, period, self.preprocessing.mask_share) if fitted else None,
+            mask_diameter=self.preprocessing.mask_diameter,
             tally=self._tally,
             faults=self._faults,
             clock=self._clock,
-            start=position,
+            start=self._position,
         )
-        self._mailbox = Mailbox(STREAM_WAITING if realtime else LIVE_SCAN_WAITING if source.live else None)
-        self._stop = threading.Event()
-        self._ended: Literal["end", "stopped", "interrupted", "source_lost"] = (
-            "stopped" if source.live else "interrupted"
+        self._mailbox = Mailbox(drops)
+        self._intake = Intake(
+            source, self._reading, self._mailbox, clock=self._clock, stop=self._stop, give_up_after=give_up_after
         )
-        self._loss: str | None = None
-        self._busy_since: float | None = None
-        self._to_record: queue.SimpleQueue[list[Entry] | SummaryEvent] = queue.SimpleQueue()
+        self._listeners: list[Listener] = []
+        self._to_record: queue.SimpleQueue[tuple[list[Entry], Picture | None] | SummaryEvent] = queue.SimpleQueue()
         self._to_show: queue.SimpleQueue[Event | BaseException] = queue.SimpleQueue()
+
+    def listen(self, listener: Listener) -> None:
+        """Hear of each event once it is stored, with the latest picture, however slowly `events` is consumed."""
+        self._listeners.append(listener)
 
     def stop(self) -> None:
         """End the run after the frames that have already arrived. Safe from any thread or a signal handler."""
@@ -146,7 +154,8 @@ class Monitor:
         """Run, once. The first event is `start` and the last is the summary."""
         if self._stop.is_set():
             raise HanetError("this run has ended: a Monitor runs once")
-        self._to_record.put(entries([self.start]))
+        left_open = self._position.left_open
+        self._send(entries([self.start, *([left_open.model_copy(update={"state": "closed"})] if left_open else [])]))
         for job in (self._read, self._score, self._record):
             threading.Thread(target=self._guarded, args=(job,), name=f"hanet{job.__name__}", daemon=True).start()
         event: Event | BaseException | None = None
@@ -168,69 +177,51 @@ class Monitor:
         except BaseException as error:
             self._to_show.put(error)
 
+    def _send(self, made: list[Entry]) -> None:
+        if made:
+            self._to_record.put((made, self._scorer.picture if self._listeners else None))
+
     def _read(self) -> None:
-        frames = arrivals(self._source, self._reading, self._preprocessing, self._clock)
-        if self._realtime and not self._source.live:
-            frames = paced(frames, self._clock, self._stop)
-        try:
-            for arrival in frames:
-                if self._stop.is_set():
-                    return
-                self._mailbox.put(arrival)
-            if not self._stop.is_set():
-                self._ended = "end"
-        except SourceLostError as error:
-            self._ended, self._loss = "source_lost", str(error)
-        finally:
-            self._mailbox.close()
+        self._intake.run(self.preprocessing, self._realtime, self._position.skip)
 
     def _score(self) -> None:
-        heard, time_s = self._clock.now(), 0.0
+        faults, heard, live = self._faults, self._clock.now(), self._source.live
         try:
             while not self._mailbox.finished:
                 if self._stop.is_set():
                     self._mailbox.close()
-                if arrival := self._mailbox.take(_TICK_S):
-                    heard, time_s, self._busy_since = arrival.arrived, arrival.time_s, self._clock.now()
-                    self._to_record.put(entries([*self._faults.set("silent", False)]) + self._scorer.process(arrival))
-                    self._busy_since = None
-                elif self._realtime or self._source.live:
-                    quiet = self._clock.now() - heard
-                    silent = self._faults.set("silent", quiet >= max(FAULT_AFTER_S, 2 * self._reading.period))
-                    closed = self._scorer.wait_until(time_s + quiet) if self._source.live else []
-                    if silent or closed:
-                        self._to_record.put(closed + entries([*silent]))
+                match self._mailbox.take(_TICK_S):
+                    case Arrival() as arrival:
+                        heard = self._clock.now() if self._source.watched else arrival.arrived
+                        self._send(self._scorer.process(arrival))
+                        self._intake.picture_is_dead = faults.picture_is_dead
+                    case Outage(message=message):
+                        self._send(entries([*faults.set("source_lost", True, message)]))
+                    case None if self._realtime or live:
+                        quiet = self._clock.now() - heard
+                        silent = faults.set("silent", quiet >= max(FAULT_AFTER_S, 2 * self._reading.period))
+                        self._send(
+                            (self._scorer.wait_until(faults.time_s + quiet) if live else []) + entries([*silent])
+                        )
+            end_s = round(faults.time_s + (self._clock.now() - heard if live else 0), 3)
         finally:
-            with suppress(Exception):  # A GPU that has failed its frames may fail its clean-up too.
-                self._engine.close()
-        lost = self._faults.set("source_lost", self._loss is not None, self._loss)
-        self._to_record.put(self._scorer.finish() + entries([*lost]))
-        self._to_record.put(self._tally.summary(self._ended))
+            self._engine.close()
+        self._send(self._scorer.finish())
+        self._to_record.put(self._tally.summary(self._intake.ended, end_s, faults.source_gaps))
 
     def _record(self) -> None:
-        """Also watches the scorer, which cannot report that it is stuck."""
-        recorder = Recorder(self._study, self._faults)
-        while True:
+        recorder, picture, summary = Recorder(self.study, self._faults), None, None
+        while summary is None:
             batch: list[Entry] = []
-            try:
-                item = self._to_record.get(timeout=_TICK_S)
-                # Whatever has piled up goes into one transaction, so a slow disk falls no further behind.
-                while isinstance(item, list):
-                    batch += item
-                    item = self._to_record.get_nowait()
-            except queue.Empty:
-                item = []
-            since = self._busy_since
-            if since is not None and self._clock.now() - since >= FAULT_AFTER_S:
-                batch += entries([*self._faults.set("engine", True)])
-            shown = recorder.record(batch) if batch else []
-            for event in shown + (recorder.finish(item) if isinstance(item, SummaryEvent) else []):
-                self._to_show.put(event)
-            if isinstance(item, SummaryEvent):
-                return
-
-
-def _warm_up(engine: Engine) -> None:
-    """The first runs compile kernels and fill caches. They must not be the patient's first frames."""
-    for _ in range(2):
-        engine.infer(np.full((1, engine.size, engine.size, 3), 128, np.uint8))
+            # Whatever has piled up goes into one transaction, so a slow disk falls no further behind.
+            for _ in range(max(1, self._to_record.qsize())):
+                if isinstance(item := self._to_record.get(), SummaryEvent):
+                    summary = item
+                else:
+                    batch += item[0]
+                    picture = item[1]
+            shown = (recorder.record(batch) if batch else []) + (recorder.finish(summary) if summary else [])
+            for listener in self._listeners:
+                listener(shown, picture)
+            for entry in shown:
+                self._to_show.put(entry.event)

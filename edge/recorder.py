@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .errors import first_line
-from .events import Event, SummaryEvent
+from .events import SummaryEvent
 from .faults import Faults
 from .manifest import utc_now
 from .study import Entry, Study
@@ -33,25 +33,24 @@ class Recorder:
         self._thread = threading.Thread(target=self._write, name="hanet-recorder", daemon=True)
         self._thread.start()
 
-    def record(self, entries: Sequence[Entry]) -> list[Event]:
-        """Store the entries, and return the events to show: theirs, with any news of the disk."""
+    def record(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Store the entries, and return those to show: the same, with any news of the disk."""
         stored = self._store(entries, self._stall_s if self._idle.is_set() else 0)
         message = f"not recording: {self._error or 'the disk has stalled'}"
-        news = self._faults.set("not_recording", not stored, message)
+        news = [Entry(event, utc_now()) for event in self._faults.set("not_recording", not stored, message)]
         if news:
-            self._store([Entry(event, utc_now()) for event in news], self._stall_s if stored else 0)
-        events = [entry.event for entry in entries]
-        return [*events, *news] if events and events[0].type == "start" else [*news, *events]
+            self._store(news, self._stall_s if stored else 0)
+        return [*entries, *news] if entries and entries[0].event.type == "start" else [*news, *entries]
 
-    def finish(self, summary: SummaryEvent) -> list[Event]:
+    def finish(self, summary: SummaryEvent) -> list[Entry]:
         """Store the summary, with the count of events that never reached the disk."""
         self._idle.wait(_LAST_WAIT_S * self._stall_s)
-        events = self.record([])
+        news = self.record([])
         summary = summary.model_copy(update={"not_recorded": self._lost + len(self._backlog)})
-        events += self.record([Entry(summary, utc_now())])[:-1]
+        news += self.record([Entry(summary, utc_now())])[:-1]
         self._wake.put(False)
         self._thread.join(self._stall_s)
-        return [*events, summary.model_copy(update={"not_recorded": self._lost + len(self._backlog)})]
+        return [*news, Entry(summary.model_copy(update={"not_recorded": self._lost + len(self._backlog)}), utc_now())]
 
     def _store(self, entries: Sequence[Entry], wait_s: float) -> bool:
         with self._lock:
@@ -61,9 +60,9 @@ class Recorder:
                     self._lost += 1
                     continue
                 self._pictures += behind and entry.key_frame is not None
-                if entry.key_frame and self._pictures > _BACKLOG_PICTURES:
-                    self._lost += 1
-                    entry = replace(entry, key_frame=None)
+                if self._pictures > _BACKLOG_PICTURES:
+                    self._lost += entry.key_frame is not None
+                    entry = replace(entry, key_frame=None, thumbnails=())
                 self._backlog.append(entry)
             self._idle.clear()
         self._wake.put(True)

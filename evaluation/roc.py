@@ -7,10 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..edge.frames import Floats
+from ..edge.reading_time import SECONDS_PER_FLAG
 from .metrics import Flags
-
-SECONDS_PER_FLAG = 2.0
-MANUAL_FRAMES_PER_SECOND = 5.0
 
 
 @dataclass(frozen=True)
@@ -55,14 +53,3 @@ def upper_envelope(curves: Iterable[tuple[str, Curve]]) -> Envelope:
 def reading_seconds(negatives: float, positives: float, fpr: float, tpr: float) -> float:
     """The time to read every flagged frame, of the frames that passed the threshold stage."""
     return (negatives * fpr + positives * tpr) * SECONDS_PER_FLAG
-
-
-def manual_seconds(frames: int) -> float:
-    return frames / MANUAL_FRAMES_PER_SECOND
-
-
-def duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    if minutes >= 60:
-        return "{} h {} min".format(*divmod(round(seconds / 60), 60))
-    return f"{minutes} min {rest} s"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..edge.backends.base import Engine
+from ..edge.backends.base import MAX_BATCH, Engine
 from ..edge.frames import Floats, Image
 from ..edge.manifest import Preprocessing
 from .network import FrameModel, HAnet
@@ -33,7 +33,7 @@ class _Captured:
 class CudaEngine(TorchEngine):
     """Channels-last, with one CUDA graph for each batch size. In FP16 the head stays in FP32, as in the ONNX graph."""
 
-    max_batch = 8
+    max_batch = MAX_BATCH
 
     def __init__(self, net: HAnet, preprocessing: Preprocessing, *, half: bool) -> None:
         super().__init__(net, preprocessing)

@@ -1,9 +1,13 @@
 """One small synthetic model is trained, exported and calibrated once; tests that change a bundle get a copy."""
 
+import os
 import shutil
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
+from live import Camera, Command
+from playwright.sync_api import sync_playwright
 from tools import SIZE
 
 from hanet.calibration import calibrate
@@ -13,6 +17,9 @@ from hanet.evaluation.synthetic import SyntheticStudy, write_labelled_set
 from hanet.export import ExportOptions, export_bundle
 from hanet.training.demo_model import train_demo_model
 
+# Several test processes share the cores, and a thread that spins while it waits would take them from the others.
+os.environ |= {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not machine.gpu_name():
@@ -20,8 +27,18 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session")
-def work(tmp_path_factory):
-    return tmp_path_factory.mktemp("shared")
+def once(tmp_path_factory, worker_id):
+    """Makes a file or folder in whichever test process first needs it."""
+    work = tmp_path_factory.getbasetemp() if worker_id == "master" else tmp_path_factory.getbasetemp().parent
+
+    def made(name, make):
+        with FileLock(work / f"{name}.lock"):
+            if not (work / f"{name}.done").exists():
+                make(work / name)
+                (work / f"{name}.done").touch()
+        return work / name
+
+    return made
 
 
 @pytest.fixture(scope="session")
@@ -33,28 +50,30 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
-def checkpoint(work):
-    train_demo_model(work / "model.safetensors", SIZE)
-    return work / "model.safetensors"
+def checkpoint(once):
+    return once("model.safetensors", lambda path: train_demo_model(path, SIZE))
 
 
 @pytest.fixture(scope="session")
-def sets(work):
+def sets(once):
     """Label files of three synthetic sets that share no case."""
     sizes = {"calibration": (11, 4), "tune": (12, 6), "verify": (13, 8)}
-    return {name: write_labelled_set(work / name, seed, cases, 16, SIZE) for name, (seed, cases) in sizes.items()}
+    return {
+        name: once(name, lambda to: write_labelled_set(to, *sizes[to.name], 16, SIZE)) / "labels.csv" for name in sizes
+    }
 
 
 @pytest.fixture(scope="session")
-def exported(work, checkpoint):
-    return export_bundle(checkpoint, work / "exported", ExportOptions(size=SIZE)).bundle
+def exported(once, checkpoint):
+    return Bundle(once("exported", lambda folder: export_bundle(checkpoint, folder, ExportOptions(size=SIZE))))
 
 
 @pytest.fixture(scope="session")
-def calibrated(work, exported, sets):
-    bundle = Bundle(shutil.copytree(exported.path, work / "calibrated"))
-    calibrate(bundle, read_labels(sets["calibration"]), frames=48)
-    return bundle
+def calibrated(once, exported, sets):
+    def make(folder):
+        calibrate(Bundle(shutil.copytree(exported.path, folder)), read_labels(sets["calibration"]), frames=48)
+
+    return Bundle(once("calibrated", make))
 
 
 @pytest.fixture
@@ -73,6 +92,44 @@ def study():
 
 
 @pytest.fixture(scope="session")
-def video(work, study):
-    study.write_video(work / "study.mp4")
-    return work / "study.mp4"
+def video(once, study):
+    return once("study.mp4", study.write_video)
+
+
+@pytest.fixture
+def launch(request):
+    """Starts `hanet` in a process that does not outlive the test."""
+
+    def start(*arguments, **options):
+        request.addfinalizer((command := Command(*arguments, **options)).close)
+        return command
+
+    return start
+
+
+@pytest.fixture
+def camera():
+    yield (made := Camera())
+    made.close()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def page(browser):
+    """A tab that must raise no error, and ask for nothing but its own server's pages."""
+    tab, trouble = browser.new_page(viewport={"width": 1440, "height": 900}), []
+    tab.set_default_timeout(30_000)
+    tab.on("pageerror", lambda error: trouble.append(error))
+    tab.on("dialog", lambda dialog: trouble.append(dialog))
+    tab.on("console", lambda line: "Content Security Policy" in line.text and trouble.append(line.text))
+    tab.on("request", lambda r: r.url.startswith(("http://127.0.0.1:", "file:", "data:")) or trouble.append(r.url))
+    yield tab
+    tab.close()
+    assert not trouble

@@ -15,6 +15,7 @@ from ..frames import Floats, Image
 from ..machine import cpu_name
 from ..manifest import Precision
 
+MAX_BATCH = 8
 AnyEngine = TypeVar("AnyEngine", bound="Engine")
 
 

@@ -10,10 +10,9 @@ import numpy as np
 from ..errors import HanetError
 from ..files import write_atomically
 from ..frames import Floats, Image
-from .base import Engine
+from .base import MAX_BATCH, Engine
 from .cuda import Buffer, Cuda, CudaError
 
-MAX_BATCH = 8
 _OUTPUTS = ("logits", "cam")
 
 

@@ -7,18 +7,28 @@ import numpy as np
 import pytest
 from PIL import Image
 from rich.console import Console
-from tools import SIZE, FakeClock, ScriptedEngine, hanet, hanet_events, snapshot, some_frames, write_images
+from tools import (
+    SIZE,
+    FakeClock,
+    InlineWorker,
+    ScriptedEngine,
+    hanet,
+    hanet_events,
+    snapshot,
+    some_frames,
+    write_images,
+)
 
 from hanet.cli.live_view import LiveView
 from hanet.edge import HanetError, Monitor, Source, Study
-from hanet.edge.engines import EngineSpec
 from hanet.edge.events import FaultEvent, FrameEvent
 from hanet.edge.faults import Faults
 from hanet.edge.feed import STREAM_WAITING, Arrival, Mailbox, paced
 from hanet.edge.findings import Findings
 from hanet.edge.frames import small_copy
 from hanet.edge.recorder import Recorder
-from hanet.edge.scorer import Tally, entries
+from hanet.edge.scorer import entries
+from hanet.edge.tally import Tally
 
 FRAMES = some_frames(14)
 
@@ -32,12 +42,9 @@ def scripted(bundle, tmp_path, monkeypatch):
     """Makes a monitor over some images, whose engine gives the margins that a function names."""
 
     def make(images, margin_of, **options):
-        engine = ScriptedEngine(lambda frame: 0)
-        monkeypatch.setattr(EngineSpec, "open", lambda self, progress: engine)
+        monkeypatch.setattr("hanet.edge.monitor.Worker", lambda *job: InlineWorker(ScriptedEngine(margin_of)))
         source = Source(write_images(tmp_path / "images", images))
-        monitor = Monitor(bundle, source, tmp_path / "study", **{"realtime": False} | options)
-        engine.margin_of = margin_of
-        return monitor
+        return Monitor(bundle, source, tmp_path / "study", **{"realtime": False} | options)
 
     return make
 
@@ -144,23 +151,17 @@ class GatedClock(FakeClock):
         super().wait_until(moment, stop)
 
 
-def test_a_stuck_engine_raises_a_fault_and_the_frames_that_it_missed_are_dropped(scripted):
-    clock, released = GatedClock(), threading.Event()
+def test_the_frames_that_a_slow_engine_misses_are_dropped(scripted):
+    clock = GatedClock()
 
-    def stuck(frame):
+    def slow(frame):
         clock.proceed.set()
-        assert released.wait(20)
+        with monitor._mailbox._changed:
+            assert monitor._mailbox._changed.wait_for(lambda: monitor._mailbox._closed, 20)
         return -3
 
-    monitor, events = scripted(FRAMES, stuck, realtime=True, clock=clock), []
-    for event in monitor.events():
-        events.append(event)
-        if event.type == "fault" and event.state == "began":
-            assert monitor._mailbox._changed.acquire(timeout=20)
-            monitor._mailbox._changed.wait_for(lambda: monitor._mailbox._closed, 20)
-            monitor._mailbox._changed.release()
-            released.set()
-    assert (events[1].kind, events[1].state) == ("engine", "began")
+    monitor = scripted(FRAMES, slow, realtime=True, clock=clock)
+    events = list(monitor.events())
     assert [frame.status for frame in of_type(events, "frame")] == ["scored", *["dropped"] * 11, "scored", "scored"]
     assert of_type(events, "frame")[0].latency_ms == 6500
     assert events[-1].late == 12
@@ -200,6 +201,10 @@ def frame_event(index, **fields):
     return FrameEvent(**{"index": index, "time_s": 0, "name": None, "status": "scored", "latency_ms": 1} | fields)
 
 
+def shown(recorder, index):
+    return [entry.event for entry in recorder.record(entries([frame_event(index)]))]
+
+
 class Disk(Study):
     trouble = None
 
@@ -216,14 +221,14 @@ def full():
 def test_an_event_is_stored_before_it_is_shown_and_a_full_disk_loses_none_once_it_recovers(tmp_path):
     disk = Disk.create(tmp_path / "study")
     recorder = Recorder(disk, Faults(), stall_s=20)
-    assert recorder.record(entries([frame_event(0)])) == list(disk.events()) == [frame_event(0)]
+    assert shown(recorder, 0) == list(disk.events()) == [frame_event(0)]
     disk.trouble = full
-    fault, shown = recorder.record(entries([frame_event(1)]))
-    assert (fault.state, fault.message, shown.index) == ("began", "not recording: database or disk is full", 1)
+    fault, frame = shown(recorder, 1)
+    assert (fault.state, fault.message, frame.index) == ("began", "not recording: database or disk is full", 1)
     recorder._idle.wait(20)
     disk.trouble = None
-    assert recorder.record(entries([frame_event(2)]))[0].state == "ended"
-    assert recorder.finish(Tally(500).summary("end"))[-1].not_recorded == 0
+    assert shown(recorder, 2)[0].state == "ended"
+    assert recorder.finish(Tally(500).summary("end"))[-1].event.not_recorded == 0
     assert [event.index for event in of_type(disk.events(), "frame")] == [0, 1, 2]
 
 
@@ -231,9 +236,9 @@ def test_a_stalled_disk_holds_up_no_event(tmp_path):
     disk, released = Disk.create(tmp_path / "study"), threading.Event()
     disk.trouble = released.wait
     recorder = Recorder(disk, Faults(), stall_s=0)
-    assert "stalled" in recorder.record(entries([frame_event(0)]))[0].message
-    assert recorder.record(entries([frame_event(1)])) == [frame_event(1)]
-    assert recorder.finish(Tally(500).summary("end"))[-1].not_recorded >= 2
+    assert "stalled" in shown(recorder, 0)[0].message
+    assert shown(recorder, 1) == [frame_event(1)]
+    assert recorder.finish(Tally(500).summary("end"))[-1].event.not_recorded >= 2
     released.set()
 
 
@@ -260,7 +265,7 @@ def test_a_study_is_never_overwritten_and_resume_appends(bundle, video, tmp_path
 
 
 def test_a_study_from_a_newer_release_is_refused(tmp_path):
-    sqlite3.connect(Study.create(tmp_path / "study").path).execute("PRAGMA user_version = 2").connection.close()
+    sqlite3.connect(Study.create(tmp_path / "study").path).execute("PRAGMA user_version = 3").connection.close()
     with pytest.raises(HanetError, match="newer release"):
         Study(tmp_path / "study")
 
@@ -281,8 +286,3 @@ def test_the_live_view_is_green_only_while_frames_are_scored():
     faulty = screen(frame_event(2, score=0.1), FaultEvent(kind="frozen", state="began", message="frozen"))
     assert "FAULT" in faulty
     assert "no flag" not in faulty
-
-
-def test_an_engine_that_cannot_be_closed_costs_no_summary(scripted, monkeypatch):
-    monkeypatch.setattr(ScriptedEngine, "close", lambda self: 1 / 0)
-    assert [event.type for event in scripted(FRAMES[:1], lambda frame: 3).events()][-2:] == ["finding", "summary"]

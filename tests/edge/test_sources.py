@@ -169,8 +169,10 @@ def test_live_frames_carry_their_arrival_time(live_url):
     assert seen == [0, 0.7, 1.4]
 
 
-def test_a_live_source_that_ends_is_lost(bundle, live_url, tmp_path):
-    *events, fault, summary = hanet_events("stream", bundle.path, live_url, "--out", tmp_path / "study", status=3)
+def test_a_live_source_that_stays_lost_can_end_the_run(bundle, live_url, tmp_path):
+    command = "scan", bundle.path, live_url, "--out", tmp_path / "study", "--give-up-after", 0
+    *events, summary = hanet_events(*command, status=3)
+    (fault,) = (event for event in events if event["type"] == "fault")
     assert [event["index"] for event in events if event["type"] == "frame"] == list(range(6))
     assert (fault["kind"], summary["ended"]) == ("source_lost", "source_lost")
 

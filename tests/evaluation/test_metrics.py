@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from hanet.edge.reading_time import duration, manual_seconds
 from hanet.evaluation.metrics import Judged, estimate, resamples
-from hanet.evaluation.roc import Curve, duration, manual_seconds, reading_seconds, upper_envelope
+from hanet.evaluation.roc import Curve, reading_seconds, upper_envelope
 
 RANDOM = np.random.default_rng(0)
 TRUTH = RANDOM.random(400) < 0.4

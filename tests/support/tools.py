@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 from hanet.cli.main import app
 from hanet.edge.backends.base import Engine
 from hanet.edge.feed import Clock
+from hanet.edge.worker import EngineError
 from hanet.evaluation.synthetic import labelled_frames
 
 SIZE = 96
@@ -87,6 +88,29 @@ class ScriptedEngine(Engine):
 
     def _run(self, batch):
         return np.array([[0, self.margin_of(batch[0])]], np.float32), np.zeros((1, 4, 4), np.float32)
+
+
+class InlineWorker:
+    """Runs an engine in this process, where a test can script it."""
+
+    max_batch, batch_s = 1, 0.0
+
+    def __init__(self, engine):
+        self.engine = engine
+
+    def ready(self, timeout):
+        return True
+
+    def infer(self, frames, timeout):
+        try:
+            return self.engine.infer(np.stack(frames))
+        except Exception as error:
+            raise EngineError(str(error)) from error
+
+    def close(self):
+        pass
+
+    kill = close
 
 
 def damage(bundle, constant, factor):

@@ -1,0 +1,115 @@
+"""`hanet report`, `review` and `marks`, and the page of `stream --serve`."""
+
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from ..edge.bedside.access import DEFAULT_PORT, Access
+from ..edge.bedside.board import Board
+from ..edge.bedside.marks import export_marks
+from ..edge.bedside.report import write_report
+from ..edge.errors import HanetError
+from ..edge.reading_time import duration
+from ..edge.study import Study
+from .command import command
+from .options import NewFolder
+from .terminal import Terminal
+
+app = typer.Typer()
+StudyPath = Annotated[Path, Argument(metavar="STUDY", help="A folder made by `hanet stream` or `hanet scan`.")]
+_PAGE = "The page"
+
+
+def access_options(
+    host: Annotated[str, Option(help="Any address but loopback needs a token.", rich_help_panel=_PAGE)] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.", rich_help_panel=_PAGE)] = DEFAULT_PORT,
+    token: Annotated[
+        str | None, Option(envvar="HANET_TOKEN", help="What a browser must present.", rich_help_panel=_PAGE)
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, Option(help="Another host name that the page answers to.", rich_help_panel=_PAGE)
+    ] = None,
+) -> Access:
+    return Access(host, port, token, allow_host or ())
+
+
+@contextmanager
+def ending_cleanly(stop: Callable[[], None]) -> Iterator[None]:
+    """The first Ctrl-C or SIGTERM calls `stop`. A second one ends the process."""
+
+    def handle(number: int, _frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        stop()
+
+    with ExitStack() as restore:
+        for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
+            restore.callback(signal.signal, number, signal.signal(number, handle))
+        yield
+
+
+@contextmanager
+def page(terminal: Terminal, board: Board, access: Access, listener: socket.socket) -> Iterator[None]:
+    from ..edge.bedside.server import serving
+
+    with serving(board, access, listener):
+        # A log is read by more people than a terminal, so it does not get the token.
+        terminal.note(f"The page is at {access.url(listener, with_token=terminal.err.is_terminal)}")
+        yield
+
+
+@command(app, "report")
+def report(
+    terminal: Terminal,
+    study: StudyPath,
+    out: Annotated[Path | None, Option(help="An .html file or a folder; by default STUDY/report.html.")] = None,
+    sort: Annotated[str, Option(help="The order of the findings when it opens: score or time.")] = "score",
+) -> None:
+    """Write the physician's report as one HTML file, and its findings as CSV and JSON beside it."""
+    if sort.lower() not in ("score", "time"):
+        raise HanetError(f"--sort is {sort!r}; expected score or time")
+    html = out if out and out.suffix.lower() in (".html", ".htm") else (out or study) / "report.html"
+    twins = {kind: html.with_suffix(f".{kind}") for kind in ("csv", "json")}
+    if not html.exists() and (taken := [path for path in twins.values() if path.exists()]):
+        raise HanetError(f"{taken[0]} exists, and is not part of an earlier report: give --out another name")
+    facts = write_report(Study(study), html, sort.lower())
+    terminal.warn(facts["warnings"])
+    if not facts["complete"]:
+        terminal.say(f"INCOMPLETE: the study is {facts['state']}, with {len(facts['gaps'])} gaps on record.", "yellow")
+    terminal.say(
+        f"{len(facts['findings'])} findings in {facts['frames']} frames: {duration(facts['reading_s']['findings'])} "
+        f"to read, against {duration(facts['reading_s']['everything'])}.\nReport: {html}"
+    )
+    terminal.result({"html": str(html), **{kind: str(path) for kind, path in twins.items()}, **facts})
+
+
+@command(app, "review", access=access_options)
+def review(terminal: Terminal, study: StudyPath, access: Access) -> None:
+    """Serve a study, to confirm or dismiss its findings. Ctrl-C ends it; each mark is stored as it is made."""
+    board, done = Board(Study(study)), threading.Event()
+    with access.listen() as listener, ending_cleanly(done.set), page(terminal, board, access, listener):
+        terminal.result({"url": access.url(listener, with_token=False)})
+        done.wait()
+
+
+@command(app, "marks")
+def marks(
+    terminal: Terminal,
+    studies: Annotated[list[Path], Argument(metavar="STUDY...", help="Reviewed studies. Each is one case.")],
+    out: NewFolder,
+) -> None:
+    """Export the marked key frames as a labelled set for `tune` and `verify`."""
+    result = export_marks([Study(study) for study in studies], out)
+    terminal.say("{ulcer} ulcer and {normal} normal frames: ".format(**result["counts"]) + result["labels"])
+    warnings = ["synthetic recording"] * result["synthetic"]
+    warnings.append("these are flagged frames alone: they hold no ulcer that was missed, and no easy normal frame")
+    if result["left_out"]:
+        warnings.append(f"{result['left_out']} marks are left out, since the frame that was marked is not stored")
+    terminal.warn(warnings)
+    terminal.result(result | {"warnings": warnings})

@@ -1,0 +1,1 @@
+"""What clinicians see: the live page, the review page and the report."""

@@ -1,0 +1,54 @@
+"""What a reviewer's marks mean, and their export as a labelled set."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..digest import Digest
+from ..errors import HanetError
+from ..events import FindingEvent
+from ..files import staged_folder
+from ..spreadsheets import csv_bytes
+from ..study import Mark, Study
+
+_LABELS = {"confirmed": "ulcer", "dismissed": "normal"}
+
+
+def marked(finding: FindingEvent, mark: Mark | None) -> dict[str, Any]:
+    """A finding with its mark. A dismissal lapses if the finding then gets a key frame that nobody has looked at."""
+    lapsed = mark is not None and mark.decision == "dismissed" and mark.frame_index != finding.peak_index
+    return finding.model_dump(exclude={"type"}) | {
+        "mark": mark.decision if mark and not lapsed else None,
+        "dismissal_lapsed": lapsed,
+        "note": mark.note if mark else "",
+        "marked_utc": mark.utc if mark else None,
+    }
+
+
+def export_marks(studies: Sequence[Study], out: Path) -> dict[str, Any]:
+    """Write the key frames that were marked, and `labels.csv`. Each study is one case, named by a hash."""
+    rows, left_out, synthetic = [], 0, False
+    with staged_folder(out) as folder:
+        for study in {study.id: study for study in studies}.values():
+            marks = {number: mark for number, mark in study.marks().items() if mark.decision}
+            made_up = any("synthetic recording" in run.start.warnings for run in Digest.read(study).runs)
+            synthetic |= made_up
+            left_out += len(marks)
+            for number, index, jpeg, _ in study.key_frames(sorted(marks)):
+                mark, name = marks[number], f"study-{study.id}-frame-{index:06}.jpg"
+                if mark.frame_index == index and mark.decision:
+                    (folder / name).write_bytes(jpeg)
+                    case = f"{'synthetic' if made_up else 'study'}-{study.id}"
+                    rows.append({"file": name, "label": _LABELS[mark.decision], "case": case})
+                    left_out -= 1
+        if not rows:
+            raise HanetError("no key frame has been confirmed or dismissed: mark the findings with `hanet review`")
+        (folder / "labels.csv").write_bytes(csv_bytes(["file", "label", "case"], rows))
+    counts = Counter(row["label"] for row in rows)
+    return {
+        "labels": str(out / "labels.csv"),
+        "counts": {"ulcer": counts["ulcer"], "normal": counts["normal"]},
+        "left_out": left_out,
+        "synthetic": synthetic,
+    }

@@ -1,0 +1,120 @@
+"""The physician's report: one HTML file, with the findings beside it as CSV and JSON."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Literal
+
+from ..digest import Digest
+from ..events import FrameEvent
+from ..files import write_atomically
+from ..pages import render
+from ..reading_time import SECONDS_PER_FLAG, clock_time, duration, manual_seconds
+from ..spreadsheets import csv_bytes
+from ..study import NEIGHBOURS, Study
+from .marks import marked
+from .pictures import decode_jpeg, heat_overlay, shrunk
+from .timeline import timeline
+
+ILLUSTRATED = 300
+"""The findings that get a heat map and neighbours. The others get a small key frame, or the file would open slowly."""
+GAPS_LISTED = 200
+_COLUMNS = (
+    *("study", "id", "first_time_s", "last_time_s", "first_index", "last_index", "flags", "peak_score", "peak_index"),
+    *("peak_name", "mark", "note", "marked_utc", "warnings"),
+)
+
+
+def study_state(study: Study, digest: Digest) -> Literal["recording", "interrupted", "finished"]:
+    if study.is_recording():
+        return "recording"
+    summary = digest.runs[-1].summary if digest.runs else None
+    return "finished" if summary and summary.ended != "interrupted" else "interrupted"
+
+
+def study_warnings(digest: Digest) -> list[str]:
+    return list(dict.fromkeys(warning for run in digest.runs for warning in run.start.warnings))
+
+
+def describe(study: Study, digest: Digest) -> dict[str, Any]:
+    """All that the report says, but for its pictures."""
+    marks, peaks = study.marks(), {finding.peak_index for finding in digest.findings.values()}
+    names = {e.index: e.name for e in study.events() if isinstance(e, FrameEvent) and e.index in peaks}
+    frames, state = digest.counts.total(), study_state(study, digest)
+    unscored = frames - digest.counts["scored"] - digest.counts["skipped"]
+    gaps = [gap for gap in digest.gaps if gap.kind != "resumed" or gap.to_s != gap.from_s]
+    shares = [run.summary.unexamined_share or 0 for run in digest.runs if run.summary]
+    return {
+        "study": study.id,
+        "title": study.title,
+        "created": study.created,
+        "state": state,
+        "complete": state == "finished" and frames > 0 and not gaps,
+        "warnings": study_warnings(digest),
+        "duration_s": digest.end_s,
+        "frames": frames,
+        "counts": dict(digest.counts),
+        "unscored": unscored,
+        "flagged": digest.flagged,
+        "unexamined_share": max(shares, default=None),
+        "gaps": [asdict(gap) for gap in sorted(digest.gaps, key=lambda gap: gap.from_s)],
+        "reading_s": {
+            "findings": SECONDS_PER_FLAG * len(digest.findings) + manual_seconds(unscored),
+            "flags": SECONDS_PER_FLAG * digest.flagged + manual_seconds(unscored),
+            "everything": manual_seconds(frames),
+        },
+        "runs": [
+            {"began": run.began, "start": run.start.model_dump(), "summary": run.summary and run.summary.model_dump()}
+            for run in digest.runs
+        ],
+        "findings": [
+            marked(finding, marks.get(number)) | {"peak_name": names.get(finding.peak_index)}
+            for number, finding in digest.findings.items()
+        ],
+    }
+
+
+def _illustrated(study: Study, findings: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The findings with their pictures and their rank by score."""
+    by_score = sorted(findings, key=lambda finding: -finding["peak_score"])
+    shown: dict[int, dict[str, Any]] = {
+        f["id"]: f | {"rank": rank, "key": None, "heat": None, "around": {}} for rank, f in enumerate(by_score)
+    }
+    deserving = sorted(by_score, key=lambda f: ("confirmed", None, "dismissed").index(f["mark"]))
+    full = {finding["id"] for finding in deserving[:ILLUSTRATED]}
+    for number, index, jpeg, cam in study.key_frames(list(shown)):
+        frame = decode_jpeg(jpeg)
+        if number in full:
+            shown[number] |= {"key": shrunk(frame, 360, 80), "heat": heat_overlay(cam, frame)}
+            shown[number]["around"] = study.neighbours(index)
+        else:
+            shown[number]["key"] = shrunk(frame, 80, 60)
+    return list(shown.values())
+
+
+def write_report(study: Study, page: Path, order: str = "score") -> dict[str, Any]:
+    """Write the page, and the CSV and JSON of the same name. Returns what the JSON holds."""
+    digest = Digest.read(study)
+    facts = describe(study, digest)
+    findings = _illustrated(study, facts["findings"])
+    if order == "time":
+        findings.sort(key=lambda finding: finding["id"])
+    html = render(
+        "hanet.edge.bedside",
+        "report.html",
+        **facts | {"findings": findings},
+        order=order,
+        timeline=timeline(digest, 0, digest.end_s),
+        limits={"illustrated": ILLUSTRATED, "gaps": GAPS_LISTED, "neighbours": NEIGHBOURS},
+        clock_time=clock_time,
+        duration=duration,
+    )
+    context = {
+        "study": study.title,
+        "warnings": "; ".join(facts["warnings"] + ["incomplete"] * (not facts["complete"])),
+    }
+    page.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(page, html)
+    write_atomically(page.with_suffix(".csv"), csv_bytes(_COLUMNS, (f | context for f in facts["findings"])))
+    write_atomically(page.with_suffix(".json"), json.dumps(facts, indent=1).encode())
+    return facts

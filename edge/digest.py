@@ -1,0 +1,138 @@
+"""What a study's events add up to: its runs, its findings, and what was not examined."""
+
+import math
+from array import array
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+
+from .events import Event, FaultEvent, FindingEvent, FrameEvent, StartEvent, SummaryEvent
+from .findings import extended
+from .study import Study
+
+_ONE_GAP_S = 5.0
+"""Frames that go unscored in one way, this close together, are listed as one gap."""
+
+
+def seconds_between(earlier: str, later: str) -> float:
+    return max(0.0, (datetime.fromisoformat(later) - datetime.fromisoformat(earlier)).total_seconds())
+
+
+@dataclass
+class Run:
+    start: StartEvent
+    began: str
+    last_heard: str
+    first_index: int
+    summary: SummaryEvent | None = None
+    """None while it runs, or if it was killed."""
+
+
+@dataclass
+class Gap:
+    """Frames that were not scored or not recorded, a fault, or the pause before a resumed run."""
+
+    kind: str
+    reason: str
+    utc: str
+    from_s: float
+    to_s: float | None
+    """None until it ends."""
+    frames: int = 0
+
+
+class Digest:
+    def __init__(self) -> None:
+        self.runs: list[Run] = []
+        self.findings: dict[int, FindingEvent] = {}
+        self.gaps: list[Gap] = []
+        self.faults: dict[str, Gap] = {}
+        """Those that have not ended."""
+        self.counts: Counter[str] = Counter()
+        self.last: FrameEvent | None = None
+        self.open: FindingEvent | None = None
+        self.end_s = 0.0
+        self.times, self.scores, self.flags = array("f"), array("f"), array("b")
+        """Of the frames that were scored or, with a score of NaN, skipped."""
+        self._latest: dict[str, Gap] = {}
+
+    @classmethod
+    def read(cls, study: Study) -> "Digest":
+        digest = cls()
+        for event, utc in study.dated_events():
+            digest.add(event, utc)
+        return digest
+
+    @property
+    def period(self) -> float:
+        return 1 / self.runs[-1].start.fps if self.runs else 0.5
+
+    @property
+    def next_index(self) -> int:
+        return self.last.index + 1 if self.last else 0
+
+    @property
+    def flagged(self) -> int:
+        return self.flags.count(1)
+
+    def add(self, event: Event, utc: str) -> None:
+        match event:
+            case StartEvent():
+                self._resume(event)
+                self.runs.append(Run(event, utc, utc, self.next_index))
+            case FrameEvent():
+                self._frame(event, utc)
+            case FindingEvent():
+                self.findings[event.id] = event
+                self.open = event if event.state == "open" else None
+            case FaultEvent():
+                self._fault(event, utc)
+            case SummaryEvent():
+                self.runs[-1].summary = event
+                self.end_s = max(self.end_s, event.time_s or 0)
+                self._end_faults()
+        self.runs[-1].last_heard = utc
+
+    def _frame(self, event: FrameEvent, utc: str) -> None:
+        if (missing := event.index - self.next_index) > 0:
+            self.counts["not recorded"] += missing
+            self.gaps.append(Gap("not recorded", "the disk failed", utc, self.end_s, event.time_s, missing))
+        self.last, self.end_s = event, event.time_s + self.period
+        self.counts[event.status] += 1
+        if event.status in ("scored", "skipped"):
+            self.times.append(event.time_s)
+            self.scores.append(math.nan if event.score is None else event.score)
+            self.flags.append(bool(event.flagged))
+        else:
+            gap = self._latest.get(event.status)
+            if gap is None or event.time_s - (gap.to_s or 0) > _ONE_GAP_S:
+                gap = self._latest[event.status] = Gap(event.status, event.reason or "", utc, event.time_s, None)
+                self.gaps.append(gap)
+            gap.to_s, gap.frames = self.end_s, gap.frames + 1
+        # A finding's own events come when it opens and closes. One that a crash left open is whole all the same.
+        if self.open and event.flagged and event.score is not None:
+            self.open = self.findings[self.open.id] = extended(self.open, event.index, event.time_s, event.score)
+
+    def _fault(self, event: FaultEvent, utc: str) -> None:
+        time_s = self.end_s if event.time_s is None else event.time_s
+        if event.state == "began":
+            self.faults[event.kind] = Gap(event.kind, event.message, utc, time_s, None)
+            self.gaps.append(self.faults[event.kind])
+        elif gap := self.faults.pop(event.kind, None):
+            gap.to_s = max(gap.from_s, time_s)
+
+    def _end_faults(self) -> None:
+        while self.faults:
+            self.faults.popitem()[1].to_s = self.end_s
+
+    def _resume(self, start: StartEvent) -> None:
+        if not self.runs:
+            return
+        self._end_faults()
+        self.open, before, pause = None, self.runs[-1], start.resumed_after_s or 0
+        how = "ended" if before.summary else "was interrupted"
+        if start.first_frame:
+            reason, pause = f"the run {how}, and went on from the next frame of the recording", 0
+        else:
+            reason = f"the run {how}, and was resumed {pause:.0f} s later"
+        self.gaps.append(Gap("resumed", reason, before.last_heard, self.end_s, self.end_s + pause))

@@ -1,0 +1,103 @@
+"""Where frames come from: videos, image folders, cameras and URLs."""
+
+import itertools
+import threading
+from collections.abc import Generator, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ..errors import HanetError
+from ..files import sha256_text
+from ..frames import Image, frame_hash
+from .base import Capture, Part, SourceLostError, redact
+from .images import Images, is_image, natural_key, visible_files
+from .video import Video
+from .watch import WatchedFolder
+
+__all__ = ["Capture", "Source", "SourceLostError", "is_image", "natural_key", "redact", "visible_files"]
+
+
+def _part(location: str, patient: bool) -> Part:
+    path = Path(location)
+    if "://" in location:
+        return Video(location, redact(location), patient=patient)
+    if location.isdecimal() and not path.exists():
+        path = Path(f"/dev/video{location}")
+    unplugged = patient and not path.exists() and str(path).startswith(("/dev/video", "/dev/v4l/"))
+    if path.is_char_device() or unplugged:
+        return Video(str(path), str(path), camera=True)
+    if not path.exists():
+        raise HanetError(f"{redact(str(path))} does not exist; a source is a video, an image folder, a camera or a URL")
+    if path.is_dir() or is_image(path):
+        return Images(path)
+    # An absolute path cannot be taken for one of FFmpeg's protocols, whatever colons it has.
+    return Video(str(path.absolute()), path.name, live=path.is_fifo())
+
+
+class Source:
+    """One recording, in one or several parts, or one live source. Files are checked when it is constructed.
+
+    With `watch` it is one folder that is still being written to. With `patient`, a camera that is unplugged or a
+    server that does not answer is no error: a run reports the fault, and keeps trying.
+    """
+
+    def __init__(self, *locations: str | Path, watch: bool = False, patient: bool = False) -> None:
+        if not locations:
+            raise HanetError("no source was given")
+        self.watched = WatchedFolder(Path(locations[0])) if watch else None
+        self._parts: Sequence[Part] = [self.watched] if self.watched else [_part(str(at), patient) for at in locations]
+        self.live = any(part.live for part in self._parts)
+        if self.live and len(locations) > 1:
+            raise HanetError("a camera, live URL or watched folder cannot be one of several parts: give it alone")
+        self.labels = [part.label for part in self._parts]
+        counts = [part.count or 0 for part in self._parts]
+        self.count = sum(counts) if all(counts) else None
+        self.synthetic = any(part.synthetic for part in self._parts)
+        self.has_timestamps = all(part.has_timestamps for part in self._parts)
+
+    def first_picture(self) -> Image | None:
+        """Of a recording, if one of its first frames is readable."""
+        with suppress(SourceLostError), closing(self.captures()) as captures:
+            return next(
+                (c.image for c in itertools.islice(captures, 0 if self.live else 10) if c.image is not None), None
+            )
+        return None
+
+    def identity(self) -> str:
+        """The same for the same recording, wherever it is copied to."""
+        first = self.first_picture()
+        return sha256_text(*self.labels, "" if first is None else frame_hash(first))
+
+    def warnings(self, fps: float | None) -> list[str]:
+        """`fps` is the capture rate that times are worked out from, if they are."""
+        found = ["synthetic recording"] * self.synthetic
+        for part in self._parts:
+            if fps and part.rate and not self.live and abs(part.rate / fps - 1) > 0.01:
+                found.append(
+                    f"{part.label} plays at {part.rate:.4g} frames a second; each frame is "
+                    f"taken as one capture at {fps:g}"
+                )
+            if part.ignored:
+                found.append(f"{part.label} holds {part.ignored} files that are not images, which are left out")
+        return found
+
+    def captures(self, period: float = 0.5, stop: threading.Event | None = None) -> Generator[Capture, None, None]:
+        """Every frame in order. A lost part does not stop the later ones; SourceLostError follows the last."""
+        offset, losses = 0.0, []
+        for part in self._parts:
+            if isinstance(part, Video):
+                part.silence_s = max(Video.silence_s, 4 * period)
+            time = offset - period
+            try:
+                with closing(part.captures(stop or threading.Event())) as captures:
+                    for capture in captures:
+                        time = time + period if capture.timestamp is None else max(time, offset + capture.timestamp)
+                        yield replace(capture, timestamp=time)
+            except SourceLostError as error:
+                if self.live:
+                    raise
+                losses.append(str(error))
+            offset = time + period
+        if losses:
+            raise SourceLostError("; ".join(losses))

@@ -1,0 +1,71 @@
+"""Keeping an engine running: one that raises, hangs or dies is replaced."""
+
+import threading
+from collections.abc import Callable
+
+from .backends.base import Prediction
+from .errors import HanetError
+from .faults import FAULT_AFTER_S
+from .feed import Clock
+from .frames import Image
+from .worker import EngineError, Worker
+
+LOAD_S = 300.0
+"""TensorRT-RTX compiles its kernels when it first loads, and cuDNN tries each of its own."""
+_PATIENT_HANG_S = 30.0
+_PROMPT_RESTARTS = 3
+_PAUSE_S = 10.0
+"""Between restarts, once that many in a row have not helped."""
+
+
+class Supervisor:
+    """With `patient`, a frame waits for a restart. Without, it fails at once, so that later frames are not held up."""
+
+    def __init__(
+        self, start: Callable[[], Worker], *, realtime: bool, patient: bool, clock: Clock, stop: threading.Event
+    ) -> None:
+        self._start, self._patient, self._clock, self._stop = start, patient, clock, stop
+        self._worker: Worker | None = start()
+        self._since, self._failures, self._cause = clock.now(), 0, ""
+        self._hang_s = FAULT_AFTER_S if realtime else _PATIENT_HANG_S
+        self.max_batch = 1
+
+    def wait_for_the_first(self) -> None:
+        """An engine that cannot load even once is bad input, not a fault."""
+        assert self._worker is not None
+        if not self._worker.ready(LOAD_S):
+            raise HanetError(f"the engine did not load in {LOAD_S:.0f} s")
+        self.max_batch = self._worker.max_batch
+        self._hang_s = max(self._hang_s, 10 * self._worker.batch_s)
+
+    def infer(self, frames: list[Image]) -> Prediction:
+        try:
+            if worker := self._loaded():
+                prediction = worker.infer(frames, self._hang_s)
+                self._failures = 0
+                return prediction
+        except (EngineError, OSError) as error:
+            self._replace(str(error))
+            raise EngineError(f"the engine failed: {error}") from error
+        raise EngineError(f"the engine is restarting, after it failed: {self._cause}")
+
+    def _loaded(self) -> Worker | None:
+        if self._worker is None and self._clock.now() - self._since >= _PAUSE_S:
+            self._worker, self._since = self._start(), self._clock.now()
+        while self._worker and not self._worker.ready(0.2 if self._patient else 0):
+            if self._clock.now() - self._since > LOAD_S:
+                raise EngineError(f"it did not load in {LOAD_S:.0f} s")
+            if not self._patient or self._stop.is_set():
+                return None
+        return self._worker
+
+    def _replace(self, cause: str) -> None:
+        if self._worker:
+            self._worker.kill()
+        self._worker, self._since, self._failures, self._cause = None, self._clock.now(), self._failures + 1, cause
+        if self._failures <= _PROMPT_RESTARTS:
+            self._since -= _PAUSE_S
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.close()

@@ -1,0 +1,129 @@
+"""An engine in a process of its own.
+
+A call that hangs in native code cannot be interrupted, and a CUDA context does not recover from most errors. A process
+can be killed. Frames cross in shared memory, and everything else over a socket pair.
+"""
+
+import mmap
+import os
+import signal
+import subprocess
+import sys
+import time
+import weakref
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+import numpy as np
+
+from .backends.base import MAX_BATCH, Prediction
+from .engines import EngineSpec
+from .errors import HanetError, first_line
+from .frames import Image
+
+_CLOSE_S = 3.0
+_MAIN = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import serve; serve(*map(int, sys.argv[1:3]))"
+
+
+class EngineError(HanetError):
+    """The engine raised an error, did not answer, or died."""
+
+
+def _shared_frames(memory: int, size: int) -> Image:
+    return np.frombuffer(mmap.mmap(memory, 0), np.uint8).reshape(MAX_BATCH, size, size, 3)
+
+
+def _kill(process: "subprocess.Popen[bytes]") -> None:
+    process.kill()
+    with suppress(subprocess.TimeoutExpired):  # One that is stuck in a driver may outlast even this.
+        process.wait(1)
+
+
+class Worker:
+    """Starts loading at once. `ready` says when it has loaded and warmed up."""
+
+    max_batch = 1
+    batch_s = 0.0
+    """What a full batch took while it warmed up."""
+
+    def __init__(self, spec: EngineSpec) -> None:
+        size = spec.bundle.manifest.preprocessing.size
+        self._link, theirs = Pipe()
+        self._loaded = False
+        with theirs, os.fdopen(os.memfd_create("hanet-frames"), "wb") as memory:
+            memory.truncate(MAX_BATCH * size * size * 3)
+            self._frames = _shared_frames(memory.fileno(), size)
+            shared = theirs.fileno(), memory.fileno()
+            # In a session of its own, so that Ctrl-C leaves it to score the frames that are still waiting.
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _MAIN, *map(str, shared), *map(str, sys.path)],
+                pass_fds=shared,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        self.kill = weakref.finalize(self, _kill, self._process)
+        self._job: EngineSpec | None = spec
+
+    def ready(self, timeout: float) -> bool:
+        if self._job:
+            self._send(self._job)
+            self._job = None
+        if not self._loaded and self._link.poll(timeout):
+            self.max_batch, self.batch_s = self._receive()
+            self._loaded = True
+        return self._loaded
+
+    def infer(self, frames: list[Image], timeout: float) -> Prediction:
+        for row, frame in enumerate(frames):
+            self._frames[row] = frame
+        self._send(len(frames))
+        if not self._link.poll(timeout):
+            raise EngineError(f"it did not answer in {timeout:.0f} s")
+        return Prediction(*self._receive())
+
+    def close(self) -> None:
+        """Let the engine save its caches and free the GPU."""
+        self._link.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_CLOSE_S if self._loaded else 0)
+        self.kill()
+
+    def _send(self, message: object) -> None:
+        with suppress(OSError):  # If it has died, the answer says how.
+            self._link.send(message)
+
+    def _receive(self) -> Any:
+        try:
+            answer = self._link.recv()
+        except (EOFError, OSError):
+            self.kill()
+            status = self._process.returncode or 0
+            how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+            raise EngineError(f"its process died ({how})") from None
+        if isinstance(answer, str):
+            raise EngineError(answer)
+        return answer
+
+
+def serve(socket: int, memory: int) -> None:
+    """The worker's own side. It ends when the other side hangs up."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd sends it to every process of a service.
+    link = Connection(socket)
+    try:
+        spec: EngineSpec = link.recv()
+        frames = _shared_frames(memory, spec.bundle.manifest.preprocessing.size)
+        with spec.open() as engine:
+            # The first runs compile kernels and fill caches. They must not be the patient's first frames.
+            engine.infer(frames[: engine.max_batch])
+            start = time.monotonic()
+            engine.infer(frames[:1])
+            link.send((engine.max_batch, (time.monotonic() - start) * engine.max_batch))
+            while True:
+                prediction = engine.infer(frames[: link.recv()])
+                link.send((prediction.logits, prediction.cam))
+    except Exception as error:
+        with suppress(OSError):
+            link.send(first_line(error))
+    os._exit(0)  # Unloading the runtimes takes longer than a frame, and frees nothing that exiting does not.

@@ -1,0 +1,171 @@
+"""The live page, the review page and the report, in a real browser."""
+
+import csv
+import io
+import json
+import shutil
+import signal
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+from tools import SIZE, hanet, hanet_events, hanet_json
+
+from hanet.edge import Study
+from hanet.edge.bedside import report as reports
+from hanet.edge.frames import disc, encode_jpeg
+from hanet.evaluation import read_labels
+
+TRICKY = """=1+1 "a" 'b' <img src=x onerror=alert(1)> &amp;"""
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def frames(study):
+    """The synthetic study's frames, with a white border for the name that is burnt into it."""
+    return [np.where(disc(SIZE, SIZE, SIZE * 7 // 8)[..., None], frame, 255) for frame in study]
+
+
+@pytest.fixture(scope="module")
+def scanned(calibrated, frames, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scanned")
+    (folder / "images").mkdir()
+    for index, frame in enumerate(frames):
+        Image.fromarray(frame).save(folder / "images" / f"{TRICKY}{index}.png")
+    (folder / "images" / f"{TRICKY}0.png").write_text("junk")
+    bundle = shutil.copytree(calibrated.path, folder / "bundle")
+    hanet_events("scan", bundle, folder / "images", "--out", folder / "study", "--title", TRICKY, status=3)
+    return folder / "study"
+
+
+@pytest.fixture
+def folder(scanned, tmp_path):
+    return shutil.copytree(scanned, tmp_path / "study")
+
+
+def corners(page, selector):
+    """The brightest value in the corner of each of these pictures."""
+    script = """async (images) => Promise.all(images.map(async (image) => {
+        await image.decode();
+        const canvas = new OffscreenCanvas(image.naturalWidth, image.naturalHeight).getContext("2d");
+        canvas.drawImage(image, 0, 0);
+        return Math.max(...canvas.getImageData(0, 0, 6, 6).data.filter((_, place) => place % 4 < 3));
+    }))"""
+    return page.eval_on_selector_all(selector, script)
+
+
+def test_a_flag_appears_a_mark_survives_a_reload_and_a_dead_server_shows(page, launch, bundle, frames, study, tmp_path):
+    (inbox := tmp_path / "inbox").mkdir()
+    run = launch(
+        "stream", bundle.path, inbox, "--watch", "--out", tmp_path / "study", "--title", TRICKY, "--serve", "--port", 0
+    )
+    page.goto(run.url())
+    body, headline = page.locator("body"), page.locator("#headline")
+    expect(page.locator("#title")).to_contain_text(TRICKY)
+    expect(body).to_have_attribute("data-look", "fault")
+
+    (inbox / f"{TRICKY}0.jpg").write_bytes(encode_jpeg(frames[0]))
+    expect(headline).to_contain_text("Scoring, no flag")
+    expect(page.locator("#caption")).to_contain_text(TRICKY)
+    expect(page.locator("#health")).to_contain_text("synthetic model; untuned; unverified")
+    assert max(corners(page, "#picture")) < 10
+    expect(page.locator("#heat")).to_be_visible()
+    page.keyboard.press("h")
+    expect(page.locator("#heat")).to_be_hidden()
+
+    page.evaluate(
+        "() => { beeps = 0; Object.assign(OscillatorNode.prototype, { start: () => beeps++, stop: () => {} }); }"
+    )
+    page.keyboard.press("s")
+    (inbox / "ulcer.jpg").write_bytes(encode_jpeg(frames[study.lesions[-1][1]]))
+    expect(headline).to_contain_text("ULCER FLAG: finding 1")
+    assert page.evaluate("beeps") >= 3
+    expect(page.locator("#waiting")).to_have_text("1 to review")
+    expect(page.get_by_alt_text("Key frame of finding 1")).to_be_visible()
+    page.keyboard.press("j")
+    page.keyboard.press("c")
+    expect(page.locator("#findings h3")).to_have_text("Finding 1: CONFIRMED")
+    page.reload()
+    expect(page.locator("#findings h3")).to_have_text("Finding 1: CONFIRMED")
+
+    expect(headline).to_contain_text("NO FRAMES")
+    expect(page.locator("#veil")).to_have_text("NOT LIVE")
+    expect(page.locator("#whole .unscored").first).to_be_visible()
+    (inbox / "z.jpg").write_bytes(encode_jpeg(frames[1]))
+    expect(body).to_have_attribute("data-look", "normal")
+
+    run.process.send_signal(signal.SIGSTOP)  # The hardest death to notice: every connection stays open.
+    expect(headline).to_contain_text("CONNECTION LOST", timeout=5000)
+    run.process.send_signal(signal.SIGCONT)
+    expect(headline).not_to_contain_text("CONNECTION LOST")
+    run.end(signal.SIGKILL)
+    expect(headline).to_contain_text("CONNECTION LOST", timeout=5000)
+    expect(body).to_have_attribute("data-look", "fault")
+    page.get_by_role("button", name="Dismiss").click()
+    expect(page.locator("#problem")).to_contain_text("NOT saved")
+    assert Study(tmp_path / "study").marks()[1].decision == "confirmed"
+
+
+def test_a_run_that_ends_says_so(page, launch, bundle, video, tmp_path):
+    run = launch("stream", bundle.path, video, "--out", tmp_path / "study", "--serve", "--port", 0)
+    page.goto(run.url())
+    expect(page.locator("#picture")).to_be_visible()
+    assert run.end(signal.SIGINT) == 3
+    expect(page.locator("#headline")).to_contain_text("NOT MONITORING")
+
+
+def test_a_study_is_reviewed_by_keyboard_reported_and_exported(page, launch, folder, bundle, tmp_path):
+    assert "hanet review" in hanet("marks", folder, "--out", tmp_path / "set", status=2).stderr
+    run = launch("review", folder, "--port", 0)
+    page.goto(run.url())
+    expect(page.locator("#around img").first).to_be_visible()
+    assert max(corners(page, "#picture, #around img")) < 10
+    page.keyboard.press("c")
+    page.keyboard.press("d")
+    page.locator(".note").last.fill(TRICKY)
+    page.get_by_role("button", name="Confirm").last.click()
+    expect(page.locator("#findings .marked")).to_have_count(3)
+    assert run.end() == 0
+
+    facts = hanet_json("report", folder)
+    by_score = sorted(facts["findings"], key=lambda finding: -finding["peak_score"])
+    assert [(f["mark"], f["note"]) for f in by_score] == [("confirmed", ""), ("dismissed", ""), ("confirmed", TRICKY)]
+    assert json.loads((folder / "report.json").read_text())["findings"] == facts["findings"]
+    rows = list(csv.DictReader(io.StringIO((folder / "report.csv").read_text())))
+    assert {row["study"] for row in rows} == {row["note"] for row in rows} - {""} == {f"'{TRICKY}"}
+    assert all(
+        row["peak_name"] == f"'{TRICKY}{row['peak_index']}.png" and "synthetic" in row["warnings"] for row in rows
+    )
+
+    page.goto((folder / "report.html").as_uri())
+    expect(page.locator("h1")).to_have_text(f"Capsule study: {TRICKY}")
+    for text in ("INCOMPLETE", f"{TRICKY}0.png is not an image", f"Note: {TRICKY}", "2 confirmed", "synthetic model"):
+        expect(page.locator("body")).to_contain_text(text)
+    assert page.locator("img[src=x]").count() == 0
+    assert page.pdf().startswith(b"%PDF")
+
+    def order():
+        return sorted((1, 2, 3), key=lambda number: page.get_by_text(f"Finding {number}:").bounding_box()["y"])
+
+    assert order() == [finding["id"] for finding in by_score]
+    page.get_by_label("by time").check()
+    assert order() == [1, 2, 3]
+
+    labels = hanet_json("marks", folder, folder, "--out", tmp_path / "set")["labels"]
+    assert read_labels(labels).counts() == {"ulcer": 2, "normal": 1, "other": 0}
+    assert hanet_json("tune", bundle.path, labels)["sensitivity"] == 1
+
+
+def test_the_report_counts_coverage_and_reading_time(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(reports, "ILLUSTRATED", 1)
+    facts = hanet_json("report", folder, "--out", tmp_path / "out" / "a.html")
+    assert [(gap["kind"], gap["from_s"], gap["to_s"], gap["frames"]) for gap in facts["gaps"]] == [
+        ("unreadable", 0, 0.5, 1)
+    ]
+    assert facts["reading_s"] == {"findings": 3 * 2 + 0.2, "flags": facts["flagged"] * 2 + 0.2, "everything": 12}
+    html = (tmp_path / "out" / "a.html").read_text()
+    assert (html.count('<article class="finding"'), html.count('<div class="brief"')) == (1, 2)
+    assert facts["runs"][0]["start"]["hashes"]["engine"] in html
+    (tmp_path / "labels.csv").write_text("mine")
+    assert "exists" in hanet("report", folder, "--out", tmp_path / "labels.html", status=2).stderr

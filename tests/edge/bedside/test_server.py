@@ -1,0 +1,190 @@
+import http.client
+import json
+import re
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from tools import SIZE, hanet, some_frames
+
+from hanet.edge import Study
+from hanet.edge.bedside.access import Access
+from hanet.edge.bedside.board import Board
+from hanet.edge.bedside.pictures import heat_overlay
+from hanet.edge.bedside.server import serving
+from hanet.edge.bedside.timeline import timeline
+from hanet.edge.digest import Digest
+from hanet.edge.events import FrameEvent, StartEvent
+from hanet.edge.findings import Findings
+from hanet.edge.keepsakes import Keepsakes
+from hanet.edge.scorer import entries
+from hanet.edge.study import Entry, Picture
+
+TOKEN = "0123456789abcdef"
+FRAME = some_frames(1)[0]
+START = StartEvent(
+    mode="stream",
+    model="",
+    backend="",
+    precision="",
+    device="",
+    threshold=0.5,
+    fps=2,
+    prefilter=False,
+    frames=None,
+    hashes={},
+    warnings=[],
+)
+
+
+def frame(index, score=0.1, status="scored"):
+    result = {"score": score, "flagged": score >= 0.5} if status == "scored" else {}
+    return FrameEvent(index=index, time_s=index / 2, name=None, status=status, latency_ms=1, **result)
+
+
+@pytest.fixture
+def board(tmp_path):
+    made = Board(Study.create(tmp_path / "study"), SIZE * 7 // 8)
+    made.hear(entries([START, frame(0, 0.6), *Findings().update(0, 0, 0.6)]), Picture(0, FRAME))
+    return made
+
+
+@pytest.fixture
+def serve(board):
+    with ExitStack() as stack:
+
+        def start(**options):
+            listener = stack.enter_context((access := Access(port=0, **options)).listen())
+            stack.enter_context(serving(board, access, listener))
+
+            def ask(path="/state", body=None, **headers):
+                with closing(http.client.HTTPConnection("127.0.0.1", ask.port, timeout=20)) as connection:
+                    headers = {"Content-Type": "application/json"} | {
+                        k.replace("_", "-"): v for k, v in headers.items()
+                    }
+                    connection.request("POST" if body else "GET", path, body and json.dumps(body), headers)
+                    return connection.getresponse()
+
+            ask.port = listener.getsockname()[1]
+            return ask
+
+        yield start
+
+
+def test_host_and_origin_are_checked(serve, board):
+    ask, mark = serve(), {"study": board.study.id, "finding": 1, "frame_index": 0, "decision": "confirmed"}
+    assert [ask(Host=host).status for host in ("localhost:9", "[::1]", "other.invalid", "127.0.0.1.invalid")] == [
+        200,
+        200,
+        403,
+        403,
+    ]
+    for origin in ("http://other.invalid", "null", "http://127.0.0.1:1"):
+        assert ask("/marks", mark, Origin=origin).status == ask(Origin=origin).status == 403
+    assert ask("/marks", mark, Content_Type="text/plain").status == 415
+    wrong = [{"study": "another"}, {"finding": 2}, {"decision": "maybe"}, {"note": "x" * 501}]
+    assert [ask("/marks", mark | change).status for change in wrong] == [409, 409, 400, 400]
+    assert not board.study.marks()
+    assert ask("/marks", mark, Origin=f"http://127.0.0.1:{ask.port}").status == 200
+    assert board.study.marks()[1].decision == "confirmed"
+
+
+def test_a_token_guards_every_route(serve):
+    ask = serve(token=TOKEN, names=["Ward.invalid"])
+    assert {ask(path).status for path in ("/", "/state", "/findings/1", "/live.js", "/?token=wr%C3%B6ng")} == {401}
+    cookie = ask(f"/?token={TOKEN}").getheader("Set-Cookie")
+    assert re.search("HttpOnly.*SameSite=Strict", cookie)
+    assert (
+        ask(Cookie=cookie.split(";")[0], Host="ward.invalid").status
+        == ask(Authorization=f"Bearer {TOKEN}").status
+        == 200
+    )
+
+
+def test_another_address_needs_a_token_and_a_taken_port_costs_no_study(bundle, video, tmp_path):
+    command = "stream", bundle.path, video, "--out", tmp_path / "study", "--serve"
+    assert "needs a token" in hanet(*command, "--host", "0.0.0.0", status=2).stderr
+    assert "at least 16" in hanet(*command, "--token", "short", status=2).stderr
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "already in use" in hanet(*command, "--port", taken.getsockname()[1], status=2).stderr
+    assert not (tmp_path / "study").exists()
+
+
+def test_a_browser_that_reads_nothing_holds_up_no_event_and_no_other_browser(serve, board):
+    ask = serve()
+    with socket.create_connection(("127.0.0.1", ask.port)) as stalled:
+        stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+        stalled.sendall(b"GET /state HTTP/1.1\r\nHost: localhost\r\n\r\n" * 1000)
+        for index in range(1, 1000):
+            board.hear(entries([frame(index)]), Picture(index, FRAME))
+        assert ask().status == 200
+    assert board.state(0)["frame"]["index"] == 999
+
+
+def test_a_dismissal_lapses_when_the_finding_gets_a_new_key_frame(board):
+    board.mark(1, 0, "dismissed", "")
+    board.hear(entries([frame(1, 0.55)]), None)
+    assert board.state(0)["findings"][0]["mark"] == "dismissed"
+    board.hear(entries([frame(2, 0.9)]), None)
+    assert board.state(board.version - 1)["findings"][0].items() >= {"mark": None, "dismissal_lapsed": True}.items()
+
+
+def test_one_unscored_frame_in_eight_hours_shows_on_the_timeline():
+    digest = Digest()
+    for event in [
+        START,
+        frame(0),
+        *(frame(i, status="dropped" if i == 28_800 else "scored") for i in range(1, 57_600)),
+    ]:
+        digest.add(event, "")
+    assert re.findall(r'x="([\d.]+)%"[^>]*unscored', timeline(digest, 0, digest.end_s)) == ["50.00"]
+
+
+def test_frames_that_the_disk_lost_are_a_gap():
+    digest = Digest()
+    for event in (START, frame(0), frame(4)):
+        digest.add(event, "")
+    assert [(gap.kind, gap.from_s, gap.to_s, gap.frames) for gap in digest.gaps] == [("not recorded", 0.5, 2, 3)]
+
+
+def test_the_heat_map_lies_where_the_evidence_is():
+    cam = np.full((12, 12), -1.0)
+    cam[3, 8] = 50
+    alpha = cv2.imdecode(np.frombuffer(heat_overlay(cam, FRAME), np.uint8), cv2.IMREAD_UNCHANGED)[..., 3]
+    assert np.argwhere(alpha).mean(0) * 12 / len(alpha) == pytest.approx([3.5, 8.5], abs=0.2)
+
+
+def test_thumbnails_surround_each_key_frame_within_their_budget(tmp_path, monkeypatch):
+    def kept(name):
+        study, keepsakes, findings = Study.create(tmp_path / name), Keepsakes(84), Findings()
+        for index in range(12):
+            findings.update(index, index / 2, {5: 0.6, 6: 0.9, 7: 0.7}.get(index))
+            study.append(
+                [Entry(frame(index), "", *keepsakes.choose(Picture(index, FRAME, np.ones((4, 4))), findings.open))]
+            )
+        return study.neighbours(6)
+
+    around = kept("all")
+    assert list(around) == [-2, -1, 1, 2]
+    monkeypatch.setattr("hanet.edge.study.THUMBNAIL_BUDGET", 2.5 * len(around[1]))
+    assert list(kept("some")) == [-2]
+
+
+def test_the_documented_systemd_unit_is_valid(tmp_path):
+    if not shutil.which("systemd-analyze"):
+        pytest.skip("systemd is not installed")
+    page = (Path(__file__).parents[3] / "docs" / "bedside.md").read_text()
+    unit = re.search(r"```ini\n(.*?)```", page, re.DOTALL)[1].replace(
+        "/opt/hanet/.venv/bin", str(Path(sys.executable).parent)
+    )
+    (tmp_path / "hanet@.service").write_text(unit)
+    checked = subprocess.run(
+        ["systemd-analyze", "verify", tmp_path / "hanet@.service"], capture_output=True, text=True, check=False
+    )
+    assert (checked.returncode, "hanet@" in checked.stderr) == (0, False), checked.stderr

@@ -1,0 +1,50 @@
+"""What earlier formats stored must open, whole. The files beside this were written from the synthetic study."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from tools import hanet_events, hanet_json, snapshot
+
+from hanet.edge import Bundle, Study
+from hanet.edge.study import FORMAT_VERSION, Mark
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture
+def old_study(tmp_path):
+    (tmp_path / "study").mkdir()
+    with closing(sqlite3.connect(tmp_path / "study" / "study.db")) as database:
+        database.executescript("PRAGMA journal_mode = WAL;" + (HERE / "study-1.sql").read_text())
+    return tmp_path / "study"
+
+
+def test_a_study_of_format_1_is_read_without_being_changed(old_study, tmp_path):
+    before = snapshot(old_study)
+    facts = hanet_json("report", old_study, "--out", tmp_path / "report")
+    assert (facts["title"], facts["frames"], facts["complete"]) == ("Synthetic, format 1", 18, True)
+    assert [(finding["first_index"], finding["last_index"]) for finding in facts["findings"]] == [(7, 11)]
+    assert Study(old_study).key_frame(1)[1].shape == (20, 20)
+    assert snapshot(old_study) == before
+
+
+@pytest.mark.parametrize("write", ["mark", "resume"])
+def test_a_study_of_format_1_is_migrated_when_it_is_written_to(write, old_study, bundle, video):
+    events, key_frame = list(Study(old_study).events()), Study(old_study).key_frame(1)[0]
+    if write == "mark":
+        Study(old_study).store_mark(mark := Mark(1, 9, "confirmed", "", ""))
+        assert Study(old_study).marks() == {1: mark}
+    else:
+        assert hanet_events("scan", bundle.path, video, "--out", old_study, "--resume")[1]["index"] == 18
+    assert (list(Study(old_study).events())[: len(events)], Study(old_study).key_frame(1)[0]) == (events, key_frame)
+    with closing(sqlite3.connect(old_study / "study.db")) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (FORMAT_VERSION,)
+
+
+def test_a_manifest_of_format_1_is_read_whole(tmp_path):
+    stored = json.loads(Path(shutil.copy(HERE / "manifest-1.json", tmp_path / "manifest.json")).read_text())
+    assert Bundle(tmp_path).manifest.model_dump(mode="json", exclude_unset=True) == stored

@@ -1,0 +1,23 @@
+"""A backend whose engine raises an error on any frame with a white corner, and on every frame after that one."""
+
+from hanet.edge.backends.onnxruntime import OnnxRuntimeBackend
+
+
+class TouchyBackend(OnnxRuntimeBackend):
+    name = "touchy"
+
+    def version(self):
+        return "1"
+
+    def load(self, bundle, precision, engine):
+        loaded = super().load(bundle, precision, engine)
+        run, poisoned = loaded._run, []
+
+        def touchy(batch):
+            if poisoned or (batch[:, 0, 0] == 255).all(axis=1).any():
+                poisoned.append(True)
+                raise RuntimeError("illegal memory access")
+            return run(batch)
+
+        loaded._run = touchy
+        return loaded
