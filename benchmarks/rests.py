@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from ..edge.files import staged_folder
 from ..edge.frames import encode_jpeg
+from ..edge.lazy import cv2
 from ..evaluation.labels import read_labels
 
 _ULCER_SHARE = 0.12

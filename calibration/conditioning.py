@@ -1,15 +1,17 @@
 """Rewriting the FP32 graph so that it computes the same function, and loses less when it is rounded."""
 
+from __future__ import annotations
+
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-import onnx
 
 from ..edge import runtimes
 from ..edge.frames import Floats, Image
 from ..edge.graphs import GraphBuilder, GraphIndex, attribute
+from ..edge.lazy import onnx
 from .scheme import quantised_tensors
 
 _MOST_GAIN = 16
@@ -22,11 +24,18 @@ def _streams(fp32: GraphIndex) -> dict[str, str]:
     for node in fp32.nodes:
         if node.op_type == "Conv":
             streams[node.name] = node.name
-        elif node.op_type in ("Relu", "MaxPool"):
+        elif node.op_type in ("Relu", "MaxPool") and node.input[0] in streams:
             streams[node.name] = streams[node.input[0]]
-        elif node.name in adds:
+        elif node.name in adds and node.input[1] in streams:
             streams[node.name] = streams[node.input[0]] = streams[node.input[1]]
-    return streams
+    # Only a convolution or the head can undo a gain, so a stream that anything else reads is left out.
+    escaping = {
+        streams[name]
+        for node in fp32.nodes
+        for name in node.input
+        if name in streams and node.name not in streams and not node.name.endswith((".pooled", ".weighted"))
+    }
+    return {tensor: stream for tensor, stream in streams.items() if stream not in escaping}
 
 
 def channel_gains(fp32: GraphIndex, frames: Iterable[Image]) -> dict[str, Floats]:
@@ -67,6 +76,10 @@ def _exact_input(builder: GraphBuilder, fp32: GraphIndex, stem: onnx.NodeProto) 
 def conditioned(fp32: GraphIndex, gains: Mapping[str, Floats]) -> GraphIndex:
     """The graph with an exact input and equalised channels. It carries its gains, so that a repair can remake it."""
     streams, builder, stem = _streams(fp32), GraphBuilder(), fp32.of_type("Conv")[0]
+
+    def gain_of(tensor: str, channels: int) -> Floats:
+        return gains.get(streams.get(tensor, ""), np.ones(channels))
+
     for node in fp32.nodes:
         if node.op_type != "Conv":
             builder.copy(node, node.input)
@@ -76,14 +89,13 @@ def conditioned(fp32: GraphIndex, gains: Mapping[str, Floats]) -> GraphIndex:
             weight *= fp32.array("input.gain")
             bias += (weight * _exact_input(builder, fp32, stem)).sum((1, 2, 3))
         else:
-            weight /= gains[streams[node.input[0]]][:, None, None]
+            weight /= gain_of(node.input[0], weight.shape[1])[:, None, None]
             builder.copy(node, node.input)
-        gain = gains[streams[node.name]]
+        gain = gain_of(node.name, len(weight))
         builder.constant(node.input[1], weight * gain[:, None, None, None])
         builder.constant(node.input[2], bias * gain)
-    fused = {
-        pool.name.removesuffix(".pooled"): gains[streams[pool.input[0]]] for pool in fp32.of_type("GlobalAveragePool")
-    }
+    read = {pool.name.removesuffix(".pooled"): pool.input[0] for pool in fp32.of_type("GlobalAveragePool")}
+    fused = {layer: gain_of(tensor, fp32.array(f"{layer}.evidence").size) for layer, tensor in read.items()}
     builder.constant("fc.weight", fp32.array("fc.weight") / np.concatenate(list(fused.values())))
     for layer, gain in fused.items():
         builder.constant(f"{layer}.evidence", fp32.array(f"{layer}.evidence") / gain[:, None, None])

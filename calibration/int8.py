@@ -1,11 +1,12 @@
 """`calibrate`: an INT8 graph from capsule frames, with no labels and no torch."""
 
+from __future__ import annotations
+
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-import onnx
 
 from ..edge.backends import cpu_backend
 from ..edge.bundle import Bundle
@@ -13,6 +14,7 @@ from ..edge.errors import CheckFailedError, HanetError
 from ..edge.frames import Floats, Image
 from ..edge.graphs import GraphIndex
 from ..edge.int8_rules import check_int8
+from ..edge.lazy import onnx
 from ..edge.manifest import Calibration, MarginError
 from ..edge.progress import SILENT, Progress
 from ..edge.sources import Source

@@ -4,13 +4,13 @@ import functools
 from dataclasses import dataclass
 
 import numpy as np
-import onnx
 
 from ..edge.bundle import Bundle
 from ..edge.errors import CheckFailedError
 from ..edge.frames import Floats, prepare
 from ..edge.graphs import GraphIndex
 from ..edge.int8_rules import check_int8
+from ..edge.lazy import onnx
 from ..edge.progress import SILENT, Progress
 from ..evaluation.gate import Limits, Losses
 from ..evaluation.labels import LabelledSet

@@ -147,7 +147,7 @@ def fit_prefilter(
                 scored[path] = [replace(step, lesion=index in ulcers) for index, step in enumerate(steps)]
 
     fitting, checking, held_out_from = _hold_out(scored)
-    warnings = ["synthetic model"] * bundle.manifest.synthetic + (marks.notes() if marks else [])
+    warnings = bundle.manifest.warnings + (marks.notes() if marks else [])
     warnings += dict.fromkeys(warning for source in sources.values() for warning in source.warnings(None))
     if len(scored) == 1:
         warnings.append("with one recording the check is on the same patient as the fit: give several")

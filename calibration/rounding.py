@@ -12,6 +12,8 @@ WEIGHT_TOP = 63
 DAMPING = 0.002
 _CHUNK_VALUES = 1 << 24
 _BLOCK = 64
+_MOST_INPUTS = 8192
+"""A wider layer's covariance would take gigabytes, as VGG's first linear one does. Its weights are simply rounded."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,8 @@ class ConvFit:
         self._shape = weight.shape
         self._weight = weight.reshape(len(weight), -1).T.astype(np.float32)
         inputs, outputs = self._weight.shape
-        self._gram, self._cross = np.zeros((inputs, inputs)), np.zeros((inputs, outputs))
+        self._fitted = inputs <= _MOST_INPUTS
+        self._gram, self._cross = (np.zeros((inputs, width) if self._fitted else 0) for width in (inputs, outputs))
         self._patch_sum, self._error_sum, self._count = np.zeros(inputs), np.zeros(outputs), 0
         self._pending: list[tuple[Floats, Floats]] = []
 
@@ -47,17 +50,27 @@ class ConvFit:
         patches, targets = (np.concatenate(part) for part in zip(*self._pending, strict=True))
         self._pending.clear()
         errors = targets - patches @ self._weight
-        self._gram += patches.T @ patches
-        self._cross += patches.T @ errors
+        if self._fitted:
+            self._gram += patches.T @ patches
+            self._cross += patches.T @ errors
         self._patch_sum += patches.sum(0, dtype=np.float64)
         self._error_sum += errors.sum(0, dtype=np.float64)
         self._count += len(patches)
 
     def solve(self) -> IntegerConv:
-        from scipy.linalg import cho_solve, cholesky
-
         self._accumulate()
         patch_mean, error_mean = self._patch_sum / self._count, self._error_sum / self._count
+        if self._fitted:
+            levels, scales = self._fit(patch_mean, error_mean)
+        else:
+            scales = _scales(self._weight)
+            levels = np.rint(self._weight / scales).astype(np.int8)
+        bias = error_mean + patch_mean @ (self._weight - levels * scales)
+        return IntegerConv(np.ascontiguousarray(levels.T).reshape(self._shape), scales, bias.astype(np.float32))
+
+    def _fit(self, patch_mean: Floats, error_mean: Floats) -> tuple[NDArray[np.int8], Floats]:
+        from scipy.linalg import cho_solve, cholesky
+
         covariance = self._gram
         covariance -= np.outer(self._patch_sum, patch_mean)
         cross = self._cross - np.outer(self._patch_sum, error_mean)
@@ -69,12 +82,14 @@ class ConvFit:
         order = np.argsort(variances, kind="stable")
         factor = cholesky(covariance[np.ix_(order, order)].T, lower=True, overwrite_a=True, check_finite=False)
         wanted = self._weight[order] + cho_solve((factor, True), cross[order], check_finite=False)
-        peaks = np.abs(wanted).max(0)
-        scales = (np.maximum(peaks, 1e-6 * peaks.max() + 1e-20) / WEIGHT_TOP).astype(np.float32)
-        levels = np.empty(wanted.shape, np.int8)
+        levels, scales = np.empty(wanted.shape, np.int8), _scales(wanted)
         levels[order] = round_with_compensation(wanted / scales, factor)
-        bias = error_mean + patch_mean @ (self._weight - levels * scales)
-        return IntegerConv(np.ascontiguousarray(levels.T).reshape(self._shape), scales, bias.astype(np.float32))
+        return levels, scales
+
+
+def _scales(weights: Floats) -> Floats:
+    peaks = np.abs(weights).max(0)
+    return np.asarray(np.maximum(peaks, 1e-6 * peaks.max() + 1e-20) / WEIGHT_TOP, np.float32)
 
 
 def round_with_compensation(weights: Floats, factor: Floats) -> NDArray[np.int8]:

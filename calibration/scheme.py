@@ -1,25 +1,27 @@
 """The numbers that turn the FP32 graph into an INT8 one, and where the Q/DQ pairs go."""
 
-from collections.abc import Collection
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-import onnx
 
 from ..edge.graphs import GraphBuilder, GraphIndex
+from ..edge.lazy import onnx
 from .rounding import IntegerConv
 
 
 def layers(fp32: GraphIndex) -> dict[str, list[str]]:
     """The parts that can be kept in float, each with the tensors and convolutions whose scales it owns.
 
-    A layer is a convolution and its input. A block's first convolution shares that input with the downsampling one
-    beside it, so those two are one layer.
+    A layer is a convolution and its input. Convolutions that share an input, as a ResNet block's first does with
+    the downsampling one beside it, are one layer.
     """
     found: dict[str, list[str]] = {}
     skips = {add.input[1] for add in fp32.residual_adds()}
     for conv in fp32.of_type("Conv"):
-        if conv.name not in skips:
+        if conv.name not in skips and not any(conv.name in owned for owned in found.values()):
             readers = [node.name for node in fp32.consumers[conv.input[0]] if node.op_type == "Conv"]
             found[conv.name] = [conv.input[0], *readers]
     return found
@@ -36,7 +38,7 @@ class Scheme:
     convs: dict[str, IntegerConv] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, int8: GraphIndex) -> "Scheme":
+    def read(cls, int8: GraphIndex) -> Scheme:
         scales = {node.input[0]: float(int8.array(node.input[1])) for node in int8.of_type("QuantizeLinear")}
         convs = {}
         for conv in int8.of_type("Conv"):
@@ -44,7 +46,7 @@ class Scheme:
                 convs[conv.name] = IntegerConv(*map(int8.array, (*weights.input[:2], conv.input[2])))
         return cls(scales, convs)
 
-    def without(self, fp32: GraphIndex, float_layers: Collection[str]) -> "Scheme":
+    def without(self, fp32: GraphIndex, float_layers: Collection[str]) -> Scheme:
         owned = layers(fp32)
         names = {name for layer in float_layers for name in owned[layer]}
         return Scheme(
@@ -52,11 +54,12 @@ class Scheme:
             {name: conv for name, conv in self.convs.items() if name not in names},
         )
 
-    def write(self, fp32: GraphIndex) -> GraphBuilder:
-        """The FP32 graph's nodes with this scheme applied. What the scheme does not name stays in float."""
-        builder = GraphBuilder()
-        rounded: dict[str, str] = {}
-        for node in fp32.nodes:
+    def write(self, fp32: GraphIndex, nodes: Sequence[onnx.NodeProto] = ()) -> GraphBuilder:
+        """These nodes, or all of the graph's, with this scheme applied. What it does not name stays in float."""
+        builder, nodes = GraphBuilder(), nodes or fp32.nodes
+        given = {name for node in nodes for name in node.input} - {node.name for node in nodes}
+        rounded = {name: builder.quantise(name, self.scales[name], name) for name in sorted(given & self.scales.keys())}
+        for node in nodes:
             inputs = [rounded.get(name, name) for name in node.input]
             if conv := self.convs.get(node.name):
                 weights = [

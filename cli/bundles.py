@@ -18,7 +18,8 @@ from ..evaluation.gate import Limits
 from ..evaluation.label_rows import LabelOptions
 from ..evaluation.labels import LabelledSet, read_labels
 from ..evaluation.tables import TABLE_SUFFIXES
-from ..export.exporter import Exported, ExportOptions, export_bundle
+from ..export.architectures import NAMES
+from ..export.exporter import Exported, ExportOptions, export_bundle, export_untrained
 from .command import command
 from .options import BundlePath, Frames, Target, export_options, label_options, limit_options, target_options
 from .terminal import Terminal
@@ -30,6 +31,7 @@ def show_export(terminal: Terminal, exported: Exported) -> None:
     manifest = exported.bundle.manifest
     errors = ", ".join(f"{graph.max_score_error:.1e} in {name.upper()}" for name, graph in manifest.graphs.items())
     terminal.say(f"Exported a {manifest.network.name}. Its scores differ from PyTorch's by at most {errors}.")
+    terminal.warn(manifest.warnings)
     if exported.trials:
         terminal.say("No other option scores clearly better.")
         terminal.table(["options", "AUC"], [[t.options or "as given", f"{t.auc:.3f}"] for t in exported.trials[:4]])
@@ -38,18 +40,25 @@ def show_export(terminal: Terminal, exported: Exported) -> None:
 @command(app, "export", options=export_options, labels=label_options)
 def export(
     terminal: Terminal,
-    checkpoint: Annotated[Path, Argument(help="A PyTorch or safetensors file.")],
     out: Annotated[Path, Option(help="The new bundle's folder.")],
     options: ExportOptions,
     labels: LabelOptions,
+    checkpoint: Annotated[Path | None, Argument(help="A PyTorch or safetensors file.")] = None,
+    arch: Annotated[str | None, Option(help=f"With --untrained: {NAMES}.")] = None,
+    untrained: Annotated[bool, Option("--untrained", help="Random weights, for timing alone.")] = False,
     check: Annotated[Path | None, Option(metavar="DATA", help="Try the other options on labelled frames.")] = None,
 ) -> None:
     """Write a checkpoint as FP32 and FP16 ONNX, checked against PyTorch."""
-    exported = export_bundle(
-        checkpoint, out, options, check=read_labels(check, labels) if check else None, progress=terminal
-    )
+    if checkpoint and not (arch or untrained):
+        data = read_labels(check, labels) if check else None
+        exported = export_bundle(checkpoint, out, options, check=data, progress=terminal)
+    elif arch and untrained and not (checkpoint or check):
+        exported = export_untrained(arch, out, options, progress=terminal)
+    else:
+        raise HanetError("give either CHECKPOINT, whose network is recognised, or --arch NAME --untrained")
     show_export(terminal, exported)
-    described = exported.bundle.manifest.model_dump(include={"network", "preprocessing", "graphs", "checkpoint_sha256"})
+    fields = {"network", "preprocessing", "graphs", "checkpoint_sha256", "synthetic", "untrained"}
+    described = exported.bundle.manifest.model_dump(include=fields)
     terminal.result({"bundle": str(out), **described, "check": [asdict(trial) for trial in exported.trials]})
 
 
@@ -89,7 +98,8 @@ def calibrate_command(
     tuning = read_labels(repair_data, labels) if repair_data else None
     if tuning:
         tuning.judged()
-    result: dict[str, Any] = {}
+    terminal.warn(opened.manifest.warnings)
+    result: dict[str, Any] = {"warnings": opened.manifest.warnings}
     if data:
         show_calibration(terminal, calibrate(opened, calibration_data(data, labels), frames=frames, progress=terminal))
     if tuning:
@@ -122,4 +132,5 @@ def build(terminal: Terminal, bundle: BundlePath, target: Target) -> None:
     record = spec.build(terminal)
     counts = ", ".join(f"{count} in {name.upper()}" for name, count in record.convolutions.items())
     terminal.say(f"Built {spec} for {record.processor}: {bundle / record.file}. Convolutions: {counts}.")
-    terminal.result(record.model_dump())
+    terminal.warn(spec.bundle.manifest.warnings)
+    terminal.result(record.model_dump() | {"warnings": spec.bundle.manifest.warnings})

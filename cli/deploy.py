@@ -27,6 +27,7 @@ from ..evaluation.scoring import reference_margins
 from ..evaluation.splits import SHARES, recorded_cases, split_by_case
 from ..evaluation.verification import refuse_fitted, refuse_overlap, verify_engine
 from ..export.exporter import ExportOptions, export_bundle
+from ..export.recorded import read_recorded
 from .bundles import calibration_data, show_calibration, show_export
 from .command import command
 from .gate import show_tuning, show_verification
@@ -148,7 +149,10 @@ def deploy(terminal: Terminal, job: Job) -> dict[str, Any]:
         raise HanetError(f"{job.model} is exported already, so the export options cannot apply: give the checkpoint")
     if not (given and in_place):
         refuse_occupied(job.out)
-    data = _gather(terminal, job, given, given.manifest.preprocessing if given else job.export.preprocessing())
+    if given:
+        given.require_trained()
+    preprocessing = given.manifest.preprocessing if given else job.export.preprocessing(read_recorded(job.model))
+    data = _gather(terminal, job, given, preprocessing)
     if given and in_place:
         warnings = _fit(terminal, job, given, data)
     else:

@@ -80,7 +80,7 @@ def tune_command(
     """Choose the flag threshold for a wanted sensitivity, on the FP32 reference."""
     opened = Bundle(bundle)
     tuning = tune(opened, read_labels(data, labels), sensitivity=sensitivity, fps=fps, progress=terminal)
-    terminal.warn(["synthetic model"] * opened.manifest.synthetic)
+    terminal.warn(opened.manifest.warnings)
     show_tuning(terminal, tuning)
     reached = {name: tuning.metrics[name].value for name in ("sensitivity", "specificity")}
     terminal.result(asdict(tuning) | reached | {"synthetic": opened.manifest.synthetic})

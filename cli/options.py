@@ -26,7 +26,11 @@ Frames = Annotated[int, Option(help="The most frames to calibrate on; a quarter 
 Records = Annotated[Path | None, Option(help="The folder for the release record; by default BUNDLE-records.")]
 NewFolder = Annotated[Path, Option(help="A new folder for the results.")]
 
-_LABELS, _CHECKPOINT, _LIMITS = "Reading labels", "What a checkpoint does not record", "The most that may be lost"
+_LABELS, _CHECKPOINT, _LIMITS = (
+    "Reading labels",
+    "How it was trained, unless `hanet train` recorded that",
+    "The most that may be lost",
+)
 
 
 @dataclass(frozen=True)
@@ -60,8 +64,12 @@ def export_options(
     order: Annotated[
         str | None, Option(help="Of the fused layers: l2,l3,l4 by default.", rich_help_panel=_CHECKPOINT)
     ] = None,
-    ulcer_index: Annotated[int, Option(help="Which of the two outputs is ulcer.", rich_help_panel=_CHECKPOINT)] = 1,
-    channels: Annotated[str, Option(help="rgb or bgr, as in training.", rich_help_panel=_CHECKPOINT)] = "rgb",
+    ulcer_index: Annotated[
+        int | None, Option(help="Which of the two outputs is ulcer: 1 by default.", rich_help_panel=_CHECKPOINT)
+    ] = None,
+    channels: Annotated[
+        str | None, Option(help="rgb (the default) or bgr, as in training.", rich_help_panel=_CHECKPOINT)
+    ] = None,
     mean: Annotated[
         str | None,
         Option(
@@ -69,7 +77,9 @@ def export_options(
         ),
     ] = None,
     std: Annotated[str | None, Option(help="As for --mean.", rich_help_panel=_CHECKPOINT)] = None,
-    size: Annotated[int, Option(help="The side of a frame, in pixels.", rich_help_panel=_CHECKPOINT)] = 480,
+    size: Annotated[
+        int | None, Option(help="The side of a frame: 480 pixels by default.", rich_help_panel=_CHECKPOINT)
+    ] = None,
     mask_diameter: Annotated[
         int | None, Option(help="7/8 of the size by default; 0 for no mask.", rich_help_panel=_CHECKPOINT)
     ] = None,
@@ -79,7 +89,7 @@ def export_options(
     return ExportOptions(
         layers,
         ulcer_index,
-        channels.lower(),
+        channels and channels.lower(),
         _numbers("--mean", mean),
         _numbers("--std", std),
         size,
@@ -88,7 +98,8 @@ def export_options(
     )
 
 
-def _labels(given: list[str] | None) -> list[str]:
+def listed(given: list[str] | None) -> list[str]:
+    """The items of an option that is repeated, or separated by commas."""
     return [label.strip() for text in given or [] for label in text.split(",") if label.strip()]
 
 
@@ -118,7 +129,7 @@ def label_options(
     ] = None,
 ) -> LabelOptions:
     columns = file_column, label_column, case_column, area_column
-    return LabelOptions(root, sheet, *columns, case_pattern, _labels(ulcer), _labels(normal))
+    return LabelOptions(root, sheet, *columns, case_pattern, listed(ulcer), listed(normal))
 
 
 def limit_options(

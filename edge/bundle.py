@@ -74,6 +74,10 @@ class Bundle:
     def is_tuned_to(self, threshold: float) -> bool:
         return self.manifest.threshold is not None and self.manifest.threshold.value == threshold
 
+    def require_trained(self) -> None:
+        if self.manifest.untrained:
+            raise HanetError(f"{self.path} is untrained, and for timing alone: its scores cannot be tuned or judged")
+
     def graph(self, precision: Precision) -> Graph:
         if precision not in self.manifest.graphs:
             advice = "run `hanet calibrate` first" if precision == "int8" else "it was exported without one"
@@ -159,6 +163,6 @@ class Bundle:
             os.close(folder)
 
     def _write(self, **changes: Any) -> None:
-        manifest = self.manifest.model_copy(update=changes)
+        manifest = self.manifest.model_copy(update=changes | {"format_version": FORMAT_VERSION})
         write_manifest(self.path, manifest)
         self.manifest = manifest

@@ -6,10 +6,10 @@ The prefilter and the contraction detector both use them, live and in fitting.
 import functools
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from .frames import SMALL, Floats, Image, disc, resize
+from .lazy import cv2
 
 WINDOW = 9
 _LEVELS = np.arange(256.0)

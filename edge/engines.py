@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
-import onnx
 
 from . import machine
 from .backends import get_backend
@@ -16,6 +15,7 @@ from .bundle import WEIGHTS, Bundle
 from .errors import HanetError, first_line
 from .files import sha256_file, sha256_text, staged_file
 from .int8_rules import check_int8
+from .lazy import onnx
 from .manifest import EngineRecord, Precision, VerdictRecord
 from .progress import SILENT, Progress
 
@@ -32,6 +32,10 @@ class EngineSpec:
 
     def __str__(self) -> str:
         return f"{self.backend.name} {self.precision.upper()}"
+
+    @property
+    def size(self) -> int:
+        return self.bundle.manifest.preprocessing.size
 
     @property
     def graph_sha256(self) -> str:

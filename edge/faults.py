@@ -2,11 +2,10 @@
 
 import threading
 
-import cv2
-
 from .events import FaultEvent, FaultKind
 from .findings import TIME_TOLERANCE_S
 from .frames import Image
+from .lazy import cv2
 
 FAULT_AFTER_S = 5.0
 # Mean absolute difference in grey levels. A resting capsule's sensor noise alone is several times this.

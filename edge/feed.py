@@ -1,5 +1,6 @@
 """Getting frames from a source to the scorer: their times, their pace, and what gives way under overload."""
 
+import itertools
 import math
 import threading
 import time
@@ -13,7 +14,7 @@ from .manifest import Preprocessing
 from .sources import Capture, Source
 
 STREAM_WAITING = 2
-SCAN_READ_AHEAD = 8
+SCAN_READ_AHEAD = 24
 LIVE_SCAN_WAITING = 256
 """A live source cannot be made to wait: it would lose frames unseen. So even a scan must drop in the end."""
 
@@ -173,6 +174,14 @@ class Mailbox:
             queue = self._notices or self._waiting
             self._changed.notify_all()
             return queue.popleft() if queue else None
+
+    def upcoming(self, most: int) -> list[Arrival]:
+        """The next frames that have a picture. They stay in the mailbox."""
+        with self._changed:
+            pictures = (
+                waiting for waiting in self._waiting if isinstance(waiting, Arrival) and waiting.frame is not None
+            )
+            return list(itertools.islice(pictures, most))
 
     def close(self) -> None:
         """Take no more frames. Those that wait are still handed out."""

@@ -6,13 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image as Pillow
-from PIL import UnidentifiedImageError
 
 from .errors import HanetError, first_line
+from .lazy import cv2
 
 Image: TypeAlias = NDArray[np.uint8]
 """Height x width x 3, RGB; with one more axis in front, a batch."""
@@ -51,6 +49,9 @@ class Crop:
 
 
 def read_image(path: Path) -> Image:
+    from PIL import Image as Pillow
+    from PIL import UnidentifiedImageError
+
     try:
         with Pillow.open(path) as picture:
             if picture.width * picture.height > MAX_PIXELS:

@@ -1,13 +1,15 @@
 """What every ONNX graph of a bundle has in common, and a small builder for writing one."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 from numpy.typing import ArrayLike, DTypeLike, NDArray
-from onnx import helper, numpy_helper
+
+from .lazy import onnx
 
 OPSET = 17
 IR_VERSION = 8
@@ -27,7 +29,7 @@ class GraphIndex:
                 self.consumers[name].append(node)
 
     def array(self, name: str) -> NDArray[Any]:
-        return numpy_helper.to_array(self.constants[name])
+        return onnx.numpy_helper.to_array(self.constants[name])
 
     def of_type(self, op_type: str) -> list[onnx.NodeProto]:
         return [node for node in self.nodes if node.op_type == op_type]
@@ -40,7 +42,7 @@ class GraphIndex:
 
 
 def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
-    return next((helper.get_attribute_value(entry) for entry in node.attribute if entry.name == name), default)
+    return next((onnx.helper.get_attribute_value(entry) for entry in node.attribute if entry.name == name), default)
 
 
 class GraphBuilder:
@@ -51,16 +53,16 @@ class GraphBuilder:
         self.constants: dict[str, onnx.TensorProto] = {}
 
     def constant(self, name: str, value: ArrayLike, dtype: DTypeLike = np.float32) -> str:
-        self.constants[name] = numpy_helper.from_array(np.asarray(value, dtype), name)
+        self.constants[name] = onnx.numpy_helper.from_array(np.asarray(value, dtype), name)
         return name
 
     def node(self, op_type: str, inputs: Sequence[str], output: str, **attributes: Any) -> str:
-        self.nodes.append(helper.make_node(op_type, inputs, [output], name=output, **attributes))
+        self.nodes.append(onnx.helper.make_node(op_type, inputs, [output], name=output, **attributes))
         return output
 
     def copy(self, node: onnx.NodeProto, inputs: Sequence[str]) -> None:
         """Add another graph's node, reading other inputs."""
-        self.nodes.append(helper.make_node(node.op_type, inputs, node.output, name=node.name))
+        self.nodes.append(onnx.helper.make_node(node.op_type, inputs, node.output, name=node.name))
         self.nodes[-1].attribute.extend(node.attribute)
 
     def quantise(self, tensor: str, scale: float, name: str, zero_point: np.integer | None = None) -> str:
@@ -79,9 +81,9 @@ class GraphBuilder:
                 needed.update(node.input)
                 nodes.append(node)
         constants = [tensor for name, tensor in self.constants.items() if name in needed]
-        graph = helper.make_graph(nodes[::-1], "hanet", inputs, outputs, constants)
-        opset = helper.make_opsetid("", OPSET)
-        return helper.make_model(graph, opset_imports=[opset], ir_version=IR_VERSION, producer_name="hanet-edge")
+        graph = onnx.helper.make_graph(nodes[::-1], "hanet", inputs, outputs, constants)
+        opset = onnx.helper.make_opsetid("", OPSET)
+        return onnx.helper.make_model(graph, opset_imports=[opset], ir_version=IR_VERSION, producer_name="hanet-edge")
 
     def derived_from(self, source: GraphIndex) -> onnx.ModelProto:
         """The finished graph, with the inputs, outputs, metadata and remaining constants of `source`."""

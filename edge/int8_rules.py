@@ -1,12 +1,14 @@
 """The rules for an INT8 graph. TensorRT accepts several kinds of wrong graph, and runs them wrongly or in float."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterator
 
 import numpy as np
-import onnx
 
 from .errors import CheckFailedError, listing
 from .graphs import GraphIndex, attribute
+from .lazy import onnx
 from .manifest import Precision
 
 

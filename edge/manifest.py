@@ -8,12 +8,14 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from .files import sha256_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 2 added the baseline networks and `untrained`, so a manifest of format 1 is read as it is."""
 
 Precision: TypeAlias = Literal["fp32", "fp16", "int8"]
 Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
 Variant: TypeAlias = Literal["resnet", "l2", "l3", "l23"]
 Layer: TypeAlias = Literal["l2", "l3", "l4"]
+BaselineArch: TypeAlias = Literal["vgg16", "densenet121", "inception_resnet_v2"]
 Part: TypeAlias = Literal["calibration", "tune", "verify"]
 Positive: TypeAlias = Annotated[float, Field(gt=0)]
 Sha256: TypeAlias = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
@@ -66,6 +68,29 @@ class Network(Record):
     @property
     def name(self) -> str:
         return f"ResNet-{self.depth}" if self.variant == "resnet" else f"HAnet-{self.depth} hyper({self.variant})"
+
+
+BASELINES: dict[BaselineArch, str] = {
+    "vgg16": "VGG-16",
+    "densenet121": "DenseNet-121",
+    "inception_resnet_v2": "Inception-ResNet-v2",
+}
+
+
+class Baseline(Record):
+    """One of the other networks that the HAnet paper compares, as timm builds it."""
+
+    arch: BaselineArch
+    ulcer_index: Literal[0, 1] = 1
+
+    @property
+    def order(self) -> tuple[Layer, ...]:
+        """Its linear layer reads its last stage alone."""
+        return ("l4",)
+
+    @property
+    def name(self) -> str:
+        return BASELINES[self.arch]
 
 
 class Graph(Record):
@@ -187,13 +212,14 @@ class PrefilterRecord(Record):
 
 
 class Manifest(Record):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     created: str = Field(default_factory=utc_now)
     created_by: str = Field(default_factory=lambda: f"hanet-edge {version('hanet-edge')}")
     checkpoint_sha256: Sha256
     weights_sha256: Sha256
     synthetic: bool = False
-    network: Network
+    untrained: bool = False
+    network: Network | Baseline
     preprocessing: Preprocessing
     graphs: dict[Precision, Graph]
     calibration: Calibration | None = None
@@ -205,3 +231,8 @@ class Manifest(Record):
     prefilter: PrefilterRecord | None = None
     split: dict[Part, tuple[str, ...]] = {}
     """How `deploy` divided a labelled set: the hashes of each part's cases."""
+
+    @property
+    def warnings(self) -> list[str]:
+        """What must be said wherever this model shows."""
+        return ["untrained model, for timing alone"] * self.untrained + ["synthetic model"] * self.synthetic

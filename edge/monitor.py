@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TypeAlias
 
+from .backends.base import MAX_BATCH
 from .bundle import Bundle
 from .engines import choose_engine
 from .errors import HanetError
@@ -135,6 +136,8 @@ class Monitor:
             start=self._position,
         )
         self._mailbox = Mailbox(drops)
+        if not realtime:
+            self._scorer.look_ahead = lambda: self._mailbox.upcoming(MAX_BATCH - 1)
         self._intake = Intake(
             source, self._reading, self._mailbox, clock=self._clock, stop=self._stop, give_up_after=give_up_after
         )

@@ -99,7 +99,7 @@ class Prefilter:
 
     def __init__(self, cuts: PrefilterCuts, threshold: float, period: float, mask_share: float) -> None:
         self._rule, self._mask_share = SkipRule(cuts, threshold, period), mask_share
-        self._features = TrailingFeatures(mask_share)
+        self._cuts, self._features = cuts, TrailingFeatures(mask_share)
         self._latest: Image | None = None
         self._scored: Image | None = None
 
@@ -107,6 +107,11 @@ class Prefilter:
         self._latest = cells(small)
         moved = None if self._scored is None else change(self._scored, self._latest, self._mask_share)
         return self._rule.skip(time_s, self._features.update(small), moved, finding_open)
+
+    def surely_moved(self, before: Image, after: Image) -> bool:
+        """Whether the second of two frames in a row cannot be still, whatever is decided about the first."""
+        moved = change(cells(before), cells(after), self._mask_share)
+        return moved.largest > 2 * self._cuts.local_change or moved.mean > 2 * self._cuts.global_change
 
     def observe(self, score: float | None) -> None:
         self._rule.observe(score)

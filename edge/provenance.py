@@ -4,10 +4,9 @@ from .engines import EngineSpec
 
 
 def model_warnings(spec: EngineSpec, threshold: float) -> list[str]:
-    manifest = spec.bundle.manifest
     tuned = spec.bundle.is_tuned_to(threshold)
     standing = spec.standing(threshold)
-    return ["synthetic model"] * manifest.synthetic + ["untuned"] * (not tuned) + [standing] * (standing != "verified")
+    return spec.bundle.manifest.warnings + ["untuned"] * (not tuned) + [standing] * (standing != "verified")
 
 
 def hashes(spec: EngineSpec) -> dict[str, str | None]:

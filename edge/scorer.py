@@ -1,13 +1,15 @@
 """The path of one frame, from its arrival to its events."""
 
+import itertools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
-from .events import Event, FrameEvent, Status
+from .events import Event, FaultEvent, FrameEvent, Status
 from .faults import Faults
 from .feed import Arrival, Clock
 from .findings import Findings
-from .frames import Floats, Image
+from .frames import Floats
 from .keepsakes import Keepsakes
 from .manifest import utc_now
 from .prefilter import Prefilter
@@ -46,6 +48,10 @@ class Scorer:
         self._engine, self._threshold, self._prefilter = engine, threshold, prefilter
         self._tally, self._faults, self._clock, self._start = tally, faults, clock, start
         self._findings, self._keepsakes = Findings(start.finding), Keepsakes(mask_diameter)
+        self._ahead: dict[int, _Result] = {}
+        self._singly_until = -1
+        self.look_ahead: Callable[[], list[Arrival]] = list
+        """Gives the frames that wait, if they are to be scored in batches."""
         self.picture: Picture | None = None
         """The last frame that was processed, unless it had no picture. It is not masked yet."""
 
@@ -63,9 +69,8 @@ class Scorer:
         ):
             status = "skipped"
         else:
-            score, cam, reason = self._infer(arrival.frame)
-            status = "failed" if score is None else "scored"
-            faults += self._faults.set("engine", score is None, reason)
+            (score, cam, reason), news = self._result(arrival)
+            status, faults = "failed" if score is None else "scored", faults + news
         if self._prefilter and status != "skipped":
             self._prefilter.observe(score)
 
@@ -94,10 +99,38 @@ class Scorer:
     def finish(self) -> list[Entry]:
         return entries([*self._findings.close()])
 
-    def _infer(self, frame: Image) -> _Result:
+    def _result(self, arrival: Arrival) -> tuple[_Result, list[FaultEvent]]:
+        faults: list[FaultEvent] = []
+        if arrival.index not in self._ahead:
+            batch = [arrival, *(self._sure_to_be_scored(arrival) if arrival.index > self._singly_until else [])]
+            self._ahead = self._infer(batch)
+            if len(batch) > 1 and (reason := self._ahead[arrival.index].reason):
+                # One frame may be to blame, and must not take the others with it.
+                self._singly_until, faults = batch[-1].index, self._faults.set("engine", True, reason)
+                self._ahead = self._infer([arrival])
+        result = self._ahead.pop(arrival.index)
+        if result.score is not None and not math.isfinite(result.score):
+            result = _Result(reason="the score is not finite")
+        return result, faults + self._faults.set("engine", result.score is None, result.reason)
+
+    def _sure_to_be_scored(self, arrival: Arrival) -> list[Arrival]:
+        """Waiting frames to share this one's batch. Each still gets its own decision, so batches change no status."""
+        upcoming = self.look_ahead()
+        if self._prefilter is None:
+            return upcoming
+        for count, (before, after) in enumerate(itertools.pairwise([arrival, *upcoming])):
+            if (
+                before.small is None
+                or after.small is None
+                or not self._prefilter.surely_moved(before.small, after.small)
+            ):
+                return upcoming[:count]
+        return upcoming
+
+    def _infer(self, batch: list[Arrival]) -> dict[int, _Result]:
         try:
-            prediction = self._engine.infer([frame])
+            prediction = self._engine.infer([arrival.frame for arrival in batch if arrival.frame is not None])
         except EngineError as error:  # One bad frame must not end an examination.
-            return _Result(reason=str(error))
-        score = float(prediction.scores[0])
-        return _Result(score, prediction.cam[0]) if math.isfinite(score) else _Result(reason="the score is not finite")
+            return {arrival.index: _Result(reason=str(error)) for arrival in batch}
+        results = map(_Result, prediction.scores.tolist(), prediction.cam)
+        return {arrival.index: result for arrival, result in zip(batch, results, strict=True)}

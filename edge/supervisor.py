@@ -28,20 +28,20 @@ class Supervisor:
         self._worker: Worker | None = start()
         self._since, self._failures, self._cause = clock.now(), 0, ""
         self._hang_s = FAULT_AFTER_S if realtime else _PATIENT_HANG_S
-        self.max_batch = 1
+        self._frame_s = 0.0
 
-    def wait_for_the_first(self) -> None:
+    def wait_for_the_first(self) -> Worker:
         """An engine that cannot load even once is bad input, not a fault."""
         assert self._worker is not None
         if not self._worker.ready(LOAD_S):
             raise HanetError(f"the engine did not load in {LOAD_S:.0f} s")
-        self.max_batch = self._worker.max_batch
-        self._hang_s = max(self._hang_s, 10 * self._worker.batch_s)
+        self._frame_s = self._worker.engine_s
+        return self._worker
 
     def infer(self, frames: list[Image]) -> Prediction:
         try:
             if worker := self._loaded():
-                prediction = worker.infer(frames, self._hang_s)
+                prediction = worker.infer(frames, max(self._hang_s, 10 * self._frame_s * len(frames)))
                 self._failures = 0
                 return prediction
         except (EngineError, OSError) as error:

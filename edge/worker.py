@@ -13,14 +13,13 @@ import time
 import weakref
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from .backends.base import MAX_BATCH, Prediction
-from .engines import EngineSpec
+from .backends.base import MAX_BATCH, Engine, Prediction
 from .errors import HanetError, first_line
-from .frames import Image
+from .frames import Floats, Image
 
 _CLOSE_S = 3.0
 _MAIN = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import serve; serve(*map(int, sys.argv[1:3]))"
@@ -28,6 +27,15 @@ _MAIN = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import serve; 
 
 class EngineError(HanetError):
     """The engine raised an error, did not answer, or died."""
+
+
+class Job(Protocol):
+    """Says how to open an engine. It is pickled to the worker."""
+
+    @property
+    def size(self) -> int: ...
+
+    def open(self) -> Engine: ...
 
 
 def _shared_frames(memory: int, size: int) -> Image:
@@ -44,11 +52,11 @@ class Worker:
     """Starts loading at once. `ready` says when it has loaded and warmed up."""
 
     max_batch = 1
-    batch_s = 0.0
-    """What a full batch took while it warmed up."""
+    engine_s = preparing_s = 0.0
+    """What the last call took inside the process; at first, a frame of the warm-up."""
 
-    def __init__(self, spec: EngineSpec) -> None:
-        size = spec.bundle.manifest.preprocessing.size
+    def __init__(self, job: Job) -> None:
+        size = job.size
         self._link, theirs = Pipe()
         self._loaded = False
         with theirs, os.fdopen(os.memfd_create("hanet-frames"), "wb") as memory:
@@ -64,14 +72,15 @@ class Worker:
                 start_new_session=True,
             )
         self.kill = weakref.finalize(self, _kill, self._process)
-        self._job: EngineSpec | None = spec
+        self.pid = self._process.pid
+        self._job: Job | None = job
 
     def ready(self, timeout: float) -> bool:
         if self._job:
             self._send(self._job)
             self._job = None
         if not self._loaded and self._link.poll(timeout):
-            self.max_batch, self.batch_s = self._receive()
+            self.max_batch, self.engine_s = self._receive()
             self._loaded = True
         return self._loaded
 
@@ -81,7 +90,8 @@ class Worker:
         self._send(len(frames))
         if not self._link.poll(timeout):
             raise EngineError(f"it did not answer in {timeout:.0f} s")
-        return Prediction(*self._receive())
+        logits, cam, self.engine_s, self.preparing_s = self._receive()
+        return Prediction(logits, cam)
 
     def close(self) -> None:
         """Let the engine save its caches and free the GPU."""
@@ -107,22 +117,25 @@ class Worker:
         return answer
 
 
+def _timed(engine: Engine, frames: Image) -> tuple[Floats, Floats, float, float]:
+    start = time.perf_counter()
+    prediction = engine.infer(frames)
+    return prediction.logits, prediction.cam, time.perf_counter() - start - engine.preparing_s, engine.preparing_s
+
+
 def serve(socket: int, memory: int) -> None:
     """The worker's own side. It ends when the other side hangs up."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd sends it to every process of a service.
     link = Connection(socket)
     try:
-        spec: EngineSpec = link.recv()
-        frames = _shared_frames(memory, spec.bundle.manifest.preprocessing.size)
-        with spec.open() as engine:
+        job: Job = link.recv()
+        frames = _shared_frames(memory, job.size)
+        with job.open() as engine:
             # The first runs compile kernels and fill caches. They must not be the patient's first frames.
             engine.infer(frames[: engine.max_batch])
-            start = time.monotonic()
-            engine.infer(frames[:1])
-            link.send((engine.max_batch, (time.monotonic() - start) * engine.max_batch))
+            link.send((engine.max_batch, _timed(engine, frames[:1])[2]))
             while True:
-                prediction = engine.infer(frames[: link.recv()])
-                link.send((prediction.logits, prediction.cam))
+                link.send(_timed(engine, frames[: link.recv()]))
     except Exception as error:
         with suppress(OSError):
             link.send(first_line(error))

@@ -80,7 +80,7 @@ def describe_release(bundle: Bundle, gates: Sequence[Verification], warnings: Se
         "created": utc_now(),
         "model": manifest.network.name,
         "synthetic": manifest.synthetic,
-        "warnings": ["synthetic model"] * manifest.synthetic + ["untuned threshold"] * (not tuned) + list(warnings),
+        "warnings": manifest.warnings + ["untuned threshold"] * (not tuned) + list(warnings),
         "system": platform.platform(),
         "versions": {
             "python": platform.python_version(),

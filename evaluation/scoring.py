@@ -77,6 +77,7 @@ def reference_spec(bundle: Bundle) -> EngineSpec:
 
 
 def reference_margins(bundle: Bundle, frames: Frames, progress: Progress) -> Floats:
+    bundle.require_trained()
     with reference_spec(bundle).open(progress) as engine:
         margins = frames.margins(engine, "Scoring with the FP32 reference", progress)
     if broken := [sample for sample, margin in zip(frames.samples, margins, strict=True) if not np.isfinite(margin)]:

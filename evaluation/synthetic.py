@@ -7,10 +7,10 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from ..edge.frames import Floats, Image, disc, encode_jpeg
+from ..edge.lazy import cv2
 
 ULCER_AREAS = ((0.005, 0.01), (0.01, 0.025), (0.025, 0.05), (0.05, 0.09))
 """The HAnet paper's four sizes, as shares of the frame."""

@@ -14,11 +14,20 @@ from safetensors import safe_open
 from torch import Tensor
 
 from ..edge.errors import HanetError, first_line, listing
-from ..edge.manifest import Network
-from .network import BLOCKS, FUSED, HAnet, layer_width
+from ..edge.manifest import Baseline, BaselineArch, Network
+from .architectures import FUSED
+from .network import BLOCKS, Net, layer_width, new_network
+from .recorded import is_safetensors
 
 _NESTS = ("state_dict", "model", "model_state_dict", "model_state", "net")
 _WRAPPERS = ("module", "_orig_mod")
+# A weight that each family alone has, and the name of its linear layer.
+_RESNET_SIGN = "layer1.0.conv1.weight"
+_BASELINE_SIGNS: dict[str, tuple[BaselineArch, str]] = {
+    "pre_logits.fc1.weight": ("vgg16", "head.fc"),
+    "features.denseblock1.denselayer1.conv1.weight": ("densenet121", "classifier"),
+    "conv2d_1a.conv.weight": ("inception_resnet_v2", "classif"),
+}
 _SAVE_ADVICE = "Where it was trained, save the weights alone: torch.save(model.state_dict(), 'weights.pt')"
 
 
@@ -37,10 +46,11 @@ def _harmless_classes() -> list[Any]:
 
 
 def _load(path: Path) -> tuple[Any, dict[str, str]]:
-    with path.open("rb") as file:
-        is_safetensors = file.read(9)[8:] == b"{"
+    if not path.is_file():
+        raise HanetError(f"{path} is not a checkpoint: {'it is a folder' if path.is_dir() else 'it does not exist'}")
+    plain_tensors = is_safetensors(path)
     try:
-        if is_safetensors:
+        if plain_tensors:
             with safe_open(path, "pt") as tensors:
                 names = tensors.keys()
                 return {name: tensors.get_tensor(name) for name in names}, tensors.metadata() or {}
@@ -60,7 +70,7 @@ def _load(path: Path) -> tuple[Any, dict[str, str]]:
 
 
 def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """The tensors under torchvision's names, in FP32, and the file's metadata."""
+    """The tensors without any wrapper's prefix, in FP32, and the file's metadata."""
     content, metadata = _load(path)
     while isinstance(content, Mapping) and (nests := [key for key in _NESTS if isinstance(content.get(key), Mapping)]):
         content = content[nests[0]]
@@ -70,11 +80,13 @@ def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         for name, tensor in tensors
         if isinstance(tensor, Tensor)
     }
-    first = next((name for name in weights if name.endswith("layer1.0.conv1.weight")), None)
-    if first is None:
+    signs = (_RESNET_SIGN, *_BASELINE_SIGNS)
+    prefix = next((name.removesuffix(sign) for sign in signs for name in weights if name.endswith(sign)), None)
+    if prefix is None:
         found = f"it holds {listing(list(content), 4)}" if isinstance(content, Mapping) else "it holds no state dict"
-        raise HanetError(f"{path} is not a HAnet checkpoint: there is no layer1.0.conv1.weight; {found}")
-    prefix = first.removesuffix("layer1.0.conv1.weight")
+        raise HanetError(
+            f"{path} is not a HAnet, a ResNet or one of timm's baselines: there is no {_RESNET_SIGN}; {found}"
+        )
     weights = {
         name.removeprefix(prefix): tensor.float()
         for name, tensor in weights.items()
@@ -87,8 +99,11 @@ def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     return weights, metadata
 
 
-def recognise(weights: Mapping[str, Tensor], order: Sequence[str] | None, ulcer_index: int) -> Network:
-    """Depth and variant are in the weights. The order of the fused layers and the ulcer's index are not."""
+def backbone_of(weights: Mapping[str, Tensor]) -> tuple[Network | Baseline, str]:
+    """The network as if it fused nothing, and the name of its linear layer."""
+    for sign, (arch, linear) in _BASELINE_SIGNS.items():
+        if sign in weights:
+            return Baseline(arch=arch), linear
     firsts = [weights.get(f"layer{stage}.0.conv1.weight") for stage in range(1, 5)]
     blocks = tuple(
         len({name.split(".")[1] for name in weights if name.startswith(f"layer{stage}.")}) for stage in range(1, 5)
@@ -98,12 +113,23 @@ def recognise(weights: Mapping[str, Tensor], order: Sequence[str] | None, ulcer_
     widths = tuple(first.shape[0] for first in firsts if first is not None and first.ndim == 4)
     if depth is None or len(widths) != 4:
         raise HanetError(f"the checkpoint's stages have {listing(blocks)} blocks; a HAnet is a ResNet-18, 34 or 50")
-    fc = weights.get("fc.weight")
+    return Network.model_validate({"depth": depth, "variant": "resnet", "widths": widths, "order": ["l4"]}), "fc"
+
+
+def recognise(weights: Mapping[str, Tensor], order: Sequence[str] | None, ulcer_index: int) -> Network | Baseline:
+    """The network is in the weights. The order of the fused layers and the ulcer's index are not."""
+    backbone, linear = backbone_of(weights)
+    fc = weights.get(f"{linear}.weight")
     if fc is None or fc.ndim != 2:
-        raise HanetError("the checkpoint has no fc.weight; a HAnet ends in one linear layer called fc")
+        raise HanetError(f"the checkpoint has no {linear}.weight; it must end in one linear layer called {linear}")
     if len(fc) != 2:
         hint = " Is this an ImageNet checkpoint?" * (len(fc) == 1000)
-        raise HanetError(f"fc.weight is {len(fc)} x {fc.shape[1]}; a HAnet has 2 rows, one for each class.{hint}")
+        raise HanetError(f"{linear}.weight is {len(fc)} x {fc.shape[1]}; a HAnet has 2 rows, one for each class.{hint}")
+    if isinstance(backbone, Baseline):
+        if order not in (None, ["l4"], ("l4",)):
+            raise HanetError(f"--order does not apply: {backbone.name} fuses no layers")
+        return Baseline.model_validate({"arch": backbone.arch, "ulcer_index": ulcer_index})
+    depth, widths = backbone.depth, backbone.widths
     inputs = {variant: sum(layer_width(depth, widths, layer) for layer in fused) for variant, fused in FUSED.items()}
     variants = [variant for variant, width in inputs.items() if width == fc.shape[1]]
     if len(variants) != 1:
@@ -117,8 +143,8 @@ def recognise(weights: Mapping[str, Tensor], order: Sequence[str] | None, ulcer_
     )
 
 
-def load_network(weights: Mapping[str, Tensor], network: Network) -> HAnet:
-    net = HAnet(network)
+def load_network(weights: Mapping[str, Tensor], network: Network | Baseline) -> Net:
+    net = new_network(network)
     wanted = {name: tensor for name, tensor in net.state_dict().items() if not name.endswith("num_batches_tracked")}
     if missing := [name for name in wanted if name not in weights]:
         raise HanetError(f"the checkpoint is not a whole {network.name}: it lacks {listing(missing)}")

@@ -12,7 +12,7 @@ from ..edge.manifest import Layer, Preprocessing
 from ..edge.progress import Progress
 from ..evaluation.labels import LabelledSet, Sample
 from ..evaluation.metrics import Flags, Judged, estimate
-from .network import FrameModel, HAnet
+from .network import FrameModel, Net
 
 FRAMES_PER_CLASS = 48
 CLEARLY_BETTER = 0.03
@@ -51,7 +51,7 @@ def _preprocessings(own: Preprocessing) -> Iterator[tuple[list[str], Preprocessi
 
 
 @torch.inference_mode()
-def _pooled(net: HAnet, preprocessing: Preprocessing, frames: Iterator[Image]) -> dict[Layer, Floats]:
+def _pooled(net: Net, preprocessing: Preprocessing, frames: Iterator[Image]) -> dict[Layer, Floats]:
     model = FrameModel(net, preprocessing)
     rows = [
         [fused.mean((0, 2, 3)).numpy() for fused in net.fused_maps(model.normalise(torch.tensor(f[None])))]
@@ -70,13 +70,13 @@ def _trial(options: list[str], truth: Flags, margins: Floats, own: Judged) -> Tr
     return Trial(" ".join(options), auc, clear)
 
 
-def try_conventions(net: HAnet, preprocessing: Preprocessing, data: LabelledSet, progress: Progress) -> list[Trial]:
+def try_conventions(net: Net, preprocessing: Preprocessing, data: LabelledSet, progress: Progress) -> list[Trial]:
     """Every combination of class index, layer order, channel order and usual normalisation: the export's own first,
     then the best, where of two within 0.01 of each other the one with fewer changes leads.
     """
     samples, network = _chosen(data), net.network
     truth = np.array([sample.kind == "ulcer" for sample in samples])
-    weight = net.get_parameter("fc.weight").numpy()
+    weight = net.linear.weight.numpy()
     trials: list[Trial] = []
     own = None
     for changes, candidate in _preprocessings(preprocessing):

@@ -1,36 +1,59 @@
-"""HAnet in PyTorch: a ResNet whose linear layer reads the pooled outputs of up to three stages."""
+"""The networks in PyTorch. HAnet is a ResNet whose linear layer reads the pooled outputs of up to three stages."""
 
+from typing import Any
+
+import timm
 import torch
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
 
 from ..edge.frames import disc
-from ..edge.manifest import Layer, Network, Preprocessing, Variant
+from ..edge.manifest import Baseline, Layer, Network, Preprocessing
 from .heatmap import resampling
 
 BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3)}
-FUSED: dict[Variant, tuple[Layer, ...]] = {
-    "resnet": ("l4",),
-    "l2": ("l2", "l4"),
-    "l3": ("l3", "l4"),
-    "l23": ("l2", "l3", "l4"),
-}
 
 
 def layer_width(depth: int, widths: tuple[int, ...], layer: Layer) -> int:
     return widths[int(layer[1]) - 1] * (4 if depth == 50 else 1)
 
 
-def layer_side(size: int, layer: Layer) -> int:
-    return -(-size // (2 << int(layer[1])))
+class Net(nn.Module):
+    """Takes normalised N x 3 x H x W input, as in training, and ends in one linear layer over pooled maps."""
+
+    network: Network | Baseline
+    linear_name = "fc"
+
+    @property
+    def linear(self) -> nn.Linear:
+        linear = self.get_submodule(self.linear_name)
+        assert isinstance(linear, nn.Linear)
+        return linear
+
+    def fused_maps(self, x: Tensor) -> list[Tensor]:
+        raise NotImplementedError
+
+    def fused_shapes(self, size: int) -> dict[Layer, tuple[int, int]]:
+        """The channels and the side of each fused map."""
+        training = self.training
+        maps = self.eval().fused_maps(torch.empty(0, 3, size, size))
+        self.train(training)
+        return {layer: (fused.shape[1], fused.shape[2]) for layer, fused in zip(self.network.order, maps, strict=True)}
+
+    def classify(self, maps: list[Tensor]) -> Tensor:
+        logits: Tensor = self.linear(torch.cat([fused.float().mean((2, 3)) for fused in maps], dim=1))
+        return logits
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.classify(self.fused_maps(x))
 
 
-class HAnet(ResNet):
-    """Takes normalised N x 3 x H x W input, as in training. Its weights have torchvision's names."""
+class HAnet(Net, ResNet):
+    """Its weights have torchvision's names."""
 
     def __init__(self, network: Network) -> None:
         block = Bottleneck if network.depth == 50 else BasicBlock
-        super().__init__(block, BLOCKS[network.depth], channels=network.widths, num_classes=2)  # type: ignore[arg-type]
+        ResNet.__init__(self, block, BLOCKS[network.depth], channels=network.widths, num_classes=2)  # type: ignore[arg-type]
         self.network = network
         self.fc = nn.Linear(sum(layer_width(network.depth, network.widths, layer) for layer in network.order), 2)
 
@@ -41,12 +64,24 @@ class HAnet(ResNet):
             x = maps[f"l{stage}"] = self.get_submodule(f"layer{stage}")(x)
         return [maps[layer] for layer in self.network.order]
 
-    def classify(self, maps: list[Tensor]) -> Tensor:
-        logits: Tensor = self.fc(torch.cat([fused.float().mean((2, 3)) for fused in maps], dim=1))
-        return logits
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.classify(self.fused_maps(x))
+class TimmNet(Net):
+    """A baseline. It adopts the layers of timm's network, so its weights have timm's names."""
+
+    def __init__(self, network: Baseline) -> None:
+        super().__init__()
+        model: Any = timm.create_model(network.arch, num_classes=2)
+        for name, child in model.named_children():
+            self.add_module(name, child)
+        self.network, self.linear_name = network, model.pretrained_cfg["classifier"]
+        self._features = model.forward_features
+
+    def fused_maps(self, x: Tensor) -> list[Tensor]:
+        return [getattr(self, "pre_logits", nn.Identity())(self._features(x))]
+
+
+def new_network(network: Network | Baseline) -> Net:
+    return TimmNet(network) if isinstance(network, Baseline) else HAnet(network)
 
 
 class FrameModel(nn.Module):
@@ -56,7 +91,7 @@ class FrameModel(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, net: HAnet, preprocessing: Preprocessing) -> None:
+    def __init__(self, net: Net, preprocessing: Preprocessing) -> None:
         super().__init__()
         self.net = net
         self.bgr = preprocessing.channels == "bgr"
@@ -64,7 +99,7 @@ class FrameModel(nn.Module):
         self.register_buffer("mask", torch.tensor(disc(size, size, preprocessing.mask_diameter), dtype=torch.float32))
         self.register_buffer("mean", torch.tensor(preprocessing.mean).view(3, 1, 1))
         self.register_buffer("std", torch.tensor(preprocessing.std).view(3, 1, 1))
-        sides = {layer: layer_side(size, layer) for layer in net.network.order}
+        sides = {layer: side for layer, (_, side) in net.fused_shapes(size).items()}
         for layer, side in sides.items():
             self.register_buffer(f"spread_{layer}", torch.from_numpy(resampling(side, max(sides.values()))))
 
@@ -74,9 +109,9 @@ class FrameModel(nn.Module):
 
     def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         network = self.net.network
-        maps = self.net.fused_maps(self.normalise(frames).to(next(self.net.conv1.parameters()).dtype))
+        maps = self.net.fused_maps(self.normalise(frames).to(next(self.net.parameters()).dtype))
         logits = self.net.classify(maps)
-        weight = self.net.get_parameter("fc.weight")
+        weight = self.net.linear.weight
         evidence = weight[network.ulcer_index] - weight[1 - network.ulcer_index]
         parts = []
         for layer, fused, weights in zip(

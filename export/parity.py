@@ -10,8 +10,8 @@ from ..edge.backends.onnxruntime import OnnxRuntimeEngine
 from ..edge.errors import CheckFailedError
 from ..edge.manifest import Precision, Preprocessing
 from ..evaluation.synthetic import labelled_frames
-from .graph import FP16_MAX, fp16_overflow
-from .network import HAnet
+from .layers import FP16_MAX, fp16_overflow
+from .network import Net
 from .torch_engine import TorchEngine
 
 # The most that a score may differ, and that logits and heat maps may, as a share of the heat map's largest value.
@@ -21,7 +21,7 @@ _TOLERANCES = {"fp32": (0.001, 0.001), "fp16": (0.02, 0.02)}
 class Parity:
     """PyTorch's answers for a few synthetic frames, and for noise, which drives activations higher than any of them."""
 
-    def __init__(self, net: HAnet, preprocessing: Preprocessing) -> None:
+    def __init__(self, net: Net, preprocessing: Preprocessing) -> None:
         self._size = size = preprocessing.size
         noise = np.random.default_rng(0).integers(0, 256, (size, size, 3), np.uint8)
         self._frames = np.stack([*(image for image, _, _ in labelled_frames(0, 1, 3, size)), noise])

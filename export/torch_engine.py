@@ -8,11 +8,11 @@ from torch import Tensor
 from ..edge.backends.base import MAX_BATCH, Engine
 from ..edge.frames import Floats, Image
 from ..edge.manifest import Preprocessing
-from .network import FrameModel, HAnet
+from .network import FrameModel, Net
 
 
 class TorchEngine(Engine):
-    def __init__(self, net: HAnet, preprocessing: Preprocessing) -> None:
+    def __init__(self, net: Net, preprocessing: Preprocessing) -> None:
         super().__init__(preprocessing.size)
         self.model = FrameModel(net, preprocessing).eval()
 
@@ -35,13 +35,13 @@ class CudaEngine(TorchEngine):
 
     max_batch = MAX_BATCH
 
-    def __init__(self, net: HAnet, preprocessing: Preprocessing, *, half: bool) -> None:
+    def __init__(self, net: Net, preprocessing: Preprocessing, *, half: bool) -> None:
         super().__init__(net, preprocessing)
         self.model.cuda()
         for module in net.modules():
             if isinstance(module, torch.nn.Conv2d):
-                dtype = torch.float16 if half else torch.float32
-                module.weight.data = module.weight.data.to(dtype=dtype, memory_format=torch.channels_last)
+                module.to(torch.float16 if half else torch.float32)
+                module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
         self._captured: dict[int, _Captured] = {}
 
     def _capture(self, shape: tuple[int, ...]) -> _Captured:

@@ -45,7 +45,20 @@ def test_every_public_name_exists(package):
 
 
 def test_the_command_starts_without_loading_anything_heavy():
-    heavy = {*TORCH, "sklearn", "scipy", "matplotlib", "openvino", "onnxruntime", "av", "openpyxl"}
+    heavy = {
+        *TORCH,
+        "sklearn",
+        "scipy",
+        "matplotlib",
+        "openvino",
+        "onnxruntime",
+        "av",
+        "openpyxl",
+        "cv2",
+        "onnx",
+        "PIL",
+        "aiohttp",
+    }
     code = f"import sys, hanet.cli.main; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 

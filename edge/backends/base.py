@@ -47,6 +47,8 @@ class Engine(ABC):
     """A loaded engine. Any thread may use it, one at a time."""
 
     max_batch = 1
+    preparing_s = 0.0
+    """Of the last call, what went into normalising frames. Our own engines do that inside their graph."""
 
     def __init__(self, size: int) -> None:
         self.size = size

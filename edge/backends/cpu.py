@@ -1,17 +1,18 @@
 """What the two CPU backends share."""
 
+from __future__ import annotations
+
 from abc import abstractmethod
 from collections import Counter
 from importlib.metadata import version
 from pathlib import Path
 from typing import ClassVar
 
-import onnx
-
 from ..bundle import Bundle
 from ..errors import CheckFailedError
 from ..graphs import GraphIndex
 from ..int8_rules import convolution_precisions
+from ..lazy import onnx
 from ..manifest import Precision
 from .base import Backend, Engine
 from .cpu_graph import for_cpu

@@ -1,11 +1,13 @@
 """Adapting the INT8 graph, which is laid out for TensorRT, to the CPU runtimes' kernels. Every scale is kept."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np
-import onnx
 
 from ..graphs import GraphBuilder, GraphIndex
+from ..lazy import onnx
 
 
 class _Grid(NamedTuple):
@@ -14,16 +16,19 @@ class _Grid(NamedTuple):
 
 
 def _is_rectified(index: GraphIndex, tensor: str) -> bool:
-    return index.made_by(tensor) in ("Relu", "MaxPool")
+    kind = index.made_by(tensor)
+    if kind in ("MaxPool", "AveragePool", "Concat", "QuantizeLinear", "DequantizeLinear"):
+        return all(_is_rectified(index, name) for name in index.producer[tensor].input if name not in index.constants)
+    return kind == "Relu"
 
 
 def _grids(index: GraphIndex, integer_adds: bool) -> dict[str, _Grid]:
     """The uint8 grid of each tensor that is rounded."""
     scales = {node.input[0]: float(index.array(node.input[1])) for node in index.of_type("QuantizeLinear")}
     grids = {name: _Grid(scale, 0 if _is_rectified(index, name) else 128) for name, scale in scales.items()}
-    for pool in index.of_type("MaxPool"):
-        if pool.name in grids:
-            grids[pool.input[0]] = grids[pool.name]  # Rounding and taking the maximum commute.
+    for node in reversed(index.nodes):
+        if node.op_type in ("MaxPool", "Concat") and node.name in grids:  # Rounding commutes with both.
+            grids |= {name: grids[node.name] for name in node.input if len(index.consumers[name]) == 1}
     for add in index.residual_adds() if integer_adds else []:
         skip, result = add.input[1].removesuffix(".dq"), index.consumers[add.name][0].name
         if skip in scales and result in scales and index.producer[add.input[0]].input[1] not in index.constants:

@@ -1,14 +1,15 @@
 """onnxruntime: the CPU path that installs everywhere."""
 
+from __future__ import annotations
+
 from pathlib import Path
 from typing import Any
-
-import onnx
 
 from .. import runtimes
 from ..bundle import Bundle
 from ..errors import is_installed
 from ..frames import Floats, Image
+from ..lazy import onnx
 from ..manifest import Precision
 from .base import Engine
 from .cpu import CpuBackend

@@ -1,16 +1,17 @@
 """OpenVINO: the fastest path on x86-64 CPUs."""
 
+from __future__ import annotations
+
 import io
 import platform
 from pathlib import Path
 from typing import Any
 
-import onnx
-
 from .. import runtimes
 from ..bundle import Bundle
 from ..errors import is_installed
 from ..frames import Floats, Image
+from ..lazy import onnx
 from ..manifest import Precision
 from .base import Engine
 from .cpu import CpuBackend

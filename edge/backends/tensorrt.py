@@ -7,14 +7,13 @@ import sys
 from pathlib import Path
 from typing import ClassVar
 
-import onnx
-
 from .. import machine
 from ..bundle import Bundle
 from ..errors import CheckFailedError, first_line, install_command, is_installed
 from ..files import sha256_text
 from ..graphs import GraphIndex
 from ..int8_rules import convolution_precisions
+from ..lazy import onnx
 from ..manifest import Precision
 from . import tensorrt_builder
 from .base import Backend, Engine, check_compiled

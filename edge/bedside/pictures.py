@@ -1,9 +1,9 @@
 """Heat maps as overlays, and stored pictures at other sizes."""
 
-import cv2
 import numpy as np
 
 from ..frames import Floats, Image, encode_jpeg, resize
+from ..lazy import cv2
 
 _SIDE = 160
 _CYAN = (255, 235, 0)  # BGR. No colour of the bowel is near it.
@@ -26,7 +26,7 @@ def heat_overlay(cam: Floats, frame: Image, strength: float = 1.0) -> bytes:
     evidence = cv2.GaussianBlur(np.nan_to_num(cam).astype(np.float32), (0, 0), max(len(cam) / 40, 0.5))
     evidence = cv2.resize(evidence, (_SIDE, _SIDE), interpolation=cv2.INTER_CUBIC).clip(min=0)
     evidence *= cv2.cvtColor(resize(frame, _SIDE), cv2.COLOR_RGB2GRAY) > 6  # Nothing is drawn on the mask.
-    evidence = evidence / max(float(evidence.max()), 1e-12)
+    evidence = cv2.normalize(evidence, evidence, 1, norm_type=cv2.NORM_INF)
     alpha = (np.round(8 * min(strength, 1) * evidence) * 12).astype(np.uint8)
     if strength >= 1:
         outlines, _ = cv2.findContours(

@@ -93,7 +93,7 @@ class ScriptedEngine(Engine):
 class InlineWorker:
     """Runs an engine in this process, where a test can script it."""
 
-    max_batch, batch_s = 1, 0.0
+    max_batch, engine_s = 1, 0.0
 
     def __init__(self, engine):
         self.engine = engine

@@ -1,0 +1,84 @@
+"""A contender's metrics on a labelled set, with and without its bundle's prefilter."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..edge.backends.base import score_of
+from ..edge.bundle import Bundle
+from ..edge.errors import HanetError
+from ..edge.findings import Findings
+from ..edge.frames import Floats, Image, prepare, small_copy
+from ..edge.prefilter import Prefilter
+from ..edge.progress import Progress
+from ..edge.sources import natural_key
+from ..evaluation.gate import judge
+from ..evaluation.labels import LabelledSet
+from ..evaluation.metrics import Estimate, Flags, estimate
+from ..evaluation.scoring import Frames, reference_margins
+from ..evaluation.verification import refuse_fitted
+from .results import Accuracy
+
+_LOWEST_MARGIN = -700.0
+
+
+class Examiner:
+    """One bundle's frames and reference scores, which all of its contenders share."""
+
+    def __init__(self, bundle: Bundle, data: LabelledSet, period: float, progress: Progress) -> None:
+        self._bundle, self._period, self._progress = bundle, period, progress
+        self._frames = Frames.check(data, bundle.manifest.preprocessing, progress)
+        self._reference: Floats | None = None
+        self._fitted_on = False
+        try:
+            refuse_fitted(bundle, self._frames)
+        except HanetError:
+            self._fitted_on = True
+
+    def _metrics(self, margins: Floats) -> dict[str, Estimate]:
+        frames = self._frames
+        return estimate(judge(frames.truth, margins, self._bundle.threshold, frames.areas).metrics, frames.cases)
+
+    def _skipped(self, scores: Floats) -> Flags | None:
+        """Each case is replayed as a recording, in the natural order of its files."""
+        frames, fitted = self._frames, self._bundle.manifest.prefilter
+        if fitted is None:
+            return None
+        skipped, size = np.zeros(len(scores), bool), frames.preprocessing.size
+        by_case: dict[str | None, list[int]] = {}
+        for place in sorted(range(len(scores)), key=lambda place: natural_key(frames.samples[place].name)):
+            by_case.setdefault(frames.samples[place].case, []).append(place)
+        for places in by_case.values():
+            prefilter = Prefilter(fitted.cuts, fitted.threshold, self._period, frames.preprocessing.mask_share)
+            findings = Findings()
+            for index, place in enumerate(places):
+                small, score = small_copy(prepare(frames.samples[place].read(), size)), float(scores[place])
+                skipped[place] = bool(prefilter.skip(small, index * self._period, findings.open is not None))
+                if not skipped[place]:
+                    prefilter.observe(score)
+                findings.update(
+                    index, index * self._period, score if score >= fitted.threshold and not skipped[place] else None
+                )
+        return skipped
+
+    def examine(self, label: str, margin_of: Callable[[Image], float]) -> Accuracy:
+        frames = self._frames
+        margins = np.array(
+            [margin_of(f) for f in self._progress.track(frames, f"Scoring with {label}", len(frames.samples))]
+        )
+        if not np.isfinite(margins).all():
+            raise HanetError("it gives scores that are not finite")
+        if self._reference is None:
+            self._reference = reference_margins(self._bundle, frames, self._progress)
+        errors, skipped = margins - self._reference, self._skipped(score_of(margins))
+        return Accuracy(
+            data=frames.data.name,
+            frames_sha256=frames.used.sha256,
+            threshold=self._bundle.threshold,
+            metrics=self._metrics(margins),
+            margin_shift=float(errors.mean()),
+            margin_deviation=float(errors.std(ddof=1)),
+            with_prefilter=None if skipped is None else self._metrics(np.where(skipped, _LOWEST_MARGIN, margins)),
+            skipped_share=None if skipped is None else float(skipped.mean()),
+            fitted_on=self._fitted_on,
+        )

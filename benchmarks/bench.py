@@ -1,0 +1,250 @@
+"""`bench`: every engine of some bundles, and their rivals, timed by turns. One that fails does not end the run."""
+
+import math
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from ..calibration.int8 import DEFAULT_FRAMES
+from ..calibration.sampling import sample_frames
+from ..edge import machine
+from ..edge.backends import backend_names, get_backend
+from ..edge.backends.base import Backend
+from ..edge.bundle import Bundle
+from ..edge.engines import EngineSpec, usable_backends
+from ..edge.errors import HanetError, first_line
+from ..edge.frames import Image
+from ..edge.manifest import Precision
+from ..edge.progress import Progress
+from ..edge.sources import Source
+from ..edge.worker import Job
+from ..evaluation.labels import LabelledSet, read_labels
+from ..evaluation.synthetic import SyntheticStudy, write_labelled_set
+from ..export.architectures import architecture
+from . import paper
+from .accuracy import Examiner
+from .device import describe_device
+from .lane import Lane
+from .power import find_meter
+from .results import Row, Run
+from .rivals import EAGER, RIVALS, make_rival, trtexec_latency
+
+TURN = 5
+"""Frames in a row for one contender: enough for its clocks to settle, and few enough for all to meet the same load."""
+_ROOM_FACTOR, _ROOM_MB = 6, 1500
+_JETPACK_TRTEXEC = "/usr/src/tensorrt/bin"
+
+
+@dataclass(frozen=True)
+class Plan:
+    backends: Sequence[str] = ()
+    precisions: Sequence[str] = ()
+    frames: int = 50
+    fps: float = 2.0
+    source: Source | None = None
+    data: LabelledSet | None = None
+    rivals: bool = False
+    calibration: LabelledSet | None = None
+    """What the rivals' quantisers are given; by default synthetic frames."""
+    device_name: str | None = None
+
+    def usable(self) -> list[Backend]:
+        """What was named must be available."""
+        if self.source and self.source.live:
+            raise HanetError("--source is replayed for each contender, so it must be a recording")
+        named = [next(usable_backends(name, "auto")) for name in self.backends]
+        backends = list({backend.name: backend for backend in named}.values())
+        backends = backends or [backend for backend in map(get_backend, backend_names()) if not backend.problem()]
+        offered = sorted({precision for backend in backends for precision in backend.precisions()})
+        if absent := [precision for precision in self.precisions if precision not in offered]:
+            raise HanetError(f"{absent[0]} is not available here: these backends run {' and '.join(offered)}")
+        return backends
+
+    def wants(self, precision: str) -> bool:
+        return not self.precisions or precision in self.precisions
+
+
+@dataclass
+class _Contender:
+    facts: dict[str, Any]
+    bundle: Bundle | None = None
+    job: Job | None = None
+    lane: Lane | None = field(default=None, repr=False)
+
+    @property
+    def label(self) -> str:
+        return Row(**self.facts).label
+
+
+class _Bench:
+    def __init__(self, plan: Plan, scratch: Path, progress: Progress) -> None:
+        self.plan, self.scratch, self.progress = plan, scratch, progress
+        self.backends, self.meter = plan.usable(), find_meter()
+        self.contenders: list[_Contender] = []
+        self.examiners: dict[Bundle, Examiner] = {}
+
+    @cached_property
+    def synthetic_set(self) -> LabelledSet:
+        return read_labels(write_labelled_set(self.scratch / "synthetic", 1, 12, 3, paper.SIZE))
+
+    @cached_property
+    def source(self) -> Source:
+        if self.plan.source is None:
+            SyntheticStudy(1, 30, size=paper.SIZE, ulcer_every=0).write_video(self.scratch / "synthetic.mp4")
+        return self.plan.source or Source(self.scratch / "synthetic.mp4")
+
+    @contextmanager
+    def guarded(self, contender: _Contender) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # The rivals' own tools raise whatever they like.
+            contender.facts["error"] = first_line(error)
+            self.progress.note(f"{contender.label} failed: {first_line(error)}")
+            if contender.lane:
+                contender.lane.close()
+            contender.job = contender.lane = None
+
+    def _add(self, bundle: Bundle, backend: str, precision: str, **facts: Any) -> _Contender:
+        manifest = bundle.manifest
+        facts |= {
+            "model": manifest.network.name,
+            "bundle": bundle.path.resolve().name,
+            "size": manifest.preprocessing.size,
+        }
+        facts |= {"backend": backend, "precision": precision, "warnings": manifest.warnings}
+        self.contenders.append(_Contender(facts, bundle))
+        return self.contenders[-1]
+
+    def enter(self, bundle: Bundle, with_published: bool) -> None:
+        figures = paper.published(bundle) if with_published else None
+        for backend in self.backends:
+            for precision in backend.precisions():
+                if precision in self.plan.precisions or (
+                    not self.plan.precisions and precision in bundle.manifest.graphs
+                ):
+                    contender = self._add(
+                        bundle, backend.name, precision, processor=backend.processor(), published=figures
+                    )
+                    with self.guarded(contender):
+                        spec = contender.job = EngineSpec(bundle, backend, precision)
+                        size = (bundle.path / spec.built(self.progress).file).stat().st_size
+                        contender.facts |= {
+                            "standing": spec.standing(bundle.threshold),
+                            "graph_sha256": spec.graph_sha256,
+                        }
+                        contender.facts["engine_mb"] = round(size / 1e6, 1)
+        if self.plan.rivals:
+            self._enter_rivals(bundle, Path(tempfile.mkdtemp(dir=self.scratch)))
+
+    def _enter_rivals(self, bundle: Bundle, folder: Path) -> None:
+        frames: list[Callable[[], Image]] = []
+        for name, precision in RIVALS:
+            processor = get_backend("torch").processor() if name == EAGER else machine.cpu_name()
+            with self.guarded(contender := self._add(bundle, name, precision, processor=processor, rival=True)):
+                self.progress.note(f"Making {contender.label}")
+                if precision == "int8" and not frames:
+                    data, view = self.plan.calibration or self.synthetic_set, bundle.manifest.preprocessing
+                    frames += [
+                        stored.load for stored in sample_frames(data, DEFAULT_FRAMES, view, folder, self.progress)
+                    ]
+                if precision == "int8" and not self.plan.calibration:
+                    contender.facts["warnings"] += ["calibrated on synthetic frames"]
+                rival = contender.job = make_rival(name, precision, bundle, frames, folder)
+                size = sum(file.stat().st_size for file in rival.file.parent.glob(f"{rival.file.stem}.*"))
+                contender.facts["engine_mb"] = round(size / 1e6, 1)
+        program = shutil.which("trtexec") or shutil.which("trtexec", path=_JETPACK_TRTEXEC)
+        wanted: list[Precision] = [precision for precision in bundle.manifest.graphs if self.plan.wants(precision)]
+        for precision in wanted if program else ():
+            contender = self._add(bundle, "trtexec", precision, processor=machine.gpu_name() or "", rival=True)
+            with self.guarded(contender):
+                contender.facts["alone_ms"] = trtexec_latency(str(program), bundle, precision, folder)
+
+    def _load(self, contender: _Contender, stack: ExitStack) -> None:
+        assert contender.job
+        assert contender.bundle
+        on_cpu = contender.facts["processor"] == machine.cpu_name()
+        meter = None if self.meter and self.meter.gpu_only and on_cpu else self.meter
+        view, rival = contender.bundle.manifest.preprocessing, contender.facts.get("rival", False)
+        contender.lane = stack.enter_context(Lane(contender.job, view, self.source, meter, rival))
+        contender.lane.load()
+
+    def race(self) -> None:
+        """As many as fit in memory are loaded together, and make one heat."""
+        waiting, heat = [contender for contender in self.contenders if contender.job], 0
+        while waiting:
+            heat += 1
+            loaded: list[_Contender] = []
+            with ExitStack() as stack:
+                while waiting:
+                    needed_mb = _ROOM_FACTOR * waiting[0].facts["engine_mb"] + _ROOM_MB
+                    if loaded and psutil.virtual_memory().available / 1e6 < needed_mb:
+                        break
+                    loaded.append(waiting.pop(0))
+                    with self.guarded(loaded[-1]):
+                        self._load(loaded[-1], stack)
+                self._run_heat(loaded, heat)
+
+    def _run_heat(self, loaded: list[_Contender], heat: int) -> None:
+        frames, steps = self.plan.frames, []
+        for period in (0, 1 / self.plan.fps):
+            for number in range(math.ceil(frames / TURN)):
+                count = min(TURN, frames - number * TURN)
+                steps += [(contender, count, period) for contender in loaded[:: -1 if number % 2 else 1]]
+        for contender, count, period in self.progress.track(
+            steps, f"Timing {len(loaded)} engines by turns", len(steps)
+        ):
+            if lane := contender.lane:
+                with self.guarded(contender):
+                    lane.turn(count, period)
+                    if not period:
+                        lane.sprint()
+        for contender in loaded:
+            if lane := contender.lane:
+                with self.guarded(contender):
+                    contender.facts["speed"] = lane.speed(heat)
+                    if examiner := contender.bundle and self.examiners.get(contender.bundle):
+                        contender.facts["accuracy"] = examiner.examine(contender.label, partial(_margin, lane))
+                lane.close()
+
+
+def _margin(lane: Lane, frame: Image) -> float:
+    return float(lane.engine.infer([frame]).margins[0])
+
+
+def bench(bundles: Sequence[Bundle], plan: Plan, progress: Progress, *, paper_in: Path | None = None) -> Run:
+    """With `paper_in`, untrained stand-ins get their published figures; given no bundles, those are made there."""
+    with tempfile.TemporaryDirectory(prefix="hanet-bench-") as scratch:
+        run = _Bench(plan, Path(scratch), progress)
+        for bundle in bundles if plan.data else ():
+            if plan.data and not bundle.manifest.untrained:
+                run.examiners[bundle] = Examiner(bundle, plan.data, 1 / plan.fps, progress)
+        for bundle in bundles:
+            run.enter(bundle, paper_in is not None)
+        if paper_in and not bundles:
+            for arch, made in paper.paper_bundles(
+                paper_in, run.synthetic_set if plan.wants("int8") else None, progress
+            ):
+                if isinstance(made, Bundle):
+                    run.enter(made, True)
+                else:
+                    facts = {
+                        "model": architecture(arch).name,
+                        "bundle": arch,
+                        "size": paper.SIZE,
+                        "error": first_line(made),
+                    }
+                    run.contenders.append(_Contender(facts | {"backend": "export", "precision": ""}))
+        run.race()
+        return Run(
+            device=describe_device(plan.device_name),
+            fps=plan.fps,
+            timed_on=", ".join(plan.source.labels) if plan.source else f"synthetic H.264 video of {paper.SIZE} pixels",
+            rows=[Row(**contender.facts) for contender in run.contenders],
+        )

@@ -1,0 +1,120 @@
+"""Which rows can be compared, which are on the Pareto front, and which one to take."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..edge.errors import HanetError
+from .results import Row, Run
+
+PUBLISHED = "published"
+
+
+@dataclass(frozen=True)
+class Needs:
+    sensitivity: float = 0.9
+    deadline_ms: float = 500.0
+
+    def __post_init__(self) -> None:
+        if not 0 < self.sensitivity <= 1:
+            raise HanetError(f"--sensitivity is {self.sensitivity}; expected a share above 0, up to 1, such as 0.9")
+        if not 0 < self.deadline_ms < 1e9:
+            raise HanetError(f"--deadline is {self.deadline_ms}; expected milliseconds, such as 500")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A row among those of every device."""
+
+    number: int
+    device: str
+    row: Row
+
+    @property
+    def basis(self) -> str | None:
+        """Accuracies are compared only within one: the paper's, or one set of frames."""
+        return self.row.accuracy.frames_sha256 if self.row.accuracy else PUBLISHED if self.row.published else None
+
+    @property
+    def ms(self) -> float:
+        assert self.row.speed
+        return self.row.speed.paced.event_ms.p50
+
+    @property
+    def accuracy(self) -> float:
+        return (
+            (self.row.accuracy.metrics["accuracy"].value or 0)
+            if self.row.accuracy
+            else (self.row.published or {})["accuracy"]
+        )
+
+
+def entries(runs: Sequence[Run]) -> list[Entry]:
+    """Two runs on devices of one name, perhaps in two power modes, are told apart by their place."""
+    names = Counter(run.device.name for run in runs)
+    rows = [
+        (run.device.name + f" (run {place})" * (names[run.device.name] > 1), row)
+        for place, run in enumerate(runs, 1)
+        for row in run.rows
+    ]
+    return [Entry(number, *row) for number, row in enumerate(rows, 1)]
+
+
+def by_basis(listed: Sequence[Entry]) -> dict[str, list[Entry]]:
+    groups: dict[str, list[Entry]] = {}
+    for entry in listed:
+        if entry.basis and entry.row.speed:
+            groups.setdefault(entry.basis, []).append(entry)
+    return groups
+
+
+def pareto_front(group: Sequence[Entry]) -> list[Entry]:
+    """Those than which nothing is both at least as fast and at least as accurate, fastest first."""
+    front: list[Entry] = []
+    for entry in sorted(group, key=lambda entry: (entry.ms, -entry.accuracy)):
+        if not front or entry.accuracy > front[-1].accuracy:
+            front.append(entry)
+    return front
+
+
+def _sensitivity(row: Row) -> float:
+    """With the prefilter, if that is lower."""
+    assert row.accuracy
+    return min(
+        found["sensitivity"].value or 0 for found in (row.accuracy.metrics, row.accuracy.with_prefilter) if found
+    )
+
+
+def objection(row: Row, needs: Needs) -> str | None:
+    if row.error or row.speed is None:
+        return "it failed"
+    if row.accuracy is None:
+        return "no measured accuracy (give --data and a trained bundle)"
+    if row.standing != "verified":
+        return "not verified on this device (run `hanet verify`)" if row.standing == "unverified" else row.standing
+    if row.accuracy.fitted_on:
+        return "measured on frames that it was fitted to"
+    if _sensitivity(row) < needs.sensitivity:
+        return "too low a sensitivity"
+    return "past the deadline" if row.speed.paced.event_ms.p99 > needs.deadline_ms else None
+
+
+def recommend(listed: Sequence[Entry], needs: Needs) -> tuple[Entry | None, str]:
+    """The fastest verified row that meets the needs, and a sentence that says so, or why there is none."""
+    ours = [entry for entry in listed if not entry.row.rival]
+    wanted = (
+        f"a sensitivity of {needs.sensitivity:.1%} and, for 99% of paced frames, a deadline of {needs.deadline_ms:g} ms"
+    )
+    fit = [entry for entry in ours if objection(entry.row, needs) is None]
+    if not fit:
+        reasons = Counter(objection(entry.row, needs) for entry in ours).most_common()
+        return None, f"No verified choice meets {wanted}. Rows: {'; '.join(f'{n} with: {why}' for why, n in reasons)}."
+    best = min(fit, key=lambda entry: entry.ms)
+    assert best.row.accuracy
+    caveats = best.row.warnings + ["the candidates were measured on different sets"] * (len({e.basis for e in fit}) > 1)
+    return best, (
+        f"Take row {best.number}: {best.row.label} ({best.row.bundle}) on {best.device}. It is the fastest verified "
+        f"choice that meets {wanted}: {best.ms:.1f} ms from frame to event, and a sensitivity of "
+        f"{best.row.accuracy.metrics['sensitivity']} on {best.row.accuracy.data}."
+        + "".join(f" Warning: {caveat}." for caveat in caveats)
+    )

@@ -1,0 +1,54 @@
+"""What a result was measured on."""
+
+import platform
+import subprocess
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import psutil
+
+from ..edge import machine
+from .power import find_meter, nvml
+from .results import Device
+
+_PACKAGES = (
+    *("hanet-edge", "numpy", "av", "onnx", "onnxruntime", "openvino", "nncf", "torch", "timm", "polygraphy"),
+    *("tensorrt", "tensorrt-cu12", "tensorrt-cu13", "tensorrt-rtx", "cuda-bindings", "pycuda"),
+)
+
+
+def _text(path: str) -> str | None:
+    with suppress(OSError):
+        return Path(path).read_text().strip("\0\n ")
+    return None
+
+
+def describe_device(name: str | None = None) -> Device:
+    versions = {"python": platform.python_version(), "kernel": platform.release()}
+    for package in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    if release := _text("/etc/nv_tegra_release"):
+        versions["l4t"] = release.splitlines()[0].strip("# ")
+    modes = []
+    with suppress(OSError, subprocess.SubprocessError):
+        modes += subprocess.check_output(["nvpmodel", "-q"], text=True, timeout=10).strip().splitlines()[:1]
+    if found := nvml():
+        library, card = found
+        with suppress(library.NVMLError):
+            versions["driver"] = library.nvmlSystemGetDriverVersion()
+            modes.append(f"GPU limit {library.nvmlDeviceGetEnforcedPowerLimit(card) / 1000:.0f} W")
+    if governor := _text("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"):
+        modes.append(f"CPU governor {governor}")
+    meter = find_meter()
+    return Device(
+        name=name or _text("/proc/device-tree/model") or machine.gpu_name() or machine.cpu_name(),
+        cpu=machine.cpu_name(),
+        cores=machine.cpu_count(),
+        memory_gb=round(psutil.virtual_memory().total / 1e9, 1),
+        gpu=machine.gpu_name(),
+        power_mode="; ".join(modes) or None,
+        power_meter=meter.name if meter else None,
+        versions=versions,
+    )

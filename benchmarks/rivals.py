@@ -1,0 +1,133 @@
+"""What a user would run instead: each runtime's stock tools, with their defaults, on a plainly exported network."""
+
+import importlib
+import json
+import logging
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+from ..edge import runtimes
+from ..edge.backends.base import Engine
+from ..edge.bundle import Bundle
+from ..edge.errors import HanetError, require
+from ..edge.frames import Floats, Image, masked
+from ..edge.graphs import GraphBuilder, GraphIndex
+from ..edge.lazy import onnx
+from ..edge.machine import cpu_count
+from ..edge.manifest import Precision, Preprocessing
+from ..export.torch_backend import MODULES
+from .results import Latency
+
+EAGER, ONNXRUNTIME, NNCF = "PyTorch eager", "stock onnxruntime", "OpenVINO with NNCF"
+RIVALS: tuple[tuple[str, Precision], ...] = (
+    (EAGER, "fp32"),
+    (ONNXRUNTIME, "fp32"),
+    (ONNXRUNTIME, "int8"),
+    (NNCF, "int8"),
+)
+
+
+def _planar(frames: Image, pre: Preprocessing) -> Floats:
+    step = -1 if pre.channels == "bgr" else 1
+    mean, std = (255 * np.array(values[::step], np.float32)[:, None, None] for values in (pre.mean, pre.std))
+    planar = np.stack([masked(frame, pre.mask_diameter).transpose(2, 0, 1) for frame in frames]).astype(np.float32, "C")
+    return np.asarray((planar - mean) / std)
+
+
+class _StockEngine(Engine):
+    def __init__(self, run: Callable[[Floats], Floats], preprocessing: Preprocessing) -> None:
+        super().__init__(preprocessing.size)
+        self._stock, self._preprocessing = run, preprocessing
+
+    def _run(self, batch: Image) -> tuple[Floats, Floats]:
+        start = time.perf_counter()
+        planar = _planar(batch, self._preprocessing)
+        self.preparing_s = time.perf_counter() - start
+        return self._stock(planar), np.zeros((len(batch), 1, 1), np.float32)
+
+
+@dataclass(frozen=True)
+class Rival:
+    name: str
+    bundle: Bundle
+    file: Path
+
+    @property
+    def size(self) -> int:
+        return self.bundle.manifest.preprocessing.size
+
+    def open(self) -> Engine:
+        preprocessing = self.bundle.manifest.preprocessing
+        if self.name == EAGER:
+            from ..export.eager import EagerEngine
+
+            return EagerEngine(self.bundle)
+        if self.name == NNCF:
+            request = runtimes.openvino().Core().compile_model(self.file, "CPU").create_infer_request()
+            return _StockEngine(lambda planar: request.infer([planar])[0], preprocessing)
+        # Its default counts the host's cores, even in a container that may use fewer, which would be no fair race.
+        options = runtimes.onnxruntime().SessionOptions()
+        options.intra_op_num_threads = cpu_count()
+        session = runtimes.session(str(self.file), options)
+        return _StockEngine(lambda planar: session.run(None, {"input": planar})[0], preprocessing)
+
+
+def _write_plain_graph(bundle: Bundle, path: Path) -> None:
+    """Normalised floats in, logits out, and no heat map."""
+    fp32, size = GraphIndex(onnx.load(bundle.graph_path("fp32"))), bundle.manifest.preprocessing.size
+    builder = GraphBuilder()
+    builder.nodes, builder.constants = [node for node in fp32.nodes if node.name != "input"], fp32.constants
+    given, made = (
+        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
+        for name, shape in (("input", [1, 3, size, size]), ("logits", [1, 2]))
+    )
+    path.write_bytes(builder.model([given], [made]).SerializeToString())
+
+
+def make_rival(name: str, precision: str, bundle: Bundle, frames: Sequence[Callable[[], Image]], folder: Path) -> Rival:
+    """`frames` load what it is calibrated on."""
+    if name == EAGER:
+        require("export", *MODULES)
+        return Rival(name, bundle, bundle.weights_path())
+    if not (plain := folder / "plain.onnx").exists():
+        _write_plain_graph(bundle, plain)
+    if precision == "fp32":
+        return Rival(name, bundle, plain)
+    preprocessing = bundle.manifest.preprocessing
+    if name == NNCF:
+        require("rivals", "nncf", "openvino")
+        openvino, file = runtimes.openvino(), folder / "nncf.xml"
+        os.environ["NNCF_CI"] = "1"  # Its own switch for sending no usage data.
+        with redirect_stdout(sys.stderr):
+            nncf = importlib.import_module("nncf")
+            nncf.set_log_level(logging.ERROR)
+            data = nncf.Dataset(frames, lambda load: _planar(load()[None], preprocessing))
+            openvino.save_model(nncf.quantize(openvino.Core().read_model(plain), data), file, compress_to_fp16=False)
+        return Rival(name, bundle, file)
+    runtimes.onnxruntime()
+    batches = ({"input": _planar(load()[None], preprocessing)} for load in frames)
+    importlib.import_module("onnxruntime.quantization").quantize_static(
+        plain, file := folder / "static.onnx", SimpleNamespace(get_next=lambda: next(batches, None)), per_channel=True
+    )
+    return Rival(name, bundle, file)
+
+
+def trtexec_latency(program: str, bundle: Bundle, precision: Precision, folder: Path) -> Latency:
+    """NVIDIA's own build and run of our graph, with its copies, as it times itself."""
+    size, times = bundle.manifest.preprocessing.size, folder / f"trtexec-{precision}.json"
+    options = ("--stronglyTyped", "--noTF32", "--useCudaGraph", f"--shapes=frame:1x{size}x{size}x3")
+    command = [program, f"--onnx={bundle.graph_path(precision)}", f"--exportTimes={times}", *options]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode:
+        errors = [line for line in (done.stderr + done.stdout).splitlines() if "[E]" in line]
+        raise HanetError(f"trtexec failed: {errors[0] if errors else f'exit status {done.returncode}'}")
+    return Latency.of([run["latencyMs"] / 1000 for run in json.loads(times.read_text())])

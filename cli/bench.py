@@ -1,0 +1,90 @@
+"""`hanet bench`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from ..benchmarks.bench import Plan, bench
+from ..benchmarks.choice import Needs, entries
+from ..benchmarks.report import tables, write_report
+from ..benchmarks.results import read_runs
+from ..edge.bundle import Bundle
+from ..edge.errors import HanetError, require
+from ..edge.feed import Reading
+from ..edge.files import refuse_occupied
+from ..edge.sources import Source
+from ..evaluation.label_rows import LabelOptions
+from ..evaluation.labels import read_labels
+from ..export.torch_backend import MODULES
+from .command import command
+from .options import Fps, NewFolder, label_options, listed
+from .terminal import Terminal
+
+app = typer.Typer()
+
+
+@command(app, "bench", labels=label_options)
+def bench_command(
+    terminal: Terminal,
+    out: NewFolder,
+    labels: LabelOptions,
+    given: Annotated[list[Path] | None, Argument(metavar="BUNDLE...", help="With --merge, earlier results.")] = None,
+    data: Annotated[Path | None, Option(metavar="DATA", help="Labelled frames to measure accuracy on.")] = None,
+    paper: Annotated[bool, Option("--paper", help="Time the HAnet paper's five models, untrained.")] = False,
+    merge: Annotated[bool, Option("--merge", help="Join results from several devices in one report.")] = False,
+    rivals: Annotated[
+        bool, Option("--rivals", help="Also PyTorch eager, stock onnxruntime, NNCF and trtexec.")
+    ] = False,
+    calibration: Annotated[Path | None, Option(metavar="DATA", help="Frames for the rivals' quantisers.")] = None,
+    backend: Annotated[list[str] | None, Option(help="Only these; by default every usable one.")] = None,
+    precision: Annotated[list[str] | None, Option(help="Only these; by default all that a bundle has.")] = None,
+    frames: Annotated[int, Option(min=1, max=100_000, help="Timed for each row, at each pace.")] = 50,
+    fps: Fps = 2.0,
+    source: Annotated[str | None, Option(help="A recording to time on; by default a synthetic one.")] = None,
+    sensitivity: Annotated[float, Option(help="That the recommended choice must reach.")] = Needs.sensitivity,
+    deadline: Annotated[float | None, Option(metavar="MS", help="From frame to event; by default one period.")] = None,
+    device_name: Annotated[str | None, Option(help="What the report calls this device.")] = None,
+) -> int:
+    """Measure latency against accuracy, and recommend a model, a precision and a device."""
+    period = Reading(fps).period
+    needs = Needs(sensitivity, 1000 * period if deadline is None else deadline)
+    refuse_occupied(out)
+    if not given and (merge or not paper):
+        raise HanetError("give the results to merge" if merge else "give BUNDLE, or --paper, which needs none")
+    if merge and (data or paper or rivals or backend or precision or source):
+        raise HanetError("--merge measures nothing, so of the options only --sensitivity and --deadline apply")
+    if merge:
+        runs = read_runs(given or [])
+    else:
+        if data and not given:
+            raise HanetError(
+                "the paper's models are untrained here, so --data cannot measure them: give trained bundles"
+            )
+        if data and rivals and not calibration:
+            raise HanetError(
+                "a rival's accuracy is fair only if it is calibrated on real frames: give --calibration DATA"
+            )
+        if not given:
+            require("export", *MODULES)
+        plan = Plan(
+            backends=[name.lower() for name in listed(backend)],
+            precisions=[name.lower() for name in listed(precision)],
+            frames=frames,
+            fps=fps,
+            source=Source(source) if source else None,
+            data=read_labels(data, labels) if data else None,
+            rivals=rivals,
+            calibration=read_labels(calibration, labels) if calibration else None,
+            device_name=device_name,
+        )
+        bundles = [Bundle(path) for path in dict.fromkeys(path.resolve() for path in given or [])]
+        out.mkdir(parents=True, exist_ok=True)  # Found wanting now, not after an hour of measuring.
+        runs = [bench(bundles, plan, terminal, paper_in=out / "bundles" if paper else None)]
+    result = write_report(runs, needs, out)
+    overview = tables(entries(runs))[0]
+    terminal.table(overview.header, overview.rows)
+    terminal.say(f"{result['recommendation']['text']}\nReport: {out / 'bench.html'}")
+    terminal.result(result)
+    return 0 if any(row.speed for run in runs for row in run.rows) else 1

@@ -1,0 +1,128 @@
+"""`hanet train`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from ..edge.errors import HanetError, require
+from ..edge.files import refuse_occupied
+from ..edge.manifest import Network
+from ..evaluation.label_rows import LabelOptions
+from ..evaluation.labels import read_labels
+from ..export.architectures import NAMES, architecture, plain
+from ..export.exporter import ExportOptions
+from ..export.torch_backend import MODULES
+from ..training.settings import Settings
+from .command import command
+from .options import DataPath, label_options, listed
+from .terminal import Terminal
+
+app = typer.Typer()
+_RECIPE = "The recipe; the defaults are the paper's"
+
+
+def _option(text: str, **limits: Any) -> Any:
+    return Option(help=text, rich_help_panel=_RECIPE, **limits)
+
+
+def settings_options(
+    recipe: Annotated[str, _option("fc-only, all-update or imagenet.")] = "fc-only",
+    weights: Annotated[
+        str | None,
+        _option("A file; imagenet or timm/NAME, which are downloaded; or none. By default, cached ImageNet weights."),
+    ] = None,
+    size: Annotated[int, _option("The side of a frame, in pixels.")] = 480,
+    mask_diameter: Annotated[int | None, _option("7/8 of the size by default; 0 for no mask.")] = None,
+    epochs: Annotated[int, _option("From ImageNet weights.", min=1, max=10_000)] = 40,
+    head_epochs: Annotated[
+        int | None, _option("Then as a HAnet: 10 for fc-only, 40 for all-update.", min=1, max=10_000)
+    ] = None,
+    optimiser: Annotated[str, _option("sgd or adamw.")] = "sgd",
+    learning_rate: Annotated[float, _option("A tenth of it halfway, and as a HAnet.")] = 1e-3,
+    freeze: Annotated[int, _option("Keep the stem and this many ResNet stages as they are.", min=0, max=3)] = 0,
+    batch: Annotated[int, _option("Frames a step.", min=2, max=4096)] = 16,
+    seed: Annotated[int, _option("Of the splits, the order and the augmentation.", min=0, max=1 << 30)] = 0,
+) -> Settings:
+    view = ExportOptions(size=size, mask_diameter=mask_diameter)
+    view.preprocessing()
+    return Settings(
+        recipe.lower(), weights, view, epochs, head_epochs, optimiser.lower(), learning_rate, freeze, batch, seed
+    )
+
+
+def _figure(value: float | None, sign: str = "") -> str:
+    return "undefined" if value is None else f"{value:{sign}.4f}"
+
+
+def _show_folds(terminal: Terminal, result: dict[str, Any]) -> None:
+    models = result["models"]
+    rows = [
+        [metric, *(f"{_figure(m[metric]['mean'])} ± {_figure(m[metric]['deviation'])}" for m in models.values())]
+        for metric in next(iter(models.values()))
+    ]
+    terminal.table([f"over {len(result['folds'])} folds", *models], rows)
+    rows = [
+        [" less ".join(test["models"]), test["metric"], _figure(test["difference"], "+"), _figure(test["p_holm"])]
+        for test in result["tests"]
+    ]
+    if rows:
+        terminal.table(["", "metric", "difference", "corrected p"], rows)
+
+
+@command(app, "train", settings=settings_options, labels=label_options)
+def train_command(
+    terminal: Terminal,
+    data: DataPath,
+    out: Annotated[Path, Option(help="The new checkpoint, a safetensors file; with --folds, a folder.")],
+    settings: Settings,
+    labels: LabelOptions,
+    arch: Annotated[
+        list[str] | None,
+        Option(help=f"{NAMES}. By default the HAnet that fits --weights, or hanet34. Several, with --folds."),
+    ] = None,
+    val: Annotated[
+        Path | None, Option(metavar="DATA", help="Frames that choose the epoch; by default an eighth of the cases.")
+    ] = None,
+    folds: Annotated[
+        int | None, Option(min=2, max=100, help="Cross-validate by case instead. The paper has 5.")
+    ] = None,
+    repeats: Annotated[int, Option(min=1, max=100, help="Of the cross-validation.")] = 2,
+    device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
+    resume: Annotated[bool, Option("--resume", help="Go on from the last finished epoch.")] = False,
+) -> None:
+    """Train a checkpoint on labelled frames, or compare networks by cross-validation."""
+    names = listed(arch)
+    if len(set(map(architecture, names))) < len(names):
+        raise HanetError("--arch names one network twice")
+    if folds and val:
+        raise HanetError("--val does not go with --folds: each fold holds out cases of its own")
+    if not folds and len(names) > 1:
+        raise HanetError("one checkpoint holds one network: several --arch go with --folds")
+    if not folds and out.exists():
+        raise HanetError(f"{out} already exists, and is never overwritten: name a new file")
+    if folds and not (out / "progress").exists():
+        refuse_occupied(out)
+    frames, chooser = read_labels(data, labels), read_labels(val, labels) if val else None
+    frames.judged()
+    require("export", *MODULES)
+    from ..training.folds import RESULTS, cross_validate
+    from ..training.trainer import Trainer, train
+
+    trainers = [Trainer(name, settings, device.lower(), terminal) for name in [*names] or [None]]  # type: ignore[list-item]
+    if folds:
+        if not names and isinstance(network := trainers[0].network, Network):
+            trainers.append(Trainer(plain(network).name, settings, device.lower(), terminal))
+        result = cross_validate(trainers, frames, out, folds=folds, repeats=repeats, resume=resume)
+        _show_folds(terminal, result)
+        terminal.say(f"Every fold's figures: {out / RESULTS}")
+    else:
+        result = train(trainers[0], frames, chooser, out, resume=resume)
+        kept = [row for row in result["epochs"] if row["kept"]][-1]
+        terminal.say(
+            f"Wrote {out}, a {result['model']}: accuracy {kept['accuracy']:.4f} and AUC {kept['auc']:.4f} on the "
+            "frames that chose its epoch. `hanet deploy` takes it with no options."
+        )
+    terminal.warn(["synthetic frames"] * result["synthetic"])
+    terminal.result(result)

@@ -1,0 +1,31 @@
+"""PyTorch as it is used without this toolkit: the yardstick of `bench --rivals`."""
+
+import time
+
+import numpy as np
+import torch
+
+from ..edge.backends.base import Engine
+from ..edge.bundle import Bundle
+from ..edge.frames import Floats, Image
+from .checkpoint import load_network, read_weights
+from .network import FrameModel
+
+
+class EagerEngine(Engine):
+    """Frames are normalised on the CPU into planar floats, as torchvision does. It makes no heat map."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        super().__init__(bundle.manifest.preprocessing.size)
+        net = load_network(read_weights(bundle.weights_path())[0], bundle.manifest.network)
+        self._normalise = FrameModel(net, bundle.manifest.preprocessing).normalise
+        self._device = "cuda" if torch.cuda.is_available() else "cpu"
+        self._net, self._ulcer = net.to(self._device), net.network.ulcer_index
+
+    @torch.inference_mode()
+    def _run(self, batch: Image) -> tuple[Floats, Floats]:
+        start = time.perf_counter()
+        planar = self._normalise(torch.tensor(batch)).contiguous()
+        self.preparing_s = time.perf_counter() - start
+        logits = self._net(planar.to(self._device)).cpu().numpy()
+        return logits[:, [1 - self._ulcer, self._ulcer]], np.zeros((len(batch), 1, 1), np.float32)

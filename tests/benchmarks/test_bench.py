@@ -1,0 +1,171 @@
+import csv
+import json
+import os
+import sys
+from types import SimpleNamespace
+
+import pytest
+from tools import hanet, hanet_json
+
+from hanet.benchmarks import paper, power
+from hanet.benchmarks.choice import Needs, by_basis, entries, pareto_front, recommend
+from hanet.benchmarks.device import describe_device
+from hanet.benchmarks.results import Accuracy, Latency, Results, Row, Run, Speed, Timing
+from hanet.edge.manifest import PrefilterCuts, PrefilterPrice, PrefilterRecord
+from hanet.evaluation.metrics import Estimate
+
+QUICK = "--frames", 2, "--fps", 50, "--deadline", 60_000
+TRICKY = "=<b>$\\x$|*"
+
+
+def row(ms, accuracy, sensitivity=0.95, slowest=None, fitted_on=False, frames="a", **facts):
+    latency = Latency(p50=ms, p95=ms, p99=slowest or ms, worst=slowest or ms)
+    timing = Timing(frames=9, engine_ms=latency, event_ms=latency, stages_ms={})
+    speed = Speed(back_to_back=timing, paced=timing, frames_per_s=1, batch=1, startup_s=1, memory_mb=1)
+    metrics = {"accuracy": Estimate(accuracy), "sensitivity": Estimate(sensitivity)}
+    found = Accuracy(
+        data=TRICKY,
+        frames_sha256=frames,
+        threshold=0.5,
+        metrics=metrics,
+        margin_shift=0,
+        margin_deviation=0,
+        fitted_on=fitted_on,
+    )
+    usual = {
+        "model": "HAnet",
+        "bundle": TRICKY,
+        "size": 480,
+        "backend": "x",
+        "precision": "int8",
+        "standing": "verified",
+    }
+    return Row(**usual | {"speed": speed, "accuracy": found} | facts)
+
+
+def run_of(*rows, name="board"):
+    return Run(device=describe_device(name), fps=2, timed_on="", rows=list(rows))
+
+
+def test_every_engine_is_measured_and_a_failing_one_ends_nothing(bundle, sets, tmp_path):
+    verdict = hanet_json("verify", bundle.path, sets["verify"], "--backend=openvino", "--precision=int8")
+    built = hanet_json("build", bundle.path, "--backend=onnxruntime", "--precision=fp32")
+    (bundle.path / built["file"]).write_bytes(b"junk")
+    price = PrefilterPrice(frames=1, skipped=0, findings=0, findings_lost=0, mean_delay_s=0, max_delay_s=0)
+    cuts = PrefilterCuts(local_change=5, global_change=1, doubt=0)
+    bundle.store_prefilter(
+        PrefilterRecord(cuts=cuts, threshold=0.5, graph_sha256="0" * 64, fitted=price, held_out=price)
+    )
+    options = "--data", sets["verify"], "--backend=onnxruntime,openvino", "--sensitivity", 0.5, *QUICK
+    result = hanet_json("bench", bundle.path, "--out", tmp_path / "out", *options)
+    rows = {(row["backend"], row["precision"]): row for row in result["runs"][0]["rows"]}
+    assert {key: bool(row["error"]) for key, row in rows.items() if not row["speed"]} == {("onnxruntime", "fp32"): True}
+    ours = rows["openvino", "int8"]
+    assert ours["accuracy"]["metrics"] == ours["accuracy"]["with_prefilter"] == verdict["engine"]
+    assert (rows["openvino", "fp32"]["accuracy"]["margin_deviation"], ours["published"]) == (0, None)
+    for timing in (ours["speed"]["paced"], ours["speed"]["back_to_back"]):
+        assert list(timing["stages_ms"]) == ["decode", "prepare", "prefilter", "engine", "handover", "store"]
+        assert timing["event_ms"]["p50"] == pytest.approx(sum(timing["stages_ms"].values()), abs=0.01)
+        assert (timing["frames"], timing["watts"] is None) == (
+            2,
+            power.find_meter() is None or power.find_meter().gpu_only,
+        )
+    assert "openvino INT8" in result["recommendation"]["text"]
+    assert "Warning: synthetic model" in result["recommendation"]["text"]
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {
+        "plot-1.png",
+        *(f"bench.{kind}" for kind in ("html", "md", "csv", "json")),
+    }
+
+
+def test_the_rivals_run_the_same_network(bundle, sets, tmp_path, monkeypatch):
+    (trtexec := tmp_path / "trtexec").write_text(
+        f"#!{sys.executable}\nimport sys\n"
+        "open(dict(a.partition('=')[::2] for a in sys.argv)['--exportTimes'], 'w').write('[{\"latencyMs\": 2.5}]')"
+    )
+    trtexec.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    options = "--rivals", "--data", sets["tune"], "--backend=openvino", "--precision=fp32", *QUICK
+    assert "--calibration" in hanet("bench", bundle.path, "--out", tmp_path / "out", *options, status=2).stderr
+    result = hanet_json("bench", bundle.path, "--out", tmp_path / "out", *options, "--calibration", sets["calibration"])
+    *rivals, nvidia = result["runs"][0]["rows"][1:]
+    assert [(row["backend"], row["error"]) for row in rivals] == [
+        (name, None) for name in ("PyTorch eager", "stock onnxruntime", "stock onnxruntime", "OpenVINO with NNCF")
+    ]
+    assert [row["accuracy"]["margin_deviation"] < 1e-3 for row in rivals] == [True, True, False, False]
+    assert all(list(row["speed"]["paced"]["stages_ms"]) == ["decode", "prepare", "engine"] for row in rivals)
+    assert (nvidia["backend"], nvidia["alone_ms"]["p50"]) == ("trtexec", 2.5)
+
+
+def test_the_papers_accuracy_is_labelled_and_never_recommended(tmp_path, monkeypatch):
+    monkeypatch.setattr(paper, "SIZE", 96)
+    monkeypatch.setattr(paper, "MODELS", {"vgg16": paper.MODELS["vgg16"], "hanet18": paper.MODELS["hanet34"]})
+    result = hanet_json("bench", "--paper", "--out", tmp_path / "out", "--backend=openvino", "--precision=fp32", *QUICK)
+    failed, timed = result["runs"][0]["rows"]
+    assert "at least 224" in failed["error"]
+    assert (timed["published"]["accuracy"], timed["accuracy"], result["recommendation"]["row"]) == (0.9205, None, None)
+    assert "untrained" in timed["warnings"][0]
+    assert "## Published accuracy" in (tmp_path / "out" / "bench.md").read_text()
+
+
+def test_the_front_and_the_recommendation():
+    listed = entries(
+        [
+            run_of(
+                row(10, 0.90, standing="unverified"),
+                row(11, 0.89, sensitivity=0.8),
+                row(12, 0.89, slowest=600),
+                row(13, 0.89, fitted_on=True),
+                row(14, 0.89, rival=True),
+                row(30, 0.92),
+                row(20, 0.90),
+                row(1, 0.99, frames="another set", sensitivity=0),
+                row(2, 0.99).model_copy(update={"accuracy": None, "published": {"accuracy": 0.99}}),
+            )
+        ]
+    )
+    fronts = {basis: [entry.ms for entry in pareto_front(group)] for basis, group in by_basis(listed).items()}
+    assert fronts == {"a": [10, 30], "another set": [1], "published": [2]}
+    assert [recommend(listed, needs)[0].ms for needs in (Needs(), Needs(0.8), Needs(deadline_ms=600))] == [20, 11, 12]
+    assert "No verified choice" in recommend(listed, Needs(0.99))[1]
+
+
+def test_devices_are_merged_and_their_names_stay_text(tmp_path):
+    for name, run in (("a", run_of(row(50, 0.9), name=TRICKY)), ("b", run_of(row(5, 0.9), name="Orin"))):
+        (tmp_path / f"{name}.json").write_text(Results(runs=[run]).model_dump_json())
+    first = hanet_json("bench", "--merge", tmp_path / "a.json", tmp_path / "b.json", "--out", tmp_path / "both")
+    again = hanet_json("bench", "--merge", tmp_path / "both", tmp_path / "a.json", "--out", tmp_path / "again")
+    assert first == again == json.loads((tmp_path / "both" / "bench.json").read_text())
+    assert "on Orin" in first["recommendation"]["text"]
+    with (tmp_path / "both" / "bench.csv").open() as file:
+        assert [(r["device"], r["speed.paced.event_ms.p50"]) for r in csv.DictReader(file)] == [
+            (f"'{TRICKY}", "50.0"),
+            ("Orin", "5.0"),
+        ]
+    assert not any("<b>" in (tmp_path / "both" / name).read_text() for name in ("bench.html", "bench.md"))
+    (tmp_path / "a.json").write_text("{}")
+    assert "not a result" in hanet("bench", "--merge", tmp_path / "a.json", "--out", tmp_path / "none", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("rails", "watts"),
+    [(["VDD_IN", "VDD_CPU_GPU_CV", "VDD_SOC"], 5), (["VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"], 30)],
+)
+def test_a_jetsons_rails_are_not_counted_twice(rails, watts, tmp_path, monkeypatch):
+    (chip := tmp_path / "1-0040" / "hwmon" / "hwmon3").mkdir(parents=True)
+    for number, rail in enumerate(rails, 1):
+        for name, value in (
+            (f"in{number}_label", rail),
+            (f"in{number}_input", 5000),
+            (f"curr{number}_input", 1000 * number),
+        ):
+            (chip / name).write_text(f"{value}\n")
+    monkeypatch.setattr(power, "INA3221", tmp_path)
+    assert power.find_meter().watts() == watts
+
+
+def test_nvml_reports_milliwatts(monkeypatch):
+    library = SimpleNamespace(NVMLError=OSError, nvmlDeviceGetPowerUsage=lambda card: 71_500)
+    monkeypatch.setattr(power, "_jetson_meter", lambda: None)
+    monkeypatch.setattr(power, "nvml", lambda: (library, 0))
+    assert (power.find_meter().watts(), power.find_meter().gpu_only) == (71.5, True)

@@ -1,0 +1,89 @@
+"""The weights that training starts from."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import timm
+import torch
+from torch import Tensor
+
+from ..edge.errors import HanetError, first_line, listing
+from ..edge.files import sha256_file
+from ..edge.manifest import Baseline, Network
+from ..edge.progress import Progress
+from ..export.architectures import timm_name
+from ..export.checkpoint import backbone_of, read_weights
+from ..export.network import Net, new_network
+
+
+@dataclass(frozen=True)
+class Start:
+    weights: Mapping[str, Tensor]
+    backbone: Network | Baseline | None = None
+    fine_tuned: bool = False
+    sha256: str | None = None
+    synthetic: bool = False
+
+    def fitted(self, network: Network | Baseline) -> Network | Baseline:
+        """The network with these weights' widths."""
+        if self.backbone and timm_name(self.backbone) != timm_name(network):
+            raise HanetError(f"--weights holds a {self.backbone.name}, which a {network.name} cannot start from")
+        if isinstance(self.backbone, Network):
+            return network.model_copy(update={"widths": self.backbone.widths})
+        return network
+
+
+def _from_the_hub(repository: str, download: bool, progress: Progress) -> Path:
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    if isinstance(cached := try_to_load_from_cache(repository, "model.safetensors"), str):
+        return Path(cached)
+    if not download:
+        raise HanetError(
+            f"the ImageNet weights {repository} are not on this machine, and nothing is downloaded unasked: "
+            "give --weights imagenet to fetch them from Hugging Face, or --weights FILE"
+        )
+    progress.note(f"Downloading {repository} from Hugging Face")
+    try:
+        return Path(hf_hub_download(repository, "model.safetensors"))
+    except Exception as error:  # The hub's client passes on whatever its HTTP library raises.
+        raise HanetError(f"{repository} cannot be downloaded ({first_line(error)}): give --weights FILE") from error
+
+
+def read_start(given: str | None, network: Network | Baseline, progress: Progress) -> Start:
+    """`given` is a file, a name on Hugging Face, `imagenet` for timm's usual weights, or `none`."""
+    if given == "none":
+        return Start({})
+    if given in (None, "imagenet"):
+        usual = timm.models.get_pretrained_cfg(timm_name(network))
+        path = _from_the_hub(str(usual and usual.hf_hub_id), given is not None, progress)
+    elif not Path(str(given)).exists() and re.fullmatch(r"timm/[\w.-]+", str(given)):
+        path = _from_the_hub(str(given), True, progress)
+    else:
+        path = Path(str(given))
+    weights, metadata = read_weights(path)
+    backbone, linear = backbone_of(weights)
+    fine_tuned = len(weights.get(f"{linear}.weight", ())) == 2
+    return Start(weights, backbone, fine_tuned, sha256_file(path), metadata.get("synthetic") == "true")
+
+
+def started(network: Network | Baseline, weights: Mapping[str, Tensor]) -> Net:
+    """A HAnet takes over its ResNet's linear layer and gives the newly fused layers no weight, so it starts as good."""
+    net = new_network(network)
+    if not weights:
+        return net
+    linear, own = net.linear_name, net.state_dict()
+    needed = [name for name in own if not name.startswith(f"{linear}.") and not name.endswith("num_batches_tracked")]
+    if unfit := [name for name in needed if name not in weights or weights[name].shape != own[name].shape]:
+        raise HanetError(f"--weights is not a whole {network.name}: {listing(unfit)} are missing or of another shape")
+    net.load_state_dict({name: weights[name] for name in needed}, strict=False)
+    old = weights.get(f"{linear}.weight")
+    if old is not None and len(old) == 2 and old.shape[1] <= net.linear.in_features:
+        with torch.no_grad():
+            net.linear.weight.zero_()[:, -old.shape[1] :] = old
+            net.linear.bias.copy_(weights[f"{linear}.bias"])
+    return net
