@@ -64,7 +64,7 @@ def page(terminal: Terminal, board: Board, access: Access, listener: socket.sock
         yield
 
 
-@command(app, "report")
+@command(app, "report", "hanet report study --sort time")
 def report(
     terminal: Terminal,
     study: StudyPath,
@@ -89,7 +89,7 @@ def report(
     terminal.result({"html": str(html), **{kind: str(path) for kind, path in twins.items()}, **facts})
 
 
-@command(app, "review", access=access_options)
+@command(app, "review", "hanet review study", access=access_options)
 def review(terminal: Terminal, study: StudyPath, access: Access) -> None:
     """Serve a study, to confirm or dismiss its findings. Ctrl-C ends it; each mark is stored as it is made."""
     board, done = Board(Study(study)), threading.Event()
@@ -98,7 +98,7 @@ def review(terminal: Terminal, study: StudyPath, access: Access) -> None:
         done.wait()
 
 
-@command(app, "marks")
+@command(app, "marks", "hanet marks study --out marked")
 def marks(
     terminal: Terminal,
     studies: Annotated[list[Path], Argument(metavar="STUDY...", help="Reviewed studies. Each is one case.")],

@@ -25,7 +25,7 @@ from .terminal import Terminal
 app = typer.Typer()
 
 
-@command(app, "bench", labels=label_options)
+@command(app, "bench", "hanet bench bundle --data test.csv --out results", labels=label_options)
 def bench_command(
     terminal: Terminal,
     out: NewFolder,

@@ -37,7 +37,9 @@ def show_export(terminal: Terminal, exported: Exported) -> None:
         terminal.table(["options", "AUC"], [[t.options or "as given", f"{t.auc:.3f}"] for t in exported.trials[:4]])
 
 
-@command(app, "export", options=export_options, labels=label_options)
+@command(
+    app, "export", "hanet export model.pt --out bundle --check val.csv", options=export_options, labels=label_options
+)
 def export(
     terminal: Terminal,
     out: Annotated[Path, Option(help="The new bundle's folder.")],
@@ -74,7 +76,7 @@ def show_calibration(terminal: Terminal, calibration: Calibration) -> None:
     )
 
 
-@command(app, "calibrate", labels=label_options, limits=limit_options)
+@command(app, "calibrate", "hanet calibrate bundle frames/", labels=label_options, limits=limit_options)
 def calibrate_command(
     terminal: Terminal,
     bundle: BundlePath,
@@ -125,7 +127,7 @@ def calibrate_command(
     )
 
 
-@command(app, "build", target=target_options)
+@command(app, "build", "hanet build bundle --backend tensorrt --precision int8", target=target_options)
 def build(terminal: Terminal, bundle: BundlePath, target: Target) -> None:
     """Build an engine for this machine. `auto` builds the fastest precision that the bundle has."""
     spec = next(candidates(Bundle(bundle), target.backend, target.precision, to_run=False))

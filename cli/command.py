@@ -32,7 +32,11 @@ def _explain(error: BaseException) -> tuple[str, int]:
     )
 
 
-def command(app: typer.Typer, name: str, **groups: Callable[..., Any]) -> Callable[[Function], Function]:
+def shown_example(line: str) -> str:
+    return f"Example: `{line}`"
+
+
+def command(app: typer.Typer, name: str, example: str, **groups: Callable[..., Any]) -> Callable[[Function], Function]:
     """Register a function that takes a `Terminal` first, and may return an exit status.
 
     Each of `groups` fills one of its parameters: the group's own parameters become options, and its result is passed.
@@ -62,7 +66,7 @@ def command(app: typer.Typer, name: str, **groups: Callable[..., Any]) -> Callab
 
         vars(run)["__signature__"] = inspect.Signature(parameters)
         run.__annotations__ = {p.name: p.annotation for p in parameters}
-        app.command(name, help=inspect.getdoc(function))(run)
+        app.command(name, help=inspect.getdoc(function), epilog=shown_example(example))(run)
         return function
 
     return register

@@ -25,7 +25,12 @@ app = typer.Typer()
 Labels = Annotated[Path, Option(help="A CSV of recording and frame or time, where each contraction is most closed.")]
 
 
-@command(app, "fit", reading=recording_options)
+@command(
+    app,
+    "fit",
+    "hanet contractions fit a.mp4 b.mp4 c.mp4 --labels contractions.csv --out detector.json",
+    reading=recording_options,
+)
 def fit_command(
     terminal: Terminal,
     recordings: Recordings,
@@ -56,7 +61,12 @@ def fit_command(
     )
 
 
-@command(app, "evaluate", reading=recording_options)
+@command(
+    app,
+    "evaluate",
+    "hanet contractions evaluate a.mp4 b.mp4 c.mp4 --labels contractions.csv --out results",
+    reading=recording_options,
+)
 def evaluate_command(
     terminal: Terminal,
     recordings: Recordings,
@@ -86,7 +96,7 @@ def evaluate_command(
     terminal.result(result)
 
 
-@command(app, "detect", reading=recording_options)
+@command(app, "detect", "hanet contractions detect detector.json exam.mp4 --out found", reading=recording_options)
 def detect_command(
     terminal: Terminal,
     detector: Annotated[Path, Argument(help="From `hanet contractions fit`.")],

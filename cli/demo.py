@@ -8,6 +8,7 @@ import typer
 from typer import Option
 
 from ..calibration.prefilter import fit_prefilter
+from ..edge.bedside.report import write_report
 from ..edge.bundle import Bundle
 from ..edge.errors import require
 from ..edge.events import FrameEvent
@@ -35,11 +36,11 @@ def _unused_folder() -> Path:
     return next(Path(name) for name in names if not Path(name).exists())
 
 
-@command(app, "demo")
+@command(app, "demo", "hanet demo --out demo")
 def demo(
     terminal: Terminal, out: Annotated[Path | None, Option(help="A new folder; by default hanet-demo.")] = None
 ) -> int:
-    """The whole chain on a synthetic study, offline: train, deploy, fit the prefilter and stream."""
+    """The whole chain on a synthetic study, offline: train, deploy, fit the prefilter, stream and report."""
     out = out or _unused_folder()
     refuse_occupied(out)
     require("export", *MODULES)
@@ -64,19 +65,22 @@ def demo(
         progress=terminal,
     )
     summary = watch(terminal, monitor, events_to_stdout=False)
+    write_report(Study(out / "study"), page := out / "study" / "report.html")
     flags = {event.index for event in Study(out / "study").events() if isinstance(event, FrameEvent) and event.flagged}
     found = sum(not flags.isdisjoint(lesion) for lesion in examination.lesions)
     false_flags = len(flags.difference(*examination.lesions))
     ulcers = len(examination.lesions)
     terminal.say(
-        f"Flagged {found} of the {ulcers} synthetic ulcers, with {false_flags} false flags. It is all in {out}.", "bold"
+        f"Flagged {found} of the {ulcers} synthetic ulcers, with {false_flags} false flags. Report: {page}", "bold"
     )
     outcome = {"ulcers": ulcers, "ulcers_flagged": found, "false_flags": false_flags, "verdict": record["verdict"]}
-    terminal.result({"synthetic": True, "out": str(out), **outcome, "summary": summary.model_dump()})
+    terminal.result(
+        {"synthetic": True, "out": str(out), "report": str(page), **outcome, "summary": summary.model_dump()}
+    )
     return 0 if found == ulcers and record["verdict"] == "pass" else 1
 
 
-@command(app, "synthetic")
+@command(app, "synthetic", "hanet synthetic --out recordings --videos 3")
 def synthetic(
     terminal: Terminal,
     out: NewFolder,

@@ -174,7 +174,15 @@ def deploy(terminal: Terminal, job: Job) -> dict[str, Any]:
     return record
 
 
-@command(app, "deploy", target=target_options, export=export_options, labels=label_options, limits=limit_options)
+@command(
+    app,
+    "deploy",
+    "hanet deploy model.pt labels.csv --out bundle",
+    target=target_options,
+    export=export_options,
+    labels=label_options,
+    limits=limit_options,
+)
 def deploy_command(
     terminal: Terminal,
     model: Annotated[Path, Argument(metavar="CHECKPOINT|BUNDLE", help="Given a bundle, it does what is left.")],

@@ -1,11 +1,19 @@
 """`hanet doctor`."""
 
-from typing import Any
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
+from typer import Option
 
+from ..benchmarks.device import describe_device
+from ..benchmarks.self_test import self_test
 from ..edge import machine
 from ..edge.backends import backend_names, get_backend
+from ..edge.errors import HanetError
+from ..edge.files import write_atomically
 from .command import command
 from .terminal import Terminal
 
@@ -22,9 +30,42 @@ def _examine(name: str) -> dict[str, Any]:
     return {"name": name, "usable": problem is None, "can_build": builds, "problem": problem, **known}
 
 
-@command(app, "doctor")
-def doctor(terminal: Terminal) -> None:
+def _self_test(terminal: Terminal, backends: list[dict[str, Any]]) -> dict[str, Any]:
+    rows = self_test([backend["name"] for backend in backends if backend["can_build"]], terminal)
+    shown = [
+        [
+            row["backend"],
+            row["precision"],
+            row["result"],
+            f"{row['error']:.1e}" if row.get("error") is not None else "",
+            row.get("ms", ""),
+            row.get("cause", ""),
+        ]
+        for row in rows
+    ]
+    terminal.table(["untrained model", "", "result", "error", "ms", ""], shown)
+    gpu, failed = machine.gpu_name(), sum(row["result"] == "fail" for row in rows)
+    gpu_unused = gpu and not any("ms" in row and get_backend(row["backend"]).processor() == gpu for row in rows)
+    conclusion = "every engine that can run here matches the reference" + "; no GPU was found" * (not gpu)
+    if failed or gpu_unused:
+        conclusion = f"{failed} of {len(rows)} engines failed" if failed else f"no backend can use the {gpu}"
+    passed = not (failed or gpu_unused)
+    return {"device": describe_device().model_dump(), "engines": rows, "passed": passed, "conclusion": conclusion}
+
+
+@command(app, "doctor", "hanet doctor --self-test")
+def doctor(
+    terminal: Terminal,
+    test: Annotated[
+        bool, Option("--self-test", help="Build a small engine in each precision, check it and time it.")
+    ] = False,
+    out: Annotated[Path, Option(help="The self-test's file, to attach to a bug report.")] = Path(
+        "hanet-self-test.json"
+    ),
+) -> int:
     """Say of each backend that it is usable, or why not and what to install."""
+    if test and (out.is_dir() or not os.access(out.parent, os.W_OK)):
+        raise HanetError(f"{out} cannot be written: give --out a file in a folder that can")
     backends = [_examine(name) for name in backend_names()]
     terminal.say(f"CPU: {machine.cpu_name()}\nGPU: {machine.gpu_name() or 'none found'}")
     for backend in backends:
@@ -35,4 +76,10 @@ def doctor(terminal: Terminal) -> None:
         else:
             state = "builds, but cannot run" if backend["can_build"] else "not usable"
             terminal.say(f"{backend['name']:13} {state}: {backend['problem']}", "yellow")
-    terminal.result({"cpu": machine.cpu_name(), "gpu": machine.gpu_name(), "backends": backends})
+    result: dict[str, Any] = {"cpu": machine.cpu_name(), "gpu": machine.gpu_name(), "backends": backends}
+    if test:
+        result |= _self_test(terminal, backends)
+        write_atomically(out, json.dumps(result, indent=1).replace(str(Path.home()) + "/", "~/").encode())
+        terminal.say(f"{'PASS' if result['passed'] else 'FAIL'}: {result['conclusion']}. Wrote {out}.", "bold")
+    terminal.result(result)
+    return 0 if result.get("passed", True) else 1

@@ -31,7 +31,7 @@ app = typer.Typer()
 _MOST_CASES = 30
 
 
-@command(app, "data", labels=label_options)
+@command(app, "data", "hanet data labels.csv", labels=label_options)
 def data_command(terminal: Terminal, data: DataPath, labels: LabelOptions) -> int:
     """Show what was understood of a labelled set. The images need not be there."""
     read = read_labels(data, labels)
@@ -68,7 +68,7 @@ def show_tuning(terminal: Terminal, tuning: Tuning) -> None:
     terminal.warn(tuning.warnings)
 
 
-@command(app, "tune", labels=label_options)
+@command(app, "tune", "hanet tune bundle val.csv --sensitivity 0.9", labels=label_options)
 def tune_command(
     terminal: Terminal,
     bundle: BundlePath,
@@ -114,7 +114,9 @@ def show_verification(terminal: Terminal, gate: Verification) -> None:
     terminal.say(f"{gate.verdict.upper()}: {where}" + "".join(f"\n  {reason}" for reason in comparison.reasons), colour)
 
 
-@command(app, "verify", target=target_options, labels=label_options, limits=limit_options)
+@command(
+    app, "verify", "hanet verify bundle test.csv", target=target_options, labels=label_options, limits=limit_options
+)
 def verify_command(
     terminal: Terminal,
     bundle: BundlePath,

@@ -3,9 +3,11 @@
 import typer
 
 from . import bedside, bench, bundles, contractions, demo, deploy, doctor, gate, prefilter, runs, train
+from .command import shown_example
 
 app = typer.Typer(
     help="From a HAnet checkpoint to real-time ulcer flags. A research and engineering tool, not a medical device.",
+    epilog=shown_example("hanet demo"),
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -13,8 +15,12 @@ app = typer.Typer(
 )
 for module in (demo, doctor, train, bundles, gate, deploy, runs, bedside, bench):
     app.add_typer(module.app)
-app.add_typer(prefilter.app, name="prefilter", help="Skip frames that show nothing new.", no_args_is_help=True)
-app.add_typer(contractions.app, name="contractions", help="Find contractions in recordings.", no_args_is_help=True)
+for name, module, summary, example in (
+    ("prefilter", prefilter, "Skip frames that show nothing new.", "fit bundle a.mp4 b.mp4 c.mp4"),
+    ("contractions", contractions, "Find contractions in recordings.", "detect detector.json exam.mp4 --out found"),
+):
+    epilog = shown_example(f"hanet {name} {example}")
+    app.add_typer(module.app, name=name, help=summary, epilog=epilog, no_args_is_help=True)
 
 
 def main() -> None:

@@ -34,7 +34,7 @@ def show_prefilter(terminal: Terminal, fit: PrefilterFit) -> None:
     terminal.say("The prefilter is stored in the bundle." if fit.stored else f"Nothing will be skipped: {fit.reason}.")
 
 
-@command(app, "fit", target=target_options, reading=reading_options)
+@command(app, "fit", "hanet prefilter fit bundle a.mp4 b.mp4 c.mp4", target=target_options, reading=reading_options)
 def fit_command(
     terminal: Terminal,
     bundle: BundlePath,

@@ -105,7 +105,15 @@ def run_options(
     return Run(bundle, sources, out, threshold, prefilter, title, resume, watch, give_up_after)
 
 
-@command(app, "stream", run=run_options, target=target_options, reading=reading_options, access=access_options)
+@command(
+    app,
+    "stream",
+    "hanet stream bundle /dev/video0 --out study --serve",
+    run=run_options,
+    target=target_options,
+    reading=reading_options,
+    access=access_options,
+)
 def stream(
     terminal: Terminal,
     run: Run,
@@ -126,7 +134,14 @@ def stream(
         return 0 if watch(terminal, monitor).complete else INCOMPLETE
 
 
-@command(app, "scan", run=run_options, target=target_options, reading=reading_options)
+@command(
+    app,
+    "scan",
+    "hanet scan bundle exam.mp4 --out study",
+    run=run_options,
+    target=target_options,
+    reading=reading_options,
+)
 def scan(terminal: Terminal, run: Run, target: Target, reading: Reading) -> int:
     """Flag ulcers in a recording, as fast as the machine goes. Nothing is dropped."""
     return 0 if watch(terminal, run.monitor(terminal, target, reading, realtime=False)).complete else INCOMPLETE

@@ -71,7 +71,13 @@ def _show_folds(terminal: Terminal, result: dict[str, Any]) -> None:
         terminal.table(["", "metric", "difference", "corrected p"], rows)
 
 
-@command(app, "train", settings=settings_options, labels=label_options)
+@command(
+    app,
+    "train",
+    "hanet train labels.csv --weights imagenet --out model.safetensors",
+    settings=settings_options,
+    labels=label_options,
+)
 def train_command(
     terminal: Terminal,
     data: DataPath,

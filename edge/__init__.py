@@ -3,7 +3,9 @@
 from .bundle import Bundle
 from .engines import choose_engine
 from .errors import CheckFailedError, HanetError
+from .events import Event, FaultEvent, FindingEvent, FrameEvent, StartEvent, SummaryEvent
 from .feed import Reading
+from .frame_scorer import FrameScore, FrameScorer
 from .frames import Crop, prepare
 from .monitor import Monitor
 from .progress import Progress
@@ -14,12 +16,20 @@ __all__ = [
     "Bundle",
     "CheckFailedError",
     "Crop",
+    "Event",
+    "FaultEvent",
+    "FindingEvent",
+    "FrameEvent",
+    "FrameScore",
+    "FrameScorer",
     "HanetError",
     "Monitor",
     "Progress",
     "Reading",
     "Source",
+    "StartEvent",
     "Study",
+    "SummaryEvent",
     "choose_engine",
     "prepare",
 ]

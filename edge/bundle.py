@@ -30,6 +30,13 @@ from .manifest import (
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
 UNTUNED_THRESHOLD = 0.5
+MAX_MANIFEST_BYTES = 64 << 20
+"""Room for the hashes of two million frames."""
+
+
+def check_threshold(threshold: float | None) -> None:
+    if threshold is not None and not 0 < threshold <= 1:
+        raise HanetError(f"--threshold is {threshold}; a score is a probability, so give a number above 0, up to 1")
 
 
 def validation_message(error: ValidationError) -> str:
@@ -39,13 +46,17 @@ def validation_message(error: ValidationError) -> str:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    write_atomically(folder / MANIFEST, manifest.model_dump_json(indent=1).encode())
+    if len(content := manifest.model_dump_json(indent=1).encode()) > MAX_MANIFEST_BYTES:
+        raise HanetError(f"{MANIFEST} would pass its limit of {MAX_MANIFEST_BYTES >> 20} MB: use fewer frames")
+    write_atomically(folder / MANIFEST, content)
 
 
 def _read_manifest(folder: Path) -> Manifest:
     if not (folder / MANIFEST).is_file():
         cause = f"it has no {MANIFEST}" if folder.exists() else "it does not exist"
         raise HanetError(f"{folder} is not a bundle: {cause}. `hanet export` makes one")
+    if (folder / MANIFEST).stat().st_size > MAX_MANIFEST_BYTES:
+        raise HanetError(f"{folder} is damaged: {MANIFEST} is past the limit of {MAX_MANIFEST_BYTES >> 20} MB")
     try:
         content = json.loads((folder / MANIFEST).read_bytes())
         stored = content.get("format_version") if isinstance(content, dict) else None
@@ -55,7 +66,7 @@ def _read_manifest(folder: Path) -> Manifest:
                 f"{FORMAT_VERSION}): upgrade hanet-edge"
             )
         return Manifest.model_validate(content)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         cause = validation_message(error) if isinstance(error, ValidationError) else first_line(error)
         raise HanetError(f"{folder} is damaged: {MANIFEST} is not valid ({cause}). Copy it again") from error
 

@@ -1,6 +1,8 @@
 """The errors that a user can act on. Anything else that is raised is a bug."""
 
 import importlib.util
+import shlex
+import sys
 from collections.abc import Sequence
 
 
@@ -17,7 +19,8 @@ class CheckFailedError(HanetError):
 
 
 def install_command(extra: str) -> str:
-    return f"pip install '.[{extra}]' in the hanet-edge folder"
+    """This interpreter's pip reads the extra from the installed package, wherever that came from."""
+    return f"{shlex.quote(sys.executable)} -m pip install 'hanet-edge[{extra}]'"
 
 
 def is_installed(module: str) -> bool:

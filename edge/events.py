@@ -5,7 +5,7 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 Status: TypeAlias = Literal["scored", "skipped", "dropped", "unreadable", "failed"]
-FaultKind: TypeAlias = Literal["silent", "frozen", "blank", "engine", "not_recording", "source_lost"]
+FaultKind: TypeAlias = Literal["silent", "frozen", "blank", "engine", "not_recording", "source_lost", "damaged"]
 Ending: TypeAlias = Literal["end", "stopped", "interrupted", "source_lost"]
 
 

@@ -16,6 +16,7 @@ _MESSAGES: dict[FaultKind, tuple[str, str]] = {
     "frozen": ("the picture has not changed for 5 s", "the picture is changing again"),
     "blank": ("frames have been blank or unreadable for 5 s", "frames are readable again"),
     "engine": ("the engine failed", "the engine is scoring again"),
+    "damaged": ("these frames build on a damaged one, so they may hide an ulcer", "the picture is whole again"),
     "not_recording": ("not recording", "recording again"),
     "source_lost": ("the source was lost", "the source is back"),
 }

@@ -65,6 +65,7 @@ class Arrival:
     small: Image | None = None
     reason: str | None = None
     dropped: bool = False
+    suspect: bool = False
     lit: tuple[int, int] = (0, 0)
 
 
@@ -123,7 +124,7 @@ def arrivals(
         if index < skip:
             origin = time_s
         else:
-            arrival = Arrival(index - skip, round(time_s - origin, 6), capture.name, now)
+            arrival = Arrival(index - skip, round(time_s - origin, 6), capture.name, now, suspect=capture.suspect)
             yield _prepared(arrival, capture, preprocessing, reading.crop)
         index += 1
 

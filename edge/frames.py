@@ -3,13 +3,12 @@
 import functools
 import hashlib
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import HanetError, first_line
+from .errors import HanetError
 from .lazy import cv2
 
 Image: TypeAlias = NDArray[np.uint8]
@@ -48,22 +47,23 @@ class Crop:
         return image[self.y : self.y + self.height, self.x : self.x + self.width]
 
 
-def read_image(path: Path) -> Image:
-    from PIL import Image as Pillow
-    from PIL import UnidentifiedImageError
+def check_pixels(name: str, width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise HanetError(f"{name} is {width} x {height}, past the limit of 8192 x 8192 pixels")
 
-    try:
-        with Pillow.open(path) as picture:
-            if picture.width * picture.height > MAX_PIXELS:
-                raise ValueError(f"{picture.width} x {picture.height} is past the limit of 8192 x 8192 pixels")
-            if picture.mode.startswith(("I", "F")):
-                raise ValueError("it is a greyscale picture of more than 8 bits; capsule frames are in colour")
-            return np.asarray(picture.convert("RGB"))
-    except UnidentifiedImageError as error:
-        raise HanetError(f"{path.name} is not an image") from error
-    except Exception as error:  # Pillow's decoders raise nearly every kind of error on a damaged file.
-        cause = getattr(error, "strerror", None) or first_line(error)
-        raise HanetError(f"{path.name} cannot be read: {cause}") from error
+
+def eight_bits(pixels: NDArray[np.integer], bits: int) -> Image:
+    """By their top 8 bits, which undoes both usual ways of widening them: a shift, and a stretch to the full range."""
+    return np.asarray(pixels.clip(0, (1 << bits) - 1) >> max(bits - 8, 0), np.uint8)
+
+
+def square_pixels(image: Image, aspect: float) -> Image:
+    """`aspect` is a pixel's width over its height. The short side of the pixel is kept, so no detail is lost."""
+    if abs(aspect - 1) < 0.005 or not 0.25 <= aspect <= 4:
+        return image
+    height, width = image.shape[:2]
+    size = round(width * max(aspect, 1)), round(height / min(aspect, 1))
+    return np.asarray(cv2.resize(image, size, interpolation=cv2.INTER_CUBIC), np.uint8)
 
 
 def resize(image: Image, side: int) -> Image:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from .backends.base import MAX_BATCH
-from .bundle import Bundle
+from .bundle import Bundle, check_threshold
 from .engines import choose_engine
 from .errors import HanetError
 from .events import Event, StartEvent, SummaryEvent
@@ -32,11 +32,6 @@ from .worker import Worker
 
 _TICK_S = 0.2
 Listener: TypeAlias = Callable[[Sequence[Entry], Picture | None], None]
-
-
-def check_threshold(threshold: float | None) -> None:
-    if threshold is not None and not 0 < threshold <= 1:
-        raise HanetError(f"--threshold is {threshold}; a score is a probability, so give a number above 0, up to 1")
 
 
 class Monitor:

@@ -61,6 +61,8 @@ class Scorer:
         score, cam, reason = None, None, arrival.reason
         recovered = self._faults.arrived(time_s)
         faults = [] if arrival.dropped else self._faults.frame(time_s, arrival.small)
+        if arrival.frame is not None:
+            faults += self._faults.set("damaged", arrival.suspect)
 
         if arrival.frame is None or arrival.small is None:
             status = "dropped" if arrival.dropped else "unreadable"

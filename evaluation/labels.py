@@ -11,7 +11,8 @@ from typing import Any, Literal, TypeAlias
 
 from ..edge.errors import HanetError, listing
 from ..edge.files import sha256_file, sha256_text
-from ..edge.frames import Image, read_image
+from ..edge.frames import Image
+from ..edge.image_files import read_image
 from ..edge.sources import is_image, visible_files
 from .label_rows import LabelOptions, LabelRow, folder_rows, table_rows
 from .tables import key

@@ -5,6 +5,7 @@ import io
 import re
 import unicodedata
 import warnings
+import zipfile
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from ..edge.errors import HanetError, first_line, listing
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 MAX_BYTES = 256 << 20
+_MAX_UNPACKED_BYTES = 512 << 20
 MAX_ROWS = 2_000_000
 _HEADER_WITHIN = 30
 _SEPARATORS = ",;\t|"
@@ -78,6 +80,10 @@ def _workbook_rows(path: Path, sheet: str | None) -> list[Row]:
     try:
         with warnings.catch_warnings(), path.open("rb") as file:
             warnings.simplefilter("ignore")
+            if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > _MAX_UNPACKED_BYTES:
+                raise HanetError(
+                    f"{path.name} unpacks past the limit of {_MAX_UNPACKED_BYTES >> 20} MB: save it as CSV"
+                )
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             page = next((s for s in book.worksheets if sheet is None or key(s.title) == key(sheet)), None)
             if page is None:
@@ -95,6 +101,8 @@ def _text_rows(path: Path, is_header: Callable[[Sequence[str]], bool]) -> list[R
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise HanetError(f"{path.name} is not UTF-8 text: save it as 'CSV UTF-8', or as xlsx") from error
+    if text.count("\n") > MAX_ROWS:  # Counted first, since parsing that many takes a gigabyte.
+        raise HanetError(f"{path.name} is past the limit of {MAX_ROWS:,} rows")
     top = [line for line in text[:100_000].splitlines() if line.strip(f' "{_SEPARATORS}')][:_HEADER_WITHIN]
 
     def header_width(separator: str) -> int:

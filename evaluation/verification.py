@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from ..edge.backends.base import score_of
-from ..edge.bundle import Bundle
+from ..edge.bundle import Bundle, check_threshold
 from ..edge.engines import EngineSpec, candidates, median_latencies
 from ..edge.errors import HanetError, listing
 from ..edge.frames import Floats
 from ..edge.manifest import Used, VerdictRecord
-from ..edge.monitor import check_threshold
 from ..edge.progress import SILENT, Progress
 from .gate import Comparison, Limits, compare
 from .labels import LabelledSet

@@ -10,9 +10,9 @@ from ..edge.backends.onnxruntime import OnnxRuntimeEngine
 from ..edge.errors import CheckFailedError
 from ..edge.manifest import Precision, Preprocessing
 from ..evaluation.synthetic import labelled_frames
-from .layers import FP16_MAX, fp16_overflow
 from .network import Net
 from .torch_engine import TorchEngine
+from .writer import FP16_MAX, fp16_overflow
 
 # The most that a score may differ, and that logits and heat maps may, as a share of the heat map's largest value.
 _TOLERANCES = {"fp32": (0.001, 0.001), "fp16": (0.02, 0.02)}
@@ -31,8 +31,9 @@ class Parity:
         def watch(module: torch.nn.Module, _inputs: object, output: torch.Tensor) -> None:
             self._peaks[names[module]] = max(self._peaks.get(names[module], 0), output.abs().max().item())
 
+        engine = TorchEngine(net, preprocessing)
         hooks = [m.register_forward_hook(watch) for m in names if isinstance(m, torch.nn.BatchNorm2d | torch.nn.ReLU)]
-        self._expected = TorchEngine(net, preprocessing).infer(self._frames)
+        self._expected = engine.infer(self._frames)
         for hook in hooks:
             hook.remove()
         if not np.isfinite(self._expected.logits).all():

@@ -75,7 +75,7 @@ def test_a_board_without_torch_calibrates_tunes_verifies_and_scans(float_bundle,
 def test_a_missing_extra_is_one_line_with_the_install_command(checkpoint, tmp_path):
     result = hanet_without(TORCH, "export", checkpoint, "--out", tmp_path / "bundle")
     assert result.returncode == 2
-    assert result.stderr == "error: torch is not installed: run pip install '.[export]' in the hanet-edge folder\n"
+    assert result.stderr == f"error: torch is not installed: run {sys.executable} -m pip install 'hanet-edge[export]'\n"
 
 
 @pytest.mark.parametrize("backend", ["openvino", "onnxruntime"])

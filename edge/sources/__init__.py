@@ -1,4 +1,4 @@
-"""Where frames come from: videos, image folders, cameras and URLs."""
+"""Where frames come from: videos, image folders, DICOM objects, cameras and URLs."""
 
 import itertools
 import threading
@@ -11,6 +11,7 @@ from ..errors import HanetError
 from ..files import sha256_text
 from ..frames import Image, frame_hash
 from .base import Capture, Part, SourceLostError, redact
+from .dicom import Dicom, is_dicom
 from .images import Images, is_image, natural_key, visible_files
 from .video import Video
 from .watch import WatchedFolder
@@ -29,8 +30,11 @@ def _part(location: str, patient: bool) -> Part:
         return Video(str(path), str(path), camera=True)
     if not path.exists():
         raise HanetError(f"{redact(str(path))} does not exist; a source is a video, an image folder, a camera or a URL")
+    files = visible_files(path) if path.is_dir() else [path]
+    if not any(map(is_image, files)) and (objects := [file for file in files if is_dicom(file)]):
+        return Dicom(path.name, objects, len(files) - len(objects))
     if path.is_dir() or is_image(path):
-        return Images(path)
+        return Images(path, files)
     # An absolute path cannot be taken for one of FFmpeg's protocols, whatever colons it has.
     return Video(str(path.absolute()), path.name, live=path.is_fifo())
 
@@ -78,6 +82,7 @@ class Source:
                     f"{part.label} plays at {part.rate:.4g} frames a second; each frame is "
                     f"taken as one capture at {fps:g}"
                 )
+            found += part.doubts
             if part.ignored:
                 found.append(f"{part.label} holds {part.ignored} files that are not images, which are left out")
         return found

@@ -3,7 +3,7 @@
 import re
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
 from ..errors import HanetError
@@ -27,6 +27,8 @@ class Capture:
     reason: str | None = None
     timestamp: float | None = None
     """The file's own time, in seconds from its first frame."""
+    suspect: bool = False
+    """It was decoded from frames of which one was damaged."""
     waited_s: float = 0.0
     """In a watched folder, before it was read."""
 
@@ -39,6 +41,7 @@ class Part(ABC):
     has_timestamps = False
     ignored = 0
     synthetic = False
+    doubts: Sequence[str] = ()
 
     @abstractmethod
     def captures(self, stop: threading.Event) -> Generator[Capture, None, None]:

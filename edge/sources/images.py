@@ -2,15 +2,30 @@
 
 import re
 import threading
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
 from ..errors import HanetError
-from ..frames import read_image
+from ..image_files import read_image
 from .base import Capture, Part, storable
 
-IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"})
+IMAGE_SUFFIXES = frozenset({".bmp", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"})
+_SYSTEM_NAMES = frozenset(
+    {
+        "thumbs.db",
+        "ehthumbs.db",
+        "desktop.ini",
+        "$recycle.bin",
+        "system volume information",
+        "__macosx",
+        "icon\r",
+        "@eadir",
+        "#recycle",
+        "lost+found",
+        "dicomdir",
+    }
+)
 
 
 def natural_key(text: str) -> list[Any]:
@@ -23,8 +38,8 @@ def is_image(path: PurePath) -> bool:
 
 
 def is_hidden(name: str) -> bool:
-    """Such as macOS's `._` twins."""
-    return name.startswith(".")
+    """Also what Windows, macOS and network drives leave in a folder, some of which holds thumbnails."""
+    return name.startswith((".", "~$")) or name.lower() in _SYSTEM_NAMES
 
 
 def loops(entry: Path) -> bool:
@@ -49,8 +64,7 @@ def image_capture(path: Path, name: str) -> Capture:
 
 
 class Images(Part):
-    def __init__(self, path: Path) -> None:
-        files = visible_files(path) if path.is_dir() else [path]
+    def __init__(self, path: Path, files: Sequence[Path]) -> None:
         self.paths = [file for file in files if is_image(file)]
         if not self.paths:
             found = f"its {len(files)} files are of other kinds" if files else "it is empty"

@@ -1,14 +1,16 @@
 """Video files, URLs and cameras, through FFmpeg."""
 
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import ExitStack
-from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ..errors import HanetError, first_line
-from ..frames import MAX_PIXELS
+from ..frames import MAX_PIXELS, check_pixels
+from .asf import asf_damage
 from .base import Capture, Part, SourceLostError, WrongSourceError, redact, storable
+from .decoder import Decoder
 
 _OPEN_TIMEOUT_S = 5.0
 _FILE_TIMEOUT_S = 30.0
@@ -17,6 +19,7 @@ _FILE_SCHEMES = ("http:", "https:", "ftp:", "file:")
 _LIVE_OPTIONS = {"analyzeduration": "500000", "fpsprobesize": "0"}
 # FFmpeg will render a text file as a video, given the chance.
 _NOT_VIDEO_CODECS = ("ansi", "bintext", "idf", "xbin")
+_UNSTATED = 2
 
 
 class _UnreachableError(HanetError):
@@ -52,20 +55,28 @@ class Video(Part):
         with opened as container:
             stream = container.streams.video[0]
             self.live = self._remote and not container.duration
-            self.count = stream.frames or None
             self.synthetic = container.metadata.get("comment") == "synthetic"
-            self.rate = float(stream.average_rate) if stream.average_rate else None
-            # Sound may outlast the picture, and then the file's length says nothing about missing frames.
-            self._duration = container.duration / 1e6 if container.duration and len(container.streams) == 1 else None
+            self.rate = float(rate) if (rate := stream.average_rate or stream.guessed_rate) else None
+            self._duration = container.duration and container.duration / 1e6
+            # An AVI file counts slots of time, of which those between the frames of a varying rate are empty.
+            in_slots = container.format.name == "avi"
+            self.count = None if in_slots else stream.frames or None
+            self._slots_s = float(stream.frames * stream.time_base) * in_slots
+            self._is_asf = container.format.name == "asf" and not self._remote
+            codec = stream.codec_context
+            if codec.height >= 720 and codec.colorspace == _UNSTATED and "yuv" in str(codec.pix_fmt):
+                self.doubts = [
+                    f"{self.label} does not state its colour matrix: BT.601 is assumed, but HD is often BT.709"
+                ]
 
     def _checked(self) -> Any:
         with ExitStack() as closing:
             container = closing.enter_context(self._open())
-            if not container.streams.video or container.streams.video[0].name in _NOT_VIDEO_CODECS:
+            if not container.streams.video or getattr(container.streams.video[0], "name", "") in _NOT_VIDEO_CODECS:
                 raise HanetError(f"{self.label} is not a video: it has no picture stream")
-            width, height = container.streams.video[0].width, container.streams.video[0].height
-            if width * height > MAX_PIXELS:
-                raise HanetError(f"{self.label} is {width} x {height}, past the limit of 8192 x 8192 pixels")
+            if (codec := container.streams.video[0].codec_context) is None:
+                raise HanetError(f"{self.label} is in a codec that FFmpeg cannot decode")
+            check_pixels(self.label, codec.width, codec.height)
             if self.live and self._either and container.duration:
                 raise WrongSourceError(f"{self.label} answers now, and is a recording: run the command again")
             closing.pop_all()
@@ -80,10 +91,14 @@ class Video(Part):
                 format="v4l2" if self._camera else None,
                 timeout=(self.silence_s,) * 2 if self.live else (_OPEN_TIMEOUT_S, _FILE_TIMEOUT_S),
                 metadata_errors="replace",
-                options=_LIVE_OPTIONS if self.live else {},
+                options={"max_pixels": str(MAX_PIXELS)} | (_LIVE_OPTIONS if self.live else {}),
             )
         except (av.FFmpegError, OSError) as error:
-            what = "is not a video, or is truncated" if isinstance(error, av.InvalidDataError) else "cannot be opened"
+            what = (
+                "is not a video, or was cut off before its index"
+                if isinstance(error, av.InvalidDataError)
+                else "cannot be opened"
+            )
             kind: type[HanetError] = HanetError
             if isinstance(error, av.ProtocolNotFoundError):
                 kind = WrongSourceError
@@ -95,33 +110,33 @@ class Video(Part):
     def captures(self, stop: threading.Event) -> Generator[Capture, None, None]:
         import av
 
-        packets = pictures = wanted = 0
-        first = last = None
+        decoder = None
         try:
             with self._checked() as container:
-                for packet in container.demux(container.streams.video[0]):
-                    packets += packet.size > 0
-                    wanted += packet.size > 0 and not packet.is_discard
-                    for capture in _decode(packet):
-                        pictures += 1
-                        if capture.timestamp is not None:
-                            first, last = capture.timestamp if first is None else first, capture.timestamp
-                            capture = replace(capture, timestamp=last - first)
-                        yield capture
+                yield from (decoder := Decoder(container))
         except WrongSourceError:
             raise
         except HanetError as error:
             raise SourceLostError(str(error)) from None
         except (av.FFmpegError, OSError) as error:
-            raise SourceLostError(f"{self.label} was lost after {pictures} frames: {_cause(error)}") from None
+            given = decoder.given if decoder else 0
+            raise SourceLostError(f"{self.label} was lost after {given} frames: {_cause(error)}") from None
         if self.live:
-            raise SourceLostError(f"{self.label} ended after {pictures} frames")
-        for _ in range(wanted - pictures):
+            raise SourceLostError(f"{self.label} ended after {decoder.given} frames")
+        for _ in range(decoder.wanted - decoder.given):
             yield Capture(None, reason="the decoder gave no picture for a frame of this file")
-        if self.count and packets < self.count:
-            raise SourceLostError(f"{self.label} is truncated: it holds {packets} of its {self.count} frames")
-        if not self.count and self._duration and self.rate and (last or 0) < self._duration - 2.5 / self.rate:
-            raise SourceLostError(f"{self.label} is truncated: it ends at {last or 0:.1f} s of {self._duration:.1f} s")
+        if shortfall := self._shortfall(decoder):
+            raise SourceLostError(f"{self.label} is truncated or damaged: {shortfall}")
+
+    def _shortfall(self, decoder: Decoder) -> str | None:
+        slack = 2.5 / (self.rate or 2)
+        if self.count and decoder.packets < self.count:
+            return f"it holds {decoder.packets} of its {self.count} frames"
+        if self._slots_s and decoder.reached_s < self._slots_s - 1e-3:
+            return f"it ends at {decoder.reached_s:.1f} s of {self._slots_s:.1f} s"
+        if not self.count and self._duration and decoder.reached_s < self._duration - slack:
+            return f"it ends at {decoder.reached_s:.1f} s of {self._duration:.1f} s"
+        return asf_damage(Path(self._location)) if self._is_asf else None
 
 
 def _cause(error: Exception) -> str:
@@ -130,18 +145,3 @@ def _cause(error: Exception) -> str:
     if isinstance(error, av.ExitError):  # How FFmpeg reports that our time limit ran out.
         return "it does not answer"
     return getattr(error, "strerror", None) or redact(first_line(error))
-
-
-def _decode(packet: Any) -> Iterator[Capture]:
-    import av
-
-    try:
-        frames = packet.decode()
-    except av.InvalidDataError:
-        yield Capture(None, reason="the video is damaged here")
-        return
-    for frame in frames:
-        if frame.is_corrupt:
-            yield Capture(None, reason="the video is damaged here", timestamp=frame.time)
-        else:
-            yield Capture(frame.to_ndarray(format="rgb24"), timestamp=frame.time)

@@ -4,7 +4,7 @@ import { Findings, byId, clockTime, setPicture, setText } from "./findings.js";
 const DEAD_AFTER_MS = 3000, FAULT_AFTER_S = 5;
 const FAULTS = {
   source_lost: "SOURCE LOST", silent: "NO FRAMES", frozen: "PICTURE FROZEN", blank: "PICTURE BLANK",
-  engine: "ENGINE FAULT", not_recording: "NOT RECORDING",
+  damaged: "PICTURE DAMAGED", engine: "ENGINE FAULT", not_recording: "NOT RECORDING",
 };
 let state = null, heard = -Infinity, findings = null, audio = null, alarmed = -Infinity;
 
@@ -46,7 +46,7 @@ function banner() {
 
 function health() {
   const { start, faults, counts, latency_ms: latency } = state, stale = dead() || ended();
-  const sourceFault = ["source_lost", "silent", "frozen", "blank"].find((kind) => kind in faults);
+  const sourceFault = ["source_lost", "silent", "frozen", "blank", "damaged"].find((kind) => kind in faults);
   const cells = !state.live ? [["Frames scored", String(counts.scored ?? 0)], ["Not scored", String(unscored()), unscored() > 0]] : [
     [`Source: ${start?.source.join(", ") ?? ""}`, stale ? "unknown" : FAULTS[sourceFault] ?? (state.frame ? "receiving" : "waiting"), stale || sourceFault],
     ["Latency", stale || latency === null ? "unknown" : `${Math.round(latency)} ms${latency > 1000 / start.fps ? ", late" : ""}`, stale || latency > 1000 / start?.fps],

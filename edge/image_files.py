@@ -1,0 +1,70 @@
+"""Image files as they are saved. Each gives the RGB picture that a viewer would show, or the reason why it cannot."""
+
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .errors import HanetError, first_line
+from .frames import Image, check_pixels, eight_bits
+
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM")
+_ORIENTATION = 0x0112
+# EXIF's eight orientations, as quarter turns to the left after a mirroring.
+_UPRIGHT = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
+_LOST_DATA = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
+
+
+def _jpeg(path: Path) -> Image | None:
+    """Pillow hides libjpeg's warnings, and so fills a JPEG that ends early with grey. None leaves the file to it."""
+    import simplejpeg
+
+    try:
+        return np.asarray(simplejpeg.decode_jpeg(path.read_bytes(), "RGB", strict=True))
+    except ValueError as error:
+        if _LOST_DATA.search(str(error)):
+            raise ValueError(f"it is truncated or damaged ({error})") from error
+        return None
+
+
+def _pixels(picture: Any) -> Image:
+    if picture.mode == "F":
+        raise ValueError("its pixels are floating-point numbers, whose white level is unknown")
+    sixteen = picture.mode.startswith("I") or ";16" in str([tile[3] for tile in picture.tile]).replace("BGR;16", "")
+    if picture.mode.startswith("I"):
+        image = np.dstack([eight_bits(np.asarray(picture), 16)] * 3)
+    elif picture.has_transparency_data:  # What is transparent is outside the view, and so black.
+        image = np.asarray(picture.convert("RGBA").convert("RGBa"))[..., :3]
+    else:
+        image = np.asarray(picture.convert("RGB"))
+    if sixteen and 0 < image.max() <= 16:
+        raise ValueError(
+            "it uses at most 12 of its 16 bits, so its white level is unknown: save it with the full range"
+        )
+    return image
+
+
+def read_image(path: Path) -> Image:
+    from PIL import Image as Pillow
+    from PIL import UnidentifiedImageError
+
+    warnings.filterwarnings("ignore", category=Pillow.DecompressionBombWarning)  # Our own limit is lower.
+    try:
+        with Pillow.open(path, formats=_FORMATS) as picture:
+            check_pixels("it", *picture.size)
+            if picture.format != "MPO" and getattr(picture, "is_animated", False):
+                raise ValueError("it holds several pictures: save each as a file, or all as a video")
+            image = _jpeg(path) if picture.format in ("JPEG", "MPO") else None
+            image = _pixels(picture) if image is None or picture.mode == "CMYK" else image
+            # Asked after decoding, since Pillow turns a TIFF by itself and then forgets its orientation.
+            mirrored, turns = _UPRIGHT.get(picture.getexif().get(_ORIENTATION, 1), (False, 0))
+    except UnidentifiedImageError as error:
+        raise HanetError(f"{path.name} is not an image") from error
+    except Pillow.DecompressionBombError as error:
+        raise HanetError(f"{path.name} cannot be read: it is past the limit of 8192 x 8192 pixels") from error
+    except Exception as error:  # Pillow's decoders raise nearly every kind of error on a damaged file.
+        cause = getattr(error, "strerror", None) or first_line(error)
+        raise HanetError(f"{path.name} cannot be read: {cause}") from error
+    return np.ascontiguousarray(np.rot90(image[:, ::-1] if mirrored else image, turns))

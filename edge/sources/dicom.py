@@ -1,0 +1,155 @@
+"""DICOM objects: single frames, multi-frame and video. Only their pixels and what describes those are read."""
+
+import struct
+import tempfile
+import threading
+import warnings
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from ..errors import HanetError, first_line, require
+from ..frames import Image, check_pixels, eight_bits, square_pixels
+from .base import Capture, Part, SourceLostError, storable
+from .video import Video
+
+_TAGS = [
+    *("StudyInstanceUID", "SeriesNumber", "InstanceNumber", "FrameTime", "FrameTimeVector", "NumberOfFrames"),
+    *("Rows", "Columns", "BitsStored", "PhotometricInterpretation", "PixelAspectRatio"),
+    *(
+        f"{colour}PaletteColorLookupTable{part}"
+        for colour in ("Red", "Green", "Blue")
+        for part in ("Descriptor", "Data")
+    ),
+]
+_ITEM = b"\xfe\xff\x00\xe0"
+_MAX_FRAMES = 2_000_000
+
+
+def is_dicom(path: Path) -> bool:
+    """By its content, since such files often have no suffix."""
+    with suppress(OSError):
+        if path.is_file() and path.name.upper() != "DICOMDIR":
+            with path.open("rb") as file:
+                return file.read(132)[128:] == b"DICM"
+    return False
+
+
+def _copy_fragments(source: IO[bytes], target: IO[bytes]) -> None:
+    """A piece at a time, as one fragment may hold gigabytes. The first item is a table of offsets."""
+    is_table = True
+    while len(head := source.read(8)) == 8 and head[:4] == _ITEM:
+        (left,) = struct.unpack("<I", head[4:])
+        while left and (piece := source.read(min(left, 1 << 20))):
+            left -= len(piece)
+            target.write(b"" if is_table else piece)
+        is_table = False
+
+
+class _Object:
+    def __init__(self, path: Path) -> None:
+        import pydicom
+
+        self.path, self.name = path, storable(path.name)
+        try:
+            with path.open("rb") as file:
+                tags: Any = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=list(_TAGS))
+                self._pixels_at = file.tell()
+            self._is_video = tags.file_meta.TransferSyntaxUID in pydicom.uid.MPEGTransferSyntaxes
+            self.count = max(1, int(tags.get("NumberOfFrames") or 1)) if tags.get("Rows") else 0
+            self.study = str(tags.get("StudyInstanceUID", ""))
+            self.place = int(tags.get("SeriesNumber") or 0), int(tags.get("InstanceNumber") or 0)
+            steps = np.atleast_1d(np.array(tags.get("FrameTimeVector") or [], float))
+            self.period = float(tags.get("FrameTime") or 0) / 1000
+            self._times = (steps.cumsum() / 1000).tolist() if len(steps) == self.count else None
+            down, across = tags.get("PixelAspectRatio") or (1, 1)
+            self._aspect, size = float(across / down), (int(tags.get("Columns") or 0), int(tags.get("Rows") or 0))
+        except Exception as error:  # pydicom's messages may quote a field, so only their kind is passed on.
+            raise HanetError(f"{self.name} is a damaged DICOM file ({type(error).__name__})") from None
+        check_pixels(self.name, *size)
+        if self.count > _MAX_FRAMES:
+            raise HanetError(f"{self.name} is past the limit of {_MAX_FRAMES:,} frames")
+        self.timed = bool(self._is_video or self._times or self.period)
+        self._kind, self._bits = tags.get("PhotometricInterpretation"), int(tags.get("BitsStored") or 8)
+        self._palette = tags if self._kind == "PALETTE COLOR" else None
+
+    def _rgb(self, pixels: Any) -> Image:
+        from pydicom.pixels import apply_color_lut
+
+        if self._palette is not None:
+            pixels = apply_color_lut(pixels, self._palette)[..., :3]
+        image = eight_bits(pixels, self._bits if self._palette is None else 8 * pixels.itemsize)
+        image = 255 - image if self._kind == "MONOCHROME1" else image
+        return square_pixels(np.dstack([image] * 3) if image.ndim == 2 else image, self._aspect)
+
+    def _frames(self) -> Iterator[Capture]:
+        from pydicom.pixels import iter_pixels, pixel_array
+
+        whole: Iterator[Any] | None = iter_pixels(self.path)
+        for index in range(self.count):
+            timestamp, name = (
+                self._times[index] if self._times else index * self.period,
+                self.name if self.count == 1 else None,
+            )
+            try:
+                image = self._rgb(next(whole) if whole else pixel_array(self.path, index=index))
+            except Exception as error:  # The frames after a damaged one may be whole, and are then fetched one by one.
+                whole, cause = (
+                    None,
+                    "it ends early" if isinstance(error, StopIteration) else first_line(error).rstrip(":"),
+                )
+                yield Capture(None, name, f"{self.name} cannot be decoded: {cause}", timestamp)
+            else:
+                yield Capture(image, name, timestamp=timestamp)
+
+    def _video(self, stop: threading.Event) -> Iterator[Capture]:
+        with self.path.open("rb") as file, tempfile.NamedTemporaryFile(prefix="hanet-") as stream:
+            file.seek(self._pixels_at + 12)
+            _copy_fragments(file, stream.file)
+            stream.flush()
+            try:
+                video = Video(stream.name, self.name)
+            except HanetError as error:
+                raise SourceLostError(str(error)) from None
+            video.count = self.count if self.count > 1 else video.count
+            yield from video.captures(stop)
+
+    def captures(self, stop: threading.Event) -> Iterator[Capture]:
+        return self._video(stop) if self._is_video else self._frames()
+
+
+class Dicom(Part):
+    """One object, or a folder's, in the order of their series and instance numbers."""
+
+    def __init__(self, label: str, paths: Sequence[Path], others: int = 0) -> None:
+        require("dicom", "pydicom")
+        warnings.filterwarnings("ignore", module="pydicom")  # They quote fields.
+        self._objects = sorted((each for each in map(_Object, paths) if each.count), key=lambda each: each.place)
+        self.label, self.ignored = storable(label), others + len(paths) - len(self._objects)
+        if not self._objects:
+            raise HanetError(f"{self.label} is DICOM, but holds no pictures")
+        if (studies := len({each.study for each in self._objects})) > 1:
+            raise HanetError(
+                f"{self.label} holds {studies} DICOM studies, perhaps of several patients: give one's files"
+            )
+        self.count = sum(each.count for each in self._objects)
+        self.has_timestamps = all(each.timed for each in self._objects)
+        self.rate = 1 / period if (period := self._objects[0].period) else None
+
+    def captures(self, stop: threading.Event) -> Generator[Capture, None, None]:
+        offset, losses = 0.0, []
+        for each in self._objects:
+            last = offset
+            try:
+                for capture in each.captures(stop):
+                    last = last if capture.timestamp is None else offset + capture.timestamp
+                    yield replace(capture, timestamp=last)
+            except SourceLostError as error:
+                losses.append(str(error))
+            offset = last + each.period
+        if losses:
+            raise SourceLostError("; ".join(losses))
