@@ -9,10 +9,15 @@ import typer
 
 from ..edge.machine import cpu_name, gpu_name
 from .bedside import page_cost, soak
+from .pipeline import first_score, free_engine, scan_rate
 from .rests import rests
 from .scaling import scaling
 from .speed import engines, prefilter
 from .stock_quantiser import stock_quantiser
+
+_MEASURES: list[Callable[..., dict[str, Any]]] = [
+    *(engines, first_score, free_engine, page_cost, prefilter, rests, scaling, scan_rate, soak, stock_quantiser)
+]
 
 
 def _printing(measure: Callable[..., dict[str, Any]]) -> Callable[..., None]:
@@ -25,15 +30,6 @@ def _printing(measure: Callable[..., dict[str, Any]]) -> Callable[..., None]:
 
 if __name__ == "__main__":
     app = typer.Typer(add_completion=False, no_args_is_help=True)
-    measures: list[Callable[..., dict[str, Any]]] = [
-        engines,
-        page_cost,
-        prefilter,
-        rests,
-        scaling,
-        soak,
-        stock_quantiser,
-    ]
-    for each in measures:
+    for each in _MEASURES:
         app.command()(_printing(each))
     app()

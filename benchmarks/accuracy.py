@@ -61,7 +61,7 @@ class Examiner:
                 )
         return skipped
 
-    def examine(self, label: str, margin_of: Callable[[Image], float]) -> Accuracy:
+    def examine(self, label: str, margin_of: Callable[[Image], float], has_prefilter: bool) -> Accuracy:
         frames = self._frames
         margins = np.array(
             [margin_of(f) for f in self._progress.track(frames, f"Scoring with {label}", len(frames.samples))]
@@ -70,7 +70,7 @@ class Examiner:
             raise HanetError("it gives scores that are not finite")
         if self._reference is None:
             self._reference = reference_margins(self._bundle, frames, self._progress)
-        errors, skipped = margins - self._reference, self._skipped(score_of(margins))
+        errors, skipped = margins - self._reference, self._skipped(score_of(margins)) if has_prefilter else None
         return Accuracy(
             data=frames.data.name,
             frames_sha256=frames.used.sha256,

@@ -38,7 +38,10 @@ from .rivals import EAGER, RIVALS, make_rival, trtexec_latency
 
 TURN = 5
 """Frames in a row for one contender: enough for its clocks to settle, and few enough for all to meet the same load."""
+_SPRINTS = 3
 _ROOM_FACTOR, _ROOM_MB = 6, 1500
+_SPARE_SHARE = 0.25
+"""Of the memory, for what loaded engines take once they are given batches."""
 _JETPACK_TRTEXEC = "/usr/src/tensorrt/bin"
 
 
@@ -183,8 +186,9 @@ class _Bench:
             loaded: list[_Contender] = []
             with ExitStack() as stack:
                 while waiting:
+                    memory = psutil.virtual_memory()
                     needed_mb = _ROOM_FACTOR * waiting[0].facts["engine_mb"] + _ROOM_MB
-                    if loaded and psutil.virtual_memory().available / 1e6 < needed_mb:
+                    if loaded and (memory.available - _SPARE_SHARE * memory.total) / 1e6 < needed_mb:
                         break
                     loaded.append(waiting.pop(0))
                     with self.guarded(loaded[-1]):
@@ -203,14 +207,16 @@ class _Bench:
             if lane := contender.lane:
                 with self.guarded(contender):
                     lane.turn(count, period)
-                    if not period:
+                    if not period and lane.sprints < _SPRINTS:
                         lane.sprint()
         for contender in loaded:
             if lane := contender.lane:
                 with self.guarded(contender):
                     contender.facts["speed"] = lane.speed(heat)
                     if examiner := contender.bundle and self.examiners.get(contender.bundle):
-                        contender.facts["accuracy"] = examiner.examine(contender.label, partial(_margin, lane))
+                        contender.facts["accuracy"] = examiner.examine(
+                            contender.label, partial(_margin, lane), not contender.facts.get("rival")
+                        )
                 lane.close()
 
 

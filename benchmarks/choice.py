@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..edge.errors import HanetError
+from ..evaluation.metrics import Estimate
 from .results import Row, Run
 
 PUBLISHED = "published"
@@ -77,12 +78,11 @@ def pareto_front(group: Sequence[Entry]) -> list[Entry]:
     return front
 
 
-def _sensitivity(row: Row) -> float:
+def _sensitivity(row: Row) -> Estimate:
     """With the prefilter, if that is lower."""
     assert row.accuracy
-    return min(
-        found["sensitivity"].value or 0 for found in (row.accuracy.metrics, row.accuracy.with_prefilter) if found
-    )
+    both = [found["sensitivity"] for found in (row.accuracy.metrics, row.accuracy.with_prefilter) if found]
+    return min(both, key=lambda found: found.value or 0)
 
 
 def objection(row: Row, needs: Needs) -> str | None:
@@ -94,7 +94,7 @@ def objection(row: Row, needs: Needs) -> str | None:
         return "not verified on this device (run `hanet verify`)" if row.standing == "unverified" else row.standing
     if row.accuracy.fitted_on:
         return "measured on frames that it was fitted to"
-    if _sensitivity(row) < needs.sensitivity:
+    if (_sensitivity(row).value or 0) < needs.sensitivity:
         return "too low a sensitivity"
     return "past the deadline" if row.speed.paced.event_ms.p99 > needs.deadline_ms else None
 
@@ -115,6 +115,5 @@ def recommend(listed: Sequence[Entry], needs: Needs) -> tuple[Entry | None, str]
     return best, (
         f"Take row {best.number}: {best.row.label} ({best.row.bundle}) on {best.device}. It is the fastest verified "
         f"choice that meets {wanted}: {best.ms:.1f} ms from frame to event, and a sensitivity of "
-        f"{best.row.accuracy.metrics['sensitivity']} on {best.row.accuracy.data}."
-        + "".join(f" Warning: {caveat}." for caveat in caveats)
+        f"{_sensitivity(best.row)} on {best.row.accuracy.data}." + "".join(f" Warning: {caveat}." for caveat in caveats)
     )

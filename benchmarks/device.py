@@ -33,7 +33,8 @@ def describe_device(name: str | None = None) -> Device:
         versions["l4t"] = release.splitlines()[0].strip("# ")
     modes = []
     with suppress(OSError, subprocess.SubprocessError):
-        modes += subprocess.check_output(["nvpmodel", "-q"], text=True, timeout=10).strip().splitlines()[:1]
+        said = subprocess.check_output(["nvpmodel", "-q"], text=True, timeout=10)
+        modes += [line.strip() for line in said.splitlines() if "Power Mode" in line]
     if found := nvml():
         library, card = found
         with suppress(library.NVMLError):

@@ -70,7 +70,7 @@ class Lane(ExitStack):
         super().__init__()
         self._job, self._preprocessing, self._source, self._rival = job, preprocessing, source, rival
         self._paces = {paced: _Pace(meter) for paced in (False, True)}
-        self._decode_s = self._startup_s = 0.0
+        self._decode_s = self._startup_s = self._memory_mb = 0.0
         self._rates: list[float] = []
 
     def load(self) -> None:
@@ -137,11 +137,16 @@ class Lane(ExitStack):
                 time.sleep(max(0.0, due - time.perf_counter()))
         pace.seconds, pace.frames = pace.seconds + time.perf_counter() - start, pace.frames + frames + 1
 
+    @property
+    def sprints(self) -> int:
+        return len(self._rates)
+
     def sprint(self) -> None:
-        """The bare engine on a full batch."""
+        """The bare engine on a full batch. Its memory is read first, since `stream` sends none."""
+        self._memory_mb = self._memory_mb or round(psutil.Process(self._worker.pid).memory_info().rss / 1e6)
         frames = (arrival.frame for arrival in self._arrivals if arrival.frame is not None)
         batch = list(itertools.islice(frames, self._worker.max_batch))
-        for _ in range(2):
+        for _ in range(1 if self._rates else 2):
             self.engine.infer(batch)
         self._rates.append(len(batch) / self._worker.engine_s)
 
@@ -152,7 +157,7 @@ class Lane(ExitStack):
             frames_per_s=round(statistics.median(self._rates), 2),
             batch=self._worker.max_batch,
             startup_s=round(self._startup_s, 2),
-            memory_mb=round(psutil.Process(self._worker.pid).memory_info().rss / 1e6),
+            memory_mb=self._memory_mb,
             gpu_memory_mb=gpu_megabytes(self._worker.pid),
             heat=heat,
         )

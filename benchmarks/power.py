@@ -9,8 +9,12 @@ from pathlib import Path
 from typing import Any
 
 INA3221 = Path("/sys/bus/i2c/drivers/ina3221")
-# Orin Nano and NX have one rail for the whole module. AGX Orin has three; any other lies within them.
-_WHOLE_MODULE = (("VDD_IN",), ("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"))
+# Orin Nano and NX have one rail for the whole module. AGX Orin and Thor have three; any other lies within them.
+_WHOLE_MODULE = (
+    ("VDD_IN",),
+    ("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"),
+    ("VDD_GPU", "VDD_CPU_SOC_MSS", "VIN_SYS_5V0"),
+)
 _SAMPLE_S = 0.05
 
 

@@ -27,6 +27,7 @@ from ..edge.manifest import Precision, Preprocessing
 from ..export.torch_backend import MODULES
 from .results import Latency
 
+_COPIES = "--includeDataTransfers"
 EAGER, ONNXRUNTIME, NNCF = "PyTorch eager", "stock onnxruntime", "OpenVINO with NNCF"
 RIVALS: tuple[tuple[str, Precision], ...] = (
     (EAGER, "fp32"),
@@ -124,7 +125,10 @@ def make_rival(name: str, precision: str, bundle: Bundle, frames: Sequence[Calla
 def trtexec_latency(program: str, bundle: Bundle, precision: Precision, folder: Path) -> Latency:
     """NVIDIA's own build and run of our graph, with its copies, as it times itself."""
     size, times = bundle.manifest.preprocessing.size, folder / f"trtexec-{precision}.json"
-    options = ("--stronglyTyped", "--noTF32", "--useCudaGraph", f"--shapes=frame:1x{size}x{size}x3")
+    options = ["--stronglyTyped", "--noTF32", "--useCudaGraph", f"--shapes=frame:1x{size}x{size}x3"]
+    # TensorRT 11 leaves the copies out unless it is asked, and 10 does not know the option.
+    if _COPIES.encode() in subprocess.run([program, "--help"], capture_output=True, check=False).stdout:
+        options.append(_COPIES)
     command = [program, f"--onnx={bundle.graph_path(precision)}", f"--exportTimes={times}", *options]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:

@@ -36,7 +36,7 @@ def stock_quantiser(bundle: Path, calibration: Path, data: Path) -> dict[str, An
             per_channel=True,
             extra_options={"ActivationSymmetric": True, "QuantizeBias": False},
         )
-        margins = frames.margins(OnnxRuntimeEngine(runtimes.session(str(graph)), preprocessing.size), "", SILENT)
+        margins = frames.margins(OnnxRuntimeEngine(runtimes.session(str(graph)), preprocessing), "", SILENT)
     reference = reference_margins(opened, frames, SILENT)
     results = {}
     for threshold in {opened.threshold, UNTUNED_THRESHOLD}:

@@ -15,7 +15,7 @@ from ..edge.frames import Floats, Image
 from ..edge.graphs import GraphIndex
 from ..edge.int8_rules import check_int8
 from ..edge.lazy import onnx
-from ..edge.manifest import Calibration, MarginError
+from ..edge.manifest import Calibration, MarginError, Preprocessing
 from ..edge.progress import SILENT, Progress
 from ..edge.sources import Source
 from ..evaluation.labels import LabelledSet
@@ -27,8 +27,8 @@ DEFAULT_FRAMES = 96
 _HELD_OUT_SHARE = 0.25
 
 
-def graph_margins(model: onnx.ModelProto, size: int, frames: Iterable[Image]) -> Floats:
-    with cpu_backend().from_graph(model, size) as engine:
+def graph_margins(model: onnx.ModelProto, preprocessing: Preprocessing, frames: Iterable[Image]) -> Floats:
+    with cpu_backend().from_graph(model, preprocessing) as engine:
         return np.array([engine.margin(frame) for frame in frames])
 
 
@@ -69,7 +69,7 @@ def calibrate(
         int8 = fit_scheme(base, (frame.load() for frame in fitted), Path(scratch), progress).graph(base)
         check_int8(int8)
         exact, rounded = (
-            graph_margins(model, preprocessing.size, (f.load() for f in progress.track(held_out, label, len(held_out))))
+            graph_margins(model, preprocessing, (f.load() for f in progress.track(held_out, label, len(held_out))))
             for model, label in ((fp32.model, "Held-out frames in FP32"), (int8, "Held-out frames in INT8"))
         )
     calibration = Calibration(used=used(chosen), fitted_frames=len(fitted), margin_error=margin_error(rounded - exact))

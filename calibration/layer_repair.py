@@ -48,7 +48,7 @@ def repair(bundle: Bundle, data: LabelledSet, *, limits: Limits | None = None, p
     def margins(in_float: frozenset[str]) -> Floats:
         label = f"Scoring with {len(in_float)} more layers in float" if in_float else "Scoring with INT8"
         graph = scheme.without(base, in_float).graph(base)
-        return graph_margins(graph, size, progress.track(frames, label, len(reference)))
+        return graph_margins(graph, manifest.preprocessing, progress.track(frames, label, len(reference)))
 
     def losses(in_float: list[str]) -> Losses:
         return Losses.measure(frames.truth, reference, margins(frozenset(in_float)), bundle.threshold)
@@ -61,7 +61,10 @@ def repair(bundle: Bundle, data: LabelledSet, *, limits: Limits | None = None, p
     probes = [prepare(frames.samples[place].read(), size) for place in places]
 
     def error(in_float: list[str]) -> float:
-        errors = graph_margins(scheme.without(base, in_float).graph(base), size, probes) - reference[places]
+        errors = (
+            graph_margins(scheme.without(base, in_float).graph(base), manifest.preprocessing, probes)
+            - reference[places]
+        )
         return float(np.sqrt(np.mean(np.nan_to_num(errors, nan=1e6, posinf=1e6, neginf=1e6) ** 2)))
 
     names, whole = [name for name in layers(base) if name in scheme.convs], error([])

@@ -32,7 +32,13 @@ def bench_command(
     labels: LabelOptions,
     given: Annotated[list[Path] | None, Argument(metavar="BUNDLE...", help="With --merge, earlier results.")] = None,
     data: Annotated[Path | None, Option(metavar="DATA", help="Labelled frames to measure accuracy on.")] = None,
-    paper: Annotated[bool, Option("--paper", help="Time the HAnet paper's five models, untrained.")] = False,
+    paper: Annotated[
+        bool,
+        Option(
+            "--paper",
+            help="Time the HAnet paper's five models, untrained; or the BUNDLEs that an earlier --paper made.",
+        ),
+    ] = False,
     merge: Annotated[bool, Option("--merge", help="Join results from several devices in one report.")] = False,
     rivals: Annotated[
         bool, Option("--rivals", help="Also PyTorch eager, stock onnxruntime, NNCF and trtexec.")

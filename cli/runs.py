@@ -14,6 +14,7 @@ from ..edge.bedside.board import Board
 from ..edge.bundle import Bundle
 from ..edge.events import FrameEvent, SummaryEvent
 from ..edge.feed import Reading
+from ..edge.machine import keep_freed_memory
 from ..edge.monitor import Monitor
 from ..edge.sources import Source
 from .bedside import access_options, ending_cleanly, page
@@ -30,7 +31,7 @@ def watch(terminal: Terminal, monitor: Monitor, *, events_to_stdout: bool = True
     view, total = LiveView(), monitor.start.frames
     console = terminal.err if terminal.as_json else terminal.out
     live = console.is_terminal and not (terminal.as_json and terminal.out.is_terminal)
-    done = 0
+    done = unwritten = 0
     with ExitStack() as stack:
         stack.enter_context(ending_cleanly(monitor.stop))
         if live:
@@ -38,16 +39,22 @@ def watch(terminal: Terminal, monitor: Monitor, *, events_to_stdout: bool = True
                 Live(view, console=console, transient=True, redirect_stdout=False, refresh_per_second=8)
             )
         for event in stack.enter_context(closing(monitor.events())):
-            if events_to_stdout:
-                terminal.result(event.model_dump())
-            if line := view.update(event):
-                terminal.say(*line)
-            if isinstance(event, FrameEvent) and not live:
-                done += 1
-                if done % max(20, (total or 1200) // 10) == 0:
+            line, done = view.update(event), done + isinstance(event, FrameEvent)
+            try:
+                if events_to_stdout and terminal.as_json:
+                    terminal.result(event.model_dump())
+                if line:
+                    terminal.say(*line)
+                if isinstance(event, FrameEvent) and not live and done % max(20, (total or 1200) // 10) == 0:
                     terminal.note(f"{done}/{total} frames" if total else f"{done} frames")
+            except BrokenPipeError:
+                raise
+            except OSError:  # The output is a file on a full disk. Flagging goes on, for the page and the study.
+                unwritten += 1
     assert isinstance(event, SummaryEvent)  # A run always ends with one.
-    return event
+    if unwritten:
+        terminal.abandon_output()
+    return event.model_copy(update={"not_recorded": event.not_recorded + unwritten})
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,7 @@ class Run:
     give_up_after: float | None
 
     def monitor(self, terminal: Terminal, target: Target, reading: Reading, *, realtime: bool) -> Monitor:
+        keep_freed_memory(64)
         return Monitor(
             Bundle(self.bundle),
             Source(*self.sources, watch=self.watch, patient=realtime),

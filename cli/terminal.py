@@ -1,6 +1,7 @@
 """Where a command's words go: results to stdout, as text or as JSON, and everything else to stderr."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -82,6 +83,14 @@ class Terminal(Progress):
             for row in rows:
                 table.add_row(*map(plain, row))
             self.out.print(table)
+
+    def abandon_output(self) -> None:
+        """Python would otherwise fail on what it still cannot write when it exits, and change the exit status."""
+        for stream in (sys.stdout, sys.stderr):
+            try:
+                stream.flush()
+            except OSError:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
     def result(self, content: Any) -> None:
         if self.as_json:

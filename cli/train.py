@@ -8,6 +8,7 @@ from typer import Option
 
 from ..edge.errors import HanetError, require
 from ..edge.files import refuse_occupied
+from ..edge.machine import keep_freed_memory
 from ..edge.manifest import Network
 from ..evaluation.label_rows import LabelOptions
 from ..evaluation.labels import read_labels
@@ -41,7 +42,7 @@ def settings_options(
     ] = None,
     optimiser: Annotated[str, _option("sgd or adamw.")] = "sgd",
     learning_rate: Annotated[float, _option("A tenth of it halfway, and as a HAnet.")] = 1e-3,
-    freeze: Annotated[int, _option("Keep the stem and this many ResNet stages as they are.", min=0, max=3)] = 0,
+    freeze: Annotated[int, _option("Keep the weights of the stem and this many ResNet stages.", min=0, max=3)] = 0,
     batch: Annotated[int, _option("Frames a step.", min=2, max=4096)] = 16,
     seed: Annotated[int, _option("Of the splits, the order and the augmentation.", min=0, max=1 << 30)] = 0,
 ) -> Settings:
@@ -116,6 +117,7 @@ def train_command(
     from ..training.folds import RESULTS, cross_validate
     from ..training.trainer import Trainer, train
 
+    keep_freed_memory(2000)
     trainers = [Trainer(name, settings, device.lower(), terminal) for name in [*names] or [None]]  # type: ignore[list-item]
     if folds:
         if not names and isinstance(network := trainers[0].network, Network):

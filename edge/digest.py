@@ -50,10 +50,12 @@ class Digest:
         """Those that have not ended."""
         self.counts: Counter[str] = Counter()
         self.last: FrameEvent | None = None
+        self.last_utc = ""
         self.open: FindingEvent | None = None
         self.end_s = 0.0
         self.times, self.scores, self.flags = array("f"), array("f"), array("b")
         """Of the frames that were scored or, with a score of NaN, skipped."""
+        self._pauses: list[Gap] = []
         self._latest: dict[str, Gap] = {}
 
     @classmethod
@@ -74,6 +76,11 @@ class Digest:
     @property
     def flagged(self) -> int:
         return self.flags.count(1)
+
+    @property
+    def unexamined(self) -> list[Gap]:
+        """A failing disk stops no scoring, and whatever it loses is a gap of its own."""
+        return [gap for gap in self.gaps if gap.kind != "not_recording"]
 
     def add(self, event: Event, utc: str) -> None:
         match event:
@@ -97,7 +104,9 @@ class Digest:
         if (missing := event.index - self.next_index) > 0:
             self.counts["not recorded"] += missing
             self.gaps.append(Gap("not recorded", "the disk failed", utc, self.end_s, event.time_s, missing))
-        self.last, self.end_s = event, event.time_s + self.period
+        while self._pauses:
+            self._pauses.pop().to_s = event.time_s
+        self.last, self.last_utc, self.end_s = event, utc, event.time_s + self.period
         self.counts[event.status] += 1
         if event.status in ("scored", "skipped"):
             self.times.append(event.time_s)
@@ -129,10 +138,9 @@ class Digest:
         if not self.runs:
             return
         self._end_faults()
-        self.open, before, pause = None, self.runs[-1], start.resumed_after_s or 0
-        how = "ended" if before.summary else "was interrupted"
-        if start.first_frame:
-            reason, pause = f"the run {how}, and went on from the next frame of the recording", 0
-        else:
-            reason = f"the run {how}, and was resumed {pause:.0f} s later"
-        self.gaps.append(Gap("resumed", reason, before.last_heard, self.end_s, self.end_s + pause))
+        self.open, before = None, self.runs[-1]
+        if not start.first_frame:  # A recording that goes on from its next frame has no gap.
+            how = "ended" if before.summary else "was interrupted"
+            reason = f"the run {how}, and was resumed {start.resumed_after_s or 0:.0f} s later by this machine's clock"
+            self.gaps.append(Gap("resumed", reason, before.last_heard, self.end_s, None))
+            self._pauses.append(self.gaps[-1])

@@ -32,6 +32,7 @@ class StartEvent(_Event):
     source_id: str | None = None
     first_frame: int = 0
     """How many of the recording's frames an earlier run has read."""
+    timing: str | None = None
     release: str | None = None
 
 
@@ -83,7 +84,7 @@ class SummaryEvent(_Event):
     not_recorded: int = 0
     time_s: float | None = None
     source_gaps: int = 0
-    """How often the source fell silent or was lost or, if it is live, froze."""
+    """How often the source fell silent, was lost or damaged or, if it is live, froze."""
 
     @property
     def complete(self) -> bool:

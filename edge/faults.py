@@ -27,7 +27,7 @@ class Faults:
 
     def __init__(self, time_s: float = 0.0, *, live: bool = False) -> None:
         # A live picture that is frozen hides what the capsule sees meanwhile. A recording has no more to show.
-        self._gap_kinds = {"silent", "source_lost", *["frozen"] * live}
+        self._gap_kinds = {"silent", "source_lost", "damaged", *["frozen"] * live}
         self.time_s = time_s
         self.source_gaps = 0
         self._active: set[FaultKind] = set()

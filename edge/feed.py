@@ -15,6 +15,8 @@ from .sources import Capture, Source
 
 STREAM_WAITING = 2
 SCAN_READ_AHEAD = 24
+_LIT_EVERY = 4
+"""The lit field is the capsule's own shape, so its share need not be measured on every frame."""
 LIVE_SCAN_WAITING = 256
 """A live source cannot be made to wait: it would lose frames unseen. So even a scan must drop in the end."""
 
@@ -45,6 +47,11 @@ class Reading:
     @property
     def period(self) -> float:
         return 1 / self.fps
+
+    @property
+    def timing(self) -> str:
+        """The options that decide which frames there are, and their times."""
+        return f"--fps {self.fps:g}" + " --timestamps" * self.timestamps + " --sample" * self.sample
 
     def check(self, source: Source) -> None:
         if (self.timestamps or self.sample) and not source.has_timestamps:
@@ -84,11 +91,13 @@ def _prepared(arrival: Arrival, capture: Capture, preprocessing: Preprocessing, 
         image = crop.apply(capture.image) if crop else capture.image
     except HanetError as error:
         return replace(arrival, reason=str(error))
-    frame = prepare(image, preprocessing.size)
+    # A decoder pads its rows, and `prepare` would copy a frame that is the right size already just to drop that.
+    frame = image if image.shape[:2] == (preprocessing.size,) * 2 else prepare(image, preprocessing.size)
     small = small_copy(frame)
     if reason := blank_reason(small, preprocessing.mask_share):
         return replace(arrival, reason=reason)
-    return replace(arrival, frame=frame, small=small, lit=lit_pixels(image, preprocessing.mask_share))
+    lit = (0, 0) if arrival.index % _LIT_EVERY else lit_pixels(image, preprocessing.mask_share)
+    return replace(arrival, frame=frame, small=small, lit=lit)
 
 
 def arrivals(
@@ -118,9 +127,9 @@ def arrivals(
             time_s = index / reading.fps
         if reading.sample:
             slot = math.floor(time_s * reading.fps + 1e-6)
-            if slot == last_slot:
+            if slot == last_slot and capture.image is not None:
                 continue
-            last_slot = slot
+            last_slot = last_slot if capture.image is None else slot
         if index < skip:
             origin = time_s
         else:

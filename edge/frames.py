@@ -92,13 +92,13 @@ def disc(height: int, width: int, diameter: float) -> NDArray[np.bool_]:
 
 
 @functools.lru_cache(maxsize=4)
-def _stencil(height: int, width: int, diameter: int) -> Image:
+def stencil(height: int, width: int, diameter: int) -> Image:
     return np.repeat(disc(height, width, diameter)[..., None] * np.uint8(255), 3, axis=2)
 
 
 def masked(frame: Image, mask_diameter: int) -> Image:
     """What the network sees. Names are often burnt into a frame's edge, so only this is stored or shown."""
-    return np.asarray(cv2.bitwise_and(frame, _stencil(*frame.shape[:2], mask_diameter)), np.uint8)
+    return np.asarray(cv2.bitwise_and(frame, stencil(*frame.shape[:2], mask_diameter)), np.uint8)
 
 
 def small_copy(frame: Image) -> Image:
@@ -108,19 +108,37 @@ def small_copy(frame: Image) -> Image:
     return resize(frame, SMALL)
 
 
+@functools.lru_cache(maxsize=4)
+def _sampled_field(mask_share: float) -> Image:
+    field = np.zeros((SMALL, SMALL), np.uint8)
+    field[::2, ::2] = disc(SMALL, SMALL, SMALL * min(mask_share or 1.0, 7 / 8))[::2, ::2]
+    return field
+
+
 def blank_reason(small: Image, mask_share: float) -> str | None:
     """Why a frame shows nothing, if it does not. The network scores black, white and grey as normal.
 
     Percentiles inside the field ignore black corners, and a few words such as "no signal".
     """
-    field = disc(SMALL, SMALL, SMALL * min(mask_share or 1.0, 7 / 8))[::2, ::2]
-    pixels = np.sort(small[::2, ::2][field], axis=0, kind="stable")
-    low, high = pixels[len(pixels) // 20], pixels[-len(pixels) // 20]
-    if high.max() < _BLANK_DARK:
-        return "blank frame: black"
-    if (high - low).max() < _BLANK_SPREAD:
-        return "blank frame: one flat colour"
-    return None
+    brightest = spread = 0
+    for channel in range(3):
+        below = cv2.calcHist([small], [channel], _sampled_field(mask_share), [256], [0, 256]).cumsum()
+        low, high = below.searchsorted([below[-1] // 20, below[-1] + -below[-1] // 20], "right").tolist()
+        brightest, spread = max(brightest, high), max(spread, high - low)
+        if brightest >= _BLANK_DARK and spread >= _BLANK_SPREAD:
+            return None
+    return "blank frame: black" if brightest < _BLANK_DARK else "blank frame: one flat colour"
+
+
+@functools.lru_cache(maxsize=4)
+def _unseen(height: int, width: int, step: int, mask_share: float) -> NDArray[np.bool_]:
+    side = min(height, width)
+    y = np.abs(np.arange(step // 2, height, step)[:, None] - (height - 1) / 2)
+    x = np.abs(np.arange(step // 2, width, step) - (width - 1) / 2)
+    seen = np.maximum(x, y) <= side / 2
+    if mask_share:
+        seen &= x**2 + y**2 <= (side * mask_share / 2) ** 2
+    return np.asarray(~seen)
 
 
 def lit_pixels(image: Image, mask_share: float) -> tuple[int, int]:
@@ -129,13 +147,7 @@ def lit_pixels(image: Image, mask_share: float) -> tuple[int, int]:
     step = max(1, min(height, width) // 64)
     coarse = image[step // 2 :: step, step // 2 :: step]
     lit = (coarse[..., 0] > _LIT_LEVEL) | (coarse[..., 1] > _LIT_LEVEL) | (coarse[..., 2] > _LIT_LEVEL)
-    side = min(height, width)
-    y = np.abs(np.arange(step // 2, height, step)[:, None] - (height - 1) / 2)
-    x = np.abs(np.arange(step // 2, width, step) - (width - 1) / 2)
-    seen = np.maximum(x, y) <= side / 2
-    if mask_share:
-        seen &= x**2 + y**2 <= (side * mask_share / 2) ** 2
-    return int(lit.sum()), int((lit & ~seen).sum())
+    return int(np.count_nonzero(lit)), int(np.count_nonzero(lit & _unseen(height, width, step, mask_share)))
 
 
 def frame_hash(image: Image) -> str:

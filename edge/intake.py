@@ -1,19 +1,50 @@
 """The thread that reads a source into the mailbox, and reconnects a live one."""
 
 import math
+import queue
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 
+from .errors import first_line
 from .events import Ending
 from .feed import Clock, Mailbox, Outage, Reading, arrivals, paced
 from .manifest import Preprocessing
-from .sources import Capture, Source, SourceLostError
+from .sources import Capture, Source, SourceLostError, redact
 from .sources.base import WrongSourceError
 
+_DECODED_AHEAD = 4
 RETRY_S = 1.0
 RECONNECT_S = 10.0
 """Between reconnections to a source whose picture stays frozen or blank. Each may cost a frame or two."""
+
+
+def _decoded_ahead(captures: Generator[Capture, None, None]) -> Generator[Capture, None, None]:
+    """Decoding is the longest step before the engine, so it has a thread to itself."""
+    ready: queue.Queue[Capture | Exception | None] = queue.Queue(_DECODED_AHEAD)
+    unwanted = threading.Event()
+
+    def decode() -> None:
+        try:
+            with closing(captures):
+                for capture in captures:
+                    ready.put(capture)
+                    if unwanted.is_set():
+                        return
+            ready.put(None)
+        except Exception as error:
+            ready.put(error)
+
+    threading.Thread(target=decode, name="hanet-decoder", daemon=True).start()
+    try:
+        while item := ready.get():
+            if isinstance(item, Exception):
+                raise item
+            yield item
+    finally:
+        unwanted.set()
+        while not ready.empty():
+            ready.get()
 
 
 class Intake:
@@ -41,7 +72,8 @@ class Intake:
         return self._ended or ("interrupted" if unread else "stopped")
 
     def run(self, preprocessing: Preprocessing, realtime: bool, skip: int) -> None:
-        source, captures = self._source, self._reconnecting() if self._source.live else None
+        source = self._source
+        captures = self._reconnecting() if source.live else _decoded_ahead(source.captures(self._reading.period))
         frames = arrivals(source, self._reading, preprocessing, self._clock, captures=captures, skip=skip)
         if realtime and not source.live:
             frames = paced(frames, self._clock, self._stop)
@@ -53,9 +85,9 @@ class Intake:
                 self._cut_short = False
             if not self._stop.is_set():
                 self._ended = "end"
-        except SourceLostError as error:
+        except Exception as error:  # Whatever ends the reading, the study must not pass for a whole one.
             self._ended = "source_lost"
-            self._mailbox.put(Outage(str(error)))
+            self._mailbox.put(Outage(redact(first_line(error))))
         finally:
             self._mailbox.close()
 
@@ -67,10 +99,10 @@ class Intake:
                     for capture in captures:
                         yield capture
                         heard = self._clock.now()
-                        if self.picture_is_dead and not self._source.watched and heard - reconnected >= RECONNECT_S:
+                        if self.picture_is_dead and self._source.reopens and heard - reconnected >= RECONNECT_S:
                             reconnected = heard
                             break
-            except SourceLostError as error:
+            except (SourceLostError, OSError) as error:
                 if isinstance(error, WrongSourceError) or self._clock.now() - heard >= self._give_up_after:
                     raise
                 self._mailbox.put(Outage(f"{error}; trying again"))

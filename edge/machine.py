@@ -27,6 +27,14 @@ def cpu_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def keep_freed_memory(megabytes: int) -> None:
+    """For the rest of this process. glibc hands each frame's memory back, and the next pays for every page again."""
+    trim_threshold, mmap_threshold = -1, -3
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(trim_threshold, megabytes << 20)
+        mallopt(mmap_threshold, megabytes << 19)
+
+
 @functools.cache
 def gpu_name() -> str | None:
     """For example `Orin (SM 87)`; None with no GPU or driver. Asked first, as TensorRT crashes without a driver."""

@@ -3,6 +3,7 @@
 import math
 import queue
 import threading
+import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack
 from importlib.metadata import version
@@ -31,6 +32,8 @@ from .tally import Tally
 from .worker import Worker
 
 _TICK_S = 0.2
+_GATHER_S = 0.05
+"""In a scan, between commits. One for each frame would cost more than decoding it."""
 Listener: TypeAlias = Callable[[Sequence[Entry], Picture | None], None]
 
 
@@ -78,7 +81,7 @@ class Monitor:
             spec = choose_engine(bundle, backend, precision, threshold, progress)
             spec.built(progress)
             self._engine = Supervisor(
-                lambda: Worker(spec),
+                lambda: Worker(spec, batches=not realtime),
                 realtime=realtime,
                 patient=drops != STREAM_WAITING,
                 clock=self._clock,
@@ -87,7 +90,7 @@ class Monitor:
             undo.callback(self._engine.close)
             identity = source.identity()
             self._engine.wait_for_the_first()
-            self._position = resume_position(self.study, source, identity, period) if resume else Position()
+            self._position = resume_position(self.study, source, identity, self._reading) if resume else Position()
             if not resume:
                 self.study = Study.create(out, title)
                 self.study.claim()
@@ -99,6 +102,7 @@ class Monitor:
         if fitted and fitted.threshold != threshold:
             warnings.append(f"the prefilter is off: it was fitted at the threshold {fitted.threshold:.4g}")
             fitted = None
+        warnings += ["this recording is in the study twice"] * self._position.repeats
         skip = self._position.skip
         self.start = StartEvent(
             mode="stream" if realtime else "scan",
@@ -116,6 +120,7 @@ class Monitor:
             source=source.labels,
             source_id=identity,
             first_frame=skip,
+            timing=self._reading.timing,
             release=version("hanet-edge"),
         )
         self._faults = Faults(self._position.time_s, live=source.live)
@@ -136,6 +141,7 @@ class Monitor:
         self._intake = Intake(
             source, self._reading, self._mailbox, clock=self._clock, stop=self._stop, give_up_after=give_up_after
         )
+        self._has_run = False
         self._listeners: list[Listener] = []
         self._to_record: queue.SimpleQueue[tuple[list[Entry], Picture | None] | SummaryEvent] = queue.SimpleQueue()
         self._to_show: queue.SimpleQueue[Event | BaseException] = queue.SimpleQueue()
@@ -150,8 +156,9 @@ class Monitor:
 
     def events(self) -> Generator[Event, None, None]:
         """Run, once. The first event is `start` and the last is the summary."""
-        if self._stop.is_set():
-            raise HanetError("this run has ended: a Monitor runs once")
+        if self._has_run:
+            raise HanetError("a Monitor runs once")
+        self._has_run = True
         left_open = self._position.left_open
         self._send(entries([self.start, *([left_open.model_copy(update={"state": "closed"})] if left_open else [])]))
         for job in (self._read, self._score, self._record):
@@ -184,6 +191,7 @@ class Monitor:
 
     def _score(self) -> None:
         faults, heard, live = self._faults, self._clock.now(), self._source.live
+        seeking = self._position.skip > 0  # The frames that are passed over take time to decode.
         try:
             while not self._mailbox.finished:
                 if self._stop.is_set():
@@ -191,11 +199,12 @@ class Monitor:
                 match self._mailbox.take(_TICK_S):
                     case Arrival() as arrival:
                         heard = self._clock.now() if self._source.watched else arrival.arrived
+                        seeking = False
                         self._send(self._scorer.process(arrival))
                         self._intake.picture_is_dead = faults.picture_is_dead
                     case Outage(message=message):
                         self._send(entries([*faults.set("source_lost", True, message)]))
-                    case None if self._realtime or live:
+                    case None if (self._realtime or live) and not seeking:
                         quiet = self._clock.now() - heard
                         silent = faults.set("silent", quiet >= max(FAULT_AFTER_S, 2 * self._reading.period))
                         self._send(
@@ -223,3 +232,5 @@ class Monitor:
                 listener(shown, picture)
             for entry in shown:
                 self._to_show.put(entry.event)
+            if not self._realtime and summary is None:
+                time.sleep(_GATHER_S)

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from .digest import Digest, seconds_between
+from .errors import HanetError
 from .events import FindingEvent, FrameEvent
+from .feed import Reading
 from .manifest import utc_now
 from .sources import Source
 from .study import Study
@@ -20,25 +22,26 @@ class Position:
     skip: int = 0
     """How many of the recording's frames the study holds already."""
     left_open: FindingEvent | None = None
+    repeats: bool = False
+    """The study holds all of this recording already."""
 
 
-def resume_position(study: Study, source: Source, identity: str, period: float) -> Position:
+def resume_position(study: Study, source: Source, identity: str, reading: Reading) -> Position:
     """An unfinished recording goes on at its next frame. Anything else comes later, by the time that has passed."""
     digest = Digest.read(study)
     if not digest.runs:
         return Position()
-    run, last = digest.runs[-1], digest.last
+    run, last, now = digest.runs[-1], digest.last, utc_now()
     if source.watched:
         source.watched.pass_over(e.name for e in study.events() if isinstance(e, FrameEvent) and e.name)
-    unfinished = (
-        run.start.source_id == identity and not source.live and not (run.summary and run.summary.ended == "end")
-    )
-    skip = run.start.first_frame + digest.next_index - run.first_index if unfinished else 0
-    gap_s = seconds_between(run.last_heard, utc_now())
-    if last and skip:
-        time_s = last.time_s
+    same = run.start.source_id == identity and not source.live
+    repeats = same and run.summary is not None and run.summary.ended == "end"
+    skip = run.start.first_frame + digest.next_index - run.first_index if same and not repeats else 0
+    if skip and run.start.timing != reading.timing:
+        raise HanetError(f"this recording was read with {run.start.timing}, and must be resumed with the same")
+    if last is None:
+        time_s = seconds_between(digest.runs[0].began, now) if source.live else 0.0
     else:
-        # A fault is stored when it begins, so the run may have outlived its last frame by any length of time.
-        silence = max((seconds_between(fault.utc, run.last_heard) for fault in digest.faults.values()), default=0)
-        time_s = digest.end_s + silence + max(gap_s - period, 0) if last or source.live else 0.0
-    return Position(digest.next_index, time_s, max(digest.findings, default=0) + 1, gap_s, skip, digest.open)
+        time_s = last.time_s + (0 if skip else max(reading.period, seconds_between(digest.last_utc, now)))
+    finding, gap_s = max(digest.findings, default=0) + 1, seconds_between(run.last_heard, now)
+    return Position(digest.next_index, time_s, finding, gap_s, skip, digest.open, repeats)

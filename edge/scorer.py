@@ -17,7 +17,7 @@ from .resume import Position
 from .study import Entry, Picture
 from .supervisor import Supervisor
 from .tally import Tally
-from .worker import EngineError
+from .worker import BATCHES, EngineError
 
 
 def entries(events: list[Event]) -> list[Entry]:
@@ -105,7 +105,7 @@ class Scorer:
         faults: list[FaultEvent] = []
         if arrival.index not in self._ahead:
             batch = [arrival, *(self._sure_to_be_scored(arrival) if arrival.index > self._singly_until else [])]
-            self._ahead = self._infer(batch)
+            self._ahead = self._infer(batch := batch[: max(size for size in BATCHES if size <= len(batch))])
             if len(batch) > 1 and (reason := self._ahead[arrival.index].reason):
                 # One frame may be to blame, and must not take the others with it.
                 self._singly_until, faults = batch[-1].index, self._faults.set("engine", True, reason)

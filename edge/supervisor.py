@@ -14,8 +14,10 @@ LOAD_S = 300.0
 """TensorRT-RTX compiles its kernels when it first loads, and cuDNN tries each of its own."""
 _PATIENT_HANG_S = 30.0
 _PROMPT_RESTARTS = 3
+_PATIENT_RESTARTS = 9
+"""After this many in a row, no frame waits for the next, or a dead engine would take days over a recording."""
 _PAUSE_S = 10.0
-"""Between restarts, once that many in a row have not helped."""
+"""Between restarts, once the prompt ones have not helped."""
 
 
 class Supervisor:
@@ -50,7 +52,9 @@ class Supervisor:
         raise EngineError(f"the engine is restarting, after it failed: {self._cause}")
 
     def _loaded(self) -> Worker | None:
-        if self._worker is None and self._clock.now() - self._since >= _PAUSE_S:
+        if self._worker is None and self._patient and self._failures <= _PATIENT_RESTARTS:
+            self._clock.wait_until(self._since + _PAUSE_S, self._stop)
+        if self._worker is None and self._clock.now() >= self._since + _PAUSE_S - 1e-3:
             self._worker, self._since = self._start(), self._clock.now()
         while self._worker and not self._worker.ready(0.2 if self._patient else 0):
             if self._clock.now() - self._since > LOAD_S:

@@ -21,6 +21,10 @@ from .backends.base import MAX_BATCH, Engine, Prediction
 from .errors import HanetError, first_line
 from .frames import Floats, Image
 
+BATCHES = (1, 2, 4, MAX_BATCH)
+"""A GPU keeps a context and a graph for each size, so there are few."""
+_QUICK_S = 0.05
+"""An engine that is slower is on a CPU, where warming up for batches would cost seconds and gain nothing."""
 _CLOSE_S = 3.0
 _MAIN = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import serve; serve(*map(int, sys.argv[1:3]))"
 
@@ -55,7 +59,7 @@ class Worker:
     engine_s = preparing_s = 0.0
     """What the last call took inside the process; at first, a frame of the warm-up."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, *, batches: bool = False) -> None:
         size = job.size
         self._link, theirs = Pipe()
         self._loaded = False
@@ -73,7 +77,7 @@ class Worker:
             )
         self.kill = weakref.finalize(self, _kill, self._process)
         self.pid = self._process.pid
-        self._job: Job | None = job
+        self._job: tuple[Job, bool] | None = job, batches
 
     def ready(self, timeout: float) -> bool:
         if self._job:
@@ -128,12 +132,15 @@ def serve(socket: int, memory: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd sends it to every process of a service.
     link = Connection(socket)
     try:
-        job: Job = link.recv()
+        job, batches = link.recv()
         frames = _shared_frames(memory, job.size)
         with job.open() as engine:
             # The first runs compile kernels and fill caches. They must not be the patient's first frames.
-            engine.infer(frames[: engine.max_batch])
-            link.send((engine.max_batch, _timed(engine, frames[:1])[2]))
+            engine.infer(frames[:1])
+            seconds = _timed(engine, frames[:1])[2]
+            for rows in BATCHES[1:] if batches and seconds < _QUICK_S else ():
+                engine.infer(frames[:rows])
+            link.send((engine.max_batch, seconds))
             while True:
                 link.send(_timed(engine, frames[: link.recv()]))
     except Exception as error:

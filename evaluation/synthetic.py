@@ -113,17 +113,21 @@ class SyntheticStudy:
         return np.asarray(image + 0.9 * bed * (np.array([228, 214, 178], np.float32) - image))
 
     def write_video(self, path: Path, fps: int = 2) -> None:
-        import av
+        write_video(path, self, fps)
 
-        with av.open(str(path), "w") as container:
-            container.metadata["comment"] = "synthetic"
-            stream: Any = container.add_stream(
-                "libx264", rate=Fraction(fps), options={"crf": "12", "preset": "veryfast"}
-            )
-            stream.width = stream.height = self.size
-            for image in self:
-                container.mux(stream.encode(av.VideoFrame.from_ndarray(image, format="rgb24")))
-            container.mux(stream.encode())
+
+def write_video(path: Path, images: Iterable[Image], fps: int = 2) -> None:
+    """The file says that it is synthetic, and so does every run that reads it."""
+    import av
+
+    with av.open(str(path), "w") as container:
+        container.metadata["comment"] = "synthetic"
+        stream: Any = container.add_stream("libx264", rate=Fraction(fps), options={"crf": "12", "preset": "veryfast"})
+        for number, image in enumerate(images):
+            if number == 0:
+                stream.height, stream.width = image.shape[:2]
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(image, format="rgb24")))
+        container.mux(stream.encode())
 
 
 def _noise(random: np.random.Generator, side: int, cells: int) -> Floats:

@@ -22,7 +22,7 @@ class Parity:
     """PyTorch's answers for a few synthetic frames, and for noise, which drives activations higher than any of them."""
 
     def __init__(self, net: Net, preprocessing: Preprocessing) -> None:
-        self._size = size = preprocessing.size
+        self._preprocessing, size = preprocessing, preprocessing.size
         noise = np.random.default_rng(0).integers(0, 256, (size, size, 3), np.uint8)
         self._frames = np.stack([*(image for image, _, _ in labelled_frames(0, 1, 3, size)), noise])
         self._peaks: dict[str, float] = {}
@@ -47,7 +47,7 @@ class Parity:
         layer = next((name for name, peak in self._peaks.items() if peak > FP16_MAX), None)
         if precision == "fp16" and layer:
             raise fp16_overflow(f"the activations of {layer} reach", self._peaks[layer])
-        got = OnnxRuntimeEngine(runtimes.session(str(graph)), self._size).infer(self._frames)
+        got = OnnxRuntimeEngine(runtimes.session(str(graph)), self._preprocessing).infer(self._frames)
         expected = self._expected
         score_error = float(np.abs(got.scores - expected.scores).max())
         span = max(1.0, float(np.abs(expected.cam).max()), float(np.abs(expected.logits).max()))

@@ -146,7 +146,7 @@ def test_every_frame_gets_exactly_one_status(prefiltered, tmp_path, monkeypatch,
     images = dict(zip(("normal", "other", "ulcer", "nan", "raises"), FRAMES, strict=True))
     margins = dict(zip((frame.tobytes() for frame in FRAMES), (-3, -2, 3, math.nan, None), strict=True))
     engine = ScriptedEngine(lambda frame: margins[frame.tobytes()] + 0)
-    monkeypatch.setattr("hanet.edge.monitor.Worker", lambda job: InlineWorker(engine))
+    monkeypatch.setattr("hanet.edge.monitor.Worker", lambda job, batches: InlineWorker(engine))
     folder = write_images(
         Path(tempfile.mkdtemp(dir=tmp_path)) / "images", [images.get(kind, FRAMES[0] * 0) for kind in kinds]
     )

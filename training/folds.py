@@ -53,6 +53,10 @@ def cross_validate(
     trainers: Sequence[Trainer], data: LabelledSet, out: Path, *, folds: int, repeats: int, resume: bool
 ) -> dict[str, Any]:
     """Every model meets the same folds. A fold's test cases neither train it nor choose its epoch."""
+    if any(trainer.start.fine_tuned for trainer in trainers):
+        raise HanetError(
+            "--weights tells ulcers already, and may have seen the folds' test cases: start from ImageNet's"
+        )
     fitter = trainers[0].fitter
     frames, seed = Frames.check(data, fitter.preprocessing, fitter.progress), fitter.settings.seed
     splits = [

@@ -82,8 +82,10 @@ def started(network: Network | Baseline, weights: Mapping[str, Tensor]) -> Net:
         raise HanetError(f"--weights is not a whole {network.name}: {listing(unfit)} are missing or of another shape")
     net.load_state_dict({name: weights[name] for name in needed}, strict=False)
     old = weights.get(f"{linear}.weight")
-    if old is not None and len(old) == 2 and old.shape[1] <= net.linear.in_features:
+    if old is not None and len(old) == 2:
+        # Of a head that fuses other layers, only the last stage's part means the same here.
+        shared = old.shape[1] if old.shape[1] == net.linear.in_features else net.fused_shapes(224)["l4"][0]
         with torch.no_grad():
-            net.linear.weight.zero_()[:, -old.shape[1] :] = old
+            net.linear.weight.zero_()[:, -shared:] = old[:, -shared:]
             net.linear.bias.copy_(weights[f"{linear}.bias"])
     return net

@@ -46,16 +46,15 @@ class Trainer:
     """One network's recipe. With no `arch`, it is the HAnet on the ResNet that the starting weights hold."""
 
     def __init__(self, arch: str | None, settings: Settings, device: str, progress: Progress) -> None:
-        network = architecture(arch or DEFAULT_ARCH)
+        network, where = architecture(arch or DEFAULT_ARCH), pick_device(device)
+        self.start = read_start(settings.weights, network, progress)
+        if not arch and (backbone := self.start.backbone):
+            network = architecture(f"hanet{backbone.depth}") if isinstance(backbone, Network) else backbone
         if isinstance(network, Baseline) and settings.freeze:
             raise HanetError(f"--freeze names a ResNet's stages, which {network.name} does not have")
         is_inception = isinstance(network, Baseline) and network.arch == "inception_resnet_v2"
         view = replace(settings.view, mean=(0.5,) * 3, std=(0.5,) * 3) if is_inception else settings.view
-        self.fitter = Fitter(settings, view.preprocessing(), pick_device(device), progress)
-        self.start = read_start(settings.weights, network, progress)
-        if not arch and (backbone := self.start.backbone):
-            network = architecture(f"hanet{backbone.depth}") if isinstance(backbone, Network) else backbone
-        self.network = self.start.fitted(network)
+        self.network, self.fitter = self.start.fitted(network), Fitter(settings, view.preprocessing(), where, progress)
         check_size(self.network, self.fitter.preprocessing.size)
 
     def fit(

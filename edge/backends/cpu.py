@@ -8,18 +8,43 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import ClassVar
 
+import numpy as np
+
 from ..bundle import Bundle
 from ..errors import CheckFailedError
+from ..frames import Image, stencil
 from ..graphs import GraphIndex
 from ..int8_rules import convolution_precisions
 from ..lazy import onnx
-from ..manifest import Precision
+from ..manifest import Precision, Preprocessing
 from .base import Backend, Engine
 from .cpu_graph import for_cpu
 
 
+class CpuEngine(Engine):
+    """`side` is that of the graph's input, if that is `PIXELS`; otherwise the graph takes frames as they are."""
+
+    def __init__(self, preprocessing: Preprocessing, side: int | None) -> None:
+        super().__init__(size := preprocessing.size)
+        self._canvas: Image | None = None
+        if side:
+            mean = (255 * np.array(preprocessing.mean)).astype(np.float32)[
+                :: -1 if preprocessing.channels == "bgr" else 1
+            ]
+            self._canvas, pad = np.full((1, side, side, 3), mean.round(), np.uint8), (side - size) // 2
+            self._inside = self._canvas[0, pad : pad + size, pad : pad + size]
+            self._stencil = stencil(size, size, preprocessing.mask_diameter)
+
+    def _input(self, frame: Image) -> Image:
+        """It holds until the next call."""
+        if self._canvas is None:
+            return frame[None]
+        np.bitwise_and(frame, self._stencil, out=self._inside)
+        return self._canvas
+
+
 class CpuBackend(Backend):
-    """Runs one frame at a time: on a CPU a batch is no faster, and this way a score cannot depend on one."""
+    """Its graphs take one frame: on a CPU a batch is no faster, and this way a score cannot depend on one."""
 
     integer_outputs: ClassVar[bool] = False
 
@@ -37,7 +62,7 @@ class CpuBackend(Backend):
     def compile(self, bundle: Bundle, precision: Precision, engine: Path) -> dict[str, int]:
         model = self.adapted(onnx.load(bundle.graph_path(precision)))
         asked = Counter[str](convolution_precisions(GraphIndex(model)).values())
-        got = Counter(self.write_engine(model.SerializeToString(), bundle.manifest.preprocessing.size, engine))
+        got = Counter(self.write_engine(model.SerializeToString(), engine))
         # onnxruntime also turns the heat map's products into FP32 convolutions, so there may be more than asked.
         if asked - got or set(got) - {"fp32", *asked}:
             raise CheckFailedError(
@@ -46,9 +71,9 @@ class CpuBackend(Backend):
         return dict(asked)
 
     @abstractmethod
-    def write_engine(self, model: bytes, size: int, engine: Path) -> list[str]:
+    def write_engine(self, model: bytes, engine: Path) -> list[str]:
         """Compile an adapted graph to a file, and return each convolution's precision as the runtime reports it."""
 
     @abstractmethod
-    def from_graph(self, model: onnx.ModelProto, size: int) -> Engine:
+    def from_graph(self, model: onnx.ModelProto, preprocessing: Preprocessing) -> Engine:
         """An engine for a graph that is in no bundle yet."""

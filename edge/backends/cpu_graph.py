@@ -9,6 +9,9 @@ import numpy as np
 from ..graphs import GraphBuilder, GraphIndex
 from ..lazy import onnx
 
+PIXELS = "pixels"
+"""The adapted graph's input: the frame, masked and padded with the mean pixel."""
+
 
 class _Grid(NamedTuple):
     scale: float
@@ -39,6 +42,36 @@ def _grids(index: GraphIndex, integer_adds: bool) -> dict[str, _Grid]:
     return grids
 
 
+def _take_pixels(builder: GraphBuilder, index: GraphIndex, integer_outputs: bool) -> onnx.ModelProto:
+    """The graph from its stem on. Masking and padding in float took 2 ms a frame, and one copy of bytes does both.
+
+    The stem then reads the bytes themselves, not less 128, and its bias makes up for that.
+    """
+    stem = next(node for node in builder.nodes if node.op_type == "Conv")
+    levels, scales = map(index.array, index.producer[stem.input[1]].input[:2])
+    builder.constant(stem.input[2], index.array(stem.input[2]) - 128.0 * levels.sum((1, 2, 3)) * scales.astype(float))
+    rest, builder.nodes, to_planar = builder.nodes, [], {"perm": [0, 3, 1, 2]}
+    # Each runtime reduces only its own one of these two spellings to nothing.
+    if integer_outputs:
+        grid = builder.constant("pixels.scale", 1), builder.constant("pixels.zero", 0, np.uint8)
+        planar = builder.node("Transpose", [PIXELS], "pixels.planar", **to_planar)
+        stem.input[0] = builder.node("DequantizeLinear", [planar, *grid], "pixels.dq")
+    else:
+        floats = builder.node("Cast", [PIXELS], "pixels.float", to=onnx.TensorProto.FLOAT)
+        stem.input[0] = builder.node(
+            "Transpose", [builder.quantise(floats, 1, PIXELS, np.uint8(0))], "pixels.planar", **to_planar
+        )
+    builder.nodes += rest
+    model, side = (
+        builder.derived_from(index),
+        index.array("input.mask").shape[-1] + 2 * int(index.array("input.pads")[-1]),
+    )
+    model.graph.input[0].CopyFrom(
+        onnx.helper.make_tensor_value_info(PIXELS, onnx.TensorProto.UINT8, ["N", side, side, 3])
+    )
+    return model
+
+
 def for_cpu(model: onnx.ModelProto, *, integer_outputs: bool) -> onnx.ModelProto:
     """Activations become uint8, which x86 multiplies natively, and the MaxPool runs on integers.
 
@@ -62,4 +95,4 @@ def for_cpu(model: onnx.ModelProto, *, integer_outputs: bool) -> onnx.ModelProto
         builder.copy(node, inputs)
         if grid := grids.get(node.name):
             rounded[node.name] = builder.quantise(node.name, grid.scale, f"{node.name}.unsigned", np.uint8(grid.zero))
-    return builder.derived_from(index)
+    return _take_pixels(builder, index, integer_outputs) if "input.pixels" in grids else builder.derived_from(index)

@@ -10,20 +10,22 @@ from ..bundle import Bundle
 from ..errors import is_installed
 from ..frames import Floats, Image
 from ..lazy import onnx
-from ..manifest import Precision
+from ..manifest import Precision, Preprocessing
 from .base import Engine
-from .cpu import CpuBackend
+from .cpu import CpuBackend, CpuEngine
+from .cpu_graph import PIXELS
 
 _PRECISIONS = {"QLinearConv": "int8", "Conv": "fp32", "FusedConv": "fp32", "NhwcFusedConv": "fp32"}
 
 
-class OnnxRuntimeEngine(Engine):
-    def __init__(self, session: Any, size: int) -> None:
-        super().__init__(size)
-        self._session = session
+class OnnxRuntimeEngine(CpuEngine):
+    def __init__(self, session: Any, preprocessing: Preprocessing) -> None:
+        (given,) = session.get_inputs()
+        super().__init__(preprocessing, given.shape[1] if given.name == PIXELS else None)
+        self._session, self._name = session, given.name
 
     def _run(self, batch: Image) -> tuple[Floats, Floats]:
-        logits, cam = self._session.run(["logits", "cam"], {"frame": batch})
+        logits, cam = self._session.run(["logits", "cam"], {self._name: self._input(batch[0])})
         return logits, cam
 
 
@@ -35,10 +37,10 @@ class OnnxRuntimeBackend(CpuBackend):
     def problem(self) -> str | None:
         return None if is_installed("onnxruntime") else "onnxruntime is not installed: run pip install onnxruntime"
 
-    def from_graph(self, model: onnx.ModelProto, size: int) -> Engine:
-        return OnnxRuntimeEngine(runtimes.session(self.adapted(model).SerializeToString()), size)
+    def from_graph(self, model: onnx.ModelProto, preprocessing: Preprocessing) -> Engine:
+        return OnnxRuntimeEngine(runtimes.session(self.adapted(model).SerializeToString()), preprocessing)
 
-    def write_engine(self, model: bytes, size: int, engine: Path) -> list[str]:
+    def write_engine(self, model: bytes, engine: Path) -> list[str]:
         options = runtimes.session_options()
         options.optimized_model_filepath = str(engine)
         runtimes.session(model, options)
@@ -48,4 +50,4 @@ class OnnxRuntimeBackend(CpuBackend):
     def load(self, bundle: Bundle, precision: Precision, engine: Path) -> Engine:
         options = runtimes.session_options()
         options.graph_optimization_level = runtimes.onnxruntime().GraphOptimizationLevel.ORT_DISABLE_ALL
-        return OnnxRuntimeEngine(runtimes.session(str(engine), options), bundle.manifest.preprocessing.size)
+        return OnnxRuntimeEngine(runtimes.session(str(engine), options), bundle.manifest.preprocessing)

@@ -4,31 +4,65 @@ from __future__ import annotations
 
 import io
 import platform
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from .. import runtimes
 from ..bundle import Bundle
 from ..errors import is_installed
 from ..frames import Floats, Image
 from ..lazy import onnx
-from ..manifest import Precision
-from .base import Engine
-from .cpu import CpuBackend
+from ..machine import cpu_count
+from ..manifest import Precision, Preprocessing
+from .base import MAX_BATCH, Engine
+from .cpu import CpuBackend, CpuEngine
+from .cpu_graph import PIXELS
 
 # Left to itself, OpenVINO computes in BF16 or FP16 where the processor has them.
 _CONFIG = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
 _PRECISIONS = {"u8": "int8", "i8": "int8", "f32": "fp32"}
 
 
-class OpenVinoEngine(Engine):
-    def __init__(self, compiled: Any, size: int) -> None:
-        super().__init__(size)
-        self._request = compiled.create_infer_request()
+class OpenVinoEngine(CpuEngine):
+    """All the cores share a lone frame. Of a batch, each takes frames of its own, and so never waits for another.
+
+    `load` gives the compiled model, with these settings changed. The one for batches is not loaded until one comes.
+    """
+
+    max_batch = MAX_BATCH
+
+    def __init__(self, load: Callable[[dict[str, Any]], Any], preprocessing: Preprocessing) -> None:
+        compiled = load({})
+        given = compiled.input()
+        super().__init__(preprocessing, given.shape[1] if PIXELS in given.get_names() else None)
+        self._load, self._request, self._streams = load, compiled.create_infer_request(), min(cpu_count(), MAX_BATCH)
+        self._queue: Any = None
 
     def _run(self, batch: Image) -> tuple[Floats, Floats]:
-        outputs = self._request.infer({"frame": batch})
-        return outputs["logits"], outputs["cam"]
+        results: dict[int, tuple[Floats, Floats]] = {}
+
+        def keep(request: Any, row: int) -> None:
+            results[row] = request.get_tensor("logits").data.copy(), request.get_tensor("cam").data.copy()
+
+        if len(batch) >= self._streams > 1:
+            if self._queue is None:
+                self._queue = runtimes.openvino().AsyncInferQueue(
+                    self._load({"NUM_STREAMS": self._streams}), self._streams
+                )
+            self._queue.set_callback(keep)
+            for row, frame in enumerate(batch):
+                self._queue.start_async([self._input(frame)], row)
+            self._queue.wait_all()
+        else:
+            for row, frame in enumerate(batch):
+                self._request.infer([self._input(frame)], share_inputs=True, share_outputs=True)
+                keep(self._request, row)
+        logits, cams = zip(*(results[row] for row in range(len(batch))), strict=True)
+        return np.concatenate(logits), np.concatenate(cams)
 
 
 class OpenVinoBackend(CpuBackend):
@@ -42,17 +76,18 @@ class OpenVinoBackend(CpuBackend):
             return "it is installed on x86-64 only: use onnxruntime"
         return "openvino is not installed: run pip install openvino"
 
-    def _compile(self, model: bytes, size: int) -> Any:
+    def _compile(self, model: bytes, settings: dict[str, Any]) -> Any:
         core = runtimes.openvino().Core()
         network = core.read_model(model)
-        network.reshape([1, size, size, 3])
-        return core.compile_model(network, "CPU", _CONFIG)
+        network.reshape([1, *list(network.input().partial_shape)[1:]])
+        # Its "snippets" would take each residual Add for themselves, which then is not fused into its convolution.
+        return core.compile_model(network, "CPU", _CONFIG | {"SNIPPETS_MODE": "DISABLE"} | settings)
 
-    def from_graph(self, model: onnx.ModelProto, size: int) -> Engine:
-        return OpenVinoEngine(self._compile(self.adapted(model).SerializeToString(), size), size)
+    def from_graph(self, model: onnx.ModelProto, preprocessing: Preprocessing) -> Engine:
+        return OpenVinoEngine(partial(self._compile, self.adapted(model).SerializeToString()), preprocessing)
 
-    def write_engine(self, model: bytes, size: int, engine: Path) -> list[str]:
-        compiled = self._compile(model, size)
+    def write_engine(self, model: bytes, engine: Path) -> list[str]:
+        compiled = self._compile(model, {})
         blob = io.BytesIO()
         compiled.export_model(blob)
         engine.write_bytes(blob.getbuffer())
@@ -63,5 +98,7 @@ class OpenVinoBackend(CpuBackend):
         return [_PRECISIONS.get(kind, kind) for kind in types]
 
     def load(self, bundle: Bundle, precision: Precision, engine: Path) -> Engine:
-        compiled = runtimes.openvino().Core().import_model(engine.read_bytes(), "CPU", _CONFIG)
-        return OpenVinoEngine(compiled, bundle.manifest.preprocessing.size)
+        def imported(settings: dict[str, Any]) -> Any:
+            return runtimes.openvino().Core().import_model(engine.read_bytes(), "CPU", _CONFIG | settings)
+
+        return OpenVinoEngine(imported, bundle.manifest.preprocessing)

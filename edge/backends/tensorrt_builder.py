@@ -39,9 +39,10 @@ def kernels_in_inspector(information: str) -> Iterator[Kernel]:
     for layer in json.loads(information)["Layers"]:
         if layer.get("Inputs"):
             first = layer["Inputs"][0]
-            yield Kernel(
-                layer["LayerType"], first.get("Datatype") or first["Format/Datatype"], layer.get("Metadata", "")
-            )
+            kind = first.get("Datatype") or first["Format/Datatype"]
+            if kind.startswith("N/A"):
+                kind = layer.get("Weights", {}).get("Type", "")
+            yield Kernel(layer["LayerType"], kind, layer.get("Metadata", ""))
 
 
 def layer_precisions(kernels: Iterable[Kernel]) -> dict[str, str]:
@@ -85,7 +86,11 @@ def build(module: str, graph: str, precision: str, size: int, plan: str, timing_
     if rtx:
         return layer_precisions(logged)
     engine = loaders.engine_from_bytes(serialised)
-    information = engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON)
+    # Without a context that has its shapes, the inspector gives every format as "N/A due to dynamic shapes".
+    context, inspector = engine.create_execution_context(), engine.create_engine_inspector()
+    context.set_input_shape("frame", one)
+    inspector.execution_context = context
+    information = inspector.get_engine_information(trt.LayerInformationFormat.JSON)
     return layer_precisions(kernels_in_inspector(information))
 
 

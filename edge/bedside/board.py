@@ -92,7 +92,7 @@ class Board:
                 "quiet_s": quiet_s,
                 "faults": {kind: gap.reason for kind, gap in digest.faults.items()},
                 "counts": dict(digest.counts),
-                "gaps": len(digest.gaps),
+                "gaps": len(digest.unexamined),
                 "latency_ms": statistics.median(self._latencies) if self._latencies else None,
                 "findings": [
                     marked(digest.findings[number], self._marks.get(number))

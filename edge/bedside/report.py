@@ -42,14 +42,13 @@ def describe(study: Study, digest: Digest) -> dict[str, Any]:
     names = {e.index: e.name for e in study.events() if isinstance(e, FrameEvent) and e.index in peaks}
     frames, state = digest.counts.total(), study_state(study, digest)
     unscored = frames - digest.counts["scored"] - digest.counts["skipped"]
-    gaps = [gap for gap in digest.gaps if gap.kind != "resumed" or gap.to_s != gap.from_s]
     shares = [run.summary.unexamined_share or 0 for run in digest.runs if run.summary]
     return {
         "study": study.id,
         "title": study.title,
         "created": study.created,
         "state": state,
-        "complete": state == "finished" and frames > 0 and not gaps,
+        "complete": state == "finished" and frames > 0 and not digest.unexamined,
         "warnings": study_warnings(digest),
         "duration_s": digest.end_s,
         "frames": frames,

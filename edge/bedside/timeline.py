@@ -39,9 +39,9 @@ def timeline(digest: Digest, from_s: float, to_s: float) -> str:
     np.fmax.at(peaks, places, scores.astype(np.float64))
     flagged, skipped, unexamined = (np.zeros(columns, bool) for _ in range(3))
     flagged[places[flags]], skipped[places[np.isnan(scores)]] = True, True
-    for gap in digest.gaps:
+    for gap in digest.unexamined:
         end = to_s if gap.to_s is None else gap.to_s
-        if end > from_s and gap.kind != "not_recording" and not (gap.kind == "resumed" and end == gap.from_s):
+        if end >= from_s:
             first, last = column(np.array([gap.from_s, max(gap.from_s, end - digest.period / 2)]))
             unexamined[first : last + 1] = True
 

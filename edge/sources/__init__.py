@@ -4,13 +4,12 @@ import itertools
 import threading
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
 from pathlib import Path
 
-from ..errors import HanetError
+from ..errors import HanetError, listing
 from ..files import sha256_text
 from ..frames import Image, frame_hash
-from .base import Capture, Part, SourceLostError, redact
+from .base import Capture, Part, SourceLostError, in_sequence, redact
 from .dicom import Dicom, is_dicom
 from .images import Images, is_image, natural_key, visible_files
 from .video import Video
@@ -31,12 +30,16 @@ def _part(location: str, patient: bool) -> Part:
     if not path.exists():
         raise HanetError(f"{redact(str(path))} does not exist; a source is a video, an image folder, a camera or a URL")
     files = visible_files(path) if path.is_dir() else [path]
-    if not any(map(is_image, files)) and (objects := [file for file in files if is_dicom(file)]):
+    if objects := [file for file in files if not is_image(file) and is_dicom(file)]:
+        if images := [file.name for file in files if is_image(file)]:
+            raise HanetError(
+                f"{path} holds both DICOM files and images ({listing(images, 2)}): give a folder of one kind"
+            )
         return Dicom(path.name, objects, len(files) - len(objects))
     if path.is_dir() or is_image(path):
         return Images(path, files)
     # An absolute path cannot be taken for one of FFmpeg's protocols, whatever colons it has.
-    return Video(str(path.absolute()), path.name, live=path.is_fifo())
+    return Video(str(path.absolute()), path.name, pipe=path.is_fifo())
 
 
 class Source:
@@ -57,6 +60,7 @@ class Source:
         self.labels = [part.label for part in self._parts]
         counts = [part.count or 0 for part in self._parts]
         self.count = sum(counts) if all(counts) else None
+        self.reopens = self._parts[0].reopens
         self.synthetic = any(part.synthetic for part in self._parts)
         self.has_timestamps = all(part.has_timestamps for part in self._parts)
 
@@ -89,20 +93,7 @@ class Source:
 
     def captures(self, period: float = 0.5, stop: threading.Event | None = None) -> Generator[Capture, None, None]:
         """Every frame in order. A lost part does not stop the later ones; SourceLostError follows the last."""
-        offset, losses = 0.0, []
         for part in self._parts:
             if isinstance(part, Video):
                 part.silence_s = max(Video.silence_s, 4 * period)
-            time = offset - period
-            try:
-                with closing(part.captures(stop or threading.Event())) as captures:
-                    for capture in captures:
-                        time = time + period if capture.timestamp is None else max(time, offset + capture.timestamp)
-                        yield replace(capture, timestamp=time)
-            except SourceLostError as error:
-                if self.live:
-                    raise
-                losses.append(str(error))
-            offset = time + period
-        if losses:
-            raise SourceLostError("; ".join(losses))
+        return in_sequence([part.captures(stop or threading.Event()) for part in self._parts], period)

@@ -29,5 +29,5 @@ def asf_damage(path: Path) -> str | None:
         return f"it holds {len(data) // block_bytes} of its {blocks} blocks"
     firsts = data[: blocks * block_bytes : block_bytes]
     if blocks and firsts[0] == _BLOCK_BEGINS and (damaged := np.flatnonzero(firsts != _BLOCK_BEGINS)).size:
-        return f"the frames in {len(damaged)} of its {blocks} blocks are lost, from {damaged[0] / blocks:.0%} of the way in"
+        return f"{len(damaged)} of its {blocks} blocks are lost, from {damaged[0] / blocks:.0%} of the way in"
     return None

@@ -6,23 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..frames import MAX_PIXELS, Image, square_pixels
+from ..frames import MAX_PIXELS, square_pixels
 from .base import Capture
 
 DAMAGED = "the video is damaged here"
+UNSTATED, _RESERVED = 2, 3
+"""Among the values of a colour tag."""
 _SKIPPED_BYTES = 1024
 """Between two blocks of a Matroska file. Headers take a few dozen; more is damage that FFmpeg has stepped over."""
-
-
-def _upright(image: Image, frame: Any) -> Image:
-    """By the display matrix, which takes (x, y) to (ax + cy, bx + dy)."""
-    matrix = frame.side_data.get("DISPLAYMATRIX")
-    if matrix is None:
-        return image
-    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
-    if abs(b) > abs(a):
-        image, a, d = image.swapaxes(0, 1), c, b
-    return np.ascontiguousarray(image[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
 
 
 class Decoder:
@@ -97,5 +88,10 @@ class Decoder:
             return
         self.given += 1
         self._suspect &= not frame.key_frame
-        image = square_pixels(self._converter.reformat(frame, format="rgb24").to_ndarray(), self._aspect)
-        yield Capture(_upright(image, frame), timestamp=timestamp, suspect=self._suspect)
+        # Neither is converted, and the converter refuses some of their values.
+        frame.color_trc = frame.color_primaries = UNSTATED
+        frame.colorspace = UNSTATED if frame.colorspace == _RESERVED else frame.colorspace
+        image = square_pixels(self._converter.reformat(frame, format="rgb24", threads=1).to_ndarray(), self._aspect)
+        if turns := round(frame.rotation / 90) % 4:
+            image = np.ascontiguousarray(np.rot90(image, turns))
+        yield Capture(image, timestamp=timestamp, suspect=self._suspect)

@@ -6,7 +6,6 @@ import threading
 import warnings
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,7 +13,7 @@ import numpy as np
 
 from ..errors import HanetError, first_line, require
 from ..frames import Image, check_pixels, eight_bits, square_pixels
-from .base import Capture, Part, SourceLostError, storable
+from .base import Capture, Part, SourceLostError, in_sequence, storable
 from .video import Video
 
 _TAGS = [
@@ -60,7 +59,8 @@ class _Object:
                 tags: Any = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=list(_TAGS))
                 self._pixels_at = file.tell()
             self._is_video = tags.file_meta.TransferSyntaxUID in pydicom.uid.MPEGTransferSyntaxes
-            self.count = max(1, int(tags.get("NumberOfFrames") or 1)) if tags.get("Rows") else 0
+            is_picture = tags.get("Rows") or "Image" in tags.file_meta.MediaStorageSOPClassUID.name
+            self.count = max(1, int(tags.get("NumberOfFrames") or 1)) if is_picture else 0
             self.study = str(tags.get("StudyInstanceUID", ""))
             self.place = int(tags.get("SeriesNumber") or 0), int(tags.get("InstanceNumber") or 0)
             steps = np.atleast_1d(np.array(tags.get("FrameTimeVector") or [], float))
@@ -86,7 +86,7 @@ class _Object:
         image = 255 - image if self._kind == "MONOCHROME1" else image
         return square_pixels(np.dstack([image] * 3) if image.ndim == 2 else image, self._aspect)
 
-    def _frames(self) -> Iterator[Capture]:
+    def _frames(self) -> Generator[Capture, None, None]:
         from pydicom.pixels import iter_pixels, pixel_array
 
         whole: Iterator[Any] | None = iter_pixels(self.path)
@@ -106,19 +106,20 @@ class _Object:
             else:
                 yield Capture(image, name, timestamp=timestamp)
 
-    def _video(self, stop: threading.Event) -> Iterator[Capture]:
-        with self.path.open("rb") as file, tempfile.NamedTemporaryFile(prefix="hanet-") as stream:
+    def _video(self, stop: threading.Event) -> Generator[Capture, None, None]:
+        # The copy is not masked, so it has no name under which it could outlive this process.
+        with self.path.open("rb") as file, tempfile.TemporaryFile() as stream:
             file.seek(self._pixels_at + 12)
-            _copy_fragments(file, stream.file)
+            _copy_fragments(file, stream)
             stream.flush()
             try:
-                video = Video(stream.name, self.name)
+                video = Video(f"/proc/self/fd/{stream.fileno()}", self.name)
             except HanetError as error:
                 raise SourceLostError(str(error)) from None
             video.count = self.count if self.count > 1 else video.count
             yield from video.captures(stop)
 
-    def captures(self, stop: threading.Event) -> Iterator[Capture]:
+    def captures(self, stop: threading.Event) -> Generator[Capture, None, None]:
         return self._video(stop) if self._is_video else self._frames()
 
 
@@ -132,7 +133,7 @@ class Dicom(Part):
         self.label, self.ignored = storable(label), others + len(paths) - len(self._objects)
         if not self._objects:
             raise HanetError(f"{self.label} is DICOM, but holds no pictures")
-        if (studies := len({each.study for each in self._objects})) > 1:
+        if (studies := len({each.study for each in self._objects} - {""})) > 1:
             raise HanetError(
                 f"{self.label} holds {studies} DICOM studies, perhaps of several patients: give one's files"
             )
@@ -141,15 +142,4 @@ class Dicom(Part):
         self.rate = 1 / period if (period := self._objects[0].period) else None
 
     def captures(self, stop: threading.Event) -> Generator[Capture, None, None]:
-        offset, losses = 0.0, []
-        for each in self._objects:
-            last = offset
-            try:
-                for capture in each.captures(stop):
-                    last = last if capture.timestamp is None else offset + capture.timestamp
-                    yield replace(capture, timestamp=last)
-            except SourceLostError as error:
-                losses.append(str(error))
-            offset = last + each.period
-        if losses:
-            raise SourceLostError("; ".join(losses))
+        return in_sequence([each.captures(stop) for each in self._objects], self._objects[0].period or 0.5)

@@ -10,16 +10,16 @@ from ..errors import HanetError, first_line
 from ..frames import MAX_PIXELS, check_pixels
 from .asf import asf_damage
 from .base import Capture, Part, SourceLostError, WrongSourceError, redact, storable
-from .decoder import Decoder
+from .decoder import UNSTATED, Decoder
 
 _OPEN_TIMEOUT_S = 5.0
 _FILE_TIMEOUT_S = 30.0
 _FILE_SCHEMES = ("http:", "https:", "ftp:", "file:")
 # By default FFmpeg studies a stream for 5 s, and then hands over those frames in one burst.
-_LIVE_OPTIONS = {"analyzeduration": "500000", "fpsprobesize": "0"}
+# And over UDP, RTSP gets no frame through a firewall or a container's bridge, and loses packets on a ward's wireless.
+_LIVE_OPTIONS = {"analyzeduration": "500000", "fpsprobesize": "0", "rtsp_flags": "prefer_tcp"}
 # FFmpeg will render a text file as a video, given the chance.
 _NOT_VIDEO_CODECS = ("ansi", "bintext", "idf", "xbin")
-_UNSTATED = 2
 
 
 class _UnreachableError(HanetError):
@@ -37,12 +37,13 @@ class Video(Part):
     """After which a live connection is given up."""
 
     def __init__(
-        self, location: str, label: str, *, live: bool = False, camera: bool = False, patient: bool = False
+        self, location: str, label: str, *, pipe: bool = False, camera: bool = False, patient: bool = False
     ) -> None:
         self._location, self._camera, self.label = location, camera, storable(label)
         self._remote = "://" in location
         self._either = self._remote and location.lower().startswith(_FILE_SCHEMES)
-        self.live = live or camera or (self._remote and not self._either)
+        self.live = pipe or camera or (self._remote and not self._either)
+        self.reopens = self.live and not pipe
         if self.live:
             return
         try:
@@ -50,11 +51,11 @@ class Video(Part):
         except _UnreachableError:
             if not (patient and self._remote) or location.lower().startswith("file:"):
                 raise
-            self.live = True
+            self.live = self.reopens = True
             return
         with opened as container:
             stream = container.streams.video[0]
-            self.live = self._remote and not container.duration
+            self.live = self.reopens = self._remote and not container.duration
             self.synthetic = container.metadata.get("comment") == "synthetic"
             self.rate = float(rate) if (rate := stream.average_rate or stream.guessed_rate) else None
             self._duration = container.duration and container.duration / 1e6
@@ -64,7 +65,7 @@ class Video(Part):
             self._slots_s = float(stream.frames * stream.time_base) * in_slots
             self._is_asf = container.format.name == "asf" and not self._remote
             codec = stream.codec_context
-            if codec.height >= 720 and codec.colorspace == _UNSTATED and "yuv" in str(codec.pix_fmt):
+            if codec.height >= 720 and codec.colorspace == UNSTATED and "yuv" in str(codec.pix_fmt):
                 self.doubts = [
                     f"{self.label} does not state its colour matrix: BT.601 is assumed, but HD is often BT.709"
                 ]

@@ -18,6 +18,10 @@ HOLD_S = 2.0
 """How long a half-written file holds up those after it. They then go ahead, and it is still waited for."""
 ABANDONED_S = 30.0
 """A file that cannot be decoded is unreadable once it has not changed for this long."""
+_RAW, _RAW_SETTLE_S = (".bmp", ".ppm", ".tif", ".tiff"), 1.0
+"""These decode even while half of them is zeros, as when a copy sets the size first. So they are given longer."""
+_OTHER_PICTURES = (".dcm", ".gif", ".heic", ".avi", ".mkv", ".mov", ".mp4", ".mpg", ".wmv")
+"""These cannot be watched, and are `unreadable` rather than overlooked."""
 _COARSE_MTIME_S = 2.5
 """FAT records times in steps of 2 s, so a folder can change that long after its time did."""
 
@@ -90,29 +94,35 @@ class WatchedFolder(Part):
             except OSError as error:
                 if not prefix:
                     raise SourceLostError(f"{self.label} cannot be read: {error.strerror}") from None
-                self._known.discard(prefix[:-1])
                 del self._folders[prefix]
+                if isinstance(error, FileNotFoundError):
+                    self._known.discard(prefix[:-1])
+                else:  # It stands as one unreadable frame for all that it holds.
+                    self._enqueue(prefix[:-1], now)
             else:
                 for name in {prefix + name for name in names} - self._known:
                     self._add(name, now)
 
     def _add(self, name: str, now: float) -> None:
         path, recorded = self._folder / name, storable(name) in self._known
-        self._known.add(name)
         if recorded or is_hidden(path.name) or loops(path):
-            return
-        if path.is_dir():
+            pass
+        elif path.is_dir():
             self._folders[f"{name}/"] = None, now
-        elif is_image(path):
-            order = [natural_key(part) for part in PurePath(name).parts]
-            heapq.heappush(self._queue, _File(order, name, _state(path), now, now))
+        elif is_image(path) or path.suffix.lower() in _OTHER_PICTURES:
+            self._enqueue(name, now)
+        self._known.add(name)
+
+    def _enqueue(self, name: str, now: float) -> None:
+        order = [natural_key(part) for part in PurePath(name).parts]
+        heapq.heappush(self._queue, _File(order, name, _state(self._folder / name), now, now))
 
     def _read(self, file: _File) -> Capture | None:
         """None while it may still be being written: it must have stopped changing, and decode to its end."""
         path, now = self._folder / file.name, time.monotonic()
         if (state := _state(path)) != file.state:
             file.state, file.changed, file.tried = state, now, None
-        if now - file.changed < POLL_S:
+        if now - file.changed < (_RAW_SETTLE_S if path.suffix.lower() in _RAW else POLL_S):
             return None
         file.tried = file.tried or image_capture(path, file.name)
         if _state(path) != state or (file.tried.image is None and now - file.changed < ABANDONED_S):

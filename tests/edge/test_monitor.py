@@ -42,7 +42,7 @@ def scripted(bundle, tmp_path, monkeypatch):
     """Makes a monitor over some images, whose engine gives the margins that a function names."""
 
     def make(images, margin_of, **options):
-        monkeypatch.setattr("hanet.edge.monitor.Worker", lambda *job: InlineWorker(ScriptedEngine(margin_of)))
+        monkeypatch.setattr("hanet.edge.monitor.Worker", lambda job, batches: InlineWorker(ScriptedEngine(margin_of)))
         source = Source(write_images(tmp_path / "images", images))
         return Monitor(bundle, source, tmp_path / "study", **{"realtime": False} | options)
 

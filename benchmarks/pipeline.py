@@ -1,0 +1,137 @@
+"""What surrounds the engine: a scan against the bare engine and bare decoding, and the time to a first score."""
+
+import runpy
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+from ..edge.backends.base import MAX_BATCH, Engine
+from ..edge.bundle import Bundle
+from ..edge.engines import EngineSpec, choose_engine
+from ..edge.frames import Floats, Image
+from ..edge.progress import SILENT, Progress
+from ..evaluation.synthetic import SyntheticStudy, write_video
+
+_SIZE = 480
+_FREE = f"from {__name__} import scan_for_free; scan_for_free()"
+_DECODE = """
+import sys, time, av
+start = time.perf_counter()
+with av.open(sys.argv[1]) as container:
+    frames = sum(1 for frame in container.decode(video=0) if frame.to_ndarray(format="rgb24").size)
+print(frames / (time.perf_counter() - start))
+"""
+
+
+class _FreeEngine(Engine):
+    max_batch = MAX_BATCH
+
+    def _run(self, batch: Image) -> tuple[Floats, Floats]:
+        return np.tile(np.float32([1, 0]), (len(batch), 1)), np.zeros((len(batch), *(self.size // 8,) * 2), np.float32)
+
+
+class _FreeSpec(EngineSpec):
+    def open(self, progress: Progress = SILENT) -> Engine:
+        return _FreeEngine(self.size)
+
+
+def scan_for_free() -> None:
+    """The `hanet` command, whose engine's process answers without computing. All else is as it always is."""
+    with patch("hanet.edge.monitor.choose_engine", lambda *request: _FreeSpec(**vars(choose_engine(*request)))):
+        runpy.run_module("hanet.cli", run_name="__main__")
+
+
+def _scan(python: list[str], bundle: Path, video: Path, precision: str) -> tuple[float, float]:
+    """Of a whole `hanet scan --json`: the seconds to its first score, and its frames a second once it has started."""
+    with tempfile.TemporaryDirectory() as study:
+        options = "--out", study, "--precision", precision, "--no-prefilter", "--json"
+        launched = time.perf_counter()
+        with subprocess.Popen(
+            [sys.executable, *python, "scan", bundle, video, *options],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        ) as run:
+            assert run.stdout is not None
+            times = [
+                time.perf_counter() for line in run.stdout if line.startswith((b'{"type":"start', b'{"type":"frame'))
+            ]
+    return times[1] - launched, (len(times) - 1) / (times[-1] - times[0])
+
+
+def _by_turns(measures: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    taken = [[measure() for measure in measures.values()] for _ in range(rounds)]
+    return {
+        name: round(statistics.median(values), 2)
+        for name, values in zip(measures, zip(*taken, strict=True), strict=True)
+    }
+
+
+def _video(folder: str, frames: int) -> Path:
+    """A synthetic recording. Rendering is slow, so a long one repeats itself."""
+    study = SyntheticStudy(1, frames, size=_SIZE, ulcer_every=0)
+    rendered = [study.render(shot, index) for index, shot in enumerate(study.shots[:150])]
+    write_video(path := Path(folder) / f"{frames}.mp4", (rendered[index % 150] for index in range(frames)))
+    return path
+
+
+def free_engine(bundle: Path, video: Path | None = None, rounds: int = 5) -> dict[str, Any]:
+    """Frames a second of `scan` with an engine that costs nothing, against PyAV alone decoding to RGB."""
+    with tempfile.TemporaryDirectory() as scratch:
+        timed = video or _video(scratch, 1500)
+        rates = _by_turns(
+            {
+                "pyav": lambda: float(subprocess.check_output([sys.executable, "-c", _DECODE, timed])),
+                "scan": lambda: _scan(["-c", _FREE], bundle, timed, "fp32")[1],
+            },
+            rounds,
+        )
+    return {**rates, "share": round(rates["scan"] / rates["pyav"], 3)}
+
+
+def scan_rate(bundle: Path, precision: str = "int8", frames: int = 96, rounds: int = 5) -> dict[str, Any]:
+    """Frames a second of `scan`, against the bare engine one frame at a time and in batches."""
+    with tempfile.TemporaryDirectory() as scratch, choose_engine(Bundle(bundle), precision=precision).open() as engine:
+        video = _video(scratch, frames)
+        batch = np.random.default_rng(0).integers(0, 256, (MAX_BATCH, engine.size, engine.size, 3), np.uint8)
+        engine.infer(batch)
+
+        def bare(rows: int, total: int) -> float:
+            start = time.perf_counter()
+            for _ in range(total // rows):
+                engine.infer(batch[:rows])
+            return total // rows * rows / (time.perf_counter() - start)
+
+        rates = _by_turns(
+            {
+                "one_at_a_time": lambda: bare(1, 2 * MAX_BATCH),
+                "in_batches": lambda: bare(MAX_BATCH, frames),
+                "scan": lambda: _scan(["-m", "hanet.cli"], bundle, video, precision)[1],
+            },
+            rounds,
+        )
+    return {**rates, "share": round(rates["scan"] / max(rates["one_at_a_time"], rates["in_batches"]), 3)}
+
+
+def first_score(bundle: Path, precision: str = "int8", rounds: int = 5) -> dict[str, Any]:
+    """Seconds from launching `scan` to its first score, against a script that only imports torch and timm."""
+
+    def imported() -> float:
+        start = time.perf_counter()
+        with subprocess.Popen([sys.executable, "-uc", "import torch, timm; print()"], stdout=subprocess.PIPE) as run:
+            assert run.stdout is not None
+            run.stdout.readline()
+            return time.perf_counter() - start
+
+    with tempfile.TemporaryDirectory() as scratch:
+        video = _video(scratch, 1)
+        first = {"first_score_s": lambda: _scan(["-m", "hanet.cli"], bundle, video, precision)[0]}
+        seconds = _by_turns(first | {"import_torch_and_timm_s": imported}, rounds)
+    return {**seconds, "ratio": round(seconds["first_score_s"] / seconds["import_torch_and_timm_s"], 2)}
