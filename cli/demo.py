@@ -17,7 +17,6 @@ from ..edge.monitor import Monitor
 from ..edge.sources import Source
 from ..edge.study import Study
 from ..evaluation.synthetic import SyntheticStudy, write_labelled_set, write_recordings
-from ..export.exporter import ExportOptions
 from ..export.torch_backend import MODULES
 from ..training.demo_model import train_demo_model
 from .command import command
@@ -47,7 +46,7 @@ def demo(
     terminal.say("Everything in this demo is synthetic: it shows the tools, not how well ulcers are found.", "bold")
     labels = write_labelled_set(out / "synthetic-set", seed=2, cases=20, per_case=16, size=_SIZE)
     train_demo_model(out / "synthetic.safetensors", _SIZE, progress=terminal)
-    job = Job(out / "synthetic.safetensors", out / "bundle", labels, export=ExportOptions(size=_SIZE), sensitivity=0.99)
+    job = Job(out / "synthetic.safetensors", out / "bundle", labels, sensitivity=0.99)
     record = deploy(terminal, job)
 
     bundle = Bundle(job.out)

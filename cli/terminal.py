@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from rich import progress as bars
@@ -60,7 +61,8 @@ class Terminal(Progress):
             self._bars.stop()
 
     def note(self, message: str) -> None:
-        self.err.print(plain(message), style="dim", soft_wrap=True)
+        with suppress(OSError):  # A log on a full disk is no reason to give up the job.
+            self.err.print(plain(message), style="dim", soft_wrap=True)
 
     def complain(self, message: str) -> None:
         self.stop_bars()

@@ -1,17 +1,17 @@
 """One small synthetic model is trained, exported and calibrated once; tests that change a bundle get a copy."""
 
+import fcntl
 import os
 import shutil
 from pathlib import Path
 
 import pytest
-from filelock import FileLock
 from live import Camera, Command
-from playwright.sync_api import sync_playwright
 from tools import SIZE
 
 from hanet.calibration import calibrate
 from hanet.edge import Bundle, machine
+from hanet.edge.manifest import PrefilterCuts, PrefilterPrice, PrefilterRecord
 from hanet.evaluation import read_labels
 from hanet.evaluation.synthetic import SyntheticStudy, write_labelled_set
 from hanet.export import ExportOptions, export_bundle
@@ -27,12 +27,14 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session")
-def once(tmp_path_factory, worker_id):
+def once(tmp_path_factory):
     """Makes a file or folder in whichever test process first needs it."""
-    work = tmp_path_factory.getbasetemp() if worker_id == "master" else tmp_path_factory.getbasetemp().parent
+    work = tmp_path_factory.getbasetemp()
+    work = work.parent if "PYTEST_XDIST_WORKER" in os.environ else work
 
     def made(name, make):
-        with FileLock(work / f"{name}.lock"):
+        with (work / f"{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
             if not (work / f"{name}.done").exists():
                 make(work / name)
                 (work / f"{name}.done").touch()
@@ -86,6 +88,16 @@ def bundle(calibrated, tmp_path):
     return Bundle(shutil.copytree(calibrated.path, tmp_path / "bundle"))
 
 
+@pytest.fixture
+def prefiltered(bundle):
+    price = PrefilterPrice(frames=1, skipped=0, findings=0, findings_lost=0, mean_delay_s=0, max_delay_s=0)
+    cuts = PrefilterCuts(local_change=5, global_change=1, doubt=0)
+    bundle.store_prefilter(
+        PrefilterRecord(cuts=cuts, threshold=0.5, graph_sha256="0" * 64, fitted=price, held_out=price)
+    )
+    return bundle
+
+
 @pytest.fixture(scope="session")
 def study():
     return SyntheticStudy(21, 60, size=SIZE, ulcer_every=20)
@@ -117,6 +129,8 @@ def camera():
 def browser():
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("Chromium is not on the PATH")
+    from playwright.sync_api import sync_playwright
+
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
 

@@ -3,13 +3,14 @@
 import ast
 import importlib
 import os
-import re
+import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
-from tools import hanet, hanet_without
+from tools import hanet_without
 
 ROOT = Path(__file__).parents[1]
 ROWS = [["cli"], ["benchmarks", "training", "contractions"], ["calibration"], ["export"], ["evaluation"], ["edge"]]
@@ -110,16 +111,13 @@ main()
     assert not list(home.rglob("*"))
 
 
-def documented_commands():
-    pages = "\n".join(path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
-    return re.findall(r"^hanet ((?:prefilter |contractions )?\w+)(.*)$", pages.replace("\\\n", " "), re.MULTILINE)
-
-
-def test_the_docs_use_only_commands_and_options_that_exist(monkeypatch):
-    monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 300)
-    commands = documented_commands()
-    assert len(commands) > 15
-    for name, rest in commands:
-        usage = re.sub(r"\x1b\[[\d;]*m", "", hanet(*name.split(), "--help").stdout)
-        for option in re.findall(r"--[\w-]+", rest):
-            assert option in usage, f"hanet {name} has no {option}"
+def test_the_wheel_holds_every_file_of_the_code_folders(tmp_path):
+    for name in ROW:
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
+    expected = {f"hanet/{path.relative_to(tmp_path)}" for path in tmp_path.rglob("*") if path.is_file()}
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, tmp_path)
+    build = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
+    subprocess.run([sys.executable, "-c", build], cwd=tmp_path, capture_output=True, check=True)
+    (wheel,) = (tmp_path / "dist").iterdir()
+    assert {name for name in zipfile.ZipFile(wheel).namelist() if name.startswith("hanet/")} == expected

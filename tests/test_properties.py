@@ -7,7 +7,6 @@ import shutil
 import tempfile
 from pathlib import Path
 
-import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from tools import FakeClock, InlineWorker, ScriptedEngine, some_frames, write_images
@@ -16,7 +15,6 @@ from hanet.edge import Bundle, HanetError, Monitor, Source
 from hanet.edge.bundle import write_manifest
 from hanet.edge.digest import Digest
 from hanet.edge.findings import Findings
-from hanet.edge.manifest import PrefilterCuts, PrefilterPrice, PrefilterRecord
 from hanet.evaluation import read_labels
 
 seeded = settings(
@@ -121,16 +119,6 @@ def test_findings_are_exactly_the_runs_of_flags_no_more_than_2_s_apart(steps):
     assert [(e.first_index, e.last_index, e.flags, e.peak_index) for e in events[1::2]] == [
         (run[0][0], run[-1][0], len(run), max(run, key=lambda flag: flag[2])[0]) for run in runs
     ]
-
-
-@pytest.fixture
-def prefiltered(bundle):
-    price = PrefilterPrice(frames=1, skipped=0, findings=0, findings_lost=0, mean_delay_s=0, max_delay_s=0)
-    cuts = PrefilterCuts(local_change=5, global_change=1, doubt=0)
-    bundle.store_prefilter(
-        PrefilterRecord(cuts=cuts, threshold=0.5, graph_sha256="0" * 64, fitted=price, held_out=price)
-    )
-    return bundle
 
 
 @settings(seeded, max_examples=40)

@@ -8,6 +8,7 @@ from ..edge.errors import require
 from ..edge.manifest import Network, Preprocessing
 from ..edge.progress import SILENT, Progress
 from ..evaluation.synthetic import labelled_frames
+from ..export.recorded import KEY, Recorded
 from ..export.torch_backend import MODULES
 
 _NETWORK = Network(depth=18, variant="l23", widths=(16, 32, 48, 64), order=("l2", "l3", "l4"))
@@ -17,20 +18,21 @@ _BATCH = 16
 def train_demo_model(
     checkpoint: Path, size: int, *, steps: int = 150, seed: int = 1, progress: Progress = SILENT
 ) -> None:
-    """Write a checkpoint for frames of `size`, marked as synthetic, that follows every default of `export`."""
+    """Write a checkpoint for frames of `size`, marked as synthetic."""
     require("export", *MODULES)
     import torch
     from safetensors.torch import save_file
 
     from ..export.network import FrameModel, HAnet
 
+    recorded = Recorded(network=_NETWORK, preprocessing=Preprocessing(size=size, mask_diameter=size * 7 // 8))
     examples = list(labelled_frames(seed, cases=40, per_case=16, size=size))
     frames = torch.from_numpy(np.stack([image for image, _, _ in examples]))
     labels = torch.tensor([int(area > 0) for _, _, area in examples])
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         net = HAnet(_NETWORK).train()
-        model = FrameModel(net, Preprocessing(size=size, mask_diameter=size * 7 // 8))
+        model = FrameModel(net, recorded.preprocessing)
         optimiser = torch.optim.AdamW(net.parameters())
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, total_steps=steps)
         for step in progress.track(range(steps), "Training a small HAnet", steps):
@@ -42,4 +44,4 @@ def train_demo_model(
             optimiser.step()
             schedule.step()
     weights = {name: tensor.contiguous() for name, tensor in net.state_dict().items()}
-    save_file(weights, checkpoint, metadata={"synthetic": "true"})
+    save_file(weights, checkpoint, metadata={"synthetic": "true", KEY: recorded.model_dump_json()})

@@ -11,7 +11,6 @@ from hanet.benchmarks import paper, power
 from hanet.benchmarks.choice import Needs, by_basis, entries, pareto_front, recommend
 from hanet.benchmarks.device import describe_device
 from hanet.benchmarks.results import Accuracy, Latency, Results, Row, Run, Speed, Timing
-from hanet.edge.manifest import PrefilterCuts, PrefilterPrice, PrefilterRecord
 from hanet.evaluation.metrics import Estimate
 
 QUICK = "--frames", 2, "--fps", 50, "--deadline", 60_000
@@ -47,15 +46,11 @@ def run_of(*rows, name="board"):
     return Run(device=describe_device(name), fps=2, timed_on="", rows=list(rows))
 
 
-def test_every_engine_is_measured_and_a_failing_one_ends_nothing(bundle, sets, tmp_path):
+def test_every_engine_is_measured_and_a_failing_one_ends_nothing(prefiltered, sets, tmp_path):
+    bundle = prefiltered
     verdict = hanet_json("verify", bundle.path, sets["verify"], "--backend=openvino", "--precision=int8")
     built = hanet_json("build", bundle.path, "--backend=onnxruntime", "--precision=fp32")
     (bundle.path / built["file"]).write_bytes(b"junk")
-    price = PrefilterPrice(frames=1, skipped=0, findings=0, findings_lost=0, mean_delay_s=0, max_delay_s=0)
-    cuts = PrefilterCuts(local_change=5, global_change=1, doubt=0)
-    bundle.store_prefilter(
-        PrefilterRecord(cuts=cuts, threshold=0.5, graph_sha256="0" * 64, fitted=price, held_out=price)
-    )
     options = "--data", sets["verify"], "--backend=onnxruntime,openvino", "--sensitivity", 0.5, *QUICK
     result = hanet_json("bench", bundle.path, "--out", tmp_path / "out", *options)
     rows = {(row["backend"], row["precision"]): row for row in result["runs"][0]["rows"]}
@@ -81,6 +76,7 @@ def test_every_engine_is_measured_and_a_failing_one_ends_nothing(bundle, sets, t
 def test_the_rivals_run_the_same_network(bundle, sets, tmp_path, monkeypatch):
     (trtexec := tmp_path / "trtexec").write_text(
         f"#!{sys.executable}\nimport sys\n"
+        "'--help' in sys.argv and sys.exit()\n"
         "open(dict(a.partition('=')[::2] for a in sys.argv)['--exportTimes'], 'w').write('[{\"latencyMs\": 2.5}]')"
     )
     trtexec.chmod(0o755)

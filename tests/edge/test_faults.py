@@ -3,6 +3,8 @@
 import os
 import resource
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -136,6 +138,31 @@ def test_restarts_that_do_not_help_are_spaced_out():
     assert started == [0, 1, 2, 3, 13, 23]
 
 
+def test_a_scan_waits_out_the_pause_between_restarts():
+    clock, margins = FakeClock(), iter([None] * 4 + [3])
+    engine = ScriptedEngine(lambda frame: next(margins) + 0)
+    supervisor = Supervisor(lambda: InlineWorker(engine), realtime=False, patient=True, clock=clock, stop=None)
+    for _ in range(4):
+        with pytest.raises(EngineError, match="the engine failed"):
+            supervisor.infer(list(some_frames(1)))
+    assert (supervisor.infer(list(some_frames(1))).margins, clock.time) == ([3], 110)
+
+
+def test_a_full_disk_under_stdout_does_not_end_the_run(bundle, video, tmp_path):
+    command = [sys.executable, "-m", "hanet.cli", "scan", bundle.path, video, "--out", tmp_path / "study", "--json"]
+    with Path("/dev/full").open("w") as full:
+        assert subprocess.run(command, stdout=full, stderr=full, check=False).returncode == 3
+    assert hanet_json("report", tmp_path / "study")["complete"]
+
+
+def test_a_resume_is_a_gap_even_if_the_clock_went_back(bundle, tmp_path, monkeypatch):
+    monkeypatch.setattr("hanet.edge.resume.utc_now", lambda: "2000-01-01T00:00:00.000+00:00")
+    for seed in (1, 2):
+        source = write_images(tmp_path / str(seed), some_frames(2, seed=seed))
+        hanet("scan", bundle.path, source, "--out", tmp_path / "study", "--resume", "--create")
+    assert (list(gaps(tmp_path)), hanet_json("report", tmp_path / "study")["complete"]) == (["resumed"], False)
+
+
 def test_flagging_goes_on_while_the_disk_is_full_and_nothing_is_lost_once_it_is_not(stream, camera, tmp_path):
     run = stream(camera.plug_in().url)
     run.scored()
@@ -163,6 +190,7 @@ def test_after_kill_9_the_study_has_all_that_was_shown_and_resume_carries_it_on(
     assert "INTERRUPTED" in (folder / "report.html").read_text()
     assert report["findings"][0]["last_index"] > opened["last_index"]
 
+    assert "--fps 5" in hanet("scan", bundle.path, video, "--out", folder, "--resume", status=2).stderr
     start = hanet_events("scan", bundle.path, video, "--out", folder, "--resume", "--fps", 5)[0]
     assert (start["first_frame"], start["frames"]) == (report["frames"], 60 - report["frames"])
     frames = [event for event in Study(folder).events() if event.type == "frame"]

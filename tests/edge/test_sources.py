@@ -143,6 +143,29 @@ def test_a_url_is_read_and_its_password_is_never_stored_or_shown(bundle, served,
     assert "s3cret" not in result.output + failed.output
     assert not any(b"s3cret" in path.read_bytes() for path in (tmp_path / "study").iterdir())
     assert redact("rtsp://me:a@b/c?d@host/x") == "rtsp://me:***@host/x"
+    for url in (
+        "rtsp://c/user=me&password=s3cret&x=1.sdp",
+        "http://s3cret@c/",
+        "rtsp://a b:s3cret@c",
+        "http://c?p='s3cret",
+    ):
+        assert "s3cret" not in redact(url)
+
+
+def test_time_goes_on_when_a_files_own_clock_is_set_back(tmp_path):
+    part = write_video(tmp_path / "part.ts", some_frames(20), rate=10).read_bytes()
+    (tmp_path / "joined.ts").write_bytes(part * 2)
+    captures = list(Source(tmp_path / "joined.ts").captures())
+    assert [capture.timestamp for capture in captures] == pytest.approx([index / 10 for index in range(40)])
+
+
+def test_the_loss_of_a_part_is_marked_where_it_happens(tmp_path):
+    whole = write_video(tmp_path / "whole.mkv", some_frames(20))
+    (cut := tmp_path / "cut.mkv").write_bytes(whole.read_bytes()[: whole.stat().st_size * 2 // 3])
+    captures = []
+    with pytest.raises(SourceLostError):
+        captures.extend(Source(cut, whole).captures())
+    assert ["cut.mkv is truncated" in (capture.reason or "") for capture in captures[-21:]] == [True] + [False] * 20
 
 
 @pytest.fixture
