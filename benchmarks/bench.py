@@ -148,7 +148,7 @@ class _Bench:
 
     def _enter_rivals(self, bundle: Bundle, folder: Path) -> None:
         frames: list[Callable[[], Image]] = []
-        for name, precision in RIVALS:
+        for name, precision in (rival for rival in RIVALS if self.plan.wants(rival[1])):
             processor = get_backend("torch").processor() if name == EAGER else machine.cpu_name()
             with self.guarded(contender := self._add(bundle, name, precision, processor=processor, rival=True)):
                 self.progress.note(f"Making {contender.label}")

@@ -81,10 +81,10 @@ def test_the_rivals_run_the_same_network(bundle, sets, tmp_path, monkeypatch):
     )
     trtexec.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    options = "--rivals", "--data", sets["tune"], "--backend=openvino", "--precision=fp32", *QUICK
+    options = "--rivals", "--data", sets["tune"], "--backend=openvino", "--precision=fp32,int8", *QUICK
     assert "--calibration" in hanet("bench", bundle.path, "--out", tmp_path / "out", *options, status=2).stderr
     result = hanet_json("bench", bundle.path, "--out", tmp_path / "out", *options, "--calibration", sets["calibration"])
-    *rivals, nvidia = result["runs"][0]["rows"][1:]
+    *rivals, _, nvidia = result["runs"][0]["rows"][2:]
     assert [(row["backend"], row["error"]) for row in rivals] == [
         (name, None) for name in ("PyTorch eager", "stock onnxruntime", "stock onnxruntime", "OpenVINO with NNCF")
     ]
