@@ -129,6 +129,8 @@ def serving(board: Board, access: Access, listener: socket.socket) -> Iterator[N
             if site.served not in (0, board.version):
                 await asyncio.sleep(0.05)
         await runner.cleanup()
+        if unfinished := asyncio.all_tasks() - {asyncio.current_task()}:  # Requests that were held, and are cancelled.
+            await asyncio.wait(unfinished, timeout=HEARTBEAT_S)
 
     thread = threading.Thread(target=loop.run_forever, name="hanet-page", daemon=True)
     thread.start()
