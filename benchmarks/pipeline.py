@@ -35,7 +35,7 @@ class _FreeEngine(Engine):
     max_batch = MAX_BATCH
 
     def _run(self, batch: Image) -> tuple[Floats, Floats]:
-        return np.tile(np.float32([1, 0]), (len(batch), 1)), np.zeros((len(batch), *(self.size // 8,) * 2), np.float32)
+        return np.tile([1.0, 0.0], (len(batch), 1)), np.zeros((len(batch), *(self.size // 8,) * 2), np.float32)
 
 
 class _FreeSpec(EngineSpec):

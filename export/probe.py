@@ -18,7 +18,9 @@ _VIEW = Preprocessing(size=SIZE, mask_diameter=SIZE * 7 // 8)
 
 def _graph(half: bool) -> tuple[bytes, dict[str, Floats]]:
     """The graph, and the same network as PyTorch would store it."""
-    writer, random, weights = NetworkWriter(_VIEW, half), np.random.default_rng(0), {}
+    writer, random = NetworkWriter(_VIEW, half), np.random.default_rng(0)
+    weights: dict[str, Floats] = {}
+    fused: dict[str, tuple[str, int, int]] = {}
 
     def conv(x: str, name: str, norm: str, shape: tuple[int, int, int], stride: int = 1, gain: float = 1.0) -> str:
         outputs, inputs, kernel = shape
@@ -30,7 +32,7 @@ def _graph(half: bool) -> tuple[bytes, dict[str, Floats]]:
 
     x = writer.node("Relu", [conv(writer.normalised_input(), "conv1", "bn1", (64, 3, 7), 2)], "relu")
     x = writer.node("MaxPool", [x], "maxpool", kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-    before, fused = 64, {}
+    before = 64
     for stage, width in enumerate(_NETWORK.widths, 1):
         for at, stride in ((f"layer{stage}.0", min(stage, 2)), (f"layer{stage}.1", 1)):
             skip = conv(x, f"{at}.downsample.0", f"{at}.downsample.1", (width, before, 1), 2, 0.7) if stride > 1 else x

@@ -91,7 +91,8 @@ class Decoder:
         # Neither is converted, and the converter refuses some of their values.
         frame.color_trc = frame.color_primaries = UNSTATED
         frame.colorspace = UNSTATED if frame.colorspace == _RESERVED else frame.colorspace
-        image = square_pixels(self._converter.reformat(frame, format="rgb24", threads=1).to_ndarray(), self._aspect)
+        converted: Any = self._converter.reformat(frame, format="rgb24", threads=1)
+        image = square_pixels(converted.to_ndarray(), self._aspect)
         if turns := round(frame.rotation / 90) % 4:
             image = np.ascontiguousarray(np.rot90(image, turns))
         yield Capture(image, timestamp=timestamp, suspect=self._suspect)
