@@ -48,7 +48,7 @@ def _take_pixels(builder: GraphBuilder, index: GraphIndex, integer_outputs: bool
     The stem then reads the bytes themselves, not less 128, and its bias makes up for that.
     """
     stem = next(node for node in builder.nodes if node.op_type == "Conv")
-    levels, scales = map(index.array, index.producer[stem.input[1]].input[:2])
+    levels, scales = map(index.array, index.producer[index.producer[stem.name].input[1]].input[:2])
     builder.constant(stem.input[2], index.array(stem.input[2]) - 128.0 * levels.sum((1, 2, 3)) * scales.astype(float))
     rest, builder.nodes, to_planar = builder.nodes, [], {"perm": [0, 3, 1, 2]}
     # Each runtime reduces only its own one of these two spellings to nothing.
