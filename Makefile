@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/hanet demo
 
 test: lint types
-	$(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(BIN)/pytest --numprocesses 4 --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """Labelled sets: the one reader behind every command that takes DATA."""
 
 import functools
+import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -149,7 +150,7 @@ class _Locator:
 
     def find(self, row: LabelRow, is_foreign: Callable[[LabelRow, str], bool]) -> Path | None:
         """`is_foreign` tells the name of a folder that holds another class's or case's images."""
-        if (self._root / row.file).is_file():
+        if os.path.isfile(self._root / row.file):  # noqa: PTH113  (Path raises an error for a name that is too long)
             return self._root / row.file
         written = _folded(row.file)
 

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from ..edge.bundle import validation_message
 from ..edge.errors import HanetError, require
 from ..edge.manifest import Baseline, Network, Preprocessing, Record
+from .torch_backend import MODULES
 
 KEY = "hanet"
 
@@ -24,7 +25,7 @@ def is_safetensors(path: Path) -> bool:
 def read_recorded(checkpoint: Path) -> Recorded | None:
     if not checkpoint.is_file() or not is_safetensors(checkpoint):
         return None
-    require("export", "safetensors")
+    require("export", *MODULES)
     from safetensors import SafetensorError, safe_open
 
     try:

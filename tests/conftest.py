@@ -5,6 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
+import one_core  # noqa: F401  (before any runtime counts the cores)
 import pytest
 from live import Camera, Command
 from tools import SIZE
@@ -17,8 +18,13 @@ from hanet.evaluation.synthetic import SyntheticStudy, write_labelled_set
 from hanet.export import ExportOptions, export_bundle
 from hanet.training.demo_model import train_demo_model
 
-# Several test processes share the cores, and a thread that spins while it waits would take them from the others.
-os.environ |= {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
+
+def pytest_collection_modifyitems(items):
+    """The longest tests start first, and far apart, so that each falls to a process of its own."""
+    long = [item for item in items if item.get_closest_marker("long")]
+    items[:] = [item for item in items if item not in long]
+    for place, item in enumerate(long):
+        items.insert(place * (len(items) // 4 + 2), item)
 
 
 def pytest_runtest_setup(item):

@@ -34,6 +34,7 @@ def commands(page):
     ]
 
 
+@pytest.mark.long
 def test_the_readmes_commands_run_and_open_no_connection_but_to_the_page(checkpoint, study, tmp_path):
     if not shutil.which("unshare") or subprocess.run([*NAMESPACE, "true"], check=False).returncode:
         pytest.skip("a network namespace cannot be made here")
@@ -50,7 +51,7 @@ def test_the_readmes_commands_run_and_open_no_connection_but_to_the_page(checkpo
     given = {command[1]: command + more.get(command[1], []) for command in commands(ROOT / "README.md")}
     assert list(given) == ["demo", "test", "deploy", "stream", "report", "bench"]
     # Without `CI`, in which OpenVINO is silent anyway, and without any proxy.
-    environment = {"PATH": f"{programs}:{os.environ['PATH']}", "HOME": str(tmp_path), "OMP_WAIT_POLICY": "PASSIVE"}
+    environment = {"PATH": f"{programs}:{os.environ['PATH']}", "HOME": str(tmp_path)}
     driver = [*NAMESPACE, sys.executable, ROOT / "tests/support/offline.py", json.dumps(list(given.values()))]
     result = json.loads(subprocess.check_output(driver, cwd=tmp_path, env=environment))
     runs = dict(zip(given, result["runs"], strict=True))

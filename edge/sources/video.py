@@ -78,6 +78,8 @@ class Video(Part):
             if (codec := container.streams.video[0].codec_context) is None:
                 raise HanetError(f"{self.label} is in a codec that FFmpeg cannot decode")
             check_pixels(self.label, codec.width, codec.height)
+            if not (codec.width or self.live or self._remote):  # FFmpeg forgets a size that is past `max_pixels`.
+                raise HanetError(f"{self.label} has frames that are damaged, or past the limit of 8192 x 8192 pixels")
             if self.live and self._either and container.duration:
                 raise WrongSourceError(f"{self.label} answers now, and is a recording: run the command again")
             closing.pop_all()

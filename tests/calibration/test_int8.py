@@ -22,7 +22,8 @@ def test_conditioning_changes_neither_logits_nor_heat_map(exported):
     fp32 = GraphIndex(onnx.load(exported.graph_path("fp32")))
     gains = channel_gains(fp32, FRAMES[:8])
     before, after = (
-        cpu_backend().from_graph(g.model, SIZE).infer(FRAMES[:4]) for g in (fp32, conditioned(fp32, gains))
+        cpu_backend().from_graph(g.model, exported.manifest.preprocessing).infer(FRAMES[:4])
+        for g in (fp32, conditioned(fp32, gains))
     )
     assert gains["conv1"].max() > 1.5
     np.testing.assert_allclose(after.logits, before.logits, atol=0.01)

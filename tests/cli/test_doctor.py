@@ -5,6 +5,8 @@ from tools import hanet_json, hanet_without
 from hanet.benchmarks import self_test
 from hanet.cli import doctor
 from hanet.edge import machine
+from hanet.edge.manifest import Preprocessing
+from hanet.export import probe
 
 
 def test_the_self_test_needs_no_torch_and_writes_one_file(tmp_path):
@@ -27,6 +29,9 @@ def test_the_self_test_needs_no_torch_and_writes_one_file(tmp_path):
 
 def test_a_wrong_engine_or_an_unused_gpu_fails_the_self_test(tmp_path, monkeypatch):
     monkeypatch.setattr(doctor, "backend_names", lambda: ["torch", "onnxruntime"])
+    monkeypatch.setattr(self_test, "SIZE", 64)
+    monkeypatch.setattr(probe, "SIZE", 64)
+    monkeypatch.setattr(probe, "_VIEW", Preprocessing(size=64, mask_diameter=56))
     monkeypatch.setitem(self_test.TOLERANCES, "int8", 1e-6)
     rows = hanet_json("doctor", "--self-test", "--out", tmp_path / "test.json", status=1)["engines"]
     assert [(row["backend"], row["precision"]) for row in rows if row["result"] != "pass"] == [("onnxruntime", "int8")]

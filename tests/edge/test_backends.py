@@ -36,7 +36,8 @@ def reference(exported):
 
 
 @pytest.mark.parametrize("kind", USABLE + STAND_INS)
-def test_the_contract(kind, bundle, reference, tmp_path):
+def test_the_contract(kind, bundle, reference, tmp_path, monkeypatch):
+    monkeypatch.setattr("hanet.edge.backends.openvino.cpu_count", lambda: 2)  # So that it shares out a batch.
     engine = (
         stand_in(kind, bundle, tmp_path)[1]() if kind in STAND_INS else choose_engine(bundle, *kind.split(":")).open()
     )

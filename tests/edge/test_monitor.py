@@ -87,6 +87,18 @@ def test_unscored_never_means_normal_and_the_run_goes_on(scripted, tmp_path):
     assert not events[-1].complete
 
 
+def test_batches_change_no_status_and_no_score(prefiltered, video, tmp_path):
+    def frames(name, **options):
+        events = Monitor(prefiltered, Source(video), tmp_path / name, realtime=False, **options).events()
+        return [(frame.status, frame.score) for frame in of_type(events, "frame")]
+
+    together = frames("together")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Mailbox, "upcoming", lambda self, most: [])
+        assert frames("singly") == together
+    assert {status for status, _ in together} == {"scored", "skipped"}
+
+
 def test_an_unreadable_frame_gives_exit_status_3_and_its_name_stays_text(bundle, tmp_path):
     folder = write_images(tmp_path / "images", FRAMES[:2])
     (folder / "[red]\x1b[2J.jpg").write_text("junk")

@@ -16,6 +16,7 @@ from hanet.edge import Bundle, choose_engine
 from hanet.edge.backends import get_backend
 from hanet.edge.graphs import GraphIndex
 from hanet.edge.int8_rules import problems
+from hanet.edge.manifest import Preprocessing
 from hanet.evaluation import read_labels
 
 
@@ -119,7 +120,7 @@ def test_any_layer_can_be_kept_in_float_and_all_of_them_give_fp32_back(calibrate
         assert problems(scheme.without(base, [layer]).graph(base), [layer]) == [], layer
     frames = np.random.default_rng(0).integers(0, 256, (1, 96, 96, 3), np.uint8)
     exact, back = (
-        get_backend("onnxruntime").from_graph(m, 96).infer(frames)
+        get_backend("onnxruntime").from_graph(m, Preprocessing(size=96, mask_diameter=84)).infer(frames)
         for m in (fp32.model, scheme.without(base, layers(base)).graph(base))
     )
     np.testing.assert_allclose(back.logits, exact.logits, atol=0.01)

@@ -12,7 +12,7 @@ from tools import SIZE, hanet, hanet_json, some_frames
 
 from hanet.edge import CheckFailedError, HanetError, choose_engine
 from hanet.edge.frames import disc
-from hanet.export import ExportOptions, export_bundle, graph
+from hanet.export import ExportOptions, export_bundle, writer
 from hanet.export.checkpoint import load_network, read_weights, recognise
 from hanet.export.heatmap import resampling
 
@@ -226,7 +226,7 @@ def test_a_bundle_is_never_overwritten(checkpoint, float_bundle):
 
 
 def test_a_graph_that_differs_from_pytorch_never_becomes_a_bundle(checkpoint, tmp_path, monkeypatch):
-    monkeypatch.setattr(graph, "disc", lambda height, width, diameter: disc(height, width, diameter - 2))
+    monkeypatch.setattr(writer, "disc", lambda height, width, diameter: disc(height, width, diameter - 2))
     with pytest.raises(CheckFailedError, match="FP32 graph does not match PyTorch"):
         export_bundle(checkpoint, tmp_path / "bundle", ExportOptions(size=SIZE))
     assert not list(tmp_path.iterdir())
