@@ -50,7 +50,8 @@ def layer_precisions(kernels: Iterable[Kernel]) -> dict[str, str]:
     precisions: dict[str, str] = {}
     for kernel in kernels:
         found = re.search("|".join(_TYPES), kernel.input_type.lower())
-        if found and re.search("conv|correlation|gemm", kernel.kind.lower()):
+        # A 1 x 1 convolution may become a matrix product inside a kernel of another kind.
+        if found and (re.search("conv|correlation|gemm", kernel.kind.lower()) or "gemm_from_conv" in kernel.metadata):
             precisions |= dict.fromkeys(re.findall(r"\[ONNX Layer: ([^\]]+)\]", kernel.metadata), _TYPES[found[0]])
     return precisions
 
