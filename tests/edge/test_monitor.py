@@ -87,9 +87,11 @@ def test_unscored_never_means_normal_and_the_run_goes_on(scripted, tmp_path):
     assert not events[-1].complete
 
 
-def test_batches_change_no_status_and_no_score(prefiltered, video, tmp_path):
-    def frames(name, **options):
-        events = Monitor(prefiltered, Source(video), tmp_path / name, realtime=False, **options).events()
+def test_batches_change_no_status_and_no_score(prefiltered, tmp_path):
+    moving_and_resting = write_images(tmp_path / "images", [*FRAMES, *[FRAMES[0]] * 8, *FRAMES])
+
+    def frames(name):
+        events = Monitor(prefiltered, Source(moving_and_resting), tmp_path / name, realtime=False).events()
         return [(frame.status, frame.score) for frame in of_type(events, "frame")]
 
     together = frames("together")
