@@ -228,7 +228,7 @@ def bench(bundles: Sequence[Bundle], plan: Plan, progress: Progress, *, paper_in
     """With `paper_in`, untrained stand-ins get their published figures; given no bundles, those are made there."""
     with tempfile.TemporaryDirectory(prefix="hanet-bench-") as scratch:
         run = _Bench(plan, Path(scratch), progress)
-        for bundle in bundles if plan.data else ():
+        for bundle in bundles:
             if plan.data and not bundle.manifest.untrained:
                 run.examiners[bundle] = Examiner(bundle, plan.data, 1 / plan.fps, progress)
         for bundle in bundles:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..calibration.threshold import check_sensitivity
 from ..edge.errors import HanetError
 from ..evaluation.metrics import Estimate
 from .results import Row, Run
@@ -17,8 +18,7 @@ class Needs:
     deadline_ms: float = 500.0
 
     def __post_init__(self) -> None:
-        if not 0 < self.sensitivity <= 1:
-            raise HanetError(f"--sensitivity is {self.sensitivity}; expected a share above 0, up to 1, such as 0.9")
+        check_sensitivity(self.sensitivity)
         if not 0 < self.deadline_ms < 1e9:
             raise HanetError(f"--deadline is {self.deadline_ms}; expected milliseconds, such as 500")
 

@@ -12,7 +12,7 @@ from ..export.architectures import architecture
 from ..export.exporter import ExportOptions, export_untrained
 
 SIZE = 480
-_METRICS = ("accuracy", "sensitivity", "specificity", "f1", "f2", "auc")
+METRICS = ("accuracy", "sensitivity", "specificity", "f1", "f2", "auc")
 MODELS = {
     "vgg16": (0.9085, 0.9012, 0.9202, 0.9087, 0.9040, 0.9656),
     "densenet121": (0.9126, 0.9047, 0.9207, 0.9118, 0.9074, 0.9658),
@@ -27,7 +27,7 @@ def published(bundle: Bundle) -> dict[str, float] | None:
     manifest = bundle.manifest
     for arch, figures in MODELS.items():
         if manifest.untrained and manifest.preprocessing.size == SIZE and manifest.network == architecture(arch):
-            return dict(zip(_METRICS, figures, strict=True))
+            return dict(zip(METRICS, figures, strict=True))
     return None
 
 

@@ -11,11 +11,11 @@ from ..edge.pages import render
 from ..edge.spreadsheets import csv_bytes
 from ..evaluation.metrics import Estimate
 from .choice import Entry, Needs, by_basis, entries, pareto_front, recommend
+from .paper import METRICS
 from .plot import plot
 from .results import RESULTS, Latency, Results, Row, Run
 
 _STAGES = ("decode", "prepare", "prefilter", "engine", "handover", "store")
-_METRICS = ("accuracy", "sensitivity", "specificity", "f1", "f2", "auc")
 _SPREAD = "Milliseconds: median / 95th / 99th percentile / worst."
 
 
@@ -52,7 +52,7 @@ def _costs(row: Row) -> list[str] | None:
 
 
 def _measured(metrics: Mapping[str, Estimate]) -> list[str]:
-    return [str(metrics.get(name, "")) for name in _METRICS]
+    return [str(metrics.get(name, "")) for name in METRICS]
 
 
 def _accuracy(row: Row) -> list[str] | None:
@@ -98,13 +98,13 @@ def tables(listed: Sequence[Entry]) -> list[Table]:
         table(
             "Measured accuracy",
             "With 95% intervals. The margin error is against the FP32 reference.",
-            ["data", "threshold", *_METRICS, "margin shift", "margin deviation"],
+            ["data", "threshold", *METRICS, "margin shift", "margin deviation"],
             _accuracy,
         ),
         table(
             "Measured accuracy with the prefilter",
             "Each case is replayed in the order of its files, and a skipped frame counts as not flagged.",
-            ["skipped", *_METRICS],
+            ["skipped", *METRICS],
             lambda row: (
                 [f"{a.skipped_share:.1%}", *_measured(a.with_prefilter)]
                 if (a := row.accuracy) and a.with_prefilter
@@ -114,8 +114,8 @@ def tables(listed: Sequence[Entry]) -> list[Table]:
         table(
             "Published accuracy",
             "From Wang et al. (2019), for their trained float models on their private data. Nothing here measured it.",
-            _METRICS,
-            lambda row: [_number(row.published.get(name), 4) for name in _METRICS] if row.published else None,
+            METRICS,
+            lambda row: [_number(row.published.get(name), 4) for name in METRICS] if row.published else None,
         ),
         table(
             "Latency",

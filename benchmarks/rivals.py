@@ -38,8 +38,7 @@ RIVALS: tuple[tuple[str, Precision], ...] = (
 
 
 def _planar(frames: Image, pre: Preprocessing) -> Floats:
-    step = -1 if pre.channels == "bgr" else 1
-    mean, std = (255 * np.array(values[::step], np.float32)[:, None, None] for values in (pre.mean, pre.std))
+    mean, std = (np.array(levels, np.float32)[:, None, None] for levels in pre.rgb_levels)
     planar = np.stack([masked(frame, pre.mask_diameter).transpose(2, 0, 1) for frame in frames]).astype(np.float32, "C")
     return np.asarray((planar - mean) / std)
 

@@ -12,9 +12,8 @@ from ..contractions.detector import Detector
 from ..contractions.evaluation import check_runs, evaluate, headline_models
 from ..contractions.examples import read_examples
 from ..contractions.protocol import PAPER_RUNS, TARGETS, fit_detector
-from ..edge.errors import HanetError
 from ..edge.feed import Reading
-from ..edge.files import refuse_occupied, write_atomically
+from ..edge.files import refuse_existing, refuse_occupied, write_atomically
 from ..edge.reading_time import duration
 from ..edge.sources import Source
 from .command import command
@@ -41,8 +40,7 @@ def fit_command(
 ) -> None:
     """Fit a detector at the operating point that reaches a sensitivity with the least reading."""
     check_sensitivity(sensitivity)
-    if out.exists():
-        raise HanetError(f"{out} already exists, and is never overwritten: name a new file")
+    refuse_existing(out)
     examples = read_examples(recordings, labels, reading, terminal)
     detector = fit_detector(examples, sensitivity=sensitivity, fps=reading.fps)
     out.parent.mkdir(parents=True, exist_ok=True)

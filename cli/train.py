@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from ..edge.errors import HanetError, require
-from ..edge.files import refuse_occupied
+from ..edge.files import refuse_existing, refuse_occupied
 from ..edge.machine import keep_freed_memory
 from ..edge.manifest import Network
 from ..evaluation.label_rows import LabelOptions
@@ -107,9 +107,9 @@ def train_command(
         raise HanetError("--val does not go with --folds: each fold holds out cases of its own")
     if not folds and len(names) > 1:
         raise HanetError("one checkpoint holds one network: several --arch go with --folds")
-    if not folds and out.exists():
-        raise HanetError(f"{out} already exists, and is never overwritten: name a new file")
-    if folds and not (out / "progress").exists():
+    if not folds:
+        refuse_existing(out)
+    elif not (out / "progress").exists():
         refuse_occupied(out)
     frames, chooser = read_labels(data, labels), read_labels(val, labels) if val else None
     frames.judged()

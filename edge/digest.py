@@ -45,6 +45,8 @@ class Digest:
     def __init__(self) -> None:
         self.runs: list[Run] = []
         self.findings: dict[int, FindingEvent] = {}
+        self.flagged_names: dict[int, str] = {}
+        """The files of the flagged frames, by index."""
         self.gaps: list[Gap] = []
         self.faults: dict[str, Gap] = {}
         """Those that have not ended."""
@@ -108,6 +110,8 @@ class Digest:
             self._pauses.pop().to_s = event.time_s
         self.last, self.last_utc, self.end_s = event, utc, event.time_s + self.period
         self.counts[event.status] += 1
+        if event.flagged and event.name:
+            self.flagged_names[event.index] = event.name
         if event.status in ("scored", "skipped"):
             self.times.append(event.time_s)
             self.scores.append(math.nan if event.score is None else event.score)

@@ -45,6 +45,11 @@ def write_atomically(path: Path, content: bytes) -> None:
         staged.write_bytes(content)
 
 
+def refuse_existing(file: Path) -> None:
+    if file.exists():
+        raise HanetError(f"{file} already exists, and is never overwritten: name a new file")
+
+
 def refuse_occupied(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise HanetError(f"{folder} already exists, and is never overwritten: name a new folder")

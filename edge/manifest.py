@@ -53,6 +53,12 @@ class Preprocessing(Record):
         return self.mask_diameter / self.size
 
     @property
+    def rgb_levels(self) -> tuple[list[float], list[float]]:
+        """The mean and the deviation for RGB pixels in 0..255, whatever order the network was trained in."""
+        step = -1 if self.channels == "bgr" else 1
+        return [255 * value for value in self.mean[::step]], [255 * value for value in self.std[::step]]
+
+    @property
     def sha256(self) -> str:
         return sha256_text(self.model_dump_json())
 

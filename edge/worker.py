@@ -53,7 +53,7 @@ def _kill(process: "subprocess.Popen[bytes]") -> None:
 
 
 class Worker:
-    """Starts loading at once. `ready` says when it has loaded and warmed up."""
+    """Its process starts at once, and loads from the first call of `ready`, which says when it has warmed up."""
 
     max_batch = 1
     engine_s = preparing_s = 0.0

@@ -31,8 +31,7 @@ class NetworkWriter(GraphBuilder):
     def normalised_input(self) -> str:
         """Always RGB: a BGR network's first weights and statistics are reversed instead of every frame."""
         pre = self.preprocessing
-        step = -1 if pre.channels == "bgr" else 1
-        mean, std = (np.reshape(values[::step], (1, 3, 1, 1)) * 255 for values in (pre.mean, pre.std))
+        mean, std = (np.reshape(levels, (1, 3, 1, 1)) for levels in pre.rgb_levels)
         x = self.node("Cast", ["frame"], "input.float", to=onnx.TensorProto.FLOAT)
         x = self.node("Transpose", [x], "input.planar", perm=[0, 3, 1, 2])
         mask = self.constant("input.mask", disc(pre.size, pre.size, pre.mask_diameter)[None, None])

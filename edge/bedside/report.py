@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..digest import Digest
-from ..events import FrameEvent
 from ..files import write_atomically
 from ..pages import render
 from ..reading_time import SECONDS_PER_FLAG, clock_time, duration, manual_seconds
@@ -38,8 +37,7 @@ def study_warnings(digest: Digest) -> list[str]:
 
 def describe(study: Study, digest: Digest) -> dict[str, Any]:
     """All that the report says, but for its pictures."""
-    marks, peaks = study.marks(), {finding.peak_index for finding in digest.findings.values()}
-    names = {e.index: e.name for e in study.events() if isinstance(e, FrameEvent) and e.index in peaks}
+    marks = study.marks()
     frames, state = digest.counts.total(), study_state(study, digest)
     unscored = frames - digest.counts["scored"] - digest.counts["skipped"]
     shares = [run.summary.unexamined_share or 0 for run in digest.runs if run.summary]
@@ -67,7 +65,7 @@ def describe(study: Study, digest: Digest) -> dict[str, Any]:
             for run in digest.runs
         ],
         "findings": [
-            marked(finding, marks.get(number)) | {"peak_name": names.get(finding.peak_index)}
+            marked(finding, marks.get(number)) | {"peak_name": digest.flagged_names.get(finding.peak_index)}
             for number, finding in digest.findings.items()
         ],
     }
