@@ -71,7 +71,8 @@ def test_scan_flags_the_synthetic_ulcers_and_stores_what_it_shows(bundle, study,
     assert cam.shape == (SIZE // 8, SIZE // 8)
 
 
-def test_unscored_never_means_normal_and_the_run_goes_on(scripted, tmp_path):
+def test_unscored_never_means_normal_and_the_run_goes_on(scripted, monkeypatch):
+    monkeypatch.setattr(Mailbox, "upcoming", lambda self, most: [])  # A failed batch would be a fault of its own.
     margins = {
         frame.tobytes(): margin for frame, margin in zip(FRAMES, [-3, math.nan, math.inf, None, 3], strict=False)
     }
@@ -80,7 +81,7 @@ def test_unscored_never_means_normal_and_the_run_goes_on(scripted, tmp_path):
     frames = of_type(events, "frame")
     assert [frame.status for frame in frames] == ["scored", "unreadable", "failed", "failed", "failed", "scored"]
     assert all((frame.score, frame.flagged) == (None, None) and frame.reason for frame in frames[1:5])
-    assert [(fault.kind, fault.state) for fault in of_type(events, "fault")][-2:] == [
+    assert [(fault.kind, fault.state) for fault in of_type(events, "fault")] == [
         ("engine", "began"),
         ("engine", "ended"),
     ]
