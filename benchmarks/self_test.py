@@ -77,4 +77,6 @@ def self_test(backends: Sequence[str], progress: Progress) -> list[dict[str, Any
                         "cause": first_line(error),
                         "traceback": traceback.format_exc().replace(str(Path.home()), "~"),
                     }
+                if backend.layer_information:
+                    row["inspector"] = backend.layer_information
     return rows

@@ -11,7 +11,8 @@ import numpy as np
 from ..edge.backends import cpu_backend
 from ..edge.bundle import Bundle
 from ..edge.errors import CheckFailedError, HanetError
-from ..edge.frames import Floats, Image
+from ..edge.files import naming
+from ..edge.frames import Crop, Floats, Image, crop_text
 from ..edge.graphs import GraphIndex
 from ..edge.int8_rules import check_int8
 from ..edge.lazy import onnx
@@ -52,14 +53,19 @@ def check_frames(frames: int) -> None:
 
 
 def calibrate(
-    bundle: Bundle, data: LabelledSet | Source, *, frames: int = DEFAULT_FRAMES, progress: Progress = SILENT
+    bundle: Bundle,
+    data: LabelledSet | Source,
+    *,
+    frames: int = DEFAULT_FRAMES,
+    crop: Crop | None = None,
+    progress: Progress = SILENT,
 ) -> Calibration:
     """Fit the INT8 graph on up to `frames` frames of `data`, a quarter of which are held out to measure it."""
     check_frames(frames)
     preprocessing = bundle.manifest.preprocessing
     fp32 = GraphIndex(onnx.load(bundle.graph_path("fp32")))
-    with tempfile.TemporaryDirectory(prefix="hanet-calibration-") as scratch:
-        chosen = sample_frames(data, frames, preprocessing, Path(scratch), progress)
+    with tempfile.TemporaryDirectory(prefix="hanet-calibration-") as scratch, naming(Path(scratch).parent):
+        chosen = sample_frames(data, frames, preprocessing, Path(scratch), progress, crop)
         cut = round(len(chosen) * _HELD_OUT_SHARE)
         held_out, fitted = chosen[:cut], chosen[cut:]
         gains = channel_gains(
@@ -72,6 +78,8 @@ def calibrate(
             graph_margins(model, preprocessing, (f.load() for f in progress.track(held_out, label, len(held_out))))
             for model, label in ((fp32.model, "Held-out frames in FP32"), (int8, "Held-out frames in INT8"))
         )
-    calibration = Calibration(used=used(chosen), fitted_frames=len(fitted), margin_error=margin_error(rounded - exact))
+    calibration = Calibration(
+        used=used(chosen), fitted_frames=len(fitted), margin_error=margin_error(rounded - exact), crop=crop_text(crop)
+    )
     bundle.store_int8(int8.SerializeToString(), calibration)
     return calibration

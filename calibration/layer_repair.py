@@ -7,7 +7,7 @@ import numpy as np
 
 from ..edge.bundle import Bundle
 from ..edge.errors import CheckFailedError
-from ..edge.frames import Floats, prepare
+from ..edge.frames import Crop, Floats
 from ..edge.graphs import GraphIndex
 from ..edge.int8_rules import check_int8
 from ..edge.lazy import onnx
@@ -33,14 +33,21 @@ class Repair:
     after: Losses
 
 
-def repair(bundle: Bundle, data: LabelledSet, *, limits: Limits | None = None, progress: Progress = SILENT) -> Repair:
+def repair(
+    bundle: Bundle,
+    data: LabelledSet,
+    *,
+    limits: Limits | None = None,
+    crop: Crop | None = None,
+    progress: Progress = SILENT,
+) -> Repair:
     """Repair the INT8 graph on tuning frames. They join the calibration's record, so the gate will refuse them."""
     limits, manifest = limits or Limits(), bundle.manifest
     int8 = GraphIndex(onnx.load(bundle.graph_path("int8")))
     base = conditioned(GraphIndex(onnx.load(bundle.graph_path("fp32"))), stored_gains(int8.model))
-    scheme, size, calibration = Scheme.read(int8), manifest.preprocessing.size, manifest.calibration
+    scheme, calibration = Scheme.read(int8), manifest.calibration
     assert calibration is not None  # It is stored with the graph.
-    frames = Frames.check(data, manifest.preprocessing, progress)
+    frames = Frames.check(data, manifest.preprocessing, progress, crop)
     refuse_overlap(frames, manifest.gated, "verify", "A repair")
     reference = reference_margins(bundle, frames, progress)
 
@@ -58,7 +65,7 @@ def repair(bundle: Bundle, data: LabelledSet, *, limits: Limits | None = None, p
         return Repair([], {}, before, before)
 
     places = np.random.default_rng(0).permutation(len(reference))[:_PROBES]
-    probes = [prepare(frames.samples[place].read(), size) for place in places]
+    probes = [frames[place] for place in places]
 
     def error(in_float: list[str]) -> float:
         errors = (

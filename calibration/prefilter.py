@@ -11,6 +11,7 @@ from ..edge.bundle import Bundle
 from ..edge.engines import choose_engine
 from ..edge.errors import HanetError
 from ..edge.feed import Reading, arrivals
+from ..edge.frames import crop_text
 from ..edge.manifest import Cut, PrefilterCuts, PrefilterPrice, PrefilterRecord
 from ..edge.prefilter import MAX_LOCAL_CHANGE, logit
 from ..edge.progress import SILENT, Progress
@@ -166,7 +167,12 @@ def fit_prefilter(
     else:
         reason = None
         record = PrefilterRecord(
-            cuts=cuts, threshold=threshold, graph_sha256=spec.graph_sha256, fitted=fitted, held_out=held_out
+            cuts=cuts,
+            threshold=threshold,
+            graph_sha256=spec.graph_sha256,
+            fitted=fitted,
+            held_out=held_out,
+            crop=crop_text(reading.crop),
         )
         if held_out.findings < 1 / (1 - KEEP):
             warnings.append(f"{held_out.findings} held-out findings are too few to show that {KEEP:.0%} are kept")

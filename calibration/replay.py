@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ..edge.backends.base import Engine
-from ..edge.descriptors import Change, cells, change
+from ..edge.descriptors import Change, cells, change, view
 from ..edge.feed import Arrival
-from ..edge.findings import CLOSE_AFTER_S, TIME_TOLERANCE_S, Findings
-from ..edge.frames import Image
+from ..edge.findings import Findings
+from ..edge.frames import Floats, Image
 from ..edge.manifest import PrefilterCuts, PrefilterPrice
 from ..edge.prefilter import MAX_GAP_S, SkipRule, TrailingFeatures
 
@@ -24,6 +24,7 @@ class Step:
     """Since one frame back, two frames back, and so on, as far as the last scored frame can lie."""
     lesion: bool = True
     """False where labels say that a flag would be a false one."""
+    view: Floats | None = None
 
 
 def record_steps(arrivals: Iterable[Arrival], engine: Engine, mask_share: float) -> list[Step]:
@@ -35,10 +36,11 @@ def record_steps(arrivals: Iterable[Arrival], engine: Engine, mask_share: float)
         if arrival.frame is not None and arrival.small is not None:
             while recent and arrival.time_s - recent[-1][0] > MAX_GAP_S:
                 recent.pop()
-            view, score = cells(arrival.small), float(engine.infer(arrival.frame[None]).scores[0])
-            changes = tuple(change(earlier, view, mask_share) for _, earlier in recent)
-            step = Step(arrival.time_s, score if 0 <= score <= 1 else None, features.update(arrival.small), changes)
-            recent.appendleft((arrival.time_s, view))
+            now, score = cells(arrival.small), float(engine.infer(arrival.frame[None]).scores[0])
+            changes = tuple(change(earlier, now, mask_share) for _, earlier in recent)
+            valid = score if 0 <= score <= 1 else None
+            step = Step(arrival.time_s, valid, features.update(arrival.small), changes, view=view(arrival.small))
+            recent.appendleft((arrival.time_s, now))
         if step.score is None:
             features.gap()
             recent.clear()
@@ -60,7 +62,7 @@ def replay(steps: Sequence[Step], cuts: PrefilterCuts, threshold: float, period:
         if not skip:
             rule.observe(step.score)
             last = index
-        findings.update(index, step.time_s, step.score if not skip and is_flagged(step, threshold) else None)
+        findings.update(index, step.time_s, step.score if not skip and is_flagged(step, threshold) else None, step.view)
         skipped.append(skip)
     return skipped
 
@@ -68,9 +70,10 @@ def replay(steps: Sequence[Step], cuts: PrefilterCuts, threshold: float, period:
 def true_findings(steps: Sequence[Step], threshold: float) -> list[list[int]]:
     """The flagged frames of each finding that a run with no prefilter makes, without those that labels call false."""
     found: list[list[int]] = []
+    findings = Findings()
     for index, step in enumerate(steps):
         if step.lesion and is_flagged(step, threshold):
-            if not found or step.time_s - steps[found[-1][-1]].time_s > CLOSE_AFTER_S + TIME_TOLERANCE_S:
+            if findings.update(index, step.time_s, step.score, step.view):
                 found.append([])
             found[-1].append(index)
     return found

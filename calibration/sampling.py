@@ -9,11 +9,11 @@ import numpy as np
 
 from ..edge.descriptors import cells, change, describe
 from ..edge.errors import HanetError
-from ..edge.frames import Image, blank_reason, frame_hash, prepare, small_copy
+from ..edge.frames import Crop, Image, blank_reason, cropped, frame_hash, prepare, small_copy
 from ..edge.manifest import Preprocessing, Used
 from ..edge.progress import Progress
 from ..edge.sources import Source
-from ..evaluation.labels import LabelledSet
+from ..evaluation.labels import LabelledSet, case_hash
 
 MIN_FRAMES = 20
 MAX_FRAMES = 2000
@@ -30,6 +30,7 @@ class StoredFrame:
     path: Path
     digest: str
     case: str | None
+    video: str | None
 
     def load(self) -> Image:
         frame: Image = np.load(self.path)
@@ -37,31 +38,39 @@ class StoredFrame:
 
 
 def used(frames: list[StoredFrame]) -> Used:
-    return Used() | Used(frames=tuple(f.digest for f in frames), cases=tuple(f.case for f in frames if f.case))
+    return Used.of((f.digest for f in frames), (f.case for f in frames), (f.video for f in frames))
 
 
-def _pictures(data: LabelledSet | Source, random: np.random.Generator) -> Iterator[tuple[Image | None, str | None]]:
-    """A set's pictures in random order, a recording's in their own; each with its case. None if it is unreadable."""
+def _pictures(
+    data: LabelledSet | Source, random: np.random.Generator
+) -> Iterator[tuple[Image | None, str | None, str | None]]:
+    """A set's pictures in random order, a recording's in their own; each with its case and video, as hashes."""
     if isinstance(data, Source):
         if data.live:
             raise HanetError("a live source has no end to draw frames from: record it first")
-        yield from ((capture.image, None) for capture in data.captures())
+        video = case_hash(Path(data.labels[0]).stem)
+        yield from ((capture.image, None, video) for capture in data.captures())
         return
     for place in random.permutation(len(data.samples)):
         try:
-            yield data.samples[place].read(), data.samples[place].case_hash
+            yield (sample := data.samples[place]).read(), sample.case_hash, case_hash(sample.video)
         except HanetError:
-            yield None, None
+            yield None, None, None
 
 
 def all_used(data: LabelledSet | Source) -> Used:
     """Every frame and case that a calibration on `data` might draw."""
-    seen = [(frame_hash(image), case) for image, case in _pictures(data, np.random.default_rng(0)) if image is not None]
-    return Used(frames=tuple(digest for digest, _ in seen), cases=tuple({case for _, case in seen if case}))
+    pictures = _pictures(data, np.random.default_rng(0))
+    return used([StoredFrame(Path(), frame_hash(image), *origin) for image, *origin in pictures if image is not None])
 
 
 def sample_frames(
-    data: LabelledSet | Source, wanted: int, preprocessing: Preprocessing, folder: Path, progress: Progress
+    data: LabelledSet | Source,
+    wanted: int,
+    preprocessing: Preprocessing,
+    folder: Path,
+    progress: Progress,
+    crop: Crop | None = None,
 ) -> list[StoredFrame]:
     """Up to `wanted` different frames, drawn evenly from all of `data`, in random order."""
     if isinstance(data, LabelledSet):
@@ -70,13 +79,13 @@ def sample_frames(
     chosen: list[StoredFrame] = []
     left_out: Counter[str] = Counter()
     usable, previous = 0, None
-    for image, case in progress.track(
+    for image, case, video in progress.track(
         _pictures(data, random), "Choosing frames", data.count if isinstance(data, Source) else wanted
     ):
         if image is None:
             left_out["unreadable"] += 1
             continue
-        frame = prepare(image, preprocessing.size)
+        frame = prepare(cropped(image, crop), preprocessing.size)
         small = small_copy(frame)
         if blank_reason(small, share):
             left_out["black or blank"] += 1
@@ -90,7 +99,7 @@ def sample_frames(
         previous, usable = view, usable + 1
         slot = len(chosen) if len(chosen) < wanted else int(random.integers(usable))
         if slot < wanted:
-            chosen[slot : slot + 1] = [StoredFrame(folder / f"{slot}.npy", digest, case)]
+            chosen[slot : slot + 1] = [StoredFrame(folder / f"{slot}.npy", digest, case, video)]
             np.save(chosen[slot].path, frame)
         if isinstance(data, LabelledSet) and len(chosen) == wanted:
             break

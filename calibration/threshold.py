@@ -9,7 +9,7 @@ from ..edge.backends.base import score_of
 from ..edge.bundle import Bundle
 from ..edge.errors import CheckFailedError, HanetError
 from ..edge.feed import Reading
-from ..edge.frames import Floats
+from ..edge.frames import Crop, Floats, crop_text
 from ..edge.manifest import Threshold
 from ..edge.progress import SILENT, Progress
 from ..evaluation.gate import judge, reference_problem
@@ -61,6 +61,7 @@ def tune(
     *,
     sensitivity: float = DEFAULT_SENSITIVITY,
     fps: float = 2.0,
+    crop: Crop | None = None,
     progress: Progress = SILENT,
 ) -> Tuning:
     """Choose the threshold and store it in the bundle, where it replaces earlier passes and the prefilter."""
@@ -68,7 +69,7 @@ def tune(
 
     check_sensitivity(sensitivity)
     frames_per_hour = 3600 / Reading(fps).period
-    frames = Frames.check(data, bundle.manifest.preprocessing, progress)
+    frames = Frames.check(data, bundle.manifest.preprocessing, progress, crop)
     truth, margins = frames.truth, reference_margins(bundle, frames, progress)
     problem = reference_problem(truth, margins)
     if problem and "inverted" in problem:
@@ -88,6 +89,7 @@ def tune(
             sensitivity=reached["sensitivity"],
             specificity=reached["specificity"],
             used=frames.used,
+            crop=crop_text(crop),
         )
     )
     return Tuning(

@@ -76,8 +76,6 @@ def report(
         raise HanetError(f"--sort is {sort!r}; expected score or time")
     html = out if out and out.suffix.lower() in (".html", ".htm") else (out or study) / "report.html"
     twins = {kind: html.with_suffix(f".{kind}") for kind in ("csv", "json")}
-    if not html.exists() and (taken := [path for path in twins.values() if path.exists()]):
-        raise HanetError(f"{taken[0]} exists, and is not part of an earlier report: give --out another name")
     facts = write_report(Study(study), html, sort.lower())
     terminal.warn(facts["warnings"])
     if not facts["complete"]:

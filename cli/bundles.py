@@ -12,6 +12,7 @@ from ..calibration.layer_repair import repair
 from ..edge.bundle import Bundle
 from ..edge.engines import candidates
 from ..edge.errors import HanetError
+from ..edge.frames import Crop
 from ..edge.manifest import Calibration
 from ..edge.sources import Source
 from ..evaluation.gate import Limits
@@ -21,7 +22,16 @@ from ..evaluation.tables import TABLE_SUFFIXES
 from ..export.architectures import NAMES
 from ..export.exporter import Exported, ExportOptions, export_bundle, export_untrained
 from .command import command
-from .options import BundlePath, Frames, Target, export_options, label_options, limit_options, target_options
+from .options import (
+    BundlePath,
+    Frames,
+    Target,
+    crop_option,
+    export_options,
+    label_options,
+    limit_options,
+    target_options,
+)
 from .terminal import Terminal
 
 app = typer.Typer()
@@ -31,6 +41,8 @@ def show_export(terminal: Terminal, exported: Exported) -> None:
     manifest = exported.bundle.manifest
     errors = ", ".join(f"{graph.max_score_error:.1e} in {name.upper()}" for name, graph in manifest.graphs.items())
     terminal.say(f"Exported a {manifest.network.name}. Its scores differ from PyTorch's by at most {errors}.")
+    if manifest.state_dict:
+        terminal.say(f"Its weights are the checkpoint's {manifest.state_dict}.")
     terminal.warn(manifest.warnings)
     if exported.trials:
         terminal.say("No other option scores clearly better.")
@@ -59,7 +71,7 @@ def export(
     else:
         raise HanetError("give either CHECKPOINT, whose network is recognised, or --arch NAME --untrained")
     show_export(terminal, exported)
-    fields = {"network", "preprocessing", "graphs", "checkpoint_sha256", "synthetic", "untrained"}
+    fields = {"network", "preprocessing", "graphs", "checkpoint_sha256", "state_dict", "synthetic", "untrained"}
     described = exported.bundle.manifest.model_dump(include=fields)
     terminal.result({"bundle": str(out), **described, "check": [asdict(trial) for trial in exported.trials]})
 
@@ -76,12 +88,15 @@ def show_calibration(terminal: Terminal, calibration: Calibration) -> None:
     )
 
 
-@command(app, "calibrate", "hanet calibrate bundle frames/", labels=label_options, limits=limit_options)
+@command(
+    app, "calibrate", "hanet calibrate bundle frames/", labels=label_options, limits=limit_options, crop=crop_option
+)
 def calibrate_command(
     terminal: Terminal,
     bundle: BundlePath,
     labels: LabelOptions,
     limits: Limits,
+    crop: Crop | None,
     data: Annotated[Path | None, Argument(help="A folder, video or label file of capsule frames.")] = None,
     frames: Frames = DEFAULT_FRAMES,
     repair_data: Annotated[
@@ -103,9 +118,11 @@ def calibrate_command(
     terminal.warn(opened.manifest.warnings)
     result: dict[str, Any] = {"warnings": opened.manifest.warnings}
     if data:
-        show_calibration(terminal, calibrate(opened, calibration_data(data, labels), frames=frames, progress=terminal))
+        show_calibration(
+            terminal, calibrate(opened, calibration_data(data, labels), frames=frames, crop=crop, progress=terminal)
+        )
     if tuning:
-        mended = repair(opened, tuning, limits=limits, progress=terminal)
+        mended = repair(opened, tuning, limits=limits, crop=crop, progress=terminal)
         result["repair"] = asdict(mended)
         if mended.float_layers:
             terminal.table(

@@ -1,7 +1,9 @@
 """What every command has: `--json`, `--debug`, shared groups of options, and errors without a traceback."""
 
 import inspect
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from typing import Annotated, Any, TypeVar
 
 import typer
@@ -53,7 +55,8 @@ def command(app: typer.Typer, name: str, example: str, **groups: Callable[..., A
             terminal = Terminal(given["as_json"])
             try:
                 built = {key: group(**{p: given[p] for p in shared[group]}) for key, group in groups.items()}
-                status = function(terminal, **{p.name: given[p.name] for p in own}, **built)
+                with redirect_stdout(sys.stderr):  # Whatever a library prints is not a result.
+                    status = function(terminal, **{p.name: given[p.name] for p in own}, **built)
             except BrokenPipeError:
                 raise  # Typer ends quietly when the reader of stdout has gone.
             except (Exception, KeyboardInterrupt) as error:

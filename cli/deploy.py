@@ -16,6 +16,7 @@ from ..edge.bundle import Bundle
 from ..edge.engines import candidates, usable_backends
 from ..edge.errors import CheckFailedError, HanetError
 from ..edge.files import refuse_occupied, staged_folder
+from ..edge.frames import Crop
 from ..edge.manifest import Part, Preprocessing
 from ..edge.sources import Source
 from ..evaluation.gate import Limits
@@ -24,14 +25,14 @@ from ..evaluation.labels import LabelledSet, read_labels
 from ..evaluation.record import record_folder, write_record
 from ..evaluation.scoring import Frames as CheckedFrames
 from ..evaluation.scoring import reference_margins
-from ..evaluation.splits import SHARES, recorded_cases, split_by_case
+from ..evaluation.splits import SHARES, recorded_cases, split_by_case, trained_cases
 from ..evaluation.verification import refuse_fitted, refuse_overlap, verify_engine
 from ..export.exporter import ExportOptions, export_bundle
-from ..export.recorded import read_recorded
+from ..export.recorded import read_recorded, read_trained
 from .bundles import calibration_data, show_calibration, show_export
 from .command import command
 from .gate import show_tuning, show_verification
-from .options import Frames, Records, Target, export_options, label_options, limit_options, target_options
+from .options import Frames, Records, Target, crop_option, export_options, label_options, limit_options, target_options
 from .terminal import Terminal
 
 app = typer.Typer()
@@ -50,6 +51,7 @@ class Job:
     sensitivity: float | None = None
     frames: int = DEFAULT_FRAMES
     records: Path | None = None
+    crop: Crop | None = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class _Data:
 def _gather(terminal: Terminal, job: Job, given: Bundle | None, preprocessing: Preprocessing) -> _Data:
     manifest = given.manifest if given else None
     tuned = manifest.threshold if manifest else None
+    trained = manifest.trained if manifest else read_trained(job.model)
     left: dict[Part, bool] = {
         "calibration": job.target.precision in ("auto", "int8") and not (manifest and manifest.calibration),
         "tune": tuned is None or job.sensitivity not in (None, tuned.wanted_sensitivity),
@@ -78,7 +81,8 @@ def _gather(terminal: Terminal, job: Job, given: Bundle | None, preprocessing: P
         raise HanetError(f"give DATA to split by case, or {' and '.join(f'--{part}' for part in from_data)}")
     sets: dict[Part, LabelledSet] = {}
     if from_data and job.data:
-        sets = split_by_case(read_labels(job.data, job.labels), from_data, recorded_cases(manifest) if manifest else {})
+        recorded = recorded_cases(manifest) if manifest else trained_cases(trained)
+        sets = split_by_case(read_labels(job.data, job.labels), from_data, recorded)
     split = {part: tuple(sorted({s.case_hash for s in subset.samples if s.case_hash})) for part, subset in sets.items()}
     for part, subset in sets.items():
         terminal.note(
@@ -90,11 +94,14 @@ def _gather(terminal: Terminal, job: Job, given: Bundle | None, preprocessing: P
     calibration: LabelledSet | Source | None = sets.get("calibration")
     if left["calibration"] and calibration is None:
         calibration = calibration_data(job.sets["calibration"], job.labels)
-    gate = CheckedFrames.check(sets["verify"], preprocessing, terminal)
+    gate = CheckedFrames.check(sets["verify"], preprocessing, terminal, job.crop)
+    refuse_overlap(gate, trained, "train", "The gate")
     if calibration:
         refuse_overlap(gate, all_used(calibration), "calibrate", "The gate")
     if "tune" in sets:
-        refuse_overlap(gate, CheckedFrames.check(sets["tune"], preprocessing, terminal).used, "tune", "The gate")
+        refuse_overlap(
+            gate, CheckedFrames.check(sets["tune"], preprocessing, terminal, job.crop).used, "tune", "The gate"
+        )
     if given:
         refuse_fitted(given, gate)
     return _Data(calibration, sets.get("tune"), gate, split)
@@ -102,9 +109,11 @@ def _gather(terminal: Terminal, job: Job, given: Bundle | None, preprocessing: P
 
 def _fit(terminal: Terminal, job: Job, bundle: Bundle, data: _Data) -> list[str]:
     if data.calibration:
-        show_calibration(terminal, calibrate(bundle, data.calibration, frames=job.frames, progress=terminal))
+        show_calibration(
+            terminal, calibrate(bundle, data.calibration, frames=job.frames, crop=job.crop, progress=terminal)
+        )
     tuning = data.tune and tune(
-        bundle, data.tune, sensitivity=job.sensitivity or DEFAULT_SENSITIVITY, progress=terminal
+        bundle, data.tune, sensitivity=job.sensitivity or DEFAULT_SENSITIVITY, crop=job.crop, progress=terminal
     )
     if tuning:
         show_tuning(terminal, tuning)
@@ -182,6 +191,7 @@ def deploy(terminal: Terminal, job: Job) -> dict[str, Any]:
     export=export_options,
     labels=label_options,
     limits=limit_options,
+    crop=crop_option,
 )
 def deploy_command(
     terminal: Terminal,
@@ -190,6 +200,7 @@ def deploy_command(
     export: ExportOptions,
     labels: LabelOptions,
     limits: Limits,
+    crop: Crop | None,
     data: Annotated[Path | None, Argument(help="One labelled set, which is split by case.")] = None,
     out: Annotated[
         Path | None, Option(help="The new bundle's folder; a given bundle is otherwise changed in place.")
@@ -212,6 +223,6 @@ def deploy_command(
     job = Job(
         model, out or model, data, {part: path for part, path in named.items() if path}, target, export, labels, limits
     )
-    record = deploy(terminal, replace(job, sensitivity=sensitivity, frames=frames, records=records))
+    record = deploy(terminal, replace(job, sensitivity=sensitivity, frames=frames, records=records, crop=crop))
     terminal.result({"bundle": str(job.out), **record})
     return 0 if record["verdict"] == "pass" else 1

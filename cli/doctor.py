@@ -13,7 +13,7 @@ from ..benchmarks.self_test import self_test
 from ..edge import machine
 from ..edge.backends import backend_names, get_backend
 from ..edge.errors import HanetError
-from ..edge.files import write_atomically
+from ..edge.files import refuse_foreign, write_atomically
 from .command import command
 from .terminal import Terminal
 
@@ -46,10 +46,13 @@ def _self_test(terminal: Terminal, backends: list[dict[str, Any]]) -> dict[str, 
     terminal.table(["untrained model", "", "result", "error", "ms", ""], shown)
     gpu, failed = machine.gpu_name(), sum(row["result"] == "fail" for row in rows)
     gpu_unused = gpu and not any("ms" in row and get_backend(row["backend"]).processor() == gpu for row in rows)
+    problem = machine.gpu_problem()
     conclusion = "every engine that can run here matches the reference" + "; no GPU was found" * (not gpu)
     if failed or gpu_unused:
         conclusion = f"{failed} of {len(rows)} engines failed" if failed else f"no backend can use the {gpu}"
-    passed = not (failed or gpu_unused)
+    elif problem:
+        conclusion = problem
+    passed = not (failed or gpu_unused or problem)
     return {"device": describe_device().model_dump(), "engines": rows, "passed": passed, "conclusion": conclusion}
 
 
@@ -66,8 +69,10 @@ def doctor(
     """Say of each backend that it is usable, or why not and what to install."""
     if test and (out.is_dir() or not os.access(out.parent, os.W_OK)):
         raise HanetError(f"{out} cannot be written: give --out a file in a folder that can")
+    if test:
+        refuse_foreign(out, b'"backends": [', "self-test")
     backends = [_examine(name) for name in backend_names()]
-    terminal.say(f"CPU: {machine.cpu_name()}\nGPU: {machine.gpu_name() or 'none found'}")
+    terminal.say(f"CPU: {machine.cpu_name()}\nGPU: {machine.gpu_name() or machine.gpu_problem() or 'none found'}")
     for backend in backends:
         if backend["usable"]:
             terminal.say(
@@ -77,6 +82,7 @@ def doctor(
             state = "builds, but cannot run" if backend["can_build"] else "not usable"
             terminal.say(f"{backend['name']:13} {state}: {backend['problem']}", "yellow")
     result: dict[str, Any] = {"cpu": machine.cpu_name(), "gpu": machine.gpu_name(), "backends": backends}
+    result["gpu_problem"] = machine.gpu_problem()
     if test:
         result |= _self_test(terminal, backends)
         write_atomically(out, json.dumps(result, indent=1).replace(str(Path.home()) + "/", "~/").encode())

@@ -7,6 +7,7 @@ import typer
 from ..calibration.threshold import DEFAULT_SENSITIVITY, Tuning, tune
 from ..edge.bundle import Bundle
 from ..edge.errors import HanetError, listing
+from ..edge.frames import Crop
 from ..evaluation.gate import Limits
 from ..evaluation.label_rows import LabelOptions
 from ..evaluation.labels import read_labels
@@ -21,6 +22,7 @@ from .options import (
     Sensitivity,
     Target,
     Threshold,
+    crop_option,
     label_options,
     limit_options,
     target_options,
@@ -41,6 +43,8 @@ def data_command(terminal: Terminal, data: DataPath, labels: LabelOptions) -> in
     )
     if read.columns:
         terminal.say("Columns: " + "; ".join(f"{role} from {name}" for role, name in read.columns.items()))
+    for note in read.notes:
+        terminal.say(note)
     terminal.table(["label", "counts as", "frames"], [row.values() for row in described["labels"]])
     cases = [[case, *counts.values()] for case, counts in described["cases"].items()]
     if cases:
@@ -68,18 +72,19 @@ def show_tuning(terminal: Terminal, tuning: Tuning) -> None:
     terminal.warn(tuning.warnings)
 
 
-@command(app, "tune", "hanet tune bundle val.csv --sensitivity 0.9", labels=label_options)
+@command(app, "tune", "hanet tune bundle val.csv --sensitivity 0.9", labels=label_options, crop=crop_option)
 def tune_command(
     terminal: Terminal,
     bundle: BundlePath,
     data: DataPath,
     labels: LabelOptions,
+    crop: Crop | None,
     sensitivity: Sensitivity = DEFAULT_SENSITIVITY,
     fps: Fps = 2.0,
 ) -> None:
     """Choose the flag threshold for a wanted sensitivity, on the FP32 reference."""
     opened = Bundle(bundle)
-    tuning = tune(opened, read_labels(data, labels), sensitivity=sensitivity, fps=fps, progress=terminal)
+    tuning = tune(opened, read_labels(data, labels), sensitivity=sensitivity, fps=fps, crop=crop, progress=terminal)
     terminal.warn(opened.manifest.warnings)
     show_tuning(terminal, tuning)
     reached = {name: tuning.metrics[name].value for name in ("sensitivity", "specificity")}
@@ -112,10 +117,17 @@ def show_verification(terminal: Terminal, gate: Verification) -> None:
     where += " (synthetic model)" * gate.spec.bundle.manifest.synthetic
     colour = {"pass": "bold green", "fail": "bold red"}.get(gate.verdict, "bold yellow")
     terminal.say(f"{gate.verdict.upper()}: {where}" + "".join(f"\n  {reason}" for reason in comparison.reasons), colour)
+    terminal.warn(gate.warnings)
 
 
 @command(
-    app, "verify", "hanet verify bundle test.csv", target=target_options, labels=label_options, limits=limit_options
+    app,
+    "verify",
+    "hanet verify bundle test.csv",
+    target=target_options,
+    labels=label_options,
+    limits=limit_options,
+    crop=crop_option,
 )
 def verify_command(
     terminal: Terminal,
@@ -124,13 +136,20 @@ def verify_command(
     target: Target,
     labels: LabelOptions,
     limits: Limits,
+    crop: Crop | None,
     threshold: Threshold = None,
     records: Records = None,
 ) -> int:
     """The release gate: an engine against the FP32 reference. `auto` verifies INT8 if the bundle has it."""
     opened, folder = Bundle(bundle), record_folder(bundle, records)
     gate = verify(
-        opened, read_labels(data, labels), **asdict(target), threshold=threshold, limits=limits, progress=terminal
+        opened,
+        read_labels(data, labels),
+        **asdict(target),
+        threshold=threshold,
+        limits=limits,
+        crop=crop,
+        progress=terminal,
     )
     show_verification(terminal, gate)
     record = write_record(opened, [gate], folder)

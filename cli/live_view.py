@@ -28,7 +28,7 @@ def _summary(event: SummaryEvent) -> str:
         ending = {"interrupted": " The run was interrupted.", "source_lost": " The source was lost."}.get(
             event.ended, ""
         )
-        ending += f" Gaps in the source: {event.source_gaps}." * bool(event.source_gaps)
+        ending += f" Gaps in the study: {event.gaps}." if event.gaps else ""
         unrecorded = f" {event.not_recorded} events were not recorded." * bool(event.not_recorded)
         lines.append(f"INCOMPLETE: a frame that was not scored is not a normal frame.{ending}{unrecorded}")
     return "\n".join(lines)
@@ -55,7 +55,7 @@ class LiveView:
                     f"threshold {event.threshold:.4g}"
                 )
                 return head + "".join(
-                    f"\nwarning: {warning}" for warning in event.warnings
+                    f"\nwarning: {warning}" for warning in event.warnings + event.changes
                 ), "yellow" if event.warnings else ""
             case FrameEvent():
                 previous, self._last = self._last, event

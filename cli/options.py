@@ -84,6 +84,9 @@ def export_options(
         int | None, Option(help="7/8 of the size by default; 0 for no mask.", rich_help_panel=_CHECKPOINT)
     ] = None,
     fp16: Annotated[bool, Option(help="Also write the FP16 graph.")] = True,
+    state_dict: Annotated[
+        str | None, Option(metavar="KEY", help="Which one, if the checkpoint holds several, such as `state_dict_ema`.")
+    ] = None,
 ) -> ExportOptions:
     layers = None if order is None else _items(order.lower().replace("layer", "l"))
     return ExportOptions(
@@ -95,6 +98,7 @@ def export_options(
         size,
         mask_diameter,
         fp16,
+        state_dict,
     )
 
 
@@ -117,7 +121,7 @@ def label_options(
     case_pattern: Annotated[
         str | None,
         Option(
-            help="A regular expression that finds the case in a file's name, such as '^([^_]+)_'.",
+            help="A regular expression that finds the case in a file's name, such as `'^([^_]+)_'`.",
             rich_help_panel=_LABELS,
         ),
     ] = None,
@@ -144,6 +148,10 @@ def limit_options(
     return Limits(max_auc_loss, max_ulcer_loss, max_specificity_loss)
 
 
+def crop_option(crop: CropBox = None) -> Crop | None:
+    return None if crop is None else Crop.parse(crop)
+
+
 def recording_options(fps: Fps = 2.0, crop: CropBox = None) -> Reading:
     return reading_options(fps, crop)
 
@@ -154,4 +162,4 @@ def reading_options(
     timestamps: Annotated[bool, Option("--timestamps", help="Use the file's own times, for a varying rate.")] = False,
     sample: Annotated[bool, Option("--sample", help="Take one frame a period, for a screen grabber.")] = False,
 ) -> Reading:
-    return Reading(fps, None if crop is None else Crop.parse(crop), timestamps, sample)
+    return Reading(fps, crop_option(crop), timestamps, sample)

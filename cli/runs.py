@@ -1,7 +1,9 @@
 """`hanet stream` and `hanet scan`."""
 
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -25,6 +27,8 @@ from .terminal import Terminal
 
 app = typer.Typer()
 INCOMPLETE = 3
+OpenSource = Callable[..., Source]
+_CAMERA = "What to ask a camera for"
 
 
 def watch(terminal: Terminal, monitor: Monitor, *, events_to_stdout: bool = True) -> SummaryEvent:
@@ -62,20 +66,21 @@ class Run:
     """What `stream` and `scan` are both told."""
 
     bundle: Path
-    sources: list[str]
     out: Path
     threshold: float | None
     prefilter: bool
     title: str | None
     resume: bool
-    watch: bool
+    allow_change: bool
     give_up_after: float | None
 
-    def monitor(self, terminal: Terminal, target: Target, reading: Reading, *, realtime: bool) -> Monitor:
+    def monitor(
+        self, terminal: Terminal, source: OpenSource, target: Target, reading: Reading, *, realtime: bool
+    ) -> Monitor:
         keep_freed_memory(64)
         return Monitor(
             Bundle(self.bundle),
-            Source(*self.sources, watch=self.watch, patient=realtime),
+            source(patient=realtime),
             self.out,
             realtime=realtime,
             **asdict(target),
@@ -84,6 +89,7 @@ class Run:
             reading=reading,
             title=self.title,
             resume=self.resume,
+            allow_change=self.allow_change,
             give_up_after=self.give_up_after,
             progress=terminal,
         )
@@ -91,6 +97,24 @@ class Run:
 
 def run_options(
     bundle: BundlePath,
+    out: Annotated[Path, Option(help="The new study's folder.")],
+    threshold: Threshold = None,
+    prefilter: Annotated[bool, Option(help="Skip what the bundle's fitted prefilter allows.")] = True,
+    title: Annotated[str | None, Option(help="Stored in the study.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Carry the study on, from the same source.")] = False,
+    create: Annotated[bool, Option("--create", help="With --resume: start the study if there is none yet.")] = False,
+    allow_change: Annotated[
+        bool, Option("--allow-change", help="With --resume: another source, model or title is meant.")
+    ] = False,
+    give_up_after: Annotated[
+        float | None, Option(min=0, metavar="SECONDS", help="End when a live source stays lost for this long.")
+    ] = None,
+) -> Run:
+    resume &= not create or (out / "study.db").exists()
+    return Run(bundle, out, threshold, prefilter, title, resume, allow_change, give_up_after)
+
+
+def source_options(
     sources: Annotated[
         list[str],
         Argument(
@@ -98,19 +122,21 @@ def run_options(
             help="A video, an image folder, a camera or a URL. Several files are parts of one recording.",
         ),
     ],
-    out: Annotated[Path, Option(help="The new study's folder.")],
-    threshold: Threshold = None,
-    prefilter: Annotated[bool, Option(help="Skip what the bundle's fitted prefilter allows.")] = True,
-    title: Annotated[str | None, Option(help="Stored in the study.")] = None,
-    resume: Annotated[bool, Option("--resume", help="Carry the study on, and record the gap.")] = False,
-    create: Annotated[bool, Option("--create", help="With --resume: start the study if there is none yet.")] = False,
     watch: Annotated[bool, Option("--watch", help="SOURCE is a folder that is still being written to.")] = False,
-    give_up_after: Annotated[
-        float | None, Option(min=0, metavar="SECONDS", help="End when a live source stays lost for this long.")
-    ] = None,
-) -> Run:
-    resume &= not create or (out / "study.db").exists()
-    return Run(bundle, sources, out, threshold, prefilter, title, resume, watch, give_up_after)
+    track: Annotated[int | None, Option(help="Of a file with several video tracks, counted from 0.")] = None,
+    camera_format: Annotated[str | None, Option(help="Such as mjpeg or yuyv422.", rich_help_panel=_CAMERA)] = None,
+    camera_size: Annotated[str | None, Option(help="Such as 640x480.", rich_help_panel=_CAMERA)] = None,
+    camera_rate: Annotated[float | None, Option(help="In frames a second.", rich_help_panel=_CAMERA)] = None,
+) -> OpenSource:
+    return partial(
+        Source,
+        *sources,
+        watch=watch,
+        track=track,
+        camera_format=camera_format,
+        camera_size=camera_size,
+        camera_rate=camera_rate,
+    )
 
 
 @command(
@@ -118,6 +144,7 @@ def run_options(
     "stream",
     "hanet stream bundle /dev/video0 --out study --serve",
     run=run_options,
+    source=source_options,
     target=target_options,
     reading=reading_options,
     access=access_options,
@@ -125,6 +152,7 @@ def run_options(
 def stream(
     terminal: Terminal,
     run: Run,
+    source: OpenSource,
     target: Target,
     reading: Reading,
     access: Access,
@@ -133,10 +161,11 @@ def stream(
     """Flag ulcers in real time. A file is replayed at the capsule's rate."""
     with ExitStack() as stack:
         listener = stack.enter_context(access.listen()) if serve else None
-        monitor = run.monitor(terminal, target, reading, realtime=True)
+        monitor = run.monitor(terminal, source, target, reading, realtime=True)
         stack.enter_context(ending_cleanly(monitor.stop))
         if listener:
             board = Board(monitor.study, monitor.preprocessing.mask_diameter)
+            board.marking = monitor.end_finding
             monitor.listen(board.hear)
             stack.enter_context(page(terminal, board, access, listener))
         return 0 if watch(terminal, monitor).complete else INCOMPLETE
@@ -147,9 +176,11 @@ def stream(
     "scan",
     "hanet scan bundle exam.mp4 --out study",
     run=run_options,
+    source=source_options,
     target=target_options,
     reading=reading_options,
 )
-def scan(terminal: Terminal, run: Run, target: Target, reading: Reading) -> int:
+def scan(terminal: Terminal, run: Run, source: OpenSource, target: Target, reading: Reading) -> int:
     """Flag ulcers in a recording, as fast as the machine goes. Nothing is dropped."""
-    return 0 if watch(terminal, run.monitor(terminal, target, reading, realtime=False)).complete else INCOMPLETE
+    monitor = run.monitor(terminal, source, target, reading, realtime=False)
+    return 0 if watch(terminal, monitor).complete else INCOMPLETE

@@ -25,7 +25,8 @@ def plain(text: object) -> str:
 class Terminal(Progress):
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
-        self.out = Console(markup=False, highlight=False, emoji=False)
+        self._stdout = sys.stdout
+        self.out = Console(file=sys.stdout, markup=False, highlight=False, emoji=False)
         self.err = Console(markup=False, highlight=False, emoji=False, stderr=True)
         self._bars: bars.Progress | None = None
 
@@ -88,7 +89,7 @@ class Terminal(Progress):
 
     def abandon_output(self) -> None:
         """Python would otherwise fail on what it still cannot write when it exits, and change the exit status."""
-        for stream in (sys.stdout, sys.stderr):
+        for stream in (self._stdout, sys.stderr):
             try:
                 stream.flush()
             except OSError:
@@ -96,5 +97,5 @@ class Terminal(Progress):
 
     def result(self, content: Any) -> None:
         if self.as_json:
-            sys.stdout.write(json.dumps(content, allow_nan=False, separators=(",", ":")) + "\n")
-            sys.stdout.flush()
+            self._stdout.write(json.dumps(content, allow_nan=False, separators=(",", ":")) + "\n")
+            self._stdout.flush()

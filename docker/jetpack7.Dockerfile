@@ -12,6 +12,7 @@ RUN apt-get update \
 
 COPY . /opt/hanet/source
 RUN python3 -m venv --system-site-packages /opt/hanet/.venv \
+    && /opt/hanet/.venv/bin/pip install --no-cache-dir --upgrade pip \
     && /opt/hanet/.venv/bin/pip install --no-cache-dir '/opt/hanet/source[jetpack7,dicom]'
 
 WORKDIR /data

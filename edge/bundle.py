@@ -110,6 +110,14 @@ class Bundle:
             raise HanetError(f"{self.path} is damaged: {name} is not the file that the manifest records. {advice}")
         return path
 
+    def read_engine(self, path: Path) -> bytes:
+        """For a backend that loads its engine again later, when the file may no longer be the one that was checked."""
+        content = path.read_bytes()
+        recorded = [engine.sha256 for engine in self.manifest.engines if self.path / engine.file == path]
+        if hashlib.sha256(content).hexdigest() not in recorded:
+            raise HanetError(f"{self.path} is damaged: {path.name} is not the file that the manifest records")
+        return content
+
     def store_int8(self, graph: bytes, calibration: Calibration) -> None:
         """Replace the INT8 graph. Its engines and passes go; its failures stay, in case the same graph returns."""
         with self._locked() as old:
@@ -146,12 +154,8 @@ class Bundle:
                 self._write(threshold=threshold, prefilter=None, verdicts=failures)
 
     def store_verdict(self, verdict: VerdictRecord, frames: Used) -> None:
-        """A pass lifts its engine's failures, and the reference's; a failure revokes its engine's passes."""
-        overturned = {"pass": "fail", "fail": "pass"}.get(verdict.verdict)
         with self._locked() as old:
-            kept = (
-                v for v in old.verdicts if v.verdict != overturned or not (v.key == verdict.key or v.weak_reference)
-            )
+            kept = (earlier for earlier in old.verdicts if not verdict.overturns(earlier))
             self._write(verdicts=(*kept, verdict), gated=old.gated | frames)
 
     def store_prefilter(self, prefilter: PrefilterRecord | None) -> None:

@@ -73,6 +73,17 @@ def change(before: Image, after: Image, mask_share: float) -> Change:
     return Change(cv2.minMaxLoc(difference, field)[1], cv2.mean(difference, field)[0])
 
 
+def view(small: Image) -> Floats:
+    """The coarse pattern of light and dark in a frame's centre, whatever its exposure."""
+    centre = cv2.cvtColor(small[SMALL // 5 : -SMALL // 5, SMALL // 5 : -SMALL // 5], cv2.COLOR_RGB2GRAY)
+    return standardise(resize(np.asarray(centre, np.uint8), 6).ravel().astype(np.float32))
+
+
+def view_changed(before: Floats, after: Floats) -> bool:
+    """Whether two views correlate by less than a half, as 8 in 10 pairs of unrelated ulcer frames do."""
+    return bool(np.mean((before - after) ** 2) > 1)
+
+
 def standardise(sequences: Floats) -> Floats:
     """Zero mean and unit deviation along the last axis. A flat sequence gives zeros."""
     centred = sequences - sequences.mean(-1, keepdims=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from .events import Event, FaultEvent, FindingEvent, FrameEvent, StartEvent, SummaryEvent
+from .faults import hides_frames
 from .findings import extended
 from .study import Study
 
@@ -39,12 +40,16 @@ class Gap:
     to_s: float | None
     """None until it ends."""
     frames: int = 0
+    unexamined: bool = True
+    """False for a fault that hid nothing by itself. The frames that it cost, if any, are a gap of their own."""
 
 
 class Digest:
     def __init__(self) -> None:
         self.runs: list[Run] = []
         self.findings: dict[int, FindingEvent] = {}
+        self.last_flag_utc: dict[int, str] = {}
+        """For each finding."""
         self.flagged_names: dict[int, str] = {}
         """The files of the flagged frames, by index."""
         self.gaps: list[Gap] = []
@@ -58,6 +63,7 @@ class Digest:
         self.times, self.scores, self.flags = array("f"), array("f"), array("b")
         """Of the frames that were scored or, with a score of NaN, skipped."""
         self._pauses: list[Gap] = []
+        self._grown_from: str | None = None
         self._latest: dict[str, Gap] = {}
 
     @classmethod
@@ -81,8 +87,16 @@ class Digest:
 
     @property
     def unexamined(self) -> list[Gap]:
-        """A failing disk stops no scoring, and whatever it loses is a gap of its own."""
-        return [gap for gap in self.gaps if gap.kind != "not_recording"]
+        return [gap for gap in self.gaps if gap.unexamined]
+
+    @property
+    def complete(self) -> bool:
+        summary = self.runs[-1].summary if self.runs else None
+        return summary is not None and self.whole_study(summary).complete
+
+    def whole_study(self, summary: SummaryEvent) -> SummaryEvent:
+        """The last run's summary, with what it must know of the others."""
+        return summary.model_copy(update={"gaps": len(self.unexamined), "earlier_frames": self.runs[-1].first_index})
 
     def add(self, event: Event, utc: str) -> None:
         match event:
@@ -92,7 +106,10 @@ class Digest:
             case FrameEvent():
                 self._frame(event, utc)
             case FindingEvent():
+                if self._grown_from and event.last_index < self.next_index - 1:  # That flag opens the next finding.
+                    self.last_flag_utc[event.id] = self._grown_from
                 self.findings[event.id] = event
+                self.last_flag_utc.setdefault(event.id, utc)
                 self.open = event if event.state == "open" else None
             case FaultEvent():
                 self._fault(event, utc)
@@ -123,13 +140,16 @@ class Digest:
                 self.gaps.append(gap)
             gap.to_s, gap.frames = self.end_s, gap.frames + 1
         # A finding's own events come when it opens and closes. One that a crash left open is whole all the same.
+        self._grown_from = None
         if self.open and event.flagged and event.score is not None:
+            self._grown_from, self.last_flag_utc[self.open.id] = self.last_flag_utc[self.open.id], utc
             self.open = self.findings[self.open.id] = extended(self.open, event.index, event.time_s, event.score)
 
     def _fault(self, event: FaultEvent, utc: str) -> None:
         time_s = self.end_s if event.time_s is None else event.time_s
         if event.state == "began":
-            self.faults[event.kind] = Gap(event.kind, event.message, utc, time_s, None)
+            hides = hides_frames(event.kind, self.runs[-1].start.live)
+            self.faults[event.kind] = Gap(event.kind, event.message, utc, time_s, None, unexamined=hides)
             self.gaps.append(self.faults[event.kind])
         elif gap := self.faults.pop(event.kind, None):
             gap.to_s = max(gap.from_s, time_s)
@@ -143,7 +163,7 @@ class Digest:
             return
         self._end_faults()
         self.open, before = None, self.runs[-1]
-        if not start.first_frame:  # A recording that goes on from its next frame has no gap.
+        if not (start.first_frame if start.continues is None else start.continues):
             how = "ended" if before.summary else "was interrupted"
             reason = f"the run {how}, and was resumed {start.resumed_after_s or 0:.0f} s later by this machine's clock"
             self.gaps.append(Gap("resumed", reason, before.last_heard, self.end_s, None))

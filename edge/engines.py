@@ -10,7 +10,7 @@ import numpy as np
 
 from . import machine
 from .backends import get_backend
-from .backends.base import Backend, Engine
+from .backends.base import UNKNOWN, Backend, Engine
 from .bundle import WEIGHTS, Bundle
 from .errors import HanetError, first_line
 from .files import sha256_file, sha256_text, staged_file
@@ -50,12 +50,13 @@ class EngineSpec:
         key = self.graph_sha256, self.backend.name, self.backend.processor()
         return [v for v in self.bundle.manifest.verdicts if v.key == key or v.weak_reference]
 
-    def passing_verdict(self, threshold: float) -> VerdictRecord | None:
+    def passes(self, threshold: float) -> list[VerdictRecord]:
         record = self.record()
         earned = ("pass", record.sha256 if record else None, threshold)
-        return next(
-            (v for v in reversed(self._verdicts()) if (v.verdict, v.engine_sha256, v.threshold) == earned), None
-        )
+        return [v for v in self._verdicts() if (v.verdict, v.engine_sha256, v.threshold) == earned]
+
+    def passing_verdict(self, threshold: float) -> VerdictRecord | None:
+        return next(reversed(self.passes(threshold)), None)
 
     def standing(self, threshold: float) -> Standing:
         if any(verdict.verdict == "fail" for verdict in self._verdicts()):
@@ -95,6 +96,8 @@ class EngineSpec:
             convolutions=convolutions,
         )
         self.bundle.store_engine(record)
+        if unknown := convolutions.get(UNKNOWN):
+            progress.note(f"warning: {backend.name} does not say in which precision {unknown} convolutions were built")
         return record
 
     def built(self, progress: Progress = SILENT) -> EngineRecord:
@@ -171,7 +174,7 @@ def choose_engine(
     """The engine to run. `auto` passes over failed engines, and takes INT8 only once it has passed and is faster."""
     threshold = bundle.threshold if threshold is None else threshold
     failed: list[str] = []
-    passed_over: list[str] = []
+    passed_over = [f"; {problem}"] if backend == "auto" and (problem := machine.gpu_problem()) else []
     for spec in candidates(bundle, backend, precision):
         if "auto" not in (backend, precision):
             return spec

@@ -34,6 +34,14 @@ class StartEvent(_Event):
     """How many of the recording's frames an earlier run has read."""
     timing: str | None = None
     release: str | None = None
+    live: bool = False
+    address_id: str | None = None
+    """For a URL: tells it from another that differs only where `source` hides it."""
+    crop: str | None = None
+    continues: bool | None = None
+    """The run goes on where the one before it stopped, with nothing left out. Formats 1 and 2 do not say."""
+    changes: list[str] = []
+    """How a resumed run differs from the study so far: another source, model or title."""
 
 
 class FrameEvent(_Event):
@@ -46,6 +54,10 @@ class FrameEvent(_Event):
     flagged: bool | None = None
     reason: str | None = None
     latency_ms: float
+    checksum: str | None = None
+    """Of its file, or else of its picture."""
+    written: float | None = None
+    """In a watched folder: when its file was written, in Unix time."""
 
 
 class FindingEvent(_Event):
@@ -85,12 +97,18 @@ class SummaryEvent(_Event):
     time_s: float | None = None
     source_gaps: int = 0
     """How often the source fell silent, was lost or damaged or, if it is live, froze."""
+    gaps: int = 0
+    """The stretches of the whole study, earlier runs included, that were not examined."""
+    earlier_frames: int = 0
+    """How many frames earlier runs had put in the study."""
 
     @property
     def complete(self) -> bool:
-        """Whether every frame was examined and recorded."""
+        """Whether every frame of the study was examined and recorded. The exit status and the report both ask this."""
         missed = self.counts["dropped"] + self.counts["unreadable"] + self.counts["failed"] + self.not_recorded
-        return not (missed or self.source_gaps) and self.frames > 0 and self.ended in ("end", "stopped")
+        if missed or self.source_gaps or self.gaps:
+            return False
+        return self.frames + self.earlier_frames > 0 and self.ended in ("end", "stopped")
 
 
 Event: TypeAlias = StartEvent | FrameEvent | FindingEvent | FaultEvent | SummaryEvent

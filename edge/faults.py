@@ -6,8 +6,8 @@ from .events import FaultEvent, FaultKind
 from .findings import TIME_TOLERANCE_S
 from .frames import Image
 from .lazy import cv2
+from .sources.base import FAULT_AFTER_S, silence_limit
 
-FAULT_AFTER_S = 5.0
 # Mean absolute difference in grey levels. A resting capsule's sensor noise alone is several times this.
 _FROZEN_CHANGE = 0.02
 
@@ -22,13 +22,18 @@ _MESSAGES: dict[FaultKind, tuple[str, str]] = {
 }
 
 
+def hides_frames(kind: FaultKind, live: bool) -> bool:
+    """A live picture that is frozen hides what the capsule sees meanwhile. A recording has no more to show."""
+    return kind in ("silent", "source_lost", "damaged") or (live and kind == "frozen")
+
+
 class Faults:
     """Turns conditions into one event when a fault begins and one when it ends, dated by the last frame."""
 
-    def __init__(self, time_s: float = 0.0, *, live: bool = False) -> None:
-        # A live picture that is frozen hides what the capsule sees meanwhile. A recording has no more to show.
-        self._gap_kinds = {"silent", "source_lost", "damaged", *["frozen"] * live}
-        self.time_s = time_s
+    def __init__(self, time_s: float = 0.0, *, live: bool = False, period: float = 0.5) -> None:
+        self._gap_kinds = {kind for kind in _MESSAGES if hides_frames(kind, live)}
+        self._live, self._silence_s = live, silence_limit(period)
+        self.time_s = self._waited_until = time_s
         self.source_gaps = 0
         self._active: set[FaultKind] = set()
         self._lock = threading.Lock()
@@ -49,11 +54,23 @@ class Faults:
         if present:
             since = self._since.get(kind, self.time_s)
             return [FaultEvent(kind=kind, state="began", message=message or began, time_s=since)]
-        return [FaultEvent(kind=kind, state="ended", message=ended, time_s=self.time_s)]
+        return [FaultEvent(kind=kind, state="ended", message=ended, time_s=max(self.time_s, self._waited_until))]
 
-    def arrived(self, time_s: float) -> list[FaultEvent]:
+    def waited(self, quiet_s: float) -> list[FaultEvent]:
+        """No frame has come for this long."""
+        if self._live:
+            self._waited_until = round(self.time_s + quiet_s, 3)
+        return self.set("silent", True) if quiet_s >= self._silence_s else []
+
+    def arrived(self, time_s: float, overdue: bool = False) -> list[FaultEvent]:
+        # A pause shows in the frames' times even if nobody was waiting, as before a run is resumed.
+        paused = self._live and time_s - self.time_s >= self._silence_s and "source_lost" not in self._active
+        events = self.set("silent", True) if paused else []
         self.time_s = time_s
-        return self.set("source_lost", False) + self.set("silent", False)
+        if not overdue:
+            events += self.set("source_lost", False) + self.set("silent", False)
+            self._waited_until = time_s
+        return events
 
     def frame(self, time_s: float, small: Image | None) -> list[FaultEvent]:
         """Take the next frame's small copy, or None if it was blank or unreadable."""

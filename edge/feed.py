@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from .errors import HanetError
-from .frames import Crop, Image, blank_reason, lit_pixels, prepare, small_copy
+from .frames import Crop, Image, blank_reason, cropped, lit_pixels, prepare, small_copy
 from .manifest import Preprocessing
 from .sources import Capture, Source
 
@@ -74,6 +74,9 @@ class Arrival:
     dropped: bool = False
     suspect: bool = False
     lit: tuple[int, int] = (0, 0)
+    checksum: str | None = None
+    written: float | None = None
+    overdue: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ def _prepared(arrival: Arrival, capture: Capture, preprocessing: Preprocessing, 
     if capture.image is None:
         return replace(arrival, reason=capture.reason)
     try:
-        image = crop.apply(capture.image) if crop else capture.image
+        image = cropped(capture.image, crop)
     except HanetError as error:
         return replace(arrival, reason=str(error))
     # A decoder pads its rows, and `prepare` would copy a frame that is the right size already just to drop that.
@@ -117,11 +120,9 @@ def arrivals(
     index, last_slot, began, origin, time_s = 0, -1, clock.now(), 0.0, -reading.period
     for capture in captures or source.captures(reading.period):
         now = max(began, clock.now() - capture.waited_s)
-        if source.watched:  # Files that come in a burst were still captured one period apart.
-            time_s = max(now - began, time_s + reading.period)
-        elif source.live:
-            time_s = now - began
-        elif reading.timestamps or reading.sample:
+        if source.live and not source.watched:
+            time_s = max(time_s, now - began)  # A codec may send frames in another order than it shows them.
+        elif source.watched or reading.timestamps or reading.sample:
             time_s = capture.timestamp or 0.0
         else:
             time_s = index / reading.fps
@@ -133,7 +134,16 @@ def arrivals(
         if index < skip:
             origin = time_s
         else:
-            arrival = Arrival(index - skip, round(time_s - origin, 6), capture.name, now, suspect=capture.suspect)
+            arrival = Arrival(
+                index - skip,
+                round(time_s - origin, 6),
+                capture.name,
+                now,
+                suspect=capture.suspect,
+                checksum=capture.checksum,
+                written=capture.written,
+                overdue=capture.overdue,
+            )
             yield _prepared(arrival, capture, preprocessing, reading.crop)
         index += 1
 

@@ -28,16 +28,32 @@ def _beside(path: Path) -> Path:
 
 
 @contextmanager
+def naming(path: Path, staged: Path | None = None) -> Iterator[None]:
+    """Errors name `path`, where they would name its temporary stand-in or, like a full disk's, nothing."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno:
+            error.filename = str(error.filename or path).replace(str(staged or path), str(path))
+        raise
+    except HanetError as error:
+        error.args = (str(error).replace(str(staged or path), str(path)),)
+        raise
+
+
+@contextmanager
 def staged_file(path: Path) -> Iterator[Path]:
     """A temporary name that replaces `path` if the block ends well."""
     staged = _beside(path)
-    try:
-        yield staged
-        with staged.open("rb") as file:
-            os.fsync(file.fileno())
-        staged.replace(path)
-    finally:
-        staged.unlink(missing_ok=True)
+    with naming(path, staged):
+        staged.touch()  # A folder that cannot be written is found out now, and not by some runtime in its own words.
+        try:
+            yield staged
+            with staged.open("rb") as file:
+                os.fsync(file.fileno())
+            staged.replace(path)
+        finally:
+            staged.unlink(missing_ok=True)
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -48,6 +64,14 @@ def write_atomically(path: Path, content: bytes) -> None:
 def refuse_existing(file: Path) -> None:
     if file.exists():
         raise HanetError(f"{file} already exists, and is never overwritten: name a new file")
+
+
+def refuse_foreign(file: Path, sign: bytes, kind: str) -> None:
+    """A result may replace an earlier one, which has `sign` near its beginning, and nothing else."""
+    if file.exists():
+        with file.open("rb") as content:
+            if sign not in content.read(4096):
+                raise HanetError(f"{file} exists, and is not part of an earlier {kind}: give --out another name")
 
 
 def refuse_occupied(folder: Path) -> None:
@@ -61,9 +85,10 @@ def staged_folder(folder: Path) -> Iterator[Path]:
     refuse_occupied(folder)
     folder = folder.resolve()
     staged = _beside(folder)
-    staged.mkdir(parents=True)
-    try:
-        yield staged
-        staged.replace(folder)
-    finally:
-        shutil.rmtree(staged, ignore_errors=True)
+    with naming(folder, staged):
+        staged.mkdir(parents=True)
+        try:
+            yield staged
+            staged.replace(folder)
+        finally:
+            shutil.rmtree(staged, ignore_errors=True)

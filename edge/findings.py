@@ -1,8 +1,11 @@
 """Grouping flags into findings. At 2 frames a second even a good network flags hundreds of frames an hour."""
 
+from .descriptors import view_changed
 from .events import FindingEvent
+from .frames import Floats
 
 CLOSE_AFTER_S = 2.0
+LONGEST_S = 30.0
 TIME_TOLERANCE_S = 1e-6
 
 
@@ -13,15 +16,29 @@ def extended(finding: FindingEvent, index: int, time_s: float, score: float) -> 
 
 
 class Findings:
+    """A reader judges a finding by its key frame, so one ends when the view changes, and after 30 s at most."""
+
     def __init__(self, next_id: int = 1) -> None:
         self.open: FindingEvent | None = None
         self._next_id = next_id
+        self._view: Floats | None = None
+        self._marked: set[int] = set()
 
-    def update(self, index: int, time_s: float, flag_score: float | None) -> list[FindingEvent]:
-        """Take the next frame, with its score if it is flagged, and return what opened or closed."""
+    def marked(self, finding: int) -> None:
+        """A reader has judged this finding, so it takes no more flags. Safe from any thread."""
+        self._marked.add(finding)
+
+    def update(
+        self, index: int, time_s: float, flag_score: float | None, view: Floats | None = None
+    ) -> list[FindingEvent]:
+        """Take the next frame, with its score and view if it is flagged, and return what opened or closed."""
         if flag_score is None:
             return self.wait_until(time_s + TIME_TOLERANCE_S)
         events = self.wait_until(time_s - TIME_TOLERANCE_S)
+        moved = view is not None and self._view is not None and view_changed(self._view, view)
+        self._view = view
+        if self.open and (moved or self.open.id in self._marked or time_s - self.open.first_time_s > LONGEST_S):
+            events += self.close()
         if self.open is None:
             self.open = FindingEvent(
                 id=self._next_id,

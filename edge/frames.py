@@ -39,12 +39,23 @@ class Crop:
             raise HanetError(f"--crop is {text!r}; expected X,Y,WIDTH,HEIGHT in pixels, such as 32,32,512,512")
         return cls(*map(int, parts))
 
+    def __str__(self) -> str:
+        return f"{self.x},{self.y},{self.width},{self.height}"
+
     def apply(self, image: Image) -> Image:
         height, width = image.shape[:2]
         if self.x + self.width > width or self.y + self.height > height:
-            box = f"{self.x},{self.y},{self.width},{self.height}"
-            raise HanetError(f"--crop {box} reaches outside the picture, which is {width} x {height}")
+            raise HanetError(f"--crop {self} reaches outside the picture, which is {width} x {height}")
         return image[self.y : self.y + self.height, self.x : self.x + self.width]
+
+
+def cropped(image: Image, crop: Crop | None) -> Image:
+    return crop.apply(image) if crop else image
+
+
+def crop_text(crop: Crop | None) -> str | None:
+    """As records store it."""
+    return str(crop) if crop else None
 
 
 def check_pixels(name: str, width: int, height: int) -> None:

@@ -15,16 +15,40 @@ _ORIENTATION = 0x0112
 # EXIF's eight orientations, as quarter turns to the left after a mirroring.
 _UPRIGHT = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
 _LOST_DATA = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
+_LEFT_OVER = re.compile(r"(\d+) extraneous bytes")
+_FEW_BYTES = 64
+_START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
+
+
+def _lost_data(content: bytes, warning: str) -> bool:
+    """libjpeg gives its first warning alone, and a harmless one may hide the others. So FFmpeg is asked too."""
+    import av
+
+    end = content.rfind(_END_OF_IMAGE)
+    if _LOST_DATA.search(warning) or end < content.rfind(_START_OF_SCAN):
+        return True
+    # Damage can also decode, and finish the picture before its data ends. A camera's padding is all one byte.
+    padded = len(set(content[:end][-_FEW_BYTES:])) == 1
+    if (left_over := _LEFT_OVER.search(warning)) and int(left_over[1]) > _FEW_BYTES and not padded:
+        return True
+    decoder = av.CodecContext.create("mjpeg", "r")
+    decoder.options = {"err_detect": "explode"}
+    try:
+        decoder.decode(av.Packet(content))
+    except av.FFmpegError as error:
+        return isinstance(error, av.InvalidDataError)
+    return False
 
 
 def _jpeg(path: Path) -> Image | None:
     """Pillow hides libjpeg's warnings, and so fills a JPEG that ends early with grey. None leaves the file to it."""
     import simplejpeg
 
+    content = path.read_bytes()
     try:
-        return np.asarray(simplejpeg.decode_jpeg(path.read_bytes(), "RGB", strict=True))
+        return np.asarray(simplejpeg.decode_jpeg(content, "RGB", strict=True))
     except ValueError as error:
-        if _LOST_DATA.search(str(error)):
+        if _lost_data(content, str(error)):
             raise ValueError(f"it is truncated or damaged ({error})") from error
         return None
 

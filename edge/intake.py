@@ -103,6 +103,8 @@ class Intake:
                             reconnected = heard
                             break
             except (SourceLostError, OSError) as error:
+                if self._stop.is_set():
+                    return
                 if isinstance(error, WrongSourceError) or self._clock.now() - heard >= self._give_up_after:
                     raise
                 self._mailbox.put(Outage(f"{error}; trying again"))

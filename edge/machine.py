@@ -2,12 +2,17 @@
 
 import ctypes
 import functools
+import math
 import os
 import platform
+import re
 from pathlib import Path
 
 # The instruction sets that change which INT8 kernels run, and so the scores.
 _INT8_FEATURES = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "amx_int8", "asimddp", "i8mm")
+_MULTIPROCESSORS, _INTEGRATED = 16, 18
+"""Among CUDA's device attributes."""
+_NO_DEVICE = 100
 
 
 @functools.cache
@@ -35,19 +40,56 @@ def keep_freed_memory(megabytes: int) -> None:
         mallopt(mmap_threshold, megabytes << 19)
 
 
-@functools.cache
-def gpu_name() -> str | None:
-    """For example `Orin (SM 87)`; None with no GPU or driver. Asked first, as TensorRT crashes without a driver."""
+def _driver() -> ctypes.CDLL | None:
     try:
-        driver = ctypes.CDLL("libcuda.so.1")
+        return ctypes.CDLL("libcuda.so.1")
     except OSError:
         return None
+
+
+def _text(path: str) -> str:
+    try:
+        return Path(path).read_text().strip()
+    except OSError:
+        return ""
+
+
+@functools.cache
+def gpu_name() -> str | None:
+    """For example `NVIDIA L4 (SM 89)`; None with no usable GPU. Asked first, as TensorRT crashes without a driver."""
     device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
     name = ctypes.create_string_buffer(256)
-    failed = (
-        driver.cuInit(0)
+    if (
+        (driver := _driver()) is None
+        or driver.cuInit(0)
         or driver.cuDeviceGet(ctypes.byref(device), 0)
         or driver.cuDeviceGetName(name, len(name), device)
         or driver.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), device)
-    )
-    return None if failed else f"{name.value.decode()} (SM {major.value}{minor.value})"
+    ):
+        return None
+    parts, integrated, count, memory = [name.value.decode()], ctypes.c_int(), ctypes.c_int(), ctypes.c_size_t()
+    driver.cuDeviceGetAttribute(ctypes.byref(integrated), _INTEGRATED, device)
+    if integrated.value:  # From the Nano to the AGX, every Orin has one name.
+        driver.cuDeviceGetAttribute(ctypes.byref(count), _MULTIPROCESSORS, device)
+        driver.cuDeviceTotalMem_v2(ctypes.byref(memory), device)
+        parts += re.findall(r"\+(p\d{4}-\d{4})", _text("/proc/device-tree/compatible"))[:1]
+        parts += [f"{count.value} multiprocessors", f"{math.ceil(memory.value / 2**30)} GB"]
+    return f"{', '.join(parts)} (SM {major.value}{minor.value})"
+
+
+def gpu_problem() -> str | None:
+    """Why a GPU that is there cannot be used."""
+    if gpu_name() or (driver := _driver()) is None or not (status := driver.cuInit(0)):
+        return None
+    jetson = bool(_text("/etc/nv_tegra_release"))
+    if status == _NO_DEVICE and (not jetson or "CUDA_VISIBLE_DEVICES" in os.environ):
+        return None
+    name = ctypes.c_char_p()
+    driver.cuGetErrorName(status, ctypes.byref(name))
+    advice = ". On a Jetson, the user must be in the groups video and render" if jetson else ""
+    return f"the GPU cannot be used: cuInit gives error {status} ({(name.value or b'unnamed').decode()}){advice}"
+
+
+def has_cores_off() -> bool:
+    """As in a Jetson's lower power modes."""
+    return _text("/sys/devices/system/cpu/online") != _text("/sys/devices/system/cpu/present")

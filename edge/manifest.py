@@ -1,5 +1,6 @@
 """What `manifest.json` holds. It is a stored format: a change here needs a new version and a migration."""
 
+from collections.abc import Iterable
 from datetime import datetime, timezone
 from importlib.metadata import version
 from typing import Annotated, Literal, TypeAlias
@@ -8,8 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from .files import sha256_text
 
-FORMAT_VERSION = 2
-"""Format 2 added the baseline networks and `untrained`, so a manifest of format 1 is read as it is."""
+FORMAT_VERSION = 3
+"""Each format has only added fields with defaults, so an earlier manifest is read as it is."""
 
 Precision: TypeAlias = Literal["fp32", "fp16", "int8"]
 Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
@@ -105,16 +106,24 @@ class Graph(Record):
     """Against PyTorch, for the float graphs."""
 
 
+def _distinct(hashes: Iterable[str | None]) -> tuple[str, ...]:
+    return tuple(sorted(set(filter(None, hashes))))
+
+
 class Used(Record):
     """The frames and cases that a step has seen, as hashes, so that the gate can refuse them."""
 
     frames: tuple[str, ...] = ()
     cases: tuple[str, ...] = ()
+    videos: tuple[str, ...] = ()
+    """The recordings that the frames' file names point to, hashed as cases are."""
+
+    @classmethod
+    def of(cls, frames: Iterable[str], cases: Iterable[str | None], videos: Iterable[str | None]) -> "Used":
+        return cls(frames=_distinct(frames), cases=_distinct(cases), videos=_distinct(videos))
 
     def __or__(self, other: "Used") -> "Used":
-        return Used(
-            frames=tuple(sorted({*self.frames, *other.frames})), cases=tuple(sorted({*self.cases, *other.cases}))
-        )
+        return Used.of(self.frames + other.frames, self.cases + other.cases, self.videos + other.videos)
 
     @property
     def sha256(self) -> str:
@@ -137,6 +146,7 @@ class Calibration(Record):
     fitted_frames: int
     margin_error: MarginError
     float_layers: tuple[str, ...] = ()
+    crop: str | None = None
 
 
 class EngineRecord(Record):
@@ -161,6 +171,7 @@ class Threshold(Record):
     sensitivity: float
     specificity: float
     used: Used
+    crop: str | None = None
 
 
 class VerdictRecord(Record):
@@ -177,6 +188,16 @@ class VerdictRecord(Record):
     speedup: float | None = None
     """For INT8: how many times as fast as the backend's float engine it ran."""
     time: str = Field(default_factory=utc_now)
+    crop: str | None = None
+
+    def overturns(self, earlier: "VerdictRecord") -> bool:
+        """A failure revokes its engine's passes. A pass lifts the reference's failures, and those of its engine that
+        came under limits no stricter than its own.
+        """
+        if (self.verdict, earlier.verdict) == ("pass", "fail"):
+            as_strict = all(limit <= earlier.limits.get(name, limit) for name, limit in self.limits.items())
+            return earlier.weak_reference or (self.key == earlier.key and as_strict)
+        return (self.verdict, earlier.verdict) == ("fail", "pass") and self.key == earlier.key
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -215,14 +236,19 @@ class PrefilterRecord(Record):
     graph_sha256: Sha256
     fitted: PrefilterPrice
     held_out: PrefilterPrice
+    crop: str | None = None
 
 
 class Manifest(Record):
-    format_version: Literal[1, 2] = 2
+    format_version: Literal[1, 2, 3] = 3
     created: str = Field(default_factory=utc_now)
     created_by: str = Field(default_factory=lambda: f"hanet-edge {version('hanet-edge')}")
     checkpoint_sha256: Sha256
     weights_sha256: Sha256
+    state_dict: str | None = None
+    """Which one was exported, if the checkpoint holds several."""
+    trained: Used = Used()
+    """What `hanet train` learnt from, or chose its epoch on."""
     synthetic: bool = False
     untrained: bool = False
     network: Network | Baseline

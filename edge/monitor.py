@@ -12,12 +12,14 @@ from typing import TypeAlias
 
 from .backends.base import MAX_BATCH
 from .bundle import Bundle, check_threshold
+from .digest import Digest
 from .engines import choose_engine
 from .errors import HanetError
 from .events import Event, StartEvent, SummaryEvent
-from .faults import FAULT_AFTER_S, Faults
+from .faults import Faults
 from .feed import LIVE_SCAN_WAITING, STREAM_WAITING, Arrival, Clock, Mailbox, Outage, Reading
 from .files import refuse_occupied
+from .frames import crop_text
 from .intake import Intake
 from .prefilter import Prefilter
 from .progress import SILENT, Progress
@@ -42,7 +44,8 @@ class Monitor:
 
     With `realtime` a file is replayed at the capsule's rate and the oldest waiting frame gives way under overload;
     without, it runs as fast as the machine goes and drops nothing. A live source that is lost is tried again, for
-    `give_up_after` seconds or until `stop`. Bad input is refused before the study is created.
+    `give_up_after` seconds or until `stop`. Bad input is refused before the study is created, and so is a `resume` with
+    another source, model or title, unless `allow_change` says that it is meant.
     """
 
     def __init__(
@@ -59,6 +62,7 @@ class Monitor:
         reading: Reading | None = None,
         title: str | None = None,
         resume: bool = False,
+        allow_change: bool = False,
         give_up_after: float | None = None,
         progress: Progress = SILENT,
         clock: Clock | None = None,
@@ -71,11 +75,16 @@ class Monitor:
         # A watched folder's frames wait on the disk, so none has to give way.
         drops = None if source.watched else STREAM_WAITING if realtime else LIVE_SCAN_WAITING if source.live else None
         self._reading.check(source)
+        self._digest, self._position = Digest(), Position()
         with ExitStack() as undo:
             if resume:
                 self.study = Study(out)
                 self.study.claim()
                 undo.callback(self.study.close)
+                identity, self._digest = source.identity(), Digest.read(self.study)
+                self._position = resume_position(
+                    self.study, self._digest, source, self._reading, bundle.manifest, title, allow_change
+                )
             else:
                 refuse_occupied(Path(out))
             spec = choose_engine(bundle, backend, precision, threshold, progress)
@@ -88,22 +97,26 @@ class Monitor:
                 stop=self._stop,
             )
             undo.callback(self._engine.close)
-            identity = source.identity()
+            identity = identity if resume else source.identity()
             self._engine.wait_for_the_first()
-            self._position = resume_position(self.study, source, identity, self._reading) if resume else Position()
             if not resume:
                 self.study = Study.create(out, title)
                 self.study.claim()
             undo.pop_all()
 
         own_times = self._reading.timestamps or self._reading.sample
-        warnings = model_warnings(spec, threshold) + source.warnings(None if own_times else self._reading.fps)
+        crop = crop_text(self._reading.crop)
+        warnings = model_warnings(spec, threshold, crop) + source.warnings(None if own_times else self._reading.fps)
         fitted = bundle.manifest.prefilter if prefilter else None
         if fitted and fitted.threshold != threshold:
             warnings.append(f"the prefilter is off: it was fitted at the threshold {fitted.threshold:.4g}")
             fitted = None
-        warnings += ["this recording is in the study twice"] * self._position.repeats
+        if fitted and fitted.crop != crop:
+            warnings.append("the prefilter is off: it was fitted with another --crop")
+            fitted = None
         skip = self._position.skip
+        if source.count == skip:
+            progress.note("The study holds all of this recording already.")
         self.start = StartEvent(
             mode="stream" if realtime else "scan",
             model=bundle.manifest.network.name,
@@ -113,17 +126,22 @@ class Monitor:
             threshold=threshold,
             fps=self._reading.fps,
             prefilter=fitted is not None,
-            frames=max(source.count - skip, 0) if source.count and not self._reading.sample else None,
+            frames=max(source.count - skip, 0) if source.count is not None and not self._reading.sample else None,
             hashes=hashes(spec),
             warnings=warnings,
             resumed_after_s=self._position.gap_s,
             source=source.labels,
             source_id=identity,
-            first_frame=skip,
+            first_frame=skip + len(self._position.done),
             timing=self._reading.timing,
             release=version("hanet-edge"),
+            live=source.live,
+            address_id=source.address_id,
+            crop=crop,
+            continues=self._position.continues,
+            changes=self._position.changes,
         )
-        self._faults = Faults(self._position.time_s, live=source.live)
+        self._faults = Faults(self._position.time_s, live=source.live, period=period)
         self._tally = Tally(1000 * period if realtime else math.inf)
         self._scorer = Scorer(
             self._engine,
@@ -135,6 +153,7 @@ class Monitor:
             clock=self._clock,
             start=self._position,
         )
+        self._scorer.announce = self._send
         self._mailbox = Mailbox(drops)
         if not realtime:
             self._scorer.look_ahead = lambda: self._mailbox.upcoming(MAX_BATCH - 1)
@@ -149,6 +168,10 @@ class Monitor:
     def listen(self, listener: Listener) -> None:
         """Hear of each event once it is stored, with the latest picture, however slowly `events` is consumed."""
         self._listeners.append(listener)
+
+    def end_finding(self, finding: int) -> None:
+        """Call this when a reader marks a finding, so that later flags open a new one. Safe from any thread."""
+        self._scorer.findings.marked(finding)
 
     def stop(self) -> None:
         """End the run after the frames that have already arrived. Safe from any thread or a signal handler."""
@@ -206,7 +229,7 @@ class Monitor:
                         self._send(entries([*faults.set("source_lost", True, message)]))
                     case None if (self._realtime or live) and not seeking:
                         quiet = self._clock.now() - heard
-                        silent = faults.set("silent", quiet >= max(FAULT_AFTER_S, 2 * self._reading.period))
+                        silent = faults.waited(quiet)
                         self._send(
                             (self._scorer.wait_until(faults.time_s + quiet) if live else []) + entries([*silent])
                         )
@@ -227,7 +250,11 @@ class Monitor:
                 else:
                     batch += item[0]
                     picture = item[1]
-            shown = (recorder.record(batch) if batch else []) + (recorder.finish(summary) if summary else [])
+            for entry in batch:
+                self._digest.add(entry.event, entry.utc)
+            shown = recorder.record(batch) if batch else []
+            if summary:
+                shown += recorder.finish(self._digest.whole_study(summary))
             for listener in self._listeners:
                 listener(shown, picture)
             for entry in shown:

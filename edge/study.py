@@ -19,7 +19,7 @@ from .frames import Floats, Image, encode_jpeg
 from .manifest import utc_now
 from .sources.base import storable
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 THUMBNAIL_BUDGET = 100 << 20
 NEIGHBOURS = 2
 """On each side of a key frame."""
@@ -38,6 +38,7 @@ _FORMATS = {
         "CREATE TABLE marks (id INTEGER PRIMARY KEY, finding INTEGER NOT NULL, frame_index INTEGER NOT NULL, "
         "decision TEXT, note TEXT NOT NULL, utc TEXT NOT NULL)",
     ),
+    3: ("ALTER TABLE marks ADD COLUMN last_index INTEGER",),
 }
 
 
@@ -79,6 +80,8 @@ class Mark:
     decision: Decision | None
     note: str
     utc: str
+    last_index: int | None = None
+    """The finding's last flag at that moment. Format 2 did not record it."""
 
 
 def _version(database: sqlite3.Connection) -> int:
@@ -171,15 +174,15 @@ class Study:
 
     def marks(self) -> dict[int, Mark]:
         """Each finding's latest mark. Earlier ones stay in the file."""
-        query = "SELECT finding, frame_index, decision, note, utc FROM marks ORDER BY id"
         with self._reading() as database:
-            return {row[0]: Mark(*row) for row in database.execute(query)} if _version(database) > 1 else {}
+            rows = database.execute("SELECT * FROM marks ORDER BY id") if _version(database) > 1 else []
+            return {row[1]: Mark(*row[1:]) for row in rows}
 
     def store_mark(self, mark: Mark) -> None:
         try:
             with closing(sqlite3.connect(self.path)) as database, database:
                 _migrate(database)
-                database.execute("INSERT INTO marks VALUES (NULL, ?, ?, ?, ?, ?)", astuple(mark))
+                database.execute("INSERT INTO marks VALUES (NULL, ?, ?, ?, ?, ?, ?)", astuple(mark))
         except sqlite3.Error as error:
             raise HanetError(f"the mark cannot be stored: {error}") from error
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from .backends.base import Prediction
 from .errors import HanetError
-from .faults import FAULT_AFTER_S
 from .feed import Clock
 from .frames import Image
+from .sources.base import FAULT_AFTER_S
 from .worker import EngineError, Worker
 
 LOAD_S = 300.0
@@ -21,11 +21,14 @@ _PAUSE_S = 10.0
 
 
 class Supervisor:
-    """With `patient`, a frame waits for a restart. Without, it fails at once, so that later frames are not held up."""
+    """With `patient`, a frame waits for a restart and is tried once more. Without, it fails at once, so that later
+    frames are not held up. A patient stream, whose frames are files in a watched folder, waits however long it takes.
+    """
 
     def __init__(
         self, start: Callable[[], Worker], *, realtime: bool, patient: bool, clock: Clock, stop: threading.Event
     ) -> None:
+        self._endless = patient and realtime
         self._start, self._patient, self._clock, self._stop = start, patient, clock, stop
         self._worker: Worker | None = start()
         self._since, self._failures, self._cause = clock.now(), 0, ""
@@ -40,19 +43,29 @@ class Supervisor:
         self._frame_s = self._worker.engine_s
         return self._worker
 
-    def infer(self, frames: list[Image]) -> Prediction:
-        try:
-            if worker := self._loaded():
+    def infer(self, frames: list[Image], retrying: Callable[[str], object] = lambda reason: None) -> Prediction:
+        """`retrying` hears of a failure before the frame waits for its next try. A batch gets one try."""
+        tries = 2 if self._patient and len(frames) == 1 else 1
+        while True:
+            worker = None
+            try:
+                if (worker := self._loaded()) is None:
+                    break
                 prediction = worker.infer(frames, max(self._hang_s, 10 * self._frame_s * len(frames)))
+            except (EngineError, OSError) as error:
+                self._replace(str(error))
+                if worker or not self._endless:
+                    tries -= 1
+                if not tries:
+                    raise EngineError(f"the engine failed: {error}") from error
+                retrying(f"the engine failed: {error}")
+            else:
                 self._failures = 0
                 return prediction
-        except (EngineError, OSError) as error:
-            self._replace(str(error))
-            raise EngineError(f"the engine failed: {error}") from error
         raise EngineError(f"the engine is restarting, after it failed: {self._cause}")
 
     def _loaded(self) -> Worker | None:
-        if self._worker is None and self._patient and self._failures <= _PATIENT_RESTARTS:
+        if self._worker is None and (self._endless or (self._patient and self._failures <= _PATIENT_RESTARTS)):
             self._clock.wait_until(self._since + _PAUSE_S, self._stop)
         if self._worker is None and self._clock.now() >= self._since + _PAUSE_S - 1e-3:
             self._worker, self._since = self._start(), self._clock.now()

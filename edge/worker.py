@@ -6,14 +6,17 @@ can be killed. Frames cross in shared memory, and everything else over a socket 
 
 import mmap
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 
 import numpy as np
 
@@ -26,6 +29,7 @@ BATCHES = (1, 2, 4, MAX_BATCH)
 _QUICK_S = 0.05
 """An engine that is slower is on a CPU, where warming up for batches would cost seconds and gain nothing."""
 _CLOSE_S = 3.0
+_MEMORY = "/dev/shm"
 _MAIN = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import serve; serve(*map(int, sys.argv[1:3]))"
 
 
@@ -40,6 +44,16 @@ class Job(Protocol):
     def size(self) -> int: ...
 
     def open(self) -> Engine: ...
+
+
+@contextmanager
+def _shared_file(size: int) -> Iterator[IO[bytes]]:
+    """It has no name, so no frame outlives the processes. It is in memory if there is room, as a container may lack."""
+    roomy = os.access(_MEMORY, os.W_OK) and shutil.disk_usage(_MEMORY).free > size
+    with tempfile.TemporaryFile(dir=_MEMORY if roomy else None) as file:
+        file.write(bytes(size))  # Space that ran out later would kill the process.
+        file.flush()
+        yield file
 
 
 def _shared_frames(memory: int, size: int) -> Image:
@@ -63,8 +77,7 @@ class Worker:
         size = job.size
         self._link, theirs = Pipe()
         self._loaded = False
-        with theirs, os.fdopen(os.memfd_create("hanet-frames"), "wb") as memory:
-            memory.truncate(MAX_BATCH * size * size * 3)
+        with theirs, _shared_file(MAX_BATCH * size * size * 3) as memory:
             self._frames = _shared_frames(memory.fileno(), size)
             shared = theirs.fileno(), memory.fileno()
             # In a session of its own, so that Ctrl-C leaves it to score the frames that are still waiting.

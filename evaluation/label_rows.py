@@ -1,7 +1,7 @@
 """What a label file or a tree of class folders says, before any image is looked for."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -19,6 +19,7 @@ _CASE = (
     *("video", "videoid", "videoname", "study", "studyid", "recording"),
 )
 _AREA = ("area", "ulcerarea", "lesionarea", "areapercent", "ulcerareapercent")
+_BOTH = {"ulcer", "normal"}
 _MARKS = {
     "1": True,
     "1.0": True,
@@ -101,14 +102,42 @@ def _area(table: Table, number: int, text: str, in_percent: bool) -> float | Non
     return round(value, 12)
 
 
-def table_rows(path: Path, options: LabelOptions, known: Collection[str]) -> tuple[list[LabelRow], dict[str, str]]:
-    """The rows of a label file, and which columns they were read from. Labels may be one column, or one-hot."""
-    table = read_table(path, [key(options.file_column)] if options.file_column else _FILE, options.sheet)
+def _names_an_image(cell: str) -> bool:
+    return is_image(PurePosixPath(cell))
+
+
+def _by_contents(table: Table, role: str, fits: Callable[[set[str]], bool], notes: list[str]) -> int | None:
+    """The one column whose values fit. Two that say the same count as one."""
+    columns = [[row[column] for row in table.rows] for column in range(len(table.header))]
+    found = [column for column, cells in enumerate(columns) if fits(set(cells))]
+    if len({tuple(map(key, columns[column])) for column in found}) > 1:
+        names = listing([repr(table.header[column]) for column in found])
+        raise HanetError(f"{table.name} has {role}s in the columns {names}: choose one with --{role}-column")
+    if found:
+        notes.append(f"The {role}s of {table.name} are taken from the column {table.header[found[0]]!r}.")
+    return next(iter(found), None)
+
+
+def table_rows(
+    path: Path, options: LabelOptions, known: Mapping[str, str]
+) -> tuple[list[LabelRow], dict[str, str], list[str]]:
+    """The rows of a label file, the columns that they were read from, and a note on each that had no usual heading.
+
+    Labels may be one column, or one-hot.
+    """
+    table = read_table(
+        path, [key(options.file_column)] if options.file_column else _FILE, options.sheet, _names_an_image
+    )
+    notes: list[str] = []
     file = table.column(_FILE, "--file-column", options.file_column)
+    if file is None:
+        file = _by_contents(table, "file", lambda cells: any(map(_names_an_image, cells)), notes)
     label = table.column(_LABEL, "--label-column", options.label_column)
     case = table.column(_CASE, "--case-column", options.case_column)
     area = table.column(_AREA, "--area-column", options.area_column)
     one_hot = [] if label is not None else _one_hot_columns(table, (file, case, area), known)
+    if label is None and not one_hot:
+        label = _by_contents(table, "label", lambda cells: {known.get(key(c)) for c in cells} >= _BOTH, notes)
     in_percent = area is not None and bool(re.search("%|percent", table.header[area].lower()))
     if nameless := [row.number for row in table.rows if not row[file]]:
         raise HanetError(f"{table.name} has no file name in rows {listing(nameless)}")
@@ -125,4 +154,8 @@ def table_rows(path: Path, options: LabelOptions, known: Collection[str]) -> tup
         )
     roles = {"file": file, "label": label, "case": case, "area": area}
     columns = {role: table.header[column] for role, column in roles.items() if column is not None}
-    return rows, columns | ({"label": "one-hot: " + ", ".join(table.header[i] for i in one_hot)} if one_hot else {})
+    return (
+        rows,
+        columns | ({"label": "one-hot: " + ", ".join(table.header[i] for i in one_hot)} if one_hot else {}),
+        notes,
+    )

@@ -23,6 +23,16 @@ Kind: TypeAlias = Literal["ulcer", "normal", "other"]
 # CrohnIPI's grades are among these: aphthoid ulcers, ulcers of 3 to 10 mm and of over 10 mm, and N.
 _ULCER = ("ulcer", "ulcers", "ulceration", "aphthoid ulcer", "aphthoid ulceration", "AU", "U3-10", "U>10")
 _NORMAL = ("normal", "normal clean mucosa", "normal mucosa", "healthy", "N")
+_NUMBERED = re.compile(r"(.+?)(?:[-_ .]+(?:frame|image|img|f)?[-_ ]?|frame)\d+(?:\.[a-z]\w*)?", re.IGNORECASE)
+_NO_VIDEO = (
+    *("frame", "frames", "f", "image", "images", "img", "im", "pic", "picture", "photo", "capture", "screenshot"),
+    *("sample", "file", "out", "output", "train", "val", "test", *"0123456789", *map(key, (*_ULCER, *_NORMAL))),
+)
+"""Prefixes that tell nothing of where a frame is from."""
+
+
+def case_hash(case: str | None) -> str | None:
+    return sha256_text("case", case.casefold())[:20] if case else None
 
 
 @dataclass(frozen=True)
@@ -45,7 +55,13 @@ class Sample:
 
     @property
     def case_hash(self) -> str | None:
-        return sha256_text("case", self.case.casefold())[:20] if self.case else None
+        return case_hash(self.case)
+
+    @property
+    def video(self) -> str | None:
+        """`abc` for `abc_20.jpg`. Frames that are cut from a video are usually named so."""
+        found = _NUMBERED.fullmatch(self.name)
+        return found[1] if found and key(found[1]) not in (*_NO_VIDEO, key(self.label)) else None
 
     def read(self) -> Image:
         if self.path is None:
@@ -67,6 +83,8 @@ class LabelledSet:
     conflicts: Sequence[str] = ()
     """Images that are labelled both normal and something else."""
     ignored_files: int = 0
+    notes: Sequence[str] = ()
+    """Which columns were chosen by what they hold."""
 
     def subset(self, name: str, samples: Iterable[Sample]) -> "LabelledSet":
         return replace(self, name=name, samples=list(samples))
@@ -124,6 +142,7 @@ class LabelledSet:
             "duplicates": list(self.duplicates),
             "conflicts": list(self.conflicts),
             "ignored_files": self.ignored_files,
+            "notes": list(self.notes),
             "problems": self.problems(),
         }
 
@@ -202,11 +221,12 @@ def read_labels(path: str | Path, options: LabelOptions | None = None) -> Labell
     path, options = Path(path), options or LabelOptions()
     kinds = _kinds(options)
     columns: dict[str, str] = {}
+    notes: list[str] = []
     ignored = 0
     if path.is_dir():
         rows, ignored = folder_rows(path, kinds)
     else:
-        rows, columns = table_rows(path, options, kinds)
+        rows, columns, notes = table_rows(path, options, kinds)
     locator = _Locator(path if path.is_dir() else options.root or path.parent)
     if options.case_pattern:
         rows = _cases_from_names(rows, options.case_pattern)
@@ -245,7 +265,7 @@ def read_labels(path: str | Path, options: LabelOptions | None = None) -> Labell
         area = max((row.area for row in group if row.area is not None), default=None)
         where = image if isinstance(image, Path) else None
         samples.append(Sample(first.where, first.file, where, " + ".join(labels), kind, next(iter(cases), None), area))
-    return _merge_copies(LabelledSet(path.name, samples, columns, duplicates, conflicts, ignored))
+    return _merge_copies(LabelledSet(path.name, samples, columns, duplicates, conflicts, ignored, notes))
 
 
 def _merge_copies(data: LabelledSet) -> LabelledSet:

@@ -17,12 +17,12 @@ import numpy as np
 from ..edge.bundle import Bundle
 from ..edge.errors import HanetError
 from ..edge.files import write_atomically
-from ..edge.frames import encode_jpeg, masked, prepare, resize
+from ..edge.frames import encode_jpeg, masked, resize
 from ..edge.manifest import utc_now
 from ..edge.pages import new_plot, plot_png, render
 from .roc import Curve, roc_curve
 from .scoring import reference_spec
-from .verification import Verification
+from .verification import Verification, fitted_on
 
 _MOST_PICTURES = 200
 
@@ -61,14 +61,13 @@ def _roc_plot(gate: Verification, synthetic: bool) -> bytes:
 
 def _lost_pictures(gate: Verification) -> list[bytes]:
     pre = gate.frames.preprocessing
-    frames = (prepare(gate.frames.samples[place].read(), pre.size) for place in gate.lost()[:_MOST_PICTURES])
+    frames = (gate.frames[place] for place in gate.lost()[:_MOST_PICTURES])
     return [encode_jpeg(resize(masked(frame, pre.mask_diameter), 240)) for frame in frames]
 
 
 def describe_release(bundle: Bundle, gates: Sequence[Verification], warnings: Sequence[str]) -> dict[str, Any]:
     manifest, last = bundle.manifest, gates[-1]
-    fitted = {"calibrate": manifest.calibration, "tune": manifest.threshold}
-    data = {step: record.used for step, record in fitted.items() if record} | {"verify": last.frames.used}
+    data = fitted_on(manifest) | {"verify": last.frames.used}
     tuned = bundle.is_tuned_to(last.record.threshold)
     backends = (reference_spec(bundle).backend, last.spec.backend)
     return {
@@ -77,10 +76,11 @@ def describe_release(bundle: Bundle, gates: Sequence[Verification], warnings: Se
         "precision": last.spec.precision,
         "device": last.record.processor,
         "threshold": last.record.threshold,
+        "crop": last.record.crop,
         "created": utc_now(),
         "model": manifest.network.name,
         "synthetic": manifest.synthetic,
-        "warnings": manifest.warnings + ["untuned threshold"] * (not tuned) + list(warnings),
+        "warnings": manifest.warnings + ["untuned threshold"] * (not tuned) + [*warnings, *last.warnings],
         "system": platform.platform(),
         "versions": {
             "python": platform.python_version(),

@@ -11,10 +11,10 @@ from ..edge.backends.base import Engine
 from ..edge.bundle import Bundle
 from ..edge.engines import EngineSpec
 from ..edge.errors import HanetError, listing
-from ..edge.frames import Floats, Image, blank_reason, frame_hash, prepare, small_copy
+from ..edge.frames import Crop, Floats, Image, blank_reason, cropped, frame_hash, prepare, small_copy
 from ..edge.manifest import Preprocessing, Used
 from ..edge.progress import Progress
-from .labels import LabelledSet, Sample
+from .labels import LabelledSet, Sample, case_hash
 from .metrics import Flags
 
 
@@ -26,11 +26,16 @@ class Frames:
     samples: Sequence[Sample]
     hashes: Sequence[str]
     preprocessing: Preprocessing
+    crop: Crop | None = None
 
     @classmethod
-    def check(cls, data: LabelledSet, preprocessing: Preprocessing, progress: Progress) -> "Frames":
+    def check(
+        cls, data: LabelledSet, preprocessing: Preprocessing, progress: Progress, crop: Crop | None = None
+    ) -> "Frames":
         """Decode every frame first: that takes seconds, and scoring a set that cannot be used takes minutes."""
         samples = data.judged()
+        for note in data.notes:
+            progress.note(note)
         if others := Counter(sample.label for sample in data.samples if sample.kind == "other"):
             progress.note(
                 f"Left out of {data.name}: {listing([f'{n} {label!r}' for label, n in others.most_common()], 20)}"
@@ -41,14 +46,17 @@ class Frames:
         for sample in progress.track(samples, "Checking frames", len(samples)):
             image = sample.read()
             hashes.append(frame_hash(image))
-            if blank_reason(small_copy(prepare(image, preprocessing.size)), preprocessing.mask_share):
+            if blank_reason(small_copy(prepare(cropped(image, crop), preprocessing.size)), preprocessing.mask_share):
                 blank.append(sample)
         if blank:
             raise HanetError(f"{data.name} has blank frames, which a run never scores: {listing(blank, 3)}")
-        return cls(data, samples, hashes, preprocessing)
+        return cls(data, samples, hashes, preprocessing, crop)
+
+    def __getitem__(self, place: int) -> Image:
+        return prepare(cropped(self.samples[place].read(), self.crop), self.preprocessing.size)
 
     def __iter__(self) -> Iterator[Image]:
-        return (prepare(sample.read(), self.preprocessing.size) for sample in self.samples)
+        return (self[place] for place in range(len(self.samples)))
 
     @property
     def truth(self) -> Flags:
@@ -64,8 +72,7 @@ class Frames:
 
     @property
     def used(self) -> Used:
-        cases = {sample.case_hash for sample in self.samples if sample.case_hash}
-        return Used(frames=tuple(sorted(set(self.hashes))), cases=tuple(sorted(cases)))
+        return Used.of(self.hashes, (s.case_hash for s in self.samples), (case_hash(s.video) for s in self.samples))
 
     def margins(self, engine: Engine, label: str, progress: Progress) -> Floats:
         return np.array([engine.margin(frame) for frame in progress.track(self, label, len(self.samples))])

@@ -5,15 +5,20 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from ..edge.errors import HanetError
-from ..edge.manifest import Manifest, Part
+from ..edge.manifest import Manifest, Part, Used
 from .labels import LabelledSet
 
 SHARES: dict[Part, float] = {"calibration": 0.2, "tune": 0.3, "verify": 0.5}
 
 
+def trained_cases(trained: Used) -> dict[str, Part]:
+    """The model does too well on these to be tuned or judged on them."""
+    return dict.fromkeys(trained.cases, "calibration")
+
+
 def recorded_cases(manifest: Manifest) -> dict[str, Part]:
     """The part of every case that a bundle has met, by its recorded split or by a step that used it."""
-    parts = {case: part for part, cases in manifest.split.items() for case in cases}
+    parts = {case: part for part, cases in manifest.split.items() for case in cases} | trained_cases(manifest.trained)
     parts |= dict.fromkeys(manifest.calibration.used.cases if manifest.calibration else (), "calibration")
     parts |= dict.fromkeys(manifest.threshold.used.cases if manifest.threshold else (), "tune")
     return parts
@@ -68,6 +73,7 @@ def split_by_case(data: LabelledSet, wanted: Collection[Part], recorded: Mapping
             raise HanetError(
                 f"{data.name} has {len(counts)} cases, which leave "
                 f"{'no frames' if not subset.samples else 'only one class'} "
-                f"for the {part} part. Add cases, or give that part's own set with --{part}"
+                f"for the {part} part. Add cases that the model was not trained on, "
+                f"or give that part's own set with --{part}"
             )
     return split

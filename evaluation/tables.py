@@ -8,6 +8,7 @@ import warnings
 import zipfile
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +97,7 @@ def _workbook_rows(path: Path, sheet: str | None) -> list[Row]:
         raise HanetError(f"{path.name} is not an xlsx workbook: {first_line(error)}") from error
 
 
-def _text_rows(path: Path, is_header: Callable[[Sequence[str]], bool]) -> list[Row]:
+def _text_rows(path: Path, is_heading: Callable[[str], bool], is_entry: Callable[[str], bool]) -> list[Row]:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -105,9 +106,10 @@ def _text_rows(path: Path, is_header: Callable[[Sequence[str]], bool]) -> list[R
         raise HanetError(f"{path.name} is past the limit of {MAX_ROWS:,} rows")
     top = [line for line in text[:100_000].splitlines() if line.strip(f' "{_SEPARATORS}')][:_HEADER_WITHIN]
 
-    def header_width(separator: str) -> int:
-        lines = (next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in top)
-        return max((len(cells) for cells in lines if is_header(cells)), default=0)
+    def header_width(separator: str) -> tuple[int, int]:
+        lines = [next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in top]
+        known = max((len(cells) for cells in lines if any(map(is_heading, cells))), default=0)
+        return known, next((len(above) for above, cells in pairwise(lines) if any(map(is_entry, cells))), 0)
 
     reader = csv.reader([])
     try:
@@ -123,8 +125,16 @@ def _text_rows(path: Path, is_header: Callable[[Sequence[str]], bool]) -> list[R
     return rows
 
 
-def read_table(path: Path, header_names: Collection[str], sheet: str | None = None) -> Table:
-    """The rows below the header, which is the fullest early row that has one of `header_names` as a cell."""
+def read_table(
+    path: Path,
+    header_names: Collection[str],
+    sheet: str | None = None,
+    is_entry: Callable[[str], bool] = lambda cell: False,
+) -> Table:
+    """The rows below the header, which is the fullest early row that has one of `header_names` as a cell.
+
+    Failing that, it is the row above the first that has a cell for which `is_entry` holds.
+    """
     if not path.is_file():
         raise HanetError(f"{path} does not exist")
     if path.suffix.lower() not in TABLE_SUFFIXES:
@@ -132,11 +142,16 @@ def read_table(path: Path, header_names: Collection[str], sheet: str | None = No
     if path.stat().st_size > MAX_BYTES:
         raise HanetError(f"{path.name} is past the limit of {MAX_BYTES >> 20} MB for a label file")
 
-    def is_header(cells: Sequence[str]) -> bool:
-        return any(key(cell) in header_names for cell in cells)
+    def is_heading(cell: str) -> bool:
+        return key(cell) in header_names
 
-    rows = _workbook_rows(path, sheet) if path.suffix.lower().startswith(".xls") else _text_rows(path, is_header)
-    headers = [row for row in rows[:_HEADER_WITHIN] if is_header(row.cells)]
+    if path.suffix.lower().startswith(".xls"):
+        rows = _workbook_rows(path, sheet)
+    else:
+        rows = _text_rows(path, is_heading, is_entry)
+    top = rows[:_HEADER_WITHIN]
+    first = next((place for place, row in enumerate(top) if any(map(is_entry, row.cells))), 0)
+    headers = [row for row in top if any(map(is_heading, row.cells))] or top[:first][-1:]
     if not headers:
         found = f"its first row is {listing(rows[0].cells, 8)}" if rows else "it is empty"
         other = " If the labels are on another sheet, name it with --sheet." * path.suffix.lower().startswith(".xls")

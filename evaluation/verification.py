@@ -9,11 +9,11 @@ from ..edge.backends.base import score_of
 from ..edge.bundle import Bundle, check_threshold
 from ..edge.engines import EngineSpec, candidates, median_latencies
 from ..edge.errors import HanetError, listing
-from ..edge.frames import Floats
-from ..edge.manifest import Used, VerdictRecord
+from ..edge.frames import Crop, Floats, crop_text
+from ..edge.manifest import Manifest, Used, VerdictRecord
 from ..edge.progress import SILENT, Progress
 from .gate import Comparison, Limits, compare
-from .labels import LabelledSet
+from .labels import LabelledSet, case_hash
 from .scoring import Frames, reference_margins, reference_spec
 
 
@@ -31,6 +31,12 @@ class Verification:
     def verdict(self) -> str:
         return self.comparison.verdict
 
+    @property
+    def warnings(self) -> list[str]:
+        if self.verdict == "pass" and self.spec.standing(self.record.threshold) == "failed verification":
+            return [f"{self.spec} has failed under stricter limits, and that stands: `auto` will not run it"]
+        return []
+
     def lost(self) -> list[int]:
         """The places in `frames` of the ulcers that the reference flags and the engine does not."""
         before, after = (score_of(margins) >= self.comparison.threshold for margins in (self.reference, self.engine))
@@ -41,6 +47,7 @@ class Verification:
         return {
             **self.record.model_dump(),
             "precision": self.spec.precision,
+            "warnings": self.warnings,
             "backend_version": self.spec.backend.version(),
             "convolutions": self.spec.built().convolutions,
             "counts": self.frames.data.counts(),
@@ -64,12 +71,26 @@ def refuse_overlap(frames: Frames, used: Used, step: str, purpose: str) -> None:
         raise HanetError(f"{len(same)} frames of {frames.data.name} were used to {step}: {listing(same, 3)}. {advice}")
     if cases := sorted({str(sample.case) for sample in frames.samples if sample.case_hash in seen_cases}):
         raise HanetError(f"{len(cases)} cases of {frames.data.name} were used to {step}: {listing(cases)}. {advice}")
+    if not (seen_cases and any(frames.cases)):  # Where either side names no cases, file names must stand for them.
+        names = {name for sample in frames.samples for name in (sample.video, sample.case) if name}
+        seen = seen_cases.union(used.videos)
+        if videos := sorted(name for name in names if case_hash(name) in seen):
+            raise HanetError(
+                f"the file names of {frames.data.name} share a video's prefix with frames that were used to {step}: "
+                f"{listing(videos)}. {advice}. If they are different patients, name the cases in both sets"
+            )
+
+
+def fitted_on(manifest: Manifest) -> dict[str, Used]:
+    """What each step that shaped a bundle has seen."""
+    steps = {"train": manifest.trained} if manifest.trained.frames else {}
+    fitted = {"calibrate": manifest.calibration, "tune": manifest.threshold}
+    return steps | {step: record.used for step, record in fitted.items() if record}
 
 
 def refuse_fitted(bundle: Bundle, frames: Frames) -> None:
-    for step, fitted in (("calibrate", bundle.manifest.calibration), ("tune", bundle.manifest.threshold)):
-        if fitted:
-            refuse_overlap(frames, fitted.used, step, "The gate")
+    for step, used in fitted_on(bundle.manifest).items():
+        refuse_overlap(frames, used, step, "The gate")
 
 
 def verify_engine(
@@ -99,6 +120,7 @@ def verify_engine(
         limits=asdict(comparison.limits),
         weak_reference=comparison.weak_reference,
         speedup=speedup,
+        crop=crop_text(frames.crop),
     )
     spec.bundle.store_verdict(record, frames.used)
     return Verification(spec, record, comparison, frames, reference, margins)
@@ -112,6 +134,7 @@ def verify(
     precision: str = "auto",
     threshold: float | None = None,
     limits: Limits | None = None,
+    crop: Crop | None = None,
     progress: Progress = SILENT,
 ) -> Verification:
     """Put an engine through the gate. `auto` is the engine that would run once it has passed: INT8, if there is one."""
@@ -119,7 +142,7 @@ def verify(
     spec = next(candidates(bundle, backend, precision))
     if "auto" in (backend, precision):
         progress.note(f"auto chose {spec} on {spec.backend.processor()}")
-    frames = Frames.check(data, bundle.manifest.preprocessing, progress)
+    frames = Frames.check(data, bundle.manifest.preprocessing, progress, crop)
     refuse_fitted(bundle, frames)
     reference = reference_margins(bundle, frames, progress)
     return verify_engine(spec, frames, reference, threshold or bundle.threshold, limits, progress)

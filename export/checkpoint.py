@@ -4,7 +4,7 @@ import argparse
 import pickle
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,13 @@ from torch import Tensor
 
 from ..edge.errors import HanetError, first_line, listing
 from ..edge.manifest import Baseline, BaselineArch, Network
+from ..edge.progress import SILENT, Progress
 from .architectures import FUSED
 from .network import BLOCKS, Net, layer_width, new_network
 from .recorded import is_safetensors
 
 _NESTS = ("state_dict", "model", "model_state_dict", "model_state", "net")
+_DEEPEST = 4
 _WRAPPERS = ("module", "_orig_mod")
 # A weight that each family alone has, and the name of its linear layer.
 _RESNET_SIGN = "layer1.0.conv1.weight"
@@ -69,34 +71,51 @@ def _load(path: Path) -> tuple[Any, dict[str, str]]:
         raise HanetError(f"{path} is truncated, or is not a PyTorch or safetensors checkpoint{cause}") from error
 
 
-def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """The tensors without any wrapper's prefix, in FP32, and the file's metadata."""
-    content, metadata = _load(path)
-    while isinstance(content, Mapping) and (nests := [key for key in _NESTS if isinstance(content.get(key), Mapping)]):
-        content = content[nests[0]]
-    tensors = content.items() if isinstance(content, Mapping) else ()
+def _state_dicts(content: Any, place: tuple[str, ...] = ()) -> Iterator[tuple[str, dict[str, Tensor]]]:
+    """Every network in a checkpoint, by the keys that lead to it and without any wrapper's prefix. Usual keys lead."""
+    if not isinstance(content, Mapping) or len(place) > _DEEPEST:
+        return
+    for key in dict.fromkeys([*(key for key in _NESTS if key in content), *content]):
+        yield from _state_dicts(content[key], (*place, str(key)))
     weights = {
         ".".join(part for part in str(name).split(".") if part not in _WRAPPERS): tensor
-        for name, tensor in tensors
-        if isinstance(tensor, Tensor)
+        for name, tensor in content.items()
+        if isinstance(tensor, Tensor) and not str(name).endswith("num_batches_tracked")
     }
     signs = (_RESNET_SIGN, *_BASELINE_SIGNS)
-    prefix = next((name.removesuffix(sign) for sign in signs for name in weights if name.endswith(sign)), None)
-    if prefix is None:
+    prefixes = dict.fromkeys(name.removesuffix(sign) for name in weights for sign in signs if name.endswith(sign))
+
+    def owner(name: str) -> str | None:
+        return max((prefix for prefix in prefixes if name.startswith(prefix)), key=len, default=None)
+
+    for prefix in prefixes:
+        own = {name.removeprefix(prefix): tensor for name, tensor in weights.items() if owner(name) in (prefix, None)}
+        yield ".".join((*place, prefix)).strip(".") or "top", own
+
+
+def read_weights(
+    path: Path, choice: str | None = None, progress: Progress = SILENT
+) -> tuple[dict[str, Tensor], dict[str, str], str | None]:
+    """A network's tensors in FP32, the file's metadata and, if the file holds several networks, this one's key."""
+    content, metadata = _load(path)
+    networks = dict(_state_dicts(content))
+    if not networks:
         found = f"it holds {listing(list(content), 4)}" if isinstance(content, Mapping) else "it holds no state dict"
         raise HanetError(
             f"{path} is not a HAnet, a ResNet or one of timm's baselines: there is no {_RESNET_SIGN}; {found}"
         )
-    weights = {
-        name.removeprefix(prefix): tensor.float()
-        for name, tensor in weights.items()
-        if not name.endswith("num_batches_tracked")
-    }
+    named = [key for key in networks if choice is None or f"{key}.".startswith(f"{choice}.")]
+    if not named:
+        raise HanetError(f"{path} has no state dict called {choice!r}; it holds {listing(list(map(repr, networks)))}")
+    key = choice if choice in networks else named[0]
+    if len(named) > 1 and choice != key:
+        progress.note(f"warning: {path.name} holds {listing(named)}. {key} is taken; export's --state-dict chooses")
+    weights = {name: tensor.float() for name, tensor in networks[key].items()}
     if broken := [name for name, tensor in weights.items() if not tensor.isfinite().all()]:
         raise HanetError(f"{path} has NaN or infinite weights in {listing(broken)}. Did training diverge?")
     if broken := [name for name, tensor in weights.items() if name.endswith("running_var") and (tensor < 0).any()]:
         raise HanetError(f"{path} has negative variances in {listing(broken)}")
-    return weights, metadata
+    return weights, metadata, key if len(networks) > 1 else None
 
 
 def backbone_of(weights: Mapping[str, Tensor]) -> tuple[Network | Baseline, str]:

@@ -10,10 +10,10 @@ from pydantic import ValidationError
 from ..edge.bundle import WEIGHTS, Bundle, validation_message, write_manifest
 from ..edge.errors import CheckFailedError, HanetError, require
 from ..edge.files import refuse_occupied, sha256_file, staged_folder
-from ..edge.manifest import Graph, Manifest, Precision, Preprocessing
+from ..edge.manifest import Graph, Manifest, Precision, Preprocessing, Used
 from ..edge.progress import SILENT, Progress
 from .architectures import architecture, check_size
-from .recorded import Recorded, read_recorded
+from .recorded import Recorded, read_recorded, read_trained
 from .torch_backend import MODULES
 
 if TYPE_CHECKING:
@@ -34,6 +34,8 @@ class ExportOptions:
     size: int | None = None
     mask_diameter: int | None = None
     fp16: bool = True
+    state_dict: str | None = None
+    """Which one, if the checkpoint holds several."""
 
     def preprocessing(self, recorded: Recorded | None = None) -> Preprocessing:
         if self.ulcer_index not in (None, 0, 1):
@@ -73,7 +75,7 @@ def export_bundle(
     from .checkpoint import load_network, read_weights, recognise
     from .conventions import try_conventions
 
-    weights, metadata = read_weights(checkpoint)
+    weights, metadata, state_dict = read_weights(checkpoint, options.state_dict, progress)
     order = options.order or (recorded.network.order if recorded else None)
     ulcer_index = recorded.network.ulcer_index if recorded else 1
     network = recognise(weights, order, ulcer_index if options.ulcer_index is None else options.ulcer_index)
@@ -89,7 +91,8 @@ def export_bundle(
         )
     # Other metadata is left behind: it may name patients or paths.
     marks = {name: "true" for name in ("synthetic", "untrained") if metadata.get(name) == "true"}
-    return Exported(_write(net, preprocessing, out, options.fp16, marks, sha256_file(checkpoint), progress), trials)
+    origin = sha256_file(checkpoint), state_dict, read_trained(checkpoint)
+    return Exported(_write(net, preprocessing, out, options.fp16, marks, progress, *origin), trials)
 
 
 def export_untrained(
@@ -104,7 +107,7 @@ def export_untrained(
     from .untrained import untrained_network
 
     net = untrained_network(network)
-    return Exported(_write(net, preprocessing, Path(out), options.fp16, {"untrained": "true"}, None, progress))
+    return Exported(_write(net, preprocessing, Path(out), options.fp16, {"untrained": "true"}, progress))
 
 
 def _write(
@@ -113,8 +116,10 @@ def _write(
     out: Path,
     fp16: bool,
     marks: dict[str, str],
-    checkpoint_sha256: str | None,
     progress: Progress,
+    checkpoint_sha256: str | None = None,
+    state_dict: str | None = None,
+    trained: Used | None = None,
 ) -> Bundle:
     from safetensors.torch import save
 
@@ -134,6 +139,8 @@ def _write(
         weights_sha256 = sha256_file(folder / WEIGHTS)
         manifest = Manifest(
             checkpoint_sha256=checkpoint_sha256 or weights_sha256,
+            state_dict=state_dict,
+            trained=trained or Used(),
             weights_sha256=weights_sha256,
             synthetic="synthetic" in marks,
             untrained="untrained" in marks,

@@ -1,15 +1,18 @@
 """What `hanet train` records in a checkpoint, so that `export` has nothing to guess."""
 
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import ValidationError
 
 from ..edge.bundle import validation_message
 from ..edge.errors import HanetError, require
-from ..edge.manifest import Baseline, Network, Preprocessing, Record
+from ..edge.manifest import Baseline, Network, Preprocessing, Record, Used
 from .torch_backend import MODULES
 
 KEY = "hanet"
+TRAINED_KEY = "hanet_trained"
+_Kind = TypeVar("_Kind", bound=Record)
 
 
 class Recorded(Record):
@@ -22,7 +25,7 @@ def is_safetensors(path: Path) -> bool:
         return file.read(9)[8:] == b"{"
 
 
-def read_recorded(checkpoint: Path) -> Recorded | None:
+def _read(checkpoint: Path, key: str, kind: type[_Kind]) -> _Kind | None:
     if not checkpoint.is_file() or not is_safetensors(checkpoint):
         return None
     require("export", *MODULES)
@@ -30,9 +33,18 @@ def read_recorded(checkpoint: Path) -> Recorded | None:
 
     try:
         with safe_open(checkpoint, "numpy") as tensors:
-            text = (tensors.metadata() or {}).get(KEY)
-        return Recorded.model_validate_json(text) if text else None
+            text = (tensors.metadata() or {}).get(key)
+        return kind.model_validate_json(text) if text else None
     except SafetensorError:
         return None  # Reading its weights will name the damage.
     except ValidationError as error:
         raise HanetError(f"{checkpoint} records settings that are not valid: {validation_message(error)}") from error
+
+
+def read_recorded(checkpoint: Path) -> Recorded | None:
+    return _read(checkpoint, KEY, Recorded)
+
+
+def read_trained(checkpoint: Path) -> Used:
+    """The frames and cases that shaped its weights, as far as `hanet train` knows them."""
+    return _read(checkpoint, TRAINED_KEY, Used) or Used()

@@ -100,6 +100,14 @@ def test_each_help_shows_an_example_that_parses(words, monkeypatch):
     assert_parses(shlex.split(example))
 
 
+@pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
+def test_no_help_loses_a_character_to_markdown(words, monkeypatch):
+    monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 300)
+    shown = re.sub(r"\x1b\[[\d;]*m", "", hanet(*words, "--help").stdout)
+    for parameter in COMMANDS[words].params:
+        assert (getattr(parameter, "help", None) or "").replace("`", "") in shown
+
+
 def test_the_manuals_commands_parse_and_its_links_lead_somewhere():
     lines = [line for page in PAGES for line in commands(page) if line[0] == "hanet"]
     assert len(lines) > 40

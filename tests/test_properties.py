@@ -101,14 +101,14 @@ def test_any_label_file_is_read_or_refused_by_name(tmp_path, pieces):
 
 @seeded
 @given(st.lists(st.tuples(st.sampled_from([0.25, 0.5, 1.5, 2, 2.5]), st.none() | st.floats(0.5, 1)), max_size=40))
-def test_findings_are_exactly_the_runs_of_flags_no_more_than_2_s_apart(steps):
+def test_findings_are_exactly_the_runs_of_flags_no_more_than_2_s_apart_and_30_s_long(steps):
     findings, time_s, events, runs = Findings(), 0, [], []
     for index, (step, score) in enumerate(steps):
         time_s += step
         events += (news := findings.update(index, time_s, score))
         if score is not None:
             # A quiet frame at exactly 2 s closes the finding, and a flag at that moment continues it.
-            if opens := not runs or time_s - runs[-1][-1][1] > 2:
+            if opens := not runs or time_s - runs[-1][-1][1] > 2 or time_s - runs[-1][0][1] > 30:
                 runs.append([])
             runs[-1].append((index, time_s, score))
             assert any(event.state == "open" for event in news) == opens

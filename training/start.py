@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import timm
@@ -12,11 +12,12 @@ from torch import Tensor
 
 from ..edge.errors import HanetError, first_line, listing
 from ..edge.files import sha256_file
-from ..edge.manifest import Baseline, Network
+from ..edge.manifest import Baseline, Network, Used
 from ..edge.progress import Progress
 from ..export.architectures import timm_name
 from ..export.checkpoint import backbone_of, read_weights
 from ..export.network import Net, new_network
+from ..export.recorded import read_trained
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Start:
     fine_tuned: bool = False
     sha256: str | None = None
     synthetic: bool = False
+    trained: Used = field(default_factory=Used)
 
     def fitted(self, network: Network | Baseline) -> Network | Baseline:
         """The network with these weights' widths."""
@@ -65,10 +67,12 @@ def read_start(given: str | None, network: Network | Baseline, progress: Progres
         path = _from_the_hub(str(given), True, progress)
     else:
         path = Path(str(given))
-    weights, metadata = read_weights(path)
+    weights, metadata = read_weights(path, progress=progress)[:2]
     backbone, linear = backbone_of(weights)
     fine_tuned = len(weights.get(f"{linear}.weight", ())) == 2
-    return Start(weights, backbone, fine_tuned, sha256_file(path), metadata.get("synthetic") == "true")
+    return Start(
+        weights, backbone, fine_tuned, sha256_file(path), metadata.get("synthetic") == "true", read_trained(path)
+    )
 
 
 def started(network: Network | Baseline, weights: Mapping[str, Tensor]) -> Net:

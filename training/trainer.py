@@ -20,7 +20,7 @@ from ..evaluation.labels import LabelledSet, Sample
 from ..evaluation.scoring import Frames
 from ..evaluation.verification import refuse_overlap
 from ..export.architectures import architecture, check_size
-from ..export.recorded import KEY, Recorded
+from ..export.recorded import KEY, TRAINED_KEY, Recorded
 from .fitting import Fitter, best_epoch
 from .settings import Settings
 from .splits import hold_out
@@ -106,9 +106,9 @@ def train(trainer: Trainer, data: LabelledSet, val: LabelledSet | None, out: Pat
     weights, history = trainer.fit(fitted, chosen_on, work)
     recorded = Recorded(network=trainer.network, preprocessing=fitter.preprocessing)
     synthetic = is_synthetic(fitted) or trainer.start.synthetic
-    write_atomically(
-        out, save(weights, {KEY: recorded.model_dump_json()} | ({"synthetic": "true"} if synthetic else {}))
-    )
+    trained = trainer.start.trained | sets[0].used | sets[-1].used
+    metadata = {KEY: recorded.model_dump_json(), TRAINED_KEY: trained.model_dump_json()}
+    write_atomically(out, save(weights, metadata | ({"synthetic": "true"} if synthetic else {})))
     shutil.rmtree(work)
     return {
         "checkpoint": str(out),

@@ -16,6 +16,8 @@ from ..machine import cpu_name
 from ..manifest import Precision
 
 MAX_BATCH = 8
+UNKNOWN = "unknown"
+"""The precision of a convolution of which the backend says nothing that can be read."""
 AnyEngine = TypeVar("AnyEngine", bound="Engine")
 
 
@@ -88,6 +90,9 @@ class Backend(ABC):
     suffix: ClassVar[str | None]
     """Of its engine files; None if it runs the weights as they are."""
 
+    layer_information: str | None = None
+    """The runtime's own account of the last engine that it built, if it gives one."""
+
     @abstractmethod
     def problem(self) -> str | None:
         """Why it cannot run engines here, and what to install."""
@@ -119,11 +124,9 @@ class Backend(ABC):
 
 
 def check_compiled(backend: str, asked: Mapping[str, str], got: Mapping[str, str]) -> dict[str, int]:
-    """Refuse an engine whose convolutions are not in the precision that the graph asked for."""
-    if wrong := [
-        f"{name} ({got.get(name, 'not found')}, not {kind})" for name, kind in asked.items() if got.get(name) != kind
-    ]:
+    """Refuse an engine with a convolution that is shown to be in another precision than the graph asked for."""
+    if wrong := [f"{name} ({got[name]}, not {kind})" for name, kind in asked.items() if got.get(name, kind) != kind]:
         raise CheckFailedError(
             f"{backend} did not compile {len(wrong)} of {len(asked)} convolutions as asked: {listing(wrong, 3)}"
         )
-    return dict(Counter(asked.values()))
+    return dict(Counter(got.get(name, UNKNOWN) for name in asked))

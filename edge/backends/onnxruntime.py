@@ -35,7 +35,9 @@ class OnnxRuntimeBackend(CpuBackend):
     integer_outputs = True
 
     def problem(self) -> str | None:
-        return None if is_installed("onnxruntime") else "onnxruntime is not installed: run pip install onnxruntime"
+        if not is_installed("onnxruntime"):
+            return "onnxruntime is not installed: run pip install onnxruntime"
+        return runtimes.onnxruntime_problem()
 
     def from_graph(self, model: onnx.ModelProto, preprocessing: Preprocessing) -> Engine:
         return OnnxRuntimeEngine(runtimes.session(self.adapted(model).SerializeToString()), preprocessing)

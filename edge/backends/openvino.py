@@ -99,6 +99,6 @@ class OpenVinoBackend(CpuBackend):
 
     def load(self, bundle: Bundle, precision: Precision, engine: Path) -> Engine:
         def imported(settings: dict[str, Any]) -> Any:
-            return runtimes.openvino().Core().import_model(engine.read_bytes(), "CPU", _CONFIG | settings)
+            return runtimes.openvino().Core().import_model(bundle.read_engine(engine), "CPU", _CONFIG | settings)
 
         return OpenVinoEngine(imported, bundle.manifest.preprocessing)

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -24,6 +25,14 @@ _NO_GPU = "no NVIDIA GPU with a working driver was found"
 _RTX_GPUS = ("(SM 86)", "(SM 89)", "(SM 120)")
 
 
+def _cause(failed: "subprocess.CompletedProcess[str]") -> str:
+    if failed.returncode == -signal.SIGKILL:
+        return "The builder was killed, most likely for lack of memory: stop other programs, or add swap"
+    lines = failed.stderr.strip().splitlines() or [f"The builder ended with status {failed.returncode}"]
+    last = f"The builder died ({signal.strsignal(-failed.returncode)})" if failed.returncode < 0 else lines[-1]
+    return next((line for line in lines if line.startswith("TensorRT: ")), last)
+
+
 class TensorRtBackend(Backend):
     name = "tensorrt"
     suffix = ".plan"
@@ -40,11 +49,12 @@ class TensorRtBackend(Backend):
         if missing := self._missing(self.module, cuda_package() or "cuda.bindings"):
             return missing
         if not machine.gpu_name():
-            return _NO_GPU
+            return machine.gpu_problem() or _NO_GPU
         try:
             self.version()
         except (ImportError, OSError) as error:
-            return f"{self.module} is installed, but does not load ({first_line(error)}): {self.install}"
+            advice = "run sudo apt install nvidia-l4t-dla-compiler" if "libnvdla" in str(error) else self.install
+            return f"{self.module} is installed, but does not load ({first_line(error)}): {advice}"
         if self.module == "tensorrt" and tuple(map(int, self.version().split(".")[:2])) < (10, 3):
             return f"TensorRT {self.version()} is too old: 10.3 is the first that is supported (JetPack 6.1)"
         return None
@@ -74,13 +84,13 @@ class TensorRtBackend(Backend):
             "plan": str(engine),
             "timing_cache": str(self._cache(engine)),
         }
-        command = [sys.executable, "-m", tensorrt_builder.__name__, json.dumps(job)]
+        command = [sys.executable, "-c", f"from {tensorrt_builder.__name__} import main; main()", json.dumps(job)]
+        self.layer_information = None
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
         if done.returncode:
-            lines = done.stderr.strip().splitlines() or [f"the builder ended with status {done.returncode}"]
-            cause = next((line for line in lines if line.startswith("TensorRT: ")), lines[-1])
-            raise CheckFailedError(f"{self.name} could not build the {precision.upper()} engine. {cause}")
-        got = json.loads(next(line for line in reversed(done.stdout.splitlines()) if line.startswith("{")))
+            raise CheckFailedError(f"{self.name} could not build the {precision.upper()} engine. {_cause(done)}")
+        built = json.loads(next(line for line in reversed(done.stdout.splitlines()) if line.startswith("{")))
+        got, self.layer_information = built["precisions"], built.get("inspector")
         asked: dict[str, str] = dict(convolution_precisions(GraphIndex(onnx.load(graph))))
         if precision == "fp16" and not tensorrt_builder.is_strongly_typed(self.version(), self.module != "tensorrt"):
             # The FP16 flag lets the builder keep FP32 where that is faster. A few such layers are counted, not refused.

@@ -9,18 +9,22 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from .base import MAX_BATCH
 
 _TYPES = {"int8": "int8", "half": "fp16", "fp16": "fp16", "float": "fp32", "fp32": "fp32"}
+_UNEXPECTED = AttributeError, KeyError, TypeError, ValueError
+_WORKSPACE_BYTES = 1 << 30
+"""By default the builder may take all the GPU's memory, which on a Jetson is the system's too."""
 
 
 class Kernel(NamedTuple):
     kind: str
     input_type: str
-    """Of its first input: an INT8 kernel may well write float."""
+    """An INT8 kernel may well write float."""
     metadata: str
 
 
@@ -35,28 +39,39 @@ def kernels_in_log(message: str) -> Iterator[Kernel]:
         yield Kernel(*found.groups())
 
 
+def _precision(text: object) -> str | None:
+    found = re.search("|".join(_TYPES), str(text).lower())
+    return _TYPES[found[0]] if found else None
+
+
+def _inspected(layer: Any) -> Kernel:
+    """The residual may be the first input, so the inputs must agree, or else one of them with the weights."""
+    inputs = {_precision(each.get("Datatype") or each.get("Format/Datatype")) for each in layer["Inputs"]}
+    weights = _precision(layer.get("Weights", {}).get("Type"))
+    shown = {weights} if weights and (weights in inputs or inputs == {None}) else inputs
+    return Kernel(layer["LayerType"], str(shown.pop()) if len(shown) == 1 else "", str(layer["Metadata"]))
+
+
 def kernels_in_inspector(information: str) -> Iterator[Kernel]:
-    for layer in json.loads(information)["Layers"]:
-        if layer.get("Inputs"):
-            first = layer["Inputs"][0]
-            kind = first.get("Datatype") or first["Format/Datatype"]
-            if kind.startswith("N/A"):
-                kind = layer.get("Weights", {}).get("Type", "")
-            yield Kernel(layer["LayerType"], kind, layer.get("Metadata", ""))
+    """NVIDIA does not specify this JSON, so whatever is not as expected is left out."""
+    with suppress(*_UNEXPECTED):
+        for layer in json.loads(information)["Layers"]:
+            with suppress(*_UNEXPECTED):
+                yield _inspected(layer)
 
 
 def layer_precisions(kernels: Iterable[Kernel]) -> dict[str, str]:
     """For each ONNX node that went into a convolution's kernel, that kernel's precision."""
     precisions: dict[str, str] = {}
     for kernel in kernels:
-        found = re.search("|".join(_TYPES), kernel.input_type.lower())
+        found = _precision(kernel.input_type)
         # A 1 x 1 convolution may become a matrix product inside a kernel of another kind.
         if found and (re.search("conv|correlation|gemm", kernel.kind.lower()) or "gemm_from_conv" in kernel.metadata):
-            precisions |= dict.fromkeys(re.findall(r"\[ONNX Layer: ([^\]]+)\]", kernel.metadata), _TYPES[found[0]])
+            precisions |= dict.fromkeys(re.findall(r"\[ONNX Layer: ([^\]]+)\]", kernel.metadata), found)
     return precisions
 
 
-def build(module: str, graph: str, precision: str, size: int, plan: str, timing_cache: str) -> dict[str, str]:
+def build(module: str, graph: str, precision: str, size: int, plan: str, timing_cache: str) -> dict[str, Any]:
     rtx = module == "tensorrt_rtx"
     os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = str(int(rtx))
     trt = importlib.import_module(module)
@@ -76,6 +91,7 @@ def build(module: str, graph: str, precision: str, size: int, plan: str, timing_
     cache = None if rtx else timing_cache
     config = loaders.CreateConfig(
         tf32=False,
+        memory_pool_limits={trt.MemoryPoolType.WORKSPACE: _WORKSPACE_BYTES},
         profiles=[loaders.Profile().add("frame", one, one, most)],
         profiling_verbosity=trt.ProfilingVerbosity.DETAILED,
         load_timing_cache=cache,
@@ -85,15 +101,15 @@ def build(module: str, graph: str, precision: str, size: int, plan: str, timing_
     serialised = bytes(loaders.engine_bytes_from_network(network, config, save_timing_cache=cache))
     Path(plan).write_bytes(serialised)
     if rtx:
-        return layer_precisions(logged)
+        return {"precisions": layer_precisions(logged)}
     engine = loaders.engine_from_bytes(serialised)
     # Without a context that has its shapes, the inspector gives every format as "N/A due to dynamic shapes".
     context, inspector = engine.create_execution_context(), engine.create_engine_inspector()
     context.set_input_shape("frame", one)
     inspector.execution_context = context
     information = inspector.get_engine_information(trt.LayerInformationFormat.JSON)
-    return layer_precisions(kernels_in_inspector(information))
+    return {"precisions": layer_precisions(kernels_in_inspector(information)), "inspector": information}
 
 
-if __name__ == "__main__":
+def main() -> None:
     print(json.dumps(build(**json.loads(sys.argv[1]))))

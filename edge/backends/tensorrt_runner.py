@@ -47,6 +47,8 @@ class TensorRtEngine(Engine):
         if self._cache_path:
             self._config = config = engine.create_runtime_config()
             config.cuda_graph_strategy = trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
+            # By default it swaps in faster kernels as it goes, and so would not stay the engine that was verified.
+            config.dynamic_shapes_kernel_specialization_strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
             self._cache = cache = config.create_runtime_cache()
             if self._cache_path.exists():
                 cache.deserialize(self._cache_path.read_bytes())  # It ignores a cache from another GPU or driver.

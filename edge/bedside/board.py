@@ -32,6 +32,8 @@ class Board:
     def __init__(self, study: Study, mask_diameter: int | None = None) -> None:
         self.study, self.boot, self.version = study, uuid.uuid4().hex, 1
         self.changed: Callable[[], object] = lambda: None
+        self.marking: Callable[[int], object] = lambda finding: None
+        """Is told of a finding that is being confirmed or dismissed."""
         self._mask_diameter, self._live = mask_diameter or 0, mask_diameter is not None
         self._digest, self._marks = Digest.read(study), study.marks()
         self._touched = dict.fromkeys(self._digest.findings, 1)
@@ -66,7 +68,10 @@ class Board:
     def mark(self, finding: int, frame_index: int, decision: Decision | None, note: str) -> None:
         if finding not in self._digest.findings:
             raise HanetError(f"the study has no finding {finding}")
-        self.study.store_mark(mark := Mark(finding, frame_index, decision, note, utc_now()))
+        if decision:
+            self.marking(finding)
+        mark = Mark(finding, frame_index, decision, note, utc_now(), self._digest.findings[finding].last_index)
+        self.study.store_mark(mark)
         with self._lock:
             self.version += 1
             self._marks[finding], self._touched[finding] = mark, self.version
@@ -95,7 +100,7 @@ class Board:
                 "gaps": len(digest.unexamined),
                 "latency_ms": statistics.median(self._latencies) if self._latencies else None,
                 "findings": [
-                    marked(digest.findings[number], self._marks.get(number))
+                    marked(digest, number, self._marks.get(number))
                     for number, version in self._touched.items()
                     if version > since
                 ],

@@ -7,7 +7,6 @@ from typing import Any
 
 from ..digest import Digest
 from ..errors import HanetError
-from ..events import FindingEvent
 from ..files import staged_folder
 from ..spreadsheets import csv_bytes
 from ..study import Mark, Study
@@ -15,12 +14,19 @@ from ..study import Mark, Study
 _LABELS = {"confirmed": "ulcer", "dismissed": "normal"}
 
 
-def marked(finding: FindingEvent, mark: Mark | None) -> dict[str, Any]:
-    """A finding with its mark. A dismissal lapses if the finding then gets a key frame that nobody has looked at."""
-    lapsed = mark is not None and mark.decision == "dismissed" and mark.frame_index != finding.peak_index
+def marked(digest: Digest, number: int, mark: Mark | None) -> dict[str, Any]:
+    """A finding with its mark. That lapses if the finding then gets a flag, since nobody has looked at that frame."""
+    finding, lapsed = digest.findings[number], False
+    if mark and mark.decision:
+        if mark.last_index is None:
+            grew = mark.utc < digest.last_flag_utc[number]
+        else:
+            grew = mark.last_index < finding.last_index
+        lapsed = grew or mark.frame_index != finding.peak_index
     return finding.model_dump(exclude={"type"}) | {
         "mark": mark.decision if mark and not lapsed else None,
-        "dismissal_lapsed": lapsed,
+        "mark_lapsed": lapsed,
+        "dismissal_lapsed": lapsed and mark is not None and mark.decision == "dismissed",
         "note": mark.note if mark else "",
         "marked_utc": mark.utc if mark else None,
     }

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..digest import Digest
-from ..files import write_atomically
+from ..files import refuse_foreign, write_atomically
 from ..pages import render
 from ..reading_time import SECONDS_PER_FLAG, clock_time, duration, manual_seconds
 from ..spreadsheets import csv_bytes
@@ -32,7 +32,10 @@ def study_state(study: Study, digest: Digest) -> Literal["recording", "interrupt
 
 
 def study_warnings(digest: Digest) -> list[str]:
-    return list(dict.fromkeys(warning for run in digest.runs for warning in run.start.warnings))
+    warnings = [warning for run in digest.runs for warning in run.start.warnings]
+    for run in digest.runs:
+        warnings += [f"from frame {run.first_index}, {change}" for change in run.start.changes]
+    return list(dict.fromkeys(warnings))
 
 
 def describe(study: Study, digest: Digest) -> dict[str, Any]:
@@ -46,7 +49,7 @@ def describe(study: Study, digest: Digest) -> dict[str, Any]:
         "title": study.title,
         "created": study.created,
         "state": state,
-        "complete": state == "finished" and frames > 0 and not digest.unexamined,
+        "complete": state == "finished" and digest.complete,
         "warnings": study_warnings(digest),
         "duration_s": digest.end_s,
         "frames": frames,
@@ -65,7 +68,7 @@ def describe(study: Study, digest: Digest) -> dict[str, Any]:
             for run in digest.runs
         ],
         "findings": [
-            marked(finding, marks.get(number)) | {"peak_name": digest.flagged_names.get(finding.peak_index)}
+            marked(digest, number, marks.get(number)) | {"peak_name": digest.flagged_names.get(finding.peak_index)}
             for number, finding in digest.findings.items()
         ],
     }
@@ -91,6 +94,9 @@ def _illustrated(study: Study, findings: list[dict[str, Any]]) -> list[dict[str,
 
 def write_report(study: Study, page: Path, order: str = "score") -> dict[str, Any]:
     """Write the page, and the CSV and JSON of the same name. Returns what the JSON holds."""
+    refuse_foreign(page, b"<title>Capsule study", "report")
+    refuse_foreign(page.with_suffix(".csv"), ",".join(_COLUMNS[:4]).encode(), "report")
+    refuse_foreign(page.with_suffix(".json"), b'{\n "study": ', "report")
     digest = Digest.read(study)
     facts = describe(study, digest)
     findings = _illustrated(study, facts["findings"])

@@ -1,8 +1,10 @@
 """Where frames come from: videos, image folders, DICOM objects, cameras and URLs."""
 
 import itertools
+import os
+import re
 import threading
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -12,21 +14,27 @@ from ..frames import Image, frame_hash
 from .base import Capture, Part, SourceLostError, in_sequence, redact
 from .dicom import Dicom, is_dicom
 from .images import Images, is_image, natural_key, visible_files
-from .video import Video
+from .video import CameraMode, Video
 from .watch import WatchedFolder
 
 __all__ = ["Capture", "Source", "SourceLostError", "is_image", "natural_key", "redact", "visible_files"]
 
 
-def _part(location: str, patient: bool) -> Part:
+def _common_folder(locations: Sequence[str | Path]) -> Path:
+    """Files are named by their path below it, so that no two have one name."""
+    paths = [Path(location) for location in locations]
+    return Path(os.path.commonpath([os.path.abspath(path if path.is_dir() else path.parent) for path in paths]))  # noqa: PTH100
+
+
+def _part(location: str, root: Path, patient: bool, track: int | None, camera: CameraMode) -> Part:
     path = Path(location)
     if "://" in location:
-        return Video(location, redact(location), patient=patient)
+        return Video(location, redact(location), patient=patient, track=track)
     if location.isdecimal() and not path.exists():
         path = Path(f"/dev/video{location}")
     unplugged = patient and not path.exists() and str(path).startswith(("/dev/video", "/dev/v4l/"))
     if path.is_char_device() or unplugged:
-        return Video(str(path), str(path), camera=True)
+        return Video(str(path), str(path), camera=camera)
     if not path.exists():
         raise HanetError(f"{redact(str(path))} does not exist; a source is a video, an image folder, a camera or a URL")
     files = visible_files(path) if path.is_dir() else [path]
@@ -35,25 +43,49 @@ def _part(location: str, patient: bool) -> Part:
             raise HanetError(
                 f"{path} holds both DICOM files and images ({listing(images, 2)}): give a folder of one kind"
             )
-        return Dicom(path.name, objects, len(files) - len(objects))
+        return Dicom(path.name, objects, root, len(files) - len(objects))
     if path.is_dir() or is_image(path):
-        return Images(path, files)
+        return Images(path, files, root)
     # An absolute path cannot be taken for one of FFmpeg's protocols, whatever colons it has.
-    return Video(str(path.absolute()), path.name, pipe=path.is_fifo())
+    return Video(str(path.absolute()), path.name, pipe=path.is_fifo(), track=track)
+
+
+def _address_id(url: str, track: int | None) -> str:
+    """Tells apart URLs that differ only in a part that is hidden. It is too short to test a guessed password with."""
+    return sha256_text(re.sub(r"://.*@", "://", url), str(track))[:4]
 
 
 class Source:
     """One recording, in one or several parts, or one live source. Files are checked when it is constructed.
 
     With `watch` it is one folder that is still being written to. With `patient`, a camera that is unplugged or a
-    server that does not answer is no error: a run reports the fault, and keeps trying.
+    server that does not answer is no error: a run reports the fault, and keeps trying. `track` chooses among a file's
+    video tracks, from 0. A camera can be asked for a format such as `mjpeg`, a size such as `640x480`, and a rate.
     """
 
-    def __init__(self, *locations: str | Path, watch: bool = False, patient: bool = False) -> None:
+    def __init__(
+        self,
+        *locations: str | Path,
+        watch: bool = False,
+        patient: bool = False,
+        track: int | None = None,
+        camera_format: str | None = None,
+        camera_size: str | None = None,
+        camera_rate: float | None = None,
+    ) -> None:
         if not locations:
             raise HanetError("no source was given")
         self.watched = WatchedFolder(Path(locations[0])) if watch else None
-        self._parts: Sequence[Part] = [self.watched] if self.watched else [_part(str(at), patient) for at in locations]
+        root, camera = _common_folder(locations), CameraMode(camera_format, camera_size, camera_rate)
+        self._parts: Sequence[Part] = (
+            [self.watched] if self.watched else [_part(str(at), root, patient, track, camera) for at in locations]
+        )
+        videos = [part for part in self._parts if isinstance(part, Video)]
+        if camera.options and not any(video.camera for video in videos):
+            raise HanetError("--camera-format, --camera-size and --camera-rate are for a camera, such as /dev/video0")
+        if track is not None and not videos:
+            raise HanetError("--track is for a video file or a URL")
+        self.address_id = _address_id(str(locations[0]), track) if "://" in str(locations[0]) else None
         self.live = any(part.live for part in self._parts)
         if self.live and len(locations) > 1:
             raise HanetError("a camera, live URL or watched folder cannot be one of several parts: give it alone")
@@ -71,6 +103,21 @@ class Source:
                 (c.image for c in itertools.islice(captures, 0 if self.live else 10) if c.image is not None), None
             )
         return None
+
+    def files(self) -> dict[str, Path] | None:
+        """Its files by their names in events, if each is one frame and has a name of its own."""
+        files: dict[str, Path] = {}
+        for part in self._parts:
+            if (own := part.files()) is None:
+                return None
+            files |= own
+        return files if self.watched or len(files) == self.count else None
+
+    def pass_over(self, names: Collection[str]) -> None:
+        """Leave out these of its `files`."""
+        for part in self._parts:
+            part.pass_over(names)
+        self.count = None if self.live else sum(part.count or 0 for part in self._parts)
 
     def identity(self) -> str:
         """The same for the same recording, wherever it is copied to."""
@@ -93,7 +140,4 @@ class Source:
 
     def captures(self, period: float = 0.5, stop: threading.Event | None = None) -> Generator[Capture, None, None]:
         """Every frame in order. A lost part does not stop the later ones; SourceLostError follows the last."""
-        for part in self._parts:
-            if isinstance(part, Video):
-                part.silence_s = max(Video.silence_s, 4 * period)
-        return in_sequence([part.captures(stop or threading.Event()) for part in self._parts], period)
+        return in_sequence([part.captures(period, stop or threading.Event()) for part in self._parts], period)

@@ -1,15 +1,26 @@
 """What every kind of source has in common."""
 
 import math
+import os
 import re
 import threading
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from ..errors import HanetError
+from ..files import sha256_file
 from ..frames import Image
+
+FAULT_AFTER_S = 5.0
+
+
+def silence_limit(period: float) -> float:
+    """How long a live source may send nothing before that is a fault."""
+    return max(FAULT_AFTER_S, 2 * period)
 
 
 class SourceLostError(HanetError):
@@ -32,7 +43,13 @@ class Capture:
     suspect: bool = False
     """It was decoded from frames of which one was damaged."""
     waited_s: float = 0.0
-    """In a watched folder, before it was read."""
+    """How long ago it arrived, if the source is live."""
+    checksum: str | None = None
+    """Of its file, or else of its picture. A resumed run knows the frame by it."""
+    written: float | None = None
+    """In a watched folder: when its file was written, in Unix time."""
+    overdue: bool = False
+    """FFmpeg held it back until the connection timed out, so it is no sign that frames are arriving."""
 
 
 class Part(ABC):
@@ -48,8 +65,28 @@ class Part(ABC):
     doubts: Sequence[str] = ()
 
     @abstractmethod
-    def captures(self, stop: threading.Event) -> Generator[Capture, None, None]:
+    def captures(self, period: float, stop: threading.Event) -> Generator[Capture, None, None]:
         """A part that waits for its frames gives up once `stop` is set."""
+
+    def files(self) -> dict[str, Path] | None:
+        """Its files by their names in events, if each is one frame."""
+        return None
+
+    def pass_over(self, names: Collection[str]) -> None:
+        """Leave out these of its `files`."""
+        raise NotImplementedError
+
+
+def file_checksum(path: Path) -> str | None:
+    try:
+        return sha256_file(path)[:16]
+    except OSError:
+        return None
+
+
+def picture_checksum(image: Image) -> str:
+    """Of every 16th row, since a hash of them all would take as long as decoding."""
+    return f"{zlib.crc32(image[::16].tobytes()):08x}"
 
 
 def in_sequence(parts: Sequence[Generator[Capture, None, None]], period: float) -> Generator[Capture, None, None]:
@@ -69,6 +106,8 @@ def in_sequence(parts: Sequence[Generator[Capture, None, None]], period: float) 
                             own - last if 0 < own - last < math.inf else step,
                             own,
                         )
+                    if capture.checksum is None and capture.image is not None:
+                        capture = replace(capture, checksum=picture_checksum(capture.image))
                     yield replace(capture, timestamp=time)
         except SourceLostError as error:
             losses.append(error)
@@ -87,3 +126,7 @@ def redact(text: str) -> str:
 def storable(name: str) -> str:
     """A name that can be stored, even if its bytes are not UTF-8."""
     return name.encode(errors="replace").decode()
+
+
+def name_below(root: Path, path: Path) -> str:
+    return storable(os.path.relpath(path, root))

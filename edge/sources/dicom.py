@@ -4,7 +4,7 @@ import struct
 import tempfile
 import threading
 import warnings
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -13,7 +13,7 @@ import numpy as np
 
 from ..errors import HanetError, first_line, require
 from ..frames import Image, check_pixels, eight_bits, square_pixels
-from .base import Capture, Part, SourceLostError, in_sequence, storable
+from .base import Capture, Part, SourceLostError, file_checksum, in_sequence, name_below, storable
 from .video import Video
 
 _TAGS = [
@@ -27,6 +27,8 @@ _TAGS = [
 ]
 _ITEM = b"\xfe\xff\x00\xe0"
 _MAX_FRAMES = 2_000_000
+_MAX_DEFLATED_BYTES = 1 << 30
+"""A deflated object can only be read whole."""
 
 
 def is_dicom(path: Path) -> bool:
@@ -50,15 +52,20 @@ def _copy_fragments(source: IO[bytes], target: IO[bytes]) -> None:
 
 
 class _Object:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, name: str) -> None:
         import pydicom
 
-        self.path, self.name = path, storable(path.name)
+        self.path, self.name = path, name
         try:
+            syntax = pydicom.filereader.read_file_meta_info(path).TransferSyntaxUID
+            self._deflated = syntax == pydicom.uid.DeflatedExplicitVRLittleEndian
+            self._compressed = syntax not in pydicom.uid.UncompressedTransferSyntaxes
+            if self._deflated and path.stat().st_size > _MAX_DEFLATED_BYTES:
+                raise HanetError(f"{name} is past the limit of 1 GB for a deflated object: save it uncompressed")
             with path.open("rb") as file:
                 tags: Any = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=list(_TAGS))
                 self._pixels_at = file.tell()
-            self._is_video = tags.file_meta.TransferSyntaxUID in pydicom.uid.MPEGTransferSyntaxes
+            self._is_video = syntax in pydicom.uid.MPEGTransferSyntaxes
             is_picture = tags.get("Rows") or "Image" in tags.file_meta.MediaStorageSOPClassUID.name
             self.count = max(1, int(tags.get("NumberOfFrames") or 1)) if is_picture else 0
             self.study = str(tags.get("StudyInstanceUID", ""))
@@ -68,6 +75,8 @@ class _Object:
             self._times = (steps.cumsum() / 1000).tolist() if len(steps) == self.count else None
             down, across = tags.get("PixelAspectRatio") or (1, 1)
             self._aspect, size = float(across / down), (int(tags.get("Columns") or 0), int(tags.get("Rows") or 0))
+        except HanetError:
+            raise
         except Exception as error:  # pydicom's messages may quote a field, so only their kind is passed on.
             raise HanetError(f"{self.name} is a damaged DICOM file ({type(error).__name__})") from None
         check_pixels(self.name, *size)
@@ -87,26 +96,25 @@ class _Object:
         return square_pixels(np.dstack([image] * 3) if image.ndim == 2 else image, self._aspect)
 
     def _frames(self) -> Generator[Capture, None, None]:
+        from pydicom import dcmread
         from pydicom.pixels import iter_pixels, pixel_array
 
-        whole: Iterator[Any] | None = iter_pixels(self.path)
+        source: Any = dcmread(self.path) if self._deflated else self.path
+        # `iter_pixels` is quicker at finding compressed frames, but misreads uncompressed ones in YBR_FULL_422.
+        in_order: Iterator[Any] | None = iter_pixels(source) if self._compressed else None
+        name, checksum = (self.name, file_checksum(self.path)) if self.count == 1 else (None, None)
         for index in range(self.count):
-            timestamp, name = (
-                self._times[index] if self._times else index * self.period,
-                self.name if self.count == 1 else None,
-            )
+            timestamp = self._times[index] if self._times else index * self.period
             try:
-                image = self._rgb(next(whole) if whole else pixel_array(self.path, index=index))
+                image = self._rgb(next(in_order) if in_order else pixel_array(source, index=index))
             except Exception as error:  # The frames after a damaged one may be whole, and are then fetched one by one.
-                whole, cause = (
-                    None,
-                    "it ends early" if isinstance(error, StopIteration) else first_line(error).rstrip(":"),
-                )
-                yield Capture(None, name, f"{self.name} cannot be decoded: {cause}", timestamp)
+                in_order = None
+                cause = "it ends early" if isinstance(error, StopIteration) else first_line(error).rstrip(":")
+                yield Capture(None, name, f"{self.name} cannot be decoded: {cause}", timestamp, checksum=checksum)
             else:
-                yield Capture(image, name, timestamp=timestamp)
+                yield Capture(image, name, timestamp=timestamp, checksum=checksum)
 
-    def _video(self, stop: threading.Event) -> Generator[Capture, None, None]:
+    def _video(self, period: float, stop: threading.Event) -> Generator[Capture, None, None]:
         # The copy is not masked, so it has no name under which it could outlive this process.
         with self.path.open("rb") as file, tempfile.TemporaryFile() as stream:
             file.seek(self._pixels_at + 12)
@@ -117,19 +125,24 @@ class _Object:
             except HanetError as error:
                 raise SourceLostError(str(error)) from None
             video.count = self.count if self.count > 1 else video.count
-            yield from video.captures(stop)
+            yield from video.captures(period, stop)
 
-    def captures(self, stop: threading.Event) -> Generator[Capture, None, None]:
-        return self._video(stop) if self._is_video else self._frames()
+    @property
+    def is_one_frame(self) -> bool:
+        return self.count == 1 and not self._is_video
+
+    def captures(self, period: float, stop: threading.Event) -> Generator[Capture, None, None]:
+        return self._video(period, stop) if self._is_video else self._frames()
 
 
 class Dicom(Part):
     """One object, or a folder's, in the order of their series and instance numbers."""
 
-    def __init__(self, label: str, paths: Sequence[Path], others: int = 0) -> None:
+    def __init__(self, label: str, paths: Sequence[Path], root: Path, others: int = 0) -> None:
         require("dicom", "pydicom")
         warnings.filterwarnings("ignore", module="pydicom")  # They quote fields.
-        self._objects = sorted((each for each in map(_Object, paths) if each.count), key=lambda each: each.place)
+        objects = (_Object(path, name_below(root, path)) for path in paths)
+        self._objects = sorted((each for each in objects if each.count), key=lambda each: each.place)
         self.label, self.ignored = storable(label), others + len(paths) - len(self._objects)
         if not self._objects:
             raise HanetError(f"{self.label} is DICOM, but holds no pictures")
@@ -141,5 +154,14 @@ class Dicom(Part):
         self.has_timestamps = all(each.timed for each in self._objects)
         self.rate = 1 / period if (period := self._objects[0].period) else None
 
-    def captures(self, stop: threading.Event) -> Generator[Capture, None, None]:
-        return in_sequence([each.captures(stop) for each in self._objects], self._objects[0].period or 0.5)
+    def files(self) -> dict[str, Path] | None:
+        if all(each.is_one_frame for each in self._objects):
+            return {each.name: each.path for each in self._objects}
+        return None
+
+    def pass_over(self, names: Collection[str]) -> None:
+        self._objects = [each for each in self._objects if each.name not in names]
+        self.count = len(self._objects)
+
+    def captures(self, period: float, stop: threading.Event) -> Generator[Capture, None, None]:
+        return in_sequence([each.captures(period, stop) for each in self._objects], 1 / (self.rate or 2))

@@ -2,13 +2,13 @@
 
 import re
 import threading
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
 from ..errors import HanetError
 from ..image_files import read_image
-from .base import Capture, Part, storable
+from .base import Capture, Part, file_checksum, name_below, storable
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 _SYSTEM_NAMES = frozenset(
@@ -57,19 +57,29 @@ def visible_files(folder: Path) -> list[Path]:
 
 
 def image_capture(path: Path, name: str) -> Capture:
+    checksum = file_checksum(path)
     try:
-        return Capture(read_image(path), storable(name))
+        return Capture(read_image(path), storable(name), checksum=checksum)
     except HanetError as error:
-        return Capture(None, storable(name), storable(str(error)))
+        return Capture(None, storable(name), storable(str(error)), checksum=checksum)
 
 
 class Images(Part):
-    def __init__(self, path: Path, files: Sequence[Path]) -> None:
-        self.paths = [file for file in files if is_image(file)]
-        if not self.paths:
+    """Each is named by its path below `root`."""
+
+    def __init__(self, path: Path, files: Sequence[Path], root: Path) -> None:
+        self._images = [(name_below(root, file), file) for file in files if is_image(file)]
+        if not self._images:
             found = f"its {len(files)} files are of other kinds" if files else "it is empty"
             raise HanetError(f"{path} holds no images: {found}")
-        self.label, self.count, self.ignored = storable(path.name), len(self.paths), len(files) - len(self.paths)
+        self.label, self.count, self.ignored = storable(path.name), len(self._images), len(files) - len(self._images)
 
-    def captures(self, stop: threading.Event) -> Generator[Capture, None, None]:
-        return (image_capture(path, path.name) for path in self.paths)
+    def files(self) -> dict[str, Path]:
+        return dict(self._images)
+
+    def pass_over(self, names: Collection[str]) -> None:
+        self._images = [(name, path) for name, path in self._images if name not in names]
+        self.count = len(self._images)
+
+    def captures(self, period: float, stop: threading.Event) -> Generator[Capture, None, None]:
+        return (image_capture(path, name) for name, path in self._images)

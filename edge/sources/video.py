@@ -1,16 +1,21 @@
 """Video files, URLs and cameras, through FFmpeg."""
 
+import math
+import re
 import threading
 from collections.abc import Generator
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..errors import HanetError, first_line
 from ..frames import MAX_PIXELS, check_pixels
 from .asf import asf_damage
-from .base import Capture, Part, SourceLostError, WrongSourceError, redact, storable
-from .decoder import UNSTATED, Decoder
+from .base import FAULT_AFTER_S, Capture, Part, SourceLostError, WrongSourceError, redact, storable
+from .decoder import UNSTATED, Decoder, hdr_problem
+from .receiver import Received, Receiver
+from .tracks import choose_track
 
 _OPEN_TIMEOUT_S = 5.0
 _FILE_TIMEOUT_S = 30.0
@@ -18,8 +23,33 @@ _FILE_SCHEMES = ("http:", "https:", "ftp:", "file:")
 # By default FFmpeg studies a stream for 5 s, and then hands over those frames in one burst.
 # And over UDP, RTSP gets no frame through a firewall or a container's bridge, and loses packets on a ward's wireless.
 _LIVE_OPTIONS = {"analyzeduration": "500000", "fpsprobesize": "0", "rtsp_flags": "prefer_tcp"}
-# FFmpeg will render a text file as a video, given the chance.
-_NOT_VIDEO_CODECS = ("ansi", "bintext", "idf", "xbin")
+_NEVER_BLOCK = {"fflags": "+4"}
+"""AVFMT_FLAG_NONBLOCK, which has no name as an option. No timeout can interrupt a read that blocks in a driver."""
+_DATAGRAM_TIMEOUT_S = 2.0
+"""FFmpeg holds the last two frames of MPEG-TS until more come or a read times out. Listening again costs nothing."""
+_WIDE_GAMUTS = (9, 10, 11, 12)
+_NO_STATED_LENGTH = ("mpeg", "mpegts")
+"""Their duration is FFmpeg's guess from the first and last timestamps."""
+
+
+@dataclass(frozen=True)
+class CameraMode:
+    """What to ask a camera for. Left to itself, FFmpeg prefers raw frames to MJPEG, which USB may carry too slowly."""
+
+    format: str | None = None
+    size: str | None = None
+    rate: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.size is not None and not re.fullmatch(r"[1-9]\d*[xX][1-9]\d*", self.size):
+            raise HanetError(f"--camera-size is {self.size!r}; expected WIDTHxHEIGHT, such as 640x480")
+        if self.rate is not None and not 0 < self.rate <= 1000:
+            raise HanetError(f"--camera-rate is {self.rate}; expected frames a second, such as 30")
+
+    @property
+    def options(self) -> dict[str, str]:
+        given = {"input_format": self.format, "video_size": self.size, "framerate": self.rate}
+        return {name: str(value).lower() for name, value in given.items() if value is not None}
 
 
 class _UnreachableError(HanetError):
@@ -33,16 +63,23 @@ class Video(Part):
     """
 
     has_timestamps = True
-    silence_s = 5.0
-    """After which a live connection is given up."""
 
     def __init__(
-        self, location: str, label: str, *, pipe: bool = False, camera: bool = False, patient: bool = False
+        self,
+        location: str,
+        label: str,
+        *,
+        pipe: bool = False,
+        camera: CameraMode | None = None,
+        patient: bool = False,
+        track: int | None = None,
     ) -> None:
-        self._location, self._camera, self.label = location, camera, storable(label)
+        self._location, self.camera, self.label = location, camera, storable(label)
+        self._wanted_track, self._track, self._tracks = track, 0, 0
+        self._timeout_s = FAULT_AFTER_S
         self._remote = "://" in location
         self._either = self._remote and location.lower().startswith(_FILE_SCHEMES)
-        self.live = pipe or camera or (self._remote and not self._either)
+        self.live = pipe or camera is not None or (self._remote and not self._either)
         self.reopens = self.live and not pipe
         if self.live:
             return
@@ -54,29 +91,38 @@ class Video(Part):
             self.live = self.reopens = True
             return
         with opened as container:
-            stream = container.streams.video[0]
+            stream = container.streams.video[self._track]
             self.live = self.reopens = self._remote and not container.duration
             self.synthetic = container.metadata.get("comment") == "synthetic"
             self.rate = float(rate) if (rate := stream.average_rate or stream.guessed_rate) else None
-            self._duration = container.duration and container.duration / 1e6
+            self._duration = 0 if container.format.name in _NO_STATED_LENGTH else (container.duration or 0) / 1e6
             # An AVI file counts slots of time, of which those between the frames of a varying rate are empty.
             in_slots = container.format.name == "avi"
             self.count = None if in_slots else stream.frames or None
             self._slots_s = float(stream.frames * stream.time_base) * in_slots
             self._is_asf = container.format.name == "asf" and not self._remote
             codec = stream.codec_context
+            doubts: list[str] = []
             if codec.height >= 720 and codec.colorspace == UNSTATED and "yuv" in str(codec.pix_fmt):
-                self.doubts = [
+                doubts.append(
                     f"{self.label} does not state its colour matrix: BT.601 is assumed, but HD is often BT.709"
-                ]
+                )
+            if codec.color_primaries in _WIDE_GAMUTS:
+                doubts.append(f"{self.label} has a wide colour gamut, which is not converted: colours will be pale")
+            if self._tracks > 1:
+                doubts.append(f"{self.label} holds {self._tracks} video tracks, and only track {track} is examined")
+            self.doubts = doubts
 
     def _checked(self) -> Any:
         with ExitStack() as closing:
             container = closing.enter_context(self._open())
-            if not container.streams.video or getattr(container.streams.video[0], "name", "") in _NOT_VIDEO_CODECS:
-                raise HanetError(f"{self.label} is not a video: it has no picture stream")
-            if (codec := container.streams.video[0].codec_context) is None:
+            if self.live or not self._tracks:
+                endless = self.live or (self._remote and not container.duration)
+                self._track, self._tracks = choose_track(container, self.label, self._wanted_track, endless)
+            if (codec := container.streams.video[self._track].codec_context) is None:
                 raise HanetError(f"{self.label} is in a codec that FFmpeg cannot decode")
+            if problem := hdr_problem(codec.color_trc):
+                raise WrongSourceError(f"{self.label} cannot be examined: {problem}")
             check_pixels(self.label, codec.width, codec.height)
             if not (codec.width or self.live or self._remote):  # FFmpeg forgets a size that is past `max_pixels`.
                 raise HanetError(f"{self.label} has frames that are damaged, or past the limit of 8192 x 8192 pixels")
@@ -88,13 +134,18 @@ class Video(Part):
     def _open(self) -> Any:
         import av
 
+        options, timeouts = {"max_pixels": str(MAX_PIXELS)}, (_OPEN_TIMEOUT_S, _FILE_TIMEOUT_S)
+        if self.live:
+            options, timeouts = options | _LIVE_OPTIONS, (max(_OPEN_TIMEOUT_S, self._timeout_s), self._timeout_s)
+        if self.camera:
+            options |= _NEVER_BLOCK | self.camera.options
         try:
             return av.open(
                 self._location,
-                format="v4l2" if self._camera else None,
-                timeout=(self.silence_s,) * 2 if self.live else (_OPEN_TIMEOUT_S, _FILE_TIMEOUT_S),
+                format="v4l2" if self.camera else None,
+                timeout=timeouts,
                 metadata_errors="replace",
-                options={"max_pixels": str(MAX_PIXELS)} | (_LIVE_OPTIONS if self.live else {}),
+                options=options,
             )
         except (av.FFmpegError, OSError) as error:
             what = (
@@ -110,13 +161,20 @@ class Video(Part):
             # The error itself is left off: its text holds the whole URL.
             raise kind(f"{self.label} {what}: {_cause(error)}") from None
 
-    def captures(self, stop: threading.Event) -> Generator[Capture, None, None]:
+    def _receiver(self, period: float, stop: threading.Event) -> Receiver:
+        datagrams = self._location.lower().startswith(("udp:", "rtp:"))
+        self._timeout_s = max(_DATAGRAM_TIMEOUT_S if datagrams else FAULT_AFTER_S, 4 * period)
+        if self._remote:  # FFmpeg's own timeout comes first, and may take two reads.
+            return Receiver(self._checked, stop, 2 * max(_OPEN_TIMEOUT_S, self._timeout_s) + 1, self._timeout_s)
+        return Receiver(self._checked, stop, self._timeout_s + 1 if self.reopens else math.inf, math.inf)
+
+    def captures(self, period: float, stop: threading.Event) -> Generator[Capture, None, None]:
         import av
 
-        decoder = None
+        decoder, receiver = None, self._receiver(period, stop) if self.live else None
         try:
-            with self._checked() as container:
-                yield from (decoder := Decoder(container))
+            with receiver or self._checked() as container:
+                yield from (decoder := Decoder(container, self._track, receiver or map(Received, container.demux())))
         except WrongSourceError:
             raise
         except HanetError as error:

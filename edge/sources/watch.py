@@ -4,14 +4,17 @@ import heapq
 import os
 import threading
 import time
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Collection, Generator, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import Any
 
+import numpy as np
+
 from ..errors import HanetError
-from .base import Capture, Part, SourceLostError, storable
-from .images import image_capture, is_hidden, is_image, loops, natural_key
+from ..frames import Image
+from .base import Capture, Part, SourceLostError, name_below, silence_limit, storable
+from .images import image_capture, is_hidden, is_image, loops, natural_key, visible_files
 
 POLL_S = 0.1
 HOLD_S = 2.0
@@ -34,6 +37,17 @@ def _state(path: Path) -> tuple[int, int] | None:
     return status.st_size, status.st_mtime_ns
 
 
+def _half_written(image: Image) -> bool:
+    """Whether it breaks off into rows of zeros at the top or the bottom. A black border is at both."""
+    lit = np.flatnonzero(image.any(axis=(1, 2)))
+    if not lit.size:
+        return True
+    above, below = lit[0], len(image) - 1 - lit[-1]
+    edge = image[lit[0] : lit[0] + 2] if above > below else image[max(lit[-1] - 1, 0) : lit[-1] + 1]
+    # The edge of a round field tapers, where a write that has stalled leaves whole rows.
+    return bool(abs(above - below) > len(image) / 20 and edge.any(axis=(0, 2)).mean() > 0.25)
+
+
 @dataclass(order=True)
 class _File:
     order: list[Any]
@@ -41,7 +55,23 @@ class _File:
     state: tuple[int, int] | None = field(compare=False)
     found: float = field(compare=False)
     changed: float = field(compare=False)
+    written: float = field(compare=False)
     tried: Capture | None = field(default=None, compare=False)
+
+
+class _Timeline:
+    """From when files were written to capture times, which are at least one period apart."""
+
+    def __init__(self, written: float, time_s: float) -> None:
+        self.written, self._time_s, self._origin = written, time_s, written
+
+    def next(self, written: float, period: float) -> float:
+        if written - self.written >= silence_limit(period):
+            # A burst may have carried the time ahead of the clock. A pause keeps its length all the same.
+            self._origin = min(self._origin, self.written - self._time_s)
+        self.written = max(self.written, written)
+        self._time_s = max(self._time_s + period, self.written - self._origin)
+        return self._time_s
 
 
 class WatchedFolder(Part):
@@ -55,19 +85,42 @@ class WatchedFolder(Part):
         self._folders: dict[str, tuple[tuple[int, int] | None, float]] = {"": (None, 0.0)}
         self._queue: list[_File] = []
         self._overtaken: list[_File] = []
+        self._epoch = time.time() - time.monotonic()
+        """Unix time is counted from here, so that setting the clock makes no gap."""
+        self._timeline: _Timeline | None = None
+        self._polled = self._newest = 0.0
 
     @property
     def waiting(self) -> int:
         return len(self._queue) + len(self._overtaken)
 
-    def pass_over(self, names: Iterable[str]) -> None:
+    def files(self) -> dict[str, Path]:
+        return {name_below(self._folder, path): path for path in visible_files(self._folder)}
+
+    def pass_over(self, names: Collection[str]) -> None:
         self._known.update(names)
 
-    def captures(self, stop: threading.Event) -> Generator[Capture, None, None]:
+    def go_on_from(self, written: float) -> None:
+        """Count times from an earlier run's last file, so that those written since then keep their own."""
+        self._polled = min(written, self._epoch + time.monotonic())
+        self._timeline = _Timeline(self._polled, 0.0)
+
+    def captures(self, period: float, stop: threading.Event) -> Generator[Capture, None, None]:
+        if self._timeline is None:
+            self._polled = self._epoch + time.monotonic()
+            self._timeline = _Timeline(self._polled, -period)
+        for capture in self._finished(stop):
+            # Files that come in a burst were captured before it, one period apart.
+            written = min(capture.written or 0, self._newest - len(self._queue) * period)
+            timestamp = self._timeline.next(written, period)
+            yield replace(capture, timestamp=timestamp, written=round(self._timeline.written, 3))
+
+    def _finished(self, stop: threading.Event) -> Iterator[Capture]:
         polled = -POLL_S
         while not stop.is_set():
             if time.monotonic() - polled >= POLL_S:
                 self._poll(polled := time.monotonic())
+                self._polled = self._epoch + polled
                 yield from self._latecomers()
             if self._queue and (capture := self._read(self._queue[0])):
                 heapq.heappop(self._queue)
@@ -115,16 +168,24 @@ class WatchedFolder(Part):
 
     def _enqueue(self, name: str, now: float) -> None:
         order = [natural_key(part) for part in PurePath(name).parts]
-        heapq.heappush(self._queue, _File(order, name, _state(self._folder / name), now, now))
+        state = _state(self._folder / name)
+        # A share's clock may be wrong, and a copy may keep its original's time. It appeared since the last poll.
+        written = min(max(state[1] / 1e9 if state else 0, self._polled), self._epoch + now)
+        self._newest = max(self._newest, written)
+        heapq.heappush(self._queue, _File(order, name, state, now, now, written))
 
     def _read(self, file: _File) -> Capture | None:
         """None while it may still be being written: it must have stopped changing, and decode to its end."""
         path, now = self._folder / file.name, time.monotonic()
         if (state := _state(path)) != file.state:
             file.state, file.changed, file.tried = state, now, None
-        if now - file.changed < (_RAW_SETTLE_S if path.suffix.lower() in _RAW else POLL_S):
+        raw = path.suffix.lower() in _RAW
+        if now - file.changed < (_RAW_SETTLE_S if raw else POLL_S):
             return None
-        file.tried = file.tried or image_capture(path, file.name)
+        if file.tried is None:
+            file.tried = image_capture(path, file.name)
+            if raw and file.tried.image is not None and _half_written(file.tried.image):
+                file.tried = replace(file.tried, image=None, reason=f"{file.tried.name} is black, or only half written")
         if _state(path) != state or (file.tried.image is None and now - file.changed < ABANDONED_S):
             return None
-        return replace(file.tried, waited_s=0 if file.tried.image is None else now - file.changed)
+        return replace(file.tried, waited_s=0 if file.tried.image is None else now - file.changed, written=file.written)

@@ -162,8 +162,58 @@ def test_precisions_are_read_from_the_engine_inspector():
     ]
     got = tensorrt_builder.layer_precisions(tensorrt_builder.kernels_in_inspector(json.dumps({"Layers": layers})))
     assert got == {"conv1": "int8", "relu": "int8", "a": "fp16", "b": "fp32", "d": "int8", "e": "fp16"}
-    with pytest.raises(CheckFailedError, match=r"2 of 3 .* b \(fp32, not int8\), c \(not found"):
+    with pytest.raises(CheckFailedError, match=r"1 of 3 .* b \(fp32, not int8\)$"):
         check_compiled("tensorrt", dict.fromkeys(["conv1", "b", "c"], "int8"), got)
+
+
+def test_what_the_inspector_does_not_show_is_unknown_and_not_wrong():
+    int8, residual = {"Format/Datatype": "Int8"}, {"Format/Datatype": "Row major linear FP32"}
+    conv = {"LayerType": "CaskConvolution", "Inputs": [residual, int8]}
+    layers = [
+        conv | {"Metadata": "[ONNX Layer: a]", "Weights": {"Type": "Int8"}},
+        conv | {"Metadata": "[ONNX Layer: b]"},
+        conv | {"Metadata": ""},
+        {"LayerType": "fusion", "Inputs": [residual], "Metadata": "[ONNX Layer: d]"},
+        {"LayerType": "CaskConvolution", "Inputs": [{}]},
+        "only a name",
+    ]
+    for information, counts in ((json.dumps({"Layers": layers}), {"int8": 1, "unknown": 3}), ("", {"unknown": 4})):
+        got = tensorrt_builder.layer_precisions(tensorrt_builder.kernels_in_inspector(information))
+        assert check_compiled("tensorrt", dict.fromkeys("abcd", "int8"), got) == counts
+
+
+def test_a_builder_that_is_killed_says_so(bundle, tmp_path, monkeypatch):
+    (tmp_path / "python").write_text("#!/bin/sh\necho 'RuntimeWarning: something else' >&2\nkill -9 $$\n")
+    (tmp_path / "python").chmod(0o755)
+    monkeypatch.setattr("sys.executable", str(tmp_path / "python"))
+    assert (
+        "was killed, most likely for lack of memory"
+        in hanet("build", bundle.path, "--backend=tensorrt-rtx", status=1).stderr
+    )
+
+
+def test_a_missing_dla_library_names_its_package(monkeypatch):
+    def version(self):
+        raise ImportError("libnvdla_compiler.so: cannot open shared object file")
+
+    backend = get_backend("tensorrt-rtx")
+    monkeypatch.setattr(type(backend), "version", version)
+    monkeypatch.setattr(machine, "gpu_name", lambda: "Orin (SM 87)")
+    assert "apt install nvidia-l4t-dla-compiler" in backend.problem()
+
+
+def test_rtx_specialises_its_kernels_before_it_runs_them(bundle, tmp_path):
+    with stand_in("rtx", bundle, tmp_path)[1]() as engine:
+        assert engine._config.dynamic_shapes_kernel_specialization_strategy.name == "EAGER"
+
+
+def test_openvino_checks_its_engine_again_when_it_loads_it_for_batches(bundle, monkeypatch):
+    monkeypatch.setattr("hanet.edge.backends.openvino.cpu_count", lambda: 2)
+    other, spec = (choose_engine(bundle, "openvino", precision) for precision in ("fp32", "int8"))
+    with spec.open() as engine:
+        (bundle.path / spec.built().file).write_bytes((bundle.path / other.built().file).read_bytes())
+        with pytest.raises(HanetError, match="not the file that the manifest records"):
+            engine.infer(FRAMES)
 
 
 @pytest.mark.parametrize(

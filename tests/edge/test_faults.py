@@ -142,7 +142,7 @@ def test_a_scan_waits_out_the_pause_between_restarts():
     clock, margins = FakeClock(), iter([None] * 4 + [3])
     engine = ScriptedEngine(lambda frame: next(margins) + 0)
     supervisor = Supervisor(lambda: InlineWorker(engine), realtime=False, patient=True, clock=clock, stop=None)
-    for _ in range(4):
+    for _ in range(2):  # Each is tried twice.
         with pytest.raises(EngineError, match="the engine failed"):
             supervisor.infer(list(some_frames(1)))
     assert (supervisor.infer(list(some_frames(1))).margins, clock.time) == ([3], 110)
@@ -157,9 +157,19 @@ def test_a_full_disk_under_stdout_does_not_end_the_run(bundle, video, tmp_path):
 
 def test_a_resume_is_a_gap_even_if_the_clock_went_back(bundle, tmp_path, monkeypatch):
     monkeypatch.setattr("hanet.edge.resume.utc_now", lambda: "2000-01-01T00:00:00.000+00:00")
-    for seed in (1, 2):
+    for seed, status in ((1, 0), (2, 3)):
         source = write_images(tmp_path / str(seed), some_frames(2, seed=seed))
-        hanet("scan", bundle.path, source, "--out", tmp_path / "study", "--resume", "--create")
+        hanet(
+            "scan",
+            bundle.path,
+            source,
+            "--out",
+            tmp_path / "study",
+            "--resume",
+            "--create",
+            "--allow-change",
+            status=status,
+        )
     assert (list(gaps(tmp_path)), hanet_json("report", tmp_path / "study")["complete"]) == (["resumed"], False)
 
 

@@ -14,6 +14,7 @@ from tools import (
     ScriptedEngine,
     hanet,
     hanet_events,
+    hanet_json,
     snapshot,
     some_frames,
     write_images,
@@ -120,6 +121,23 @@ def test_a_finding_opens_on_its_first_flag_and_closes_after_two_quiet_seconds():
         (11, 2, "open", 11, 11, 11, 0.8),
         (None, 2, "closed", 11, 11, 11, 0.8),
     ]
+
+
+def test_a_finding_lasts_30_s_at_most():
+    findings = Findings()
+    events = [event for index in range(299) for event in findings.update(index, 2 * index, 0.9)] + findings.close()
+    closed = [event for event in events if event.state == "closed"]
+    assert max(event.last_time_s - event.first_time_s for event in closed) == 30
+    assert sum(event.flags for event in closed) == 299
+
+
+def test_a_finding_ends_when_the_view_changes_but_not_when_the_light_does(scripted):
+    lit_from_the_left = (FRAMES[0] * np.linspace(1, 0.3, SIZE)[:, None]).astype(np.uint8)
+    images = [lit_from_the_left, lit_from_the_left // 2, lit_from_the_left[::-1, ::-1], lit_from_the_left[::-1, ::-1]]
+    monitor = scripted(images, lambda frame: 3)
+    closed = [event for event in of_type(monitor.events(), "finding") if event.state == "closed"]
+    assert [(finding.first_index, finding.last_index) for finding in closed] == [(0, 1), (2, 3)]
+    assert [index for _, index, _, _ in monitor.study.key_frames([1, 2])] == [0, 2]
 
 
 @pytest.mark.parametrize(("kind", "stuck"), [("frozen", small_copy(FRAMES[0])), ("blank", None)])
@@ -267,7 +285,7 @@ def test_flagging_goes_on_without_a_disk_and_the_exit_status_says_so(bundle, vid
     assert events[-1]["counts"]["scored"] == 60 < events[-1]["not_recorded"]
 
 
-def test_a_study_is_never_overwritten_and_resume_appends(bundle, video, tmp_path):
+def test_a_study_is_never_overwritten_and_a_finished_recording_is_not_added_twice(bundle, video, tmp_path):
     command = "scan", bundle.path, video, "--out", tmp_path / "study"
     assert "not a study" in hanet(*command, "--resume", status=2).stderr
     first = hanet_events(*command)
@@ -276,13 +294,13 @@ def test_a_study_is_never_overwritten_and_resume_appends(bundle, video, tmp_path
     assert snapshot(tmp_path / "study") == before
     second = hanet_events(*command, "--resume")
     assert second[0]["resumed_after_s"] > 0
-    assert (second[1]["index"], second[1]["time_s"] >= 30) == (60, True)
-    assert min(event["id"] for event in second if event["type"] == "finding") == first[-1]["findings"] + 1
+    assert [event["type"] for event in second] == ["start", "summary"]
+    assert hanet_json("report", tmp_path / "study").items() >= {"frames": 60, "complete": True}.items()
     assert len(list(Study(tmp_path / "study").events())) == len(first) + len(second)
 
 
 def test_a_study_from_a_newer_release_is_refused(tmp_path):
-    sqlite3.connect(Study.create(tmp_path / "study").path).execute("PRAGMA user_version = 3").connection.close()
+    sqlite3.connect(Study.create(tmp_path / "study").path).execute("PRAGMA user_version = 4").connection.close()
     with pytest.raises(HanetError, match="newer release"):
         Study(tmp_path / "study")
 

@@ -3,6 +3,7 @@ import http.server
 import socket
 import threading
 from fractions import Fraction
+from types import SimpleNamespace
 
 import av
 import cv2
@@ -183,13 +184,15 @@ def live_url(tmp_path):
     return url
 
 
-def test_live_frames_carry_their_arrival_time(live_url):
+def test_a_live_frame_is_dated_by_its_arrival_however_late_it_is_decoded(live_url, monkeypatch):
     clock, seen = FakeClock(), []
+    monkeypatch.setattr("hanet.edge.sources.decoder.time", SimpleNamespace(monotonic=clock.now))
+    monkeypatch.setattr("hanet.edge.sources.receiver.time", SimpleNamespace(monotonic=lambda: 100.0))
     frames = arrivals(Source(live_url), Reading(), VIEW, clock)
-    for _ in range(3):
-        seen.append(next(frames).time_s)
+    for _ in range(3):  # All were sent at once, and each takes 0.7 s to deal with.
+        seen.append(clock.time - next(frames).arrived)
         clock.time += 0.7
-    assert seen == [0, 0.7, 1.4]
+    assert seen == pytest.approx([0, 0.7, 1.4])
 
 
 def test_a_live_source_that_stays_lost_can_end_the_run(bundle, live_url, tmp_path):

@@ -100,7 +100,7 @@ def test_a_workbook_is_read_from_its_first_sheet_unless_one_is_named(table, tmp_
         (CLEAN.replace("0.025", "0,025"), "more cells than its header in rows 2"),
         (CLEAN.replace("polyp", '"polyp'), "quotation mark"),
         (CLEAN.replace("area", "Label"), "2 columns called"),
-        (CLEAN.replace("label", "verdict"), "--label-column"),
+        (CLEAN.replace("label", "verdict").replace("ulcer", "sore"), "--label-column"),
         (CLEAN.partition("\n")[2], "no header"),
         (CLEAN.partition("\n")[0], "no rows"),
         ("", "it is empty"),
@@ -180,3 +180,23 @@ def test_a_cell_formatted_as_a_percentage_is_read_as_it_shows(tmp_path):
     book.active["C2"].number_format = "0.0%"
     book.save(tmp_path / "labels.xlsx")
     assert [sample.area for sample in read_labels(tmp_path / "labels.xlsx").samples] == [0.06, 0.06]
+
+
+@pytest.mark.parametrize("heading", ["true_label", "Ground Truth", "lesion type"])
+@pytest.mark.parametrize("files", ["file", "Aufnahme"])
+def test_a_column_with_no_usual_heading_is_found_by_what_it_holds(files, heading, tmp_path):
+    rows = f"Ward 3\n{files};checked;{heading}\na.jpg;N;Ulcer\nb.jpg;Y;Normal\nc.jpg;N;Polyp\n"
+    (tmp_path / "a.csv").write_text(rows)
+    data = read_labels(tmp_path / "a.csv")
+    assert [(sample.file, sample.kind) for sample in data.samples] == [
+        ("a.jpg", "ulcer"),
+        ("b.jpg", "normal"),
+        ("c.jpg", "other"),
+    ]
+    assert f"taken from the column {heading!r}" in data.notes[-1]
+
+
+def test_two_columns_that_could_be_the_labels_are_an_error(tmp_path):
+    (tmp_path / "a.csv").write_text("file,truth,predicted\na.jpg,ulcer,normal\nb.jpg,normal,ulcer\n")
+    with pytest.raises(HanetError, match="'truth', 'predicted': choose one with --label-column"):
+        read_labels(tmp_path / "a.csv")

@@ -1,6 +1,7 @@
 """The gate and the repair, on real engines."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -12,11 +13,11 @@ from tools import damage, hanet, hanet_json, snapshot
 
 from hanet.calibration.conditioning import conditioned, stored_gains
 from hanet.calibration.scheme import Scheme, layers
-from hanet.edge import Bundle, choose_engine
+from hanet.edge import Bundle, Crop, Monitor, Reading, Source, choose_engine
 from hanet.edge.backends import get_backend
 from hanet.edge.graphs import GraphIndex
 from hanet.edge.int8_rules import problems
-from hanet.edge.manifest import Preprocessing
+from hanet.edge.manifest import Preprocessing, Used
 from hanet.evaluation import read_labels
 
 
@@ -53,6 +54,42 @@ def test_other_frames_of_a_tuned_case_are_refused(bundle, sets, tmp_path):
     )
     refused = hanet("verify", bundle.path, labels, "--root", sets["verify"].parent, status=2)
     assert "1 cases of labels.csv were used to tune: SYNTHETIC-12-0" in refused.stderr
+
+
+@pytest.mark.parametrize(("prefix", "refused"), [("abc_", True), ("abc-frame", True), ("frame_", False), ("", False)])
+def test_frames_of_a_tuned_video_are_refused_by_their_names(prefix, refused, bundle, sets, tmp_path):
+    for number, sample in enumerate(read_labels(sets["verify"]).samples[:32]):
+        (folder := tmp_path / ("tune" if number < 16 else "verify") / sample.kind).mkdir(parents=True, exist_ok=True)
+        shutil.copy(sample.path, folder / f"{prefix}{number}.jpg")
+    hanet("tune", bundle.path, tmp_path / "tune")
+    said = hanet("verify", bundle.path, tmp_path / "verify", status=2 if refused else 1).stderr
+    assert ("share a video's prefix with frames that were used to tune: abc" in said) == refused
+    assert "abc" not in re.sub(r"[0-9a-f]{12,}", "", (bundle.path / "manifest.json").read_text())
+
+
+def test_a_crop_is_gated_and_recorded_and_a_run_with_another_is_unverified(bundle, sets, video, tmp_path):
+    result = hanet_json("verify", bundle.path, sets["verify"], "--precision=fp32", "--crop=2,2,92,92")
+    assert result["crop"] == "2,2,92,92"
+    assert "cropped to 2,2,92,92" in Path(result["record_html"]).read_text()
+    assert "reaches outside" in hanet("verify", bundle.path, sets["verify"], "--crop=9,9,92,92", status=2).stderr
+    for name, crop in (("same", Crop(2, 2, 92, 92)), ("other", Crop(0, 0, 48, 48))):
+        monitor = Monitor(
+            Bundle(bundle.path), Source(video), tmp_path / name, realtime=False, reading=Reading(crop=crop)
+        )
+        monitor.stop()
+        start, *_ = monitor.events()
+        assert (start.crop, "unverified" in start.warnings) == (str(crop), name == "other")
+
+
+def test_a_pass_under_loose_limits_does_not_erase_a_failure_under_strict_ones(bundle, sets):
+    damage(bundle, "conv1.weight_scales", 0.01)
+    hanet("verify", bundle.path, sets["verify"], status=1)
+    failure = Bundle(bundle.path).manifest.verdicts[0]
+    passed = failure.model_copy(update={"verdict": "pass", "limits": failure.limits | {"ulcers": 0.5}})
+    bundle.store_verdict(passed, Used())
+    assert choose_engine(bundle, "openvino", "int8").standing(0.5) == "failed verification"
+    bundle.store_verdict(passed.model_copy(update={"limits": failure.limits}), Used())
+    assert choose_engine(bundle, "openvino", "int8").standing(0.5) == "verified"
 
 
 def test_a_few_frames_are_inconclusive_and_swapped_labels_fail(bundle, sets, tmp_path):

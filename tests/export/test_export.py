@@ -1,4 +1,5 @@
 import argparse
+import json
 import os
 from pathlib import Path
 
@@ -241,3 +242,16 @@ def test_check_accepts_the_right_options_and_names_a_wrong_one(checkpoint, sets,
     trials = hanet_json(*command, tmp_path / "b")["check"]
     assert len(trials) == 7 * 6 * 2
     assert trials[0]["auc"] > 0.98
+
+
+@pytest.mark.parametrize("flat", [False, True])
+def test_of_several_state_dicts_the_choice_is_named_and_can_be_made(flat, checkpoint, tmp_path):
+    first = read_weights(checkpoint)[0]
+    both = {"state_dict": first, "state_dict_ema": first | {"fc.bias": first["fc.bias"] + 1}}
+    flattened = {f"{key}.{name}": tensor for key, weights in both.items() for name, tensor in weights.items()}
+    torch.save(flattened if flat else both, path := tmp_path / "model.pt")
+    assert torch.equal(read_weights(path, "state_dict_ema")[0]["fc.bias"], first["fc.bias"] + 1)
+    command = "export", path, "--size", 64, "--no-fp16", "--out", tmp_path / "bundle"
+    assert "it holds 'state_dict', 'state_dict_ema'" in hanet(*command, "--state-dict", "ema", status=2).stderr
+    assert "holds state_dict, state_dict_ema. state_dict is taken" in hanet(*command).stderr
+    assert json.loads((tmp_path / "bundle" / "manifest.json").read_text())["state_dict"] == "state_dict"

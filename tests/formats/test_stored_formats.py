@@ -15,12 +15,16 @@ from hanet.edge.study import FORMAT_VERSION, Mark
 HERE = Path(__file__).parent
 
 
-@pytest.fixture
-def old_study(tmp_path):
+def restored(version, tmp_path):
     (tmp_path / "study").mkdir()
     with closing(sqlite3.connect(tmp_path / "study" / "study.db")) as database:
-        database.executescript("PRAGMA journal_mode = WAL;" + (HERE / "study-1.sql").read_text())
+        database.executescript("PRAGMA journal_mode = WAL;" + (HERE / f"study-{version}.sql").read_text())
     return tmp_path / "study"
+
+
+@pytest.fixture
+def old_study(tmp_path):
+    return restored(1, tmp_path)
 
 
 def test_a_study_of_format_1_is_read_without_being_changed(old_study, tmp_path):
@@ -39,12 +43,36 @@ def test_a_study_of_format_1_is_migrated_when_it_is_written_to(write, old_study,
         Study(old_study).store_mark(mark := Mark(1, 9, "confirmed", "", ""))
         assert Study(old_study).marks() == {1: mark}
     else:
-        assert hanet_events("scan", bundle.path, video, "--out", old_study, "--resume")[1]["index"] == 18
+        assert (
+            hanet_events("scan", bundle.path, video, "--out", old_study, "--resume", "--allow-change", status=3)[1][
+                "index"
+            ]
+            == 18
+        )
     assert (list(Study(old_study).events())[: len(events)], Study(old_study).key_frame(1)[0]) == (events, key_frame)
     with closing(sqlite3.connect(old_study / "study.db")) as database:
         assert database.execute("PRAGMA user_version").fetchone() == (FORMAT_VERSION,)
 
 
-def test_a_manifest_of_format_1_is_read_whole(tmp_path):
-    stored = json.loads(Path(shutil.copy(HERE / "manifest-1.json", tmp_path / "manifest.json")).read_text())
+def test_a_study_of_format_2_keeps_its_marks_but_for_one_that_came_before_a_flag(tmp_path):
+    folder = restored(2, tmp_path)
+    before = snapshot(folder)
+    findings = hanet_json("report", folder, "--out", tmp_path / "report")["findings"]
+    assert [(f["mark"], f["mark_lapsed"], f["note"]) for f in findings] == [("confirmed", False, "seen")]
+    assert snapshot(folder) == before
+    Study(folder).store_mark(Mark(1, findings[0]["peak_index"], "dismissed", "", "2000-01-01T00:00:00.000+00:00"))
+    assert hanet_json("report", folder)["findings"][0]["mark_lapsed"]
+
+
+def test_a_study_of_format_3_opens_whole(tmp_path):
+    folder = restored(3, tmp_path)
+    facts = hanet_json("report", folder)
+    assert (facts["frames"], facts["complete"], facts["findings"][0]["mark"]) == (14, True, "confirmed")
+    assert Study(folder).marks()[1].last_index == facts["findings"][0]["last_index"]
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_manifest_is_read_whole(version, tmp_path):
+    stored = json.loads(Path(shutil.copy(HERE / f"manifest-{version}.json", tmp_path / "manifest.json")).read_text())
+    assert stored["format_version"] == version
     assert Bundle(tmp_path).manifest.model_dump(mode="json", exclude_unset=True) == stored

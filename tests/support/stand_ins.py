@@ -191,7 +191,7 @@ class IRuntimeCache:
 
 
 class IRuntimeConfig:
-    __slots__ = ("_cache", "cuda_graph_strategy")
+    __slots__ = ("_cache", "cuda_graph_strategy", "dynamic_shapes_kernel_specialization_strategy")
 
     def create_runtime_cache(self):
         return IRuntimeCache()
@@ -267,5 +267,6 @@ def tensorrt_over(driver, model):
     return SimpleNamespace(
         Logger=tensorrt_rtx.Logger,
         CudaGraphStrategy=tensorrt_rtx.CudaGraphStrategy,
+        DynamicShapesKernelSpecializationStrategy=tensorrt_rtx.DynamicShapesKernelSpecializationStrategy,
         Runtime=lambda logger: Runtime(driver, model),
     )

@@ -60,7 +60,7 @@ def test_a_hanet_starts_where_its_resnet_ended():
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_a_checkpoint_records_its_preprocessing_so_export_needs_no_options(device, train, tmp_path):
+def test_a_checkpoint_records_its_preprocessing_so_export_needs_no_options(device, train, sets, tmp_path):
     result = hanet_json(*train("net.pt", "--mask-diameter", 60, "--optimiser", "adamw", "--device", device))
     assert [(row["stage"], row["epoch"]) for row in result["epochs"]] == [
         ("ResNet-18", 1),
@@ -72,6 +72,13 @@ def test_a_checkpoint_records_its_preprocessing_so_export_needs_no_options(devic
     manifest = Bundle(tmp_path / "bundle").manifest
     assert (manifest.preprocessing.size, manifest.preprocessing.mask_diameter, manifest.synthetic) == (64, 60, True)
     assert "never overwritten" in hanet(*train("net.pt"), status=2).stderr
+    assert (
+        "96 frames of labels.csv were used to train"
+        in hanet("verify", tmp_path / "bundle", sets["tune"], status=2).stderr
+    )
+    assert (
+        "not trained on" in hanet("deploy", tmp_path / "net.pt", sets["tune"], "--out", tmp_path / "b", status=2).stderr
+    )
 
 
 def test_fc_only_changes_the_linear_layer_alone(train, checkpoint, tmp_path):

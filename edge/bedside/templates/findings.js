@@ -106,7 +106,7 @@ export class Findings {
 
   async #fill(card, finding) {
     const moved = !card.pictures || card.pictures.index !== finding.peak_index || card.finding.state !== finding.state;
-    const standing = finding.mark?.toUpperCase() ?? (finding.dismissal_lapsed ? "GREW SINCE IT WAS DISMISSED" : "to review");
+    const standing = finding.mark?.toUpperCase() ?? (finding.mark_lapsed ? "GREW SINCE IT WAS MARKED" : "to review");
     card.finding = finding;
     card.decision = finding.mark;
     card.classList.toggle("marked", Boolean(finding.mark));

@@ -127,12 +127,25 @@ def test_a_browser_that_reads_nothing_holds_up_no_event_and_no_other_browser(ser
     assert board.state(0)["frame"]["index"] == 999
 
 
-def test_a_dismissal_lapses_when_the_finding_gets_a_new_key_frame(board):
+@pytest.mark.parametrize("decision", ["dismissed", "confirmed"])
+def test_no_mark_covers_a_flag_that_came_after_it(decision, board):
+    board.mark(1, 0, decision, "")
+    board.hear(entries([frame(1, 0.1)]), None)
+    assert board.state(0)["findings"][0]["mark"] == decision
+    board.hear(entries([frame(2, 0.55)]), None)  # Lower than the key frame's score.
+    assert board.state(board.version - 1)["findings"][0].items() >= {"mark": None, "mark_lapsed": True}.items()
+
+
+def test_a_mark_ends_its_finding_so_that_the_next_flag_opens_another(board):
+    findings = Findings()
+    findings.update(0, 0, 0.6)
+    board.marking = findings.marked
     board.mark(1, 0, "dismissed", "")
-    board.hear(entries([frame(1, 0.55)]), None)
-    assert board.state(0)["findings"][0]["mark"] == "dismissed"
-    board.hear(entries([frame(2, 0.9)]), None)
-    assert board.state(board.version - 1)["findings"][0].items() >= {"mark": None, "dismissal_lapsed": True}.items()
+    board.hear(entries([frame(1, 0.9), *findings.update(1, 0.5, 0.9)]), None)
+    assert [(f["id"], f["last_index"], f["mark"]) for f in board.state(0)["findings"]] == [
+        (1, 0, "dismissed"),
+        (2, 1, None),
+    ]
 
 
 def test_one_unscored_frame_in_eight_hours_shows_on_the_timeline():

@@ -1,0 +1,48 @@
+"""What a command prints and writes, and what it must leave alone."""
+
+import errno
+import json
+from pathlib import Path
+
+import pytest
+from tools import hanet, snapshot
+
+from hanet.edge import Study
+from hanet.edge.backends.onnxruntime import OnnxRuntimeBackend
+from hanet.edge.files import staged_folder, write_atomically
+
+
+def test_what_a_library_prints_stays_out_of_the_json(bundle, monkeypatch):
+    def noisy(self, model, engine):
+        print("*************** EP Error ***************")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(OnnxRuntimeBackend, "write_engine", noisy)
+    error = json.loads(hanet("build", bundle.path, "--backend=onnxruntime", "--json", status=2).stdout)["error"]
+    assert error.startswith(f"{bundle.path}/engines/onnxruntime-int8")
+    assert error.endswith(".onnx: No space left on device")
+
+
+def test_an_error_names_the_real_path_and_not_its_temporary_one(tmp_path):
+    with pytest.raises(FileNotFoundError) as raised:
+        write_atomically(tmp_path / "gone" / "a.json", b"")
+    assert raised.value.filename == str(tmp_path / "gone" / "a.json")
+    with pytest.raises(FileNotFoundError) as raised, staged_folder(tmp_path / "bundle") as folder:
+        write_atomically(folder / "gone" / "a.json", b"")
+    assert raised.value.filename == str(tmp_path / "bundle" / "gone" / "a.json")
+
+
+@pytest.mark.parametrize("suffix", [".html", ".csv", ".json"])
+def test_a_report_replaces_an_earlier_one_and_nothing_else(suffix, tmp_path):
+    command = "report", Study.create(tmp_path / "study").path.parent, "--out", tmp_path / "out" / "notes.html"
+    hanet(*command)
+    hanet(*command)
+    Path(command[-1]).with_suffix(suffix).write_text("a year of work")
+    before = snapshot(tmp_path / "out")
+    assert f"notes{suffix} exists" in hanet(*command, status=2).stderr
+    assert snapshot(tmp_path / "out") == before
+
+
+def test_a_self_test_overwrites_no_other_file(tmp_path):
+    (tmp_path / "notes.json").write_text("{}")
+    assert "notes.json exists" in hanet("doctor", "--self-test", "--out", tmp_path / "notes.json", status=2).stderr
