@@ -7,10 +7,10 @@ from typing import Any
 
 import typer
 
-from ..edge.machine import cpu_name, gpu_name
+from ..edge.core.machine import cpu_name, gpu_name
 from .bedside import page_cost, soak
+from .pauses import rests
 from .pipeline import first_score, free_engine, scan_rate
-from .rests import rests
 from .scaling import scaling
 from .speed import engines, prefilter
 from .stock_quantiser import stock_quantiser

@@ -4,13 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..edge import Bundle, HanetError, Progress, prepare
 from ..edge.backends.base import score_of
-from ..edge.bundle import Bundle
-from ..edge.errors import HanetError
-from ..edge.findings import Findings
-from ..edge.frames import Floats, Image, prepare, small_copy
-from ..edge.prefilter import Prefilter
-from ..edge.progress import Progress
+from ..edge.imaging.frames import Floats, Image, small_copy
+from ..edge.pipeline.findings import Findings
+from ..edge.pipeline.prefilter import Prefilter
 from ..edge.sources import natural_key
 from ..evaluation.gate import judge
 from ..evaluation.labels import LabelledSet

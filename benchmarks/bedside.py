@@ -15,15 +15,11 @@ from typing import IO, Any
 
 import psutil
 
+from ..edge import Bundle, FrameEvent, HanetError, Monitor, Source
 from ..edge.bedside.access import Access
-from ..edge.bedside.board import Board
+from ..edge.bedside.page_state import Board
 from ..edge.bedside.server import serving
-from ..edge.bundle import Bundle
-from ..edge.errors import HanetError
-from ..edge.events import FrameEvent
-from ..edge.feed import Clock
-from ..edge.monitor import Monitor
-from ..edge.sources import Source
+from ..edge.core.clock import Clock
 from ..evaluation.synthetic import SyntheticStudy
 from .browser import browser_tab
 

@@ -14,27 +14,25 @@ import psutil
 
 from ..calibration.int8 import DEFAULT_FRAMES
 from ..calibration.sampling import sample_frames
-from ..edge import machine
+from ..edge import Bundle, HanetError, Progress, Source
 from ..edge.backends import backend_names, get_backend
 from ..edge.backends.base import Backend
-from ..edge.bundle import Bundle
-from ..edge.engines import EngineSpec, usable_backends
-from ..edge.errors import HanetError, first_line
-from ..edge.frames import Image
-from ..edge.manifest import Precision
-from ..edge.progress import Progress
-from ..edge.sources import Source
-from ..edge.worker import Job
+from ..edge.bundle.manifest import Precision
+from ..edge.core import machine
+from ..edge.core.errors import first_line
+from ..edge.imaging.frames import Image
+from ..edge.inference.engines import EngineSpec, usable_backends
+from ..edge.inference.worker import Job
 from ..evaluation.labels import LabelledSet, read_labels
 from ..evaluation.synthetic import SyntheticStudy, write_labelled_set
 from ..export.architectures import architecture
 from . import paper
 from .accuracy import Examiner
 from .device import describe_device
-from .lane import Lane
 from .power import find_meter
 from .results import Row, Run
 from .rivals import EAGER, RIVALS, make_rival, trtexec_latency
+from .stages import Lane
 
 TURN = 5
 """Frames in a row for one contender: enough for its clocks to settle, and few enough for all to meet the same load."""

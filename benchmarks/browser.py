@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..edge.errors import HanetError, require
+from ..edge import HanetError
+from ..edge.core.errors import require
 
 
 @contextmanager
 def browser_tab() -> Iterator[Any]:
-    require("dev", "playwright")
+    require("dev")
     from playwright.sync_api import sync_playwright
 
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..calibration.threshold import check_sensitivity
-from ..edge.errors import HanetError
+from ..edge import HanetError
 from ..evaluation.metrics import Estimate
 from .results import Row, Run
 

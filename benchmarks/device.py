@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from ..edge import machine
+from ..edge.core import machine
 from .power import find_meter, nvml
 from .results import Device
 

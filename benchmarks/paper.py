@@ -5,8 +5,7 @@ from pathlib import Path
 
 from ..calibration.int8 import calibrate
 from ..calibration.sampling import MIN_FRAMES
-from ..edge.bundle import Bundle
-from ..edge.progress import Progress
+from ..edge import Bundle, Progress
 from ..evaluation.labels import LabelledSet
 from ..export.architectures import architecture
 from ..export.exporter import ExportOptions, export_untrained

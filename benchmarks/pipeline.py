@@ -13,11 +13,11 @@ from unittest.mock import patch
 
 import numpy as np
 
+from ..edge import Bundle, Progress, choose_engine
 from ..edge.backends.base import MAX_BATCH, Engine
-from ..edge.bundle import Bundle
-from ..edge.engines import EngineSpec, choose_engine
-from ..edge.frames import Floats, Image
-from ..edge.progress import SILENT, Progress
+from ..edge.core.progress import SILENT
+from ..edge.imaging.frames import Floats, Image
+from ..edge.inference.engines import EngineSpec
 from ..evaluation.synthetic import SyntheticStudy, write_video
 
 _SIZE = 480
@@ -45,7 +45,9 @@ class _FreeSpec(EngineSpec):
 
 def scan_for_free() -> None:
     """The `hanet` command, whose engine's process answers without computing. All else is as it always is."""
-    with patch("hanet.edge.monitor.choose_engine", lambda *request: _FreeSpec(**vars(choose_engine(*request)))):
+    with patch(
+        "hanet.edge.pipeline.monitor.choose_engine", lambda *request: _FreeSpec(**vars(choose_engine(*request)))
+    ):
         runpy.run_module("hanet.cli", run_name="__main__")
 
 

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Sequence
 
-from ..edge.pages import new_plot
+from ..edge.rendering.pages import new_plot
 from .choice import PUBLISHED, Entry, pareto_front
 
 _MARKERS = {"int8": "o", "fp16": "D", "fp32": "s"}

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..edge.files import write_atomically
-from ..edge.pages import render
-from ..edge.spreadsheets import csv_bytes
+from ..edge.core.files import write_atomically
+from ..edge.rendering.pages import render
+from ..edge.rendering.spreadsheets import csv_bytes
 from ..evaluation.metrics import Estimate
 from .choice import Entry, Needs, by_basis, entries, pareto_front, recommend
 from .paper import METRICS

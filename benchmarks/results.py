@@ -7,9 +7,10 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, ValidationError
 
-from ..edge.bundle import validation_message
-from ..edge.errors import HanetError
-from ..edge.manifest import Record, utc_now
+from ..edge import HanetError
+from ..edge.bundle.manifest import Record
+from ..edge.core.clock import utc_now
+from ..edge.core.errors import validation_message
 from ..evaluation.metrics import Estimate
 
 RESULTS = "bench.json"

@@ -15,16 +15,15 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from ..edge import runtimes
+from ..edge import Bundle, HanetError
+from ..edge.backends import runtimes
 from ..edge.backends.base import Engine
-from ..edge.bundle import Bundle
-from ..edge.errors import HanetError, require
-from ..edge.frames import Floats, Image, masked
-from ..edge.graphs import GraphBuilder, GraphIndex
-from ..edge.lazy import onnx
-from ..edge.machine import cpu_count
-from ..edge.manifest import Precision, Preprocessing
-from ..export.torch_backend import MODULES
+from ..edge.bundle.graphs import GraphBuilder, GraphIndex
+from ..edge.bundle.manifest import Precision, Preprocessing
+from ..edge.core.errors import require
+from ..edge.core.lazy import onnx
+from ..edge.core.machine import cpu_count
+from ..edge.imaging.frames import Floats, Image, masked
 from .results import Latency
 
 _COPIES = "--includeDataTransfers"
@@ -96,7 +95,7 @@ def _write_plain_graph(bundle: Bundle, path: Path) -> None:
 def make_rival(name: str, precision: str, bundle: Bundle, frames: Sequence[Callable[[], Image]], folder: Path) -> Rival:
     """`frames` load what it is calibrated on."""
     if name == EAGER:
-        require("export", *MODULES)
+        require("export")
         return Rival(name, bundle, bundle.weights_path())
     if not (plain := folder / "plain.onnx").exists():
         _write_plain_graph(bundle, plain)
@@ -104,7 +103,7 @@ def make_rival(name: str, precision: str, bundle: Bundle, frames: Sequence[Calla
         return Rival(name, bundle, plain)
     preprocessing = bundle.manifest.preprocessing
     if name == NNCF:
-        require("rivals", "nncf", "openvino")
+        require("rivals")
         openvino, file = runtimes.openvino(), folder / "nncf.xml"
         os.environ["NNCF_CI"] = "1"  # Its own switch for sending no usage data.
         with redirect_stdout(sys.stderr):

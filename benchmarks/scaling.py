@@ -9,9 +9,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ..edge.bundle import Bundle
-from ..edge.engines import candidates
-from ..edge.errors import HanetError
+from ..edge import Bundle, HanetError
+from ..edge.inference.engines import candidates
 from ..evaluation.synthetic import write_labelled_set
 
 _PER_CASE = 8

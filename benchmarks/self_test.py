@@ -13,14 +13,14 @@ import numpy as np
 
 from ..calibration.int8 import calibrate
 from ..calibration.sampling import MIN_FRAMES
+from ..edge import HanetError, Progress
 from ..edge.backends import get_backend
 from ..edge.backends.base import MAX_BATCH, Prediction
-from ..edge.engines import EngineSpec
-from ..edge.errors import HanetError, first_line
-from ..edge.frames import Image
-from ..edge.progress import Progress
-from ..edge.supervisor import LOAD_S
-from ..edge.worker import Worker
+from ..edge.core.errors import first_line
+from ..edge.imaging.frames import Image
+from ..edge.inference.engines import EngineSpec
+from ..edge.inference.supervisor import LOAD_S
+from ..edge.inference.worker import Worker
 from ..evaluation.labels import read_labels
 from ..evaluation.scoring import reference_spec
 from ..evaluation.synthetic import labelled_frames, write_labelled_set

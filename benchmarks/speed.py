@@ -8,16 +8,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from ..edge import Bundle, FindingEvent, FrameEvent, HanetError, Monitor, Reading, Source, choose_engine
 from ..edge.backends import backend_names, get_backend
-from ..edge.bundle import Bundle
-from ..edge.engines import candidates, choose_engine, median_latencies
-from ..edge.errors import HanetError
-from ..edge.events import FindingEvent, FrameEvent
-from ..edge.feed import Reading, arrivals
-from ..edge.frames import small_copy
-from ..edge.monitor import Monitor
-from ..edge.prefilter import Prefilter
-from ..edge.sources import Source
+from ..edge.imaging.frames import small_copy
+from ..edge.inference.engines import candidates, median_latencies
+from ..edge.pipeline.feed import arrivals
+from ..edge.pipeline.prefilter import Prefilter
 
 
 def engines(bundle: Path, rounds: int = 15) -> dict[str, Any]:

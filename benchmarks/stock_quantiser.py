@@ -9,10 +9,11 @@ from typing import Any
 
 from ..calibration.int8 import DEFAULT_FRAMES
 from ..calibration.sampling import sample_frames
-from ..edge import runtimes
+from ..edge import Bundle
+from ..edge.backends import runtimes
 from ..edge.backends.onnxruntime import OnnxRuntimeEngine
-from ..edge.bundle import UNTUNED_THRESHOLD, Bundle
-from ..edge.progress import SILENT
+from ..edge.bundle.folder import UNTUNED_THRESHOLD
+from ..edge.core.progress import SILENT
 from ..evaluation.gate import compare
 from ..evaluation.labels import read_labels
 from ..evaluation.scoring import Frames, reference_margins

@@ -13,12 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..edge import runtimes
-from ..edge.errors import HanetError
-from ..edge.frames import Floats, Image
-from ..edge.graphs import GraphBuilder, GraphIndex, attribute
-from ..edge.lazy import onnx
-from ..edge.progress import Progress
+from ..edge import HanetError, Progress
+from ..edge.backends import runtimes
+from ..edge.bundle.graphs import GraphBuilder, GraphIndex, attribute
+from ..edge.core.lazy import onnx
+from ..edge.imaging.frames import Floats, Image
 from .ranges import Histogram
 from .rounding import ConvFit
 from .scheme import Scheme, quantised_tensors

@@ -8,19 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
+from ..edge import Bundle, CheckFailedError, Crop, HanetError, Progress, Source
 from ..edge.backends import cpu_backend
-from ..edge.bundle import Bundle
-from ..edge.errors import CheckFailedError, HanetError
-from ..edge.files import naming
-from ..edge.frames import Crop, Floats, Image, crop_text
-from ..edge.graphs import GraphIndex
-from ..edge.int8_rules import check_int8
-from ..edge.lazy import onnx
-from ..edge.manifest import Calibration, MarginError, Preprocessing
-from ..edge.progress import SILENT, Progress
-from ..edge.sources import Source
+from ..edge.bundle.graphs import GraphIndex
+from ..edge.bundle.int8_rules import check_int8
+from ..edge.bundle.manifest import Calibration, MarginError, Preprocessing
+from ..edge.core.files import naming
+from ..edge.core.lazy import onnx
+from ..edge.core.progress import SILENT
+from ..edge.imaging.frames import Floats, Image, crop_text
 from ..evaluation.labels import LabelledSet
-from .conditioning import channel_gains, conditioned
+from .equalisation import channel_gains, conditioned
 from .fitting import fit_scheme
 from .sampling import MAX_FRAMES, MIN_FRAMES, sample_frames, used
 

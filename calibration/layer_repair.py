@@ -5,18 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..edge.bundle import Bundle
-from ..edge.errors import CheckFailedError
-from ..edge.frames import Crop, Floats
-from ..edge.graphs import GraphIndex
-from ..edge.int8_rules import check_int8
-from ..edge.lazy import onnx
-from ..edge.progress import SILENT, Progress
+from ..edge import Bundle, CheckFailedError, Crop, Progress
+from ..edge.bundle.graphs import GraphIndex
+from ..edge.bundle.int8_rules import check_int8
+from ..edge.core.lazy import onnx
+from ..edge.core.progress import SILENT
+from ..edge.imaging.frames import Floats
 from ..evaluation.gate import Limits, Losses
 from ..evaluation.labels import LabelledSet
 from ..evaluation.scoring import Frames, reference_margins
 from ..evaluation.verification import refuse_overlap
-from .conditioning import conditioned, stored_gains
+from .equalisation import conditioned, stored_gains
 from .int8 import graph_margins, margin_error
 from .scheme import Scheme, layers
 

@@ -7,14 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ..edge.bundle import Bundle
-from ..edge.engines import choose_engine
-from ..edge.errors import HanetError
-from ..edge.feed import Reading, arrivals
-from ..edge.frames import crop_text
-from ..edge.manifest import Cut, PrefilterCuts, PrefilterPrice, PrefilterRecord
-from ..edge.prefilter import MAX_LOCAL_CHANGE, logit
-from ..edge.progress import SILENT, Progress
+from ..edge import Bundle, HanetError, Progress, Reading, choose_engine
+from ..edge.bundle.manifest import Cut, PrefilterCuts, PrefilterPrice, PrefilterRecord
+from ..edge.core.progress import SILENT
+from ..edge.imaging.frames import crop_text
+from ..edge.pipeline.feed import arrivals
+from ..edge.pipeline.prefilter import MAX_LOCAL_CHANGE, logit
 from ..evaluation.marks import Marks
 from ..evaluation.recordings import open_recordings
 from .replay import Step, is_flagged, price, record_steps

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..edge.frames import Floats
+from ..edge.imaging.frames import Floats
 
 _BINS = 1 << 15
 _TOP = 127

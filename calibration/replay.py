@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ..edge.backends.base import Engine
-from ..edge.descriptors import Change, cells, change, view
-from ..edge.feed import Arrival
-from ..edge.findings import Findings
-from ..edge.frames import Floats, Image
-from ..edge.manifest import PrefilterCuts, PrefilterPrice
-from ..edge.prefilter import MAX_GAP_S, SkipRule, TrailingFeatures
+from ..edge.bundle.manifest import PrefilterCuts, PrefilterPrice
+from ..edge.imaging.descriptors import Change, cells, change, view
+from ..edge.imaging.frames import Floats, Image
+from ..edge.pipeline.feed import Arrival
+from ..edge.pipeline.findings import Findings
+from ..edge.pipeline.prefilter import MAX_GAP_S, SkipRule, TrailingFeatures
 
 
 @dataclass(frozen=True)

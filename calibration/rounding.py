@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..edge.frames import Floats
+from ..edge.imaging.frames import Floats
 
 WEIGHT_TOP = 63
 """Seven bits: without VNNI, x86 adds pairs of uint8 x int8 products in 16 bits, and eight would saturate."""

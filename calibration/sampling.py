@@ -7,12 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..edge.descriptors import cells, change, describe
-from ..edge.errors import HanetError
-from ..edge.frames import Crop, Image, blank_reason, cropped, frame_hash, prepare, small_copy
-from ..edge.manifest import Preprocessing, Used
-from ..edge.progress import Progress
-from ..edge.sources import Source
+from ..edge import Crop, HanetError, Progress, Source, prepare
+from ..edge.bundle.manifest import Preprocessing, Used
+from ..edge.imaging.descriptors import cells, change, describe
+from ..edge.imaging.frames import Image, blank_reason, cropped, frame_hash, small_copy
 from ..evaluation.labels import LabelledSet, case_hash
 
 MIN_FRAMES = 20

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..edge.graphs import GraphBuilder, GraphIndex
-from ..edge.lazy import onnx
+from ..edge.bundle.graphs import GraphBuilder, GraphIndex
+from ..edge.core.lazy import onnx
 from .rounding import IntegerConv
 
 

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..edge import Bundle, CheckFailedError, Crop, HanetError, Progress, Reading
 from ..edge.backends.base import score_of
-from ..edge.bundle import Bundle
-from ..edge.errors import CheckFailedError, HanetError
-from ..edge.feed import Reading
-from ..edge.frames import Crop, Floats, crop_text
-from ..edge.manifest import Threshold
-from ..edge.progress import SILENT, Progress
+from ..edge.bundle.manifest import Threshold
+from ..edge.core.progress import SILENT
+from ..edge.imaging.frames import Floats, crop_text
 from ..evaluation.gate import judge, reference_problem
 from ..evaluation.labels import LabelledSet
 from ..evaluation.metrics import Estimate, Flags, estimate

@@ -11,13 +11,12 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from ..edge import HanetError, Study
 from ..edge.bedside.access import DEFAULT_PORT, Access
-from ..edge.bedside.board import Board
 from ..edge.bedside.marks import export_marks
+from ..edge.bedside.page_state import Board
 from ..edge.bedside.report import write_report
-from ..edge.errors import HanetError
-from ..edge.reading_time import duration
-from ..edge.study import Study
+from ..edge.study.reading_time import duration
 from .command import command
 from .options import NewFolder
 from .terminal import Terminal

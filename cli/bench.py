@@ -10,14 +10,11 @@ from ..benchmarks.bench import Plan, bench
 from ..benchmarks.choice import Needs, entries
 from ..benchmarks.report import tables, write_report
 from ..benchmarks.results import read_runs
-from ..edge.bundle import Bundle
-from ..edge.errors import HanetError, require
-from ..edge.feed import Reading
-from ..edge.files import refuse_occupied
-from ..edge.sources import Source
+from ..edge import Bundle, HanetError, Reading, Source
+from ..edge.core.errors import require
+from ..edge.core.files import refuse_occupied
 from ..evaluation.label_rows import LabelOptions
 from ..evaluation.labels import read_labels
-from ..export.torch_backend import MODULES
 from .command import command
 from .options import Fps, NewFolder, label_options, listed
 from .terminal import Terminal
@@ -73,7 +70,7 @@ def bench_command(
                 "a rival's accuracy is fair only if it is calibrated on real frames: give --calibration DATA"
             )
         if not given:
-            require("export", *MODULES)
+            require("export")
         plan = Plan(
             backends=[name.lower() for name in listed(backend)],
             precisions=[name.lower() for name in listed(precision)],

@@ -9,12 +9,9 @@ from typer import Argument, Option
 
 from ..calibration.int8 import DEFAULT_FRAMES, calibrate
 from ..calibration.layer_repair import repair
-from ..edge.bundle import Bundle
-from ..edge.engines import candidates
-from ..edge.errors import HanetError
-from ..edge.frames import Crop
-from ..edge.manifest import Calibration
-from ..edge.sources import Source
+from ..edge import Bundle, Crop, HanetError, Source
+from ..edge.bundle.manifest import Calibration
+from ..edge.inference.engines import candidates
 from ..evaluation.gate import Limits
 from ..evaluation.label_rows import LabelOptions
 from ..evaluation.labels import LabelledSet, read_labels

@@ -8,7 +8,8 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from ..edge.errors import HanetError, first_line
+from ..edge import HanetError
+from ..edge.core.errors import first_line
 from ..edge.sources import redact
 from .terminal import Terminal
 

@@ -12,10 +12,9 @@ from ..contractions.detector import Detector
 from ..contractions.evaluation import check_runs, evaluate, headline_models
 from ..contractions.examples import read_examples
 from ..contractions.protocol import PAPER_RUNS, TARGETS, fit_detector
-from ..edge.feed import Reading
-from ..edge.files import refuse_existing, refuse_occupied, write_atomically
-from ..edge.reading_time import duration
-from ..edge.sources import Source
+from ..edge import Reading, Source
+from ..edge.core.files import refuse_existing, refuse_occupied, write_atomically
+from ..edge.study.reading_time import duration
 from .command import command
 from .options import NewFolder, Recordings, Sensitivity, recording_options
 from .terminal import Terminal

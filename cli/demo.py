@@ -8,16 +8,11 @@ import typer
 from typer import Option
 
 from ..calibration.prefilter import fit_prefilter
+from ..edge import Bundle, FrameEvent, Monitor, Source, Study
 from ..edge.bedside.report import write_report
-from ..edge.bundle import Bundle
-from ..edge.errors import require
-from ..edge.events import FrameEvent
-from ..edge.files import refuse_occupied, staged_folder
-from ..edge.monitor import Monitor
-from ..edge.sources import Source
-from ..edge.study import Study
+from ..edge.core.errors import require
+from ..edge.core.files import refuse_occupied, staged_folder
 from ..evaluation.synthetic import SyntheticStudy, write_labelled_set, write_recordings
-from ..export.torch_backend import MODULES
 from ..training.demo_model import train_demo_model
 from .command import command
 from .deploy import Job, deploy
@@ -42,7 +37,7 @@ def demo(
     """The whole chain on a synthetic study, offline: train, deploy, fit the prefilter, stream and report."""
     out = out or _unused_folder()
     refuse_occupied(out)
-    require("export", *MODULES)
+    require("export")
     terminal.say("Everything in this demo is synthetic: it shows the tools, not how well ulcers are found.", "bold")
     labels = write_labelled_set(out / "synthetic-set", seed=2, cases=20, per_case=16, size=_SIZE)
     train_demo_model(out / "synthetic.safetensors", _SIZE, progress=terminal)

@@ -12,13 +12,10 @@ from typer import Argument, Option
 from ..calibration.int8 import DEFAULT_FRAMES, calibrate, check_frames
 from ..calibration.sampling import all_used
 from ..calibration.threshold import DEFAULT_SENSITIVITY, check_sensitivity, tune
-from ..edge.bundle import Bundle
-from ..edge.engines import candidates, usable_backends
-from ..edge.errors import CheckFailedError, HanetError
-from ..edge.files import refuse_occupied, staged_folder
-from ..edge.frames import Crop
-from ..edge.manifest import Part, Preprocessing
-from ..edge.sources import Source
+from ..edge import Bundle, CheckFailedError, Crop, HanetError, Source
+from ..edge.bundle.manifest import Part, Preprocessing
+from ..edge.core.files import refuse_occupied, staged_folder
+from ..edge.inference.engines import candidates, usable_backends
 from ..evaluation.gate import Limits
 from ..evaluation.label_rows import LabelOptions
 from ..evaluation.labels import LabelledSet, read_labels

@@ -10,10 +10,10 @@ from typer import Option
 
 from ..benchmarks.device import describe_device
 from ..benchmarks.self_test import self_test
-from ..edge import machine
+from ..edge import HanetError
 from ..edge.backends import backend_names, get_backend
-from ..edge.errors import HanetError
-from ..edge.files import refuse_foreign, write_atomically
+from ..edge.core import machine
+from ..edge.core.files import refuse_foreign, write_atomically
 from .command import command
 from .terminal import Terminal
 

@@ -5,9 +5,8 @@ from dataclasses import asdict
 import typer
 
 from ..calibration.threshold import DEFAULT_SENSITIVITY, Tuning, tune
-from ..edge.bundle import Bundle
-from ..edge.errors import HanetError, listing
-from ..edge.frames import Crop
+from ..edge import Bundle, Crop, HanetError
+from ..edge.core.errors import listing
 from ..evaluation.gate import Limits
 from ..evaluation.label_rows import LabelOptions
 from ..evaluation.labels import read_labels

@@ -6,8 +6,8 @@ from rich.console import Group, RenderableType
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from ..edge.events import Event, FaultEvent, FindingEvent, FrameEvent, StartEvent, SummaryEvent
-from ..edge.reading_time import clock_time
+from ..edge import Event, FaultEvent, FindingEvent, FrameEvent, StartEvent, SummaryEvent
+from ..edge.study.reading_time import clock_time
 from .terminal import plain
 
 _MARKS = {"scored": ("_", "green"), "skipped": (".", "dim"), "flagged": ("#", "bold red")}

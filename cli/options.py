@@ -6,9 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..edge.errors import HanetError
-from ..edge.feed import Reading
-from ..edge.frames import Crop
+from ..edge import Crop, HanetError, Reading
 from ..evaluation.gate import Limits
 from ..evaluation.label_rows import LabelOptions
 from ..export.exporter import ExportOptions

@@ -9,8 +9,7 @@ from pydantic_core import to_jsonable_python
 from typer import Option
 
 from ..calibration.prefilter import PrefilterFit, fit_prefilter
-from ..edge.bundle import Bundle
-from ..edge.feed import Reading
+from ..edge import Bundle, Reading
 from .command import command
 from .options import BundlePath, Recordings, Target, reading_options, target_options
 from .terminal import Terminal

@@ -11,14 +11,10 @@ import typer
 from rich.live import Live
 from typer import Argument, Option
 
+from ..edge import Bundle, FrameEvent, Monitor, Reading, Source, SummaryEvent
 from ..edge.bedside.access import Access
-from ..edge.bedside.board import Board
-from ..edge.bundle import Bundle
-from ..edge.events import FrameEvent, SummaryEvent
-from ..edge.feed import Reading
-from ..edge.machine import keep_freed_memory
-from ..edge.monitor import Monitor
-from ..edge.sources import Source
+from ..edge.bedside.page_state import Board
+from ..edge.core.machine import keep_freed_memory
 from .bedside import access_options, ending_cleanly, page
 from .command import command
 from .live_view import LiveView

@@ -12,7 +12,7 @@ from rich import progress as bars
 from rich.console import Console
 from rich.table import Table
 
-from ..edge.progress import Progress
+from ..edge import Progress
 
 T = TypeVar("T")
 

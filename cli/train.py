@@ -6,15 +6,15 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from ..edge.errors import HanetError, require
-from ..edge.files import refuse_existing, refuse_occupied
-from ..edge.machine import keep_freed_memory
-from ..edge.manifest import Network
+from ..edge import HanetError
+from ..edge.bundle.manifest import Network
+from ..edge.core.errors import require
+from ..edge.core.files import refuse_existing, refuse_occupied
+from ..edge.core.machine import keep_freed_memory
 from ..evaluation.label_rows import LabelOptions
 from ..evaluation.labels import read_labels
 from ..export.architectures import NAMES, architecture, plain
 from ..export.exporter import ExportOptions
-from ..export.torch_backend import MODULES
 from ..training.settings import Settings
 from .command import command
 from .options import DataPath, label_options, listed
@@ -113,7 +113,7 @@ def train_command(
         refuse_occupied(out)
     frames, chooser = read_labels(data, labels), read_labels(val, labels) if val else None
     frames.judged()
-    require("export", *MODULES)
+    require("export")
     from ..training.folds import RESULTS, cross_validate
     from ..training.trainer import Trainer, train
 

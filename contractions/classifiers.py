@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..edge.errors import HanetError
-from ..edge.frames import Floats
+from ..edge import HanetError
+from ..edge.imaging.frames import Floats
 from ..evaluation.metrics import Flags
 
 SINGLES = ("linear", "quadratic", "logistic", "1-nn", "5-nn", "10-nn", "tree", "parzen")

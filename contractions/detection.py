@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from ..edge.descriptors import WINDOW
-from ..edge.errors import HanetError
-from ..edge.feed import Reading, arrivals
-from ..edge.files import staged_folder
-from ..edge.frames import Image, encode_jpeg, masked, resize
-from ..edge.pages import render
-from ..edge.progress import SILENT, Progress
-from ..edge.reading_time import duration
-from ..edge.sources import Source
+from ..edge import HanetError, Progress, Reading, Source
+from ..edge.core.files import staged_folder
+from ..edge.core.progress import SILENT
+from ..edge.imaging.descriptors import WINDOW
+from ..edge.imaging.frames import Image, encode_jpeg, masked, resize
+from ..edge.pipeline.feed import arrivals
+from ..edge.rendering.pages import render
+from ..edge.study.reading_time import duration
 from .classifiers import members, model_output
 from .detector import Detector
 from .features import REACH, VIEW, Windows, read_descriptors

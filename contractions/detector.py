@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, ValidationError, model_validator
 
-from ..edge.bundle import validation_message
-from ..edge.descriptors import WINDOW
-from ..edge.errors import HanetError
-from ..edge.frames import Floats
-from ..edge.manifest import Record
+from ..edge import HanetError
+from ..edge.bundle.manifest import Record
+from ..edge.core.errors import validation_message
+from ..edge.imaging.descriptors import WINDOW
+from ..edge.imaging.frames import Floats
 from ..evaluation.metrics import Flags
 from .classifiers import BAGGING, MODELS, SINGLES, balanced_rows, member_outputs
 from .examples import Video

@@ -5,11 +5,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ..edge.errors import HanetError
-from ..edge.files import staged_folder
-from ..edge.pages import new_plot, plot_png, render
-from ..edge.progress import SILENT, Progress
-from ..edge.reading_time import SECONDS_PER_FLAG, duration, manual_seconds
+from ..edge import HanetError, Progress
+from ..edge.core.files import staged_folder
+from ..edge.core.progress import SILENT
+from ..edge.rendering.pages import new_plot, plot_png, render
+from ..edge.study.reading_time import SECONDS_PER_FLAG, duration, manual_seconds
 from ..evaluation.roc import Envelope, reading_seconds
 from .classifiers import BAGGING, ENSEMBLES, SINGLES
 from .examples import Examples, Video

@@ -7,10 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..edge.errors import HanetError
-from ..edge.feed import Reading
-from ..edge.frames import Floats
-from ..edge.progress import Progress
+from ..edge import HanetError, Progress, Reading
+from ..edge.imaging.frames import Floats
 from ..evaluation.marks import Marks
 from ..evaluation.metrics import Flags
 from ..evaluation.recordings import open_recordings

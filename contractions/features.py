@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..edge.descriptors import WINDOW, describe, standardise
-from ..edge.feed import Reading, arrivals
-from ..edge.frames import Floats
-from ..edge.manifest import Preprocessing
-from ..edge.progress import Progress
-from ..edge.sources import Source
+from ..edge import Progress, Reading, Source
+from ..edge.bundle.manifest import Preprocessing
+from ..edge.imaging.descriptors import WINDOW, describe, standardise
+from ..edge.imaging.frames import Floats
+from ..edge.pipeline.feed import arrivals
 
 FEATURES = 34
 REACH = WINDOW // 2

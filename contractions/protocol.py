@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..edge.errors import HanetError
-from ..edge.frames import Floats
-from ..edge.progress import Progress
+from ..edge import HanetError, Progress
+from ..edge.imaging.frames import Floats
 from ..evaluation.metrics import Flags
 from ..evaluation.roc import Curve, Envelope, reading_seconds, roc_curve, upper_envelope
 from .classifiers import BAGGING, MODELS, SINGLES, balanced_rows, member_outputs, members, model_output

@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from ..edge.frames import Floats
-from ..edge.manifest import Record
+from ..edge.bundle.manifest import Record
+from ..edge.imaging.frames import Floats
 from ..evaluation.metrics import Flags
 from .features import FEATURES
 

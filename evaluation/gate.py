@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..edge import HanetError
 from ..edge.backends.base import score_of
-from ..edge.errors import HanetError
-from ..edge.frames import Floats
-from ..edge.manifest import Verdict
+from ..edge.bundle.manifest import Verdict
+from ..edge.imaging.frames import Floats
 from .metrics import Estimate, Flags, Judged, estimate
 
 _ROUNDING = 1e-12

@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from ..edge.errors import HanetError, listing
+from ..edge import HanetError
+from ..edge.core.errors import listing
 from ..edge.sources import is_image, visible_files
 from .tables import Table, key, parse_number, read_table
 

@@ -10,10 +10,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, TypeAlias
 
-from ..edge.errors import HanetError, listing
-from ..edge.files import sha256_file, sha256_text
-from ..edge.frames import Image
-from ..edge.image_files import read_image
+from ..edge import HanetError
+from ..edge.core.errors import listing
+from ..edge.core.files import sha256_file, sha256_text
+from ..edge.imaging.frames import Image
+from ..edge.imaging.image_files import read_image
 from ..edge.sources import is_image, visible_files
 from .label_rows import LabelOptions, LabelRow, folder_rows, table_rows
 from .tables import key

@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
-from ..edge.errors import HanetError, listing
+from ..edge import HanetError
+from ..edge.core.errors import listing
 from .tables import key, parse_number, read_table
 
 _RECORDING = ("recording", "video", "videoid", "videoname", "file", "filename", "path", "source")

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..edge.frames import Floats
+from ..edge.imaging.frames import Floats
 
 Flags: TypeAlias = NDArray[np.bool_]
 RESAMPLES = 1000

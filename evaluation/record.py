@@ -14,12 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from ..edge.bundle import Bundle
-from ..edge.errors import HanetError
-from ..edge.files import write_atomically
-from ..edge.frames import encode_jpeg, masked, resize
-from ..edge.manifest import utc_now
-from ..edge.pages import new_plot, plot_png, render
+from ..edge import Bundle, HanetError
+from ..edge.core.clock import utc_now
+from ..edge.core.files import write_atomically
+from ..edge.imaging.frames import encode_jpeg, masked, resize
+from ..edge.rendering.pages import new_plot, plot_png, render
 from .roc import Curve, roc_curve
 from .scoring import reference_spec
 from .verification import Verification, fitted_on

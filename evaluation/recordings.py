@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..edge.errors import HanetError, listing
-from ..edge.sources import Source
+from ..edge import HanetError, Source
+from ..edge.core.errors import listing
 
 
 def open_recordings(paths: Sequence[str | Path]) -> dict[Path, Source]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..edge.frames import Floats
-from ..edge.reading_time import SECONDS_PER_FLAG
+from ..edge.imaging.frames import Floats
+from ..edge.study.reading_time import SECONDS_PER_FLAG
 from .metrics import Flags
 
 

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..edge import Bundle, Crop, HanetError, Progress, prepare
 from ..edge.backends import cpu_backend
 from ..edge.backends.base import Engine
-from ..edge.bundle import Bundle
-from ..edge.engines import EngineSpec
-from ..edge.errors import HanetError, listing
-from ..edge.frames import Crop, Floats, Image, blank_reason, cropped, frame_hash, prepare, small_copy
-from ..edge.manifest import Preprocessing, Used
-from ..edge.progress import Progress
+from ..edge.bundle.manifest import Preprocessing, Used
+from ..edge.core.errors import listing
+from ..edge.imaging.frames import Floats, Image, blank_reason, cropped, frame_hash, small_copy
+from ..edge.inference.engines import EngineSpec
 from .labels import LabelledSet, Sample, case_hash
 from .metrics import Flags
 

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from ..edge.errors import HanetError
-from ..edge.manifest import Manifest, Part, Used
+from ..edge import HanetError
+from ..edge.bundle.manifest import Manifest, Part, Used
 from .labels import LabelledSet
 
 SHARES: dict[Part, float] = {"calibration": 0.2, "tune": 0.3, "verify": 0.5}

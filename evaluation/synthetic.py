@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..edge.frames import Floats, Image, disc, encode_jpeg
-from ..edge.lazy import cv2
+from ..edge.core.lazy import cv2
+from ..edge.imaging.frames import Floats, Image, disc, encode_jpeg
 
 ULCER_AREAS = ((0.005, 0.01), (0.01, 0.025), (0.025, 0.05), (0.05, 0.09))
 """The HAnet paper's four sizes, as shares of the frame."""

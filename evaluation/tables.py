@@ -12,7 +12,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from ..edge.errors import HanetError, first_line, listing
+from ..edge import HanetError
+from ..edge.core.errors import first_line, listing
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 MAX_BYTES = 256 << 20

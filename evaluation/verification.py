@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from ..edge import Bundle, Crop, HanetError, Progress
 from ..edge.backends.base import score_of
-from ..edge.bundle import Bundle, check_threshold
-from ..edge.engines import EngineSpec, candidates, median_latencies
-from ..edge.errors import HanetError, listing
-from ..edge.frames import Crop, Floats, crop_text
-from ..edge.manifest import Manifest, Used, VerdictRecord
-from ..edge.progress import SILENT, Progress
+from ..edge.bundle.folder import check_threshold
+from ..edge.bundle.manifest import Manifest, Used, VerdictRecord
+from ..edge.core.errors import listing
+from ..edge.core.progress import SILENT
+from ..edge.imaging.frames import Floats, crop_text
+from ..edge.inference.engines import EngineSpec, candidates, median_latencies
 from .gate import Comparison, Limits, compare
 from .labels import LabelledSet, case_hash
 from .scoring import Frames, reference_margins, reference_spec

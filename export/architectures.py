@@ -2,8 +2,8 @@
 
 import re
 
-from ..edge.errors import HanetError
-from ..edge.manifest import BASELINES, Baseline, Layer, Network, Variant
+from ..edge import HanetError
+from ..edge.bundle.manifest import BASELINES, Baseline, Layer, Network, Variant
 
 FUSED: dict[Variant, tuple[Layer, ...]] = {
     "resnet": ("l4",),

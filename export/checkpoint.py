@@ -13,9 +13,10 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from ..edge.errors import HanetError, first_line, listing
-from ..edge.manifest import Baseline, BaselineArch, Network
-from ..edge.progress import SILENT, Progress
+from ..edge import HanetError, Progress
+from ..edge.bundle.manifest import Baseline, BaselineArch, Network
+from ..edge.core.errors import first_line, listing
+from ..edge.core.progress import SILENT
 from .architectures import FUSED
 from .network import BLOCKS, Net, layer_width, new_network
 from .recorded import is_safetensors

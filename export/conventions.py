@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from ..edge.frames import Floats, Image, prepare
-from ..edge.manifest import Layer, Preprocessing
-from ..edge.progress import Progress
+from ..edge import Progress, prepare
+from ..edge.bundle.manifest import Layer, Preprocessing
+from ..edge.imaging.frames import Floats, Image
 from ..evaluation.labels import LabelledSet, Sample
 from ..evaluation.metrics import Flags, Judged, estimate
 from .network import FrameModel, Net

@@ -5,9 +5,9 @@ import time
 import numpy as np
 import torch
 
+from ..edge import Bundle
 from ..edge.backends.base import Engine
-from ..edge.bundle import Bundle
-from ..edge.frames import Floats, Image
+from ..edge.imaging.frames import Floats, Image
 from .checkpoint import load_network, read_weights
 from .network import FrameModel
 

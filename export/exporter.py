@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
-from ..edge.bundle import WEIGHTS, Bundle, validation_message, write_manifest
-from ..edge.errors import CheckFailedError, HanetError, require
-from ..edge.files import refuse_occupied, sha256_file, staged_folder
-from ..edge.manifest import Graph, Manifest, Precision, Preprocessing, Used
-from ..edge.progress import SILENT, Progress
+from ..edge import Bundle, CheckFailedError, HanetError, Progress
+from ..edge.bundle.folder import WEIGHTS, write_manifest
+from ..edge.bundle.manifest import Graph, Manifest, Precision, Preprocessing, Used
+from ..edge.core.errors import require, validation_message
+from ..edge.core.files import refuse_occupied, sha256_file, staged_folder
+from ..edge.core.progress import SILENT
 from .architectures import architecture, check_size
 from .recorded import Recorded, read_recorded, read_trained
-from .torch_backend import MODULES
 
 if TYPE_CHECKING:
     from ..evaluation.labels import LabelledSet
@@ -71,7 +71,7 @@ def export_bundle(
     recorded = read_recorded(checkpoint)
     preprocessing = options.preprocessing(recorded)
     refuse_occupied(out)
-    require("export", *MODULES)
+    require("export")
     from .checkpoint import load_network, read_weights, recognise
     from .conventions import try_conventions
 
@@ -103,7 +103,7 @@ def export_untrained(
     preprocessing = options.preprocessing()
     check_size(network, preprocessing.size)
     refuse_occupied(Path(out))
-    require("export", *MODULES)
+    require("export")
     from .untrained import untrained_network
 
     net = untrained_network(network)

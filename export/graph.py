@@ -6,7 +6,7 @@ convolutions carry the network's own layer names, which calibration and repair r
 
 import onnx
 
-from ..edge.manifest import Preprocessing
+from ..edge.bundle.manifest import Preprocessing
 from .architectures import timm_name
 from .backbones import BACKBONES
 from .layers import LayerWriter

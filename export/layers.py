@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from ..edge.frames import Floats
-from ..edge.manifest import Preprocessing
+from ..edge.bundle.manifest import Preprocessing
+from ..edge.imaging.frames import Floats
 from .writer import NetworkWriter
 
 

@@ -7,8 +7,8 @@ import torch
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
 
-from ..edge.frames import disc
-from ..edge.manifest import Baseline, Layer, Network, Preprocessing
+from ..edge.bundle.manifest import Baseline, Layer, Network, Preprocessing
+from ..edge.imaging.frames import disc
 from .heatmap import resampling
 
 BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3)}

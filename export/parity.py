@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..edge import runtimes
+from ..edge import CheckFailedError
+from ..edge.backends import runtimes
 from ..edge.backends.onnxruntime import OnnxRuntimeEngine
-from ..edge.errors import CheckFailedError
-from ..edge.manifest import Precision, Preprocessing
+from ..edge.bundle.manifest import Precision, Preprocessing
 from ..evaluation.synthetic import labelled_frames
 from .network import Net
 from .torch_engine import TorchEngine

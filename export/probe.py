@@ -4,11 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ..edge.bundle import WEIGHTS, Bundle, write_manifest
-from ..edge.errors import is_installed
-from ..edge.files import sha256_file
-from ..edge.frames import Floats
-from ..edge.manifest import Graph, Manifest, Network, Precision, Preprocessing
+from ..edge import Bundle
+from ..edge.bundle.folder import WEIGHTS, write_manifest
+from ..edge.bundle.manifest import Graph, Manifest, Network, Precision, Preprocessing
+from ..edge.core.errors import is_installed
+from ..edge.core.files import sha256_file
+from ..edge.imaging.frames import Floats
 from .writer import NetworkWriter
 
 SIZE = 224

@@ -5,10 +5,9 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from ..edge.bundle import validation_message
-from ..edge.errors import HanetError, require
-from ..edge.manifest import Baseline, Network, Preprocessing, Record, Used
-from .torch_backend import MODULES
+from ..edge import HanetError
+from ..edge.bundle.manifest import Baseline, Network, Preprocessing, Record, Used
+from ..edge.core.errors import require, validation_message
 
 KEY = "hanet"
 TRAINED_KEY = "hanet_trained"
@@ -28,7 +27,7 @@ def is_safetensors(path: Path) -> bool:
 def _read(checkpoint: Path, key: str, kind: type[_Kind]) -> _Kind | None:
     if not checkpoint.is_file() or not is_safetensors(checkpoint):
         return None
-    require("export", *MODULES)
+    require("export")
     from safetensors import SafetensorError, safe_open
 
     try:

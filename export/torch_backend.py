@@ -3,13 +3,11 @@
 from importlib.metadata import version
 from pathlib import Path
 
-from ..edge import machine
+from ..edge import Bundle
 from ..edge.backends.base import Backend, Engine
-from ..edge.bundle import Bundle
-from ..edge.errors import install_command, is_installed
-from ..edge.manifest import Precision
-
-MODULES = ("torch", "timm", "safetensors")
+from ..edge.bundle.manifest import Precision
+from ..edge.core import machine
+from ..edge.core.errors import missing
 
 
 class TorchBackend(Backend):
@@ -17,8 +15,7 @@ class TorchBackend(Backend):
     suffix = None
 
     def problem(self) -> str | None:
-        missing = next((module for module in MODULES if not is_installed(module)), None)
-        return missing and f"{missing} is not installed: run {install_command('export')}"
+        return missing("export")
 
     def _gpu(self) -> str | None:
         if not machine.gpu_name():

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from ..edge.backends.base import MAX_BATCH, Engine
-from ..edge.frames import Floats, Image
-from ..edge.manifest import Preprocessing
+from ..edge.bundle.manifest import Preprocessing
+from ..edge.imaging.frames import Floats, Image
 from .network import FrameModel, Net
 
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..edge.errors import CheckFailedError
-from ..edge.frames import Floats, disc
-from ..edge.graphs import GraphBuilder
-from ..edge.lazy import onnx
-from ..edge.manifest import Preprocessing
+from ..edge import CheckFailedError
+from ..edge.bundle.graphs import GraphBuilder
+from ..edge.bundle.manifest import Preprocessing
+from ..edge.core.lazy import onnx
+from ..edge.imaging.frames import Floats, disc
 from .heatmap import resampling
 
 FP16_MAX = 65504.0

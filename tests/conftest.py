@@ -11,8 +11,9 @@ from live import Camera, Command
 from tools import SIZE
 
 from hanet.calibration import calibrate
-from hanet.edge import Bundle, machine
-from hanet.edge.manifest import PrefilterCuts, PrefilterPrice, PrefilterRecord
+from hanet.edge import Bundle
+from hanet.edge.bundle.manifest import PrefilterCuts, PrefilterPrice, PrefilterRecord
+from hanet.edge.core import machine
 from hanet.evaluation import read_labels
 from hanet.evaluation.synthetic import SyntheticStudy, write_labelled_set
 from hanet.export import ExportOptions, export_bundle

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from tools import FakeClock, InlineWorker, ScriptedEngine, some_frames, write_images
 
 from hanet.edge import Bundle, HanetError, Monitor, Source
-from hanet.edge.bundle import write_manifest
-from hanet.edge.digest import Digest
-from hanet.edge.findings import Findings
+from hanet.edge.bundle.folder import write_manifest
+from hanet.edge.pipeline.findings import Findings
+from hanet.edge.study.overview import Digest
 from hanet.evaluation import read_labels
 
 seeded = settings(
@@ -134,7 +134,7 @@ def test_every_frame_gets_exactly_one_status(prefiltered, tmp_path, monkeypatch,
     images = dict(zip(("normal", "other", "ulcer", "nan", "raises"), FRAMES, strict=True))
     margins = dict(zip((frame.tobytes() for frame in FRAMES), (-3, -2, 3, math.nan, None), strict=True))
     engine = ScriptedEngine(lambda frame: margins[frame.tobytes()] + 0)
-    monkeypatch.setattr("hanet.edge.monitor.Worker", lambda job, batches: InlineWorker(engine))
+    monkeypatch.setattr("hanet.edge.pipeline.monitor.Worker", lambda job, batches: InlineWorker(engine))
     folder = write_images(
         Path(tempfile.mkdtemp(dir=tmp_path)) / "images", [images.get(kind, FRAMES[0] * 0) for kind in kinds]
     )

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ..edge.errors import require
-from ..edge.manifest import Network, Preprocessing
-from ..edge.progress import SILENT, Progress
+from ..edge import Progress
+from ..edge.bundle.manifest import Network, Preprocessing
+from ..edge.core.errors import require
+from ..edge.core.progress import SILENT
 from ..evaluation.synthetic import labelled_frames
 from ..export.recorded import KEY, Recorded
-from ..export.torch_backend import MODULES
 
 _NETWORK = Network(depth=18, variant="l23", widths=(16, 32, 48, 64), order=("l2", "l3", "l4"))
 _BATCH = 16
@@ -19,7 +19,7 @@ def train_demo_model(
     checkpoint: Path, size: int, *, steps: int = 150, seed: int = 1, progress: Progress = SILENT
 ) -> None:
     """Write a checkpoint for frames of `size`, marked as synthetic."""
-    require("export", *MODULES)
+    require("export")
     import torch
     from safetensors.torch import save_file
 

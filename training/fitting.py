@@ -11,11 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..edge.errors import CheckFailedError
-from ..edge.files import staged_file
-from ..edge.frames import Floats
-from ..edge.manifest import Preprocessing
-from ..edge.progress import Progress
+from ..edge import CheckFailedError, Progress
+from ..edge.bundle.manifest import Preprocessing
+from ..edge.core.files import staged_file
+from ..edge.imaging.frames import Floats
 from ..evaluation.gate import judge
 from ..evaluation.labels import Sample
 from ..export.network import FrameModel, Net

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..edge.errors import HanetError
-from ..edge.files import write_atomically
+from ..edge import HanetError
+from ..edge.core.files import write_atomically
 from ..evaluation.labels import LabelledSet
 from ..evaluation.scoring import Frames
 from .paired_tests import corrected_p, holm

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from ..edge.frames import Image, prepare
-from ..edge.machine import cpu_count
+from ..edge import prepare
+from ..edge.core.machine import cpu_count
+from ..edge.imaging.frames import Image
 from ..evaluation.labels import Sample
 
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from ..edge.errors import HanetError
-from ..edge.manifest import Baseline, Network
+from ..edge import HanetError
+from ..edge.bundle.manifest import Baseline, Network
 from ..export.architectures import plain
 from ..export.exporter import ExportOptions
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 
-from ..edge.errors import HanetError
+from ..edge import HanetError
 from ..evaluation.labels import Sample
 
 _VALIDATION_PARTS = 8

@@ -10,10 +10,10 @@ import timm
 import torch
 from torch import Tensor
 
-from ..edge.errors import HanetError, first_line, listing
-from ..edge.files import sha256_file
-from ..edge.manifest import Baseline, Network, Used
-from ..edge.progress import Progress
+from ..edge import HanetError, Progress
+from ..edge.bundle.manifest import Baseline, Network, Used
+from ..edge.core.errors import first_line, listing
+from ..edge.core.files import sha256_file
 from ..export.architectures import timm_name
 from ..export.checkpoint import backbone_of, read_weights
 from ..export.network import Net, new_network

@@ -12,10 +12,9 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
-from ..edge.errors import HanetError
-from ..edge.files import sha256_text, write_atomically
-from ..edge.manifest import Baseline, Network
-from ..edge.progress import Progress
+from ..edge import HanetError, Progress
+from ..edge.bundle.manifest import Baseline, Network
+from ..edge.core.files import sha256_text, write_atomically
 from ..evaluation.labels import LabelledSet, Sample
 from ..evaluation.scoring import Frames
 from ..evaluation.verification import refuse_overlap

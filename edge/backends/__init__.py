@@ -2,7 +2,7 @@
 
 from importlib.metadata import entry_points
 
-from ..errors import HanetError
+from ..core.errors import HanetError
 from .base import Backend
 from .cpu import CpuBackend
 from .onnxruntime import OnnxRuntimeBackend

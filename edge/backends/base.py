@@ -9,11 +9,11 @@ from typing import ClassVar, TypeVar
 
 import numpy as np
 
-from ..bundle import Bundle
-from ..errors import CheckFailedError, HanetError, listing
-from ..frames import Floats, Image
-from ..machine import cpu_name
-from ..manifest import Precision
+from ..bundle.folder import Bundle
+from ..bundle.manifest import Precision
+from ..core.errors import CheckFailedError, HanetError, listing
+from ..core.machine import cpu_name
+from ..imaging.frames import Floats, Image
 
 MAX_BATCH = 8
 UNKNOWN = "unknown"

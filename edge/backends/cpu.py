@@ -10,13 +10,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..bundle import Bundle
-from ..errors import CheckFailedError
-from ..frames import Image, stencil
-from ..graphs import GraphIndex
-from ..int8_rules import convolution_precisions
-from ..lazy import onnx
-from ..manifest import Precision, Preprocessing
+from ..bundle.folder import Bundle
+from ..bundle.graphs import GraphIndex
+from ..bundle.int8_rules import convolution_precisions
+from ..bundle.manifest import Precision, Preprocessing
+from ..core.errors import CheckFailedError
+from ..core.lazy import onnx
+from ..imaging.frames import Image, stencil
 from .base import Backend, Engine
 from .cpu_graph import for_cpu
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..graphs import GraphBuilder, GraphIndex
-from ..lazy import onnx
+from ..bundle.graphs import GraphBuilder, GraphIndex
+from ..core.lazy import onnx
 
 PIXELS = "pixels"
 """The adapted graph's input: the frame, masked and padded with the mean pixel."""

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..errors import HanetError, is_installed
+from ..core.errors import HanetError, is_installed
 
 
 class CudaError(HanetError):

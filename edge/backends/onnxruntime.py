@@ -5,12 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from .. import runtimes
-from ..bundle import Bundle
-from ..errors import is_installed
-from ..frames import Floats, Image
-from ..lazy import onnx
-from ..manifest import Precision, Preprocessing
+from ..bundle.folder import Bundle
+from ..bundle.manifest import Precision, Preprocessing
+from ..core.errors import is_installed
+from ..core.lazy import onnx
+from ..imaging.frames import Floats, Image
+from . import runtimes
 from .base import Engine
 from .cpu import CpuBackend, CpuEngine
 from .cpu_graph import PIXELS

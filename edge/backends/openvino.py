@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import runtimes
-from ..bundle import Bundle
-from ..errors import is_installed
-from ..frames import Floats, Image
-from ..lazy import onnx
-from ..machine import cpu_count
-from ..manifest import Precision, Preprocessing
+from ..bundle.folder import Bundle
+from ..bundle.manifest import Precision, Preprocessing
+from ..core.errors import is_installed
+from ..core.lazy import onnx
+from ..core.machine import cpu_count
+from ..imaging.frames import Floats, Image
+from . import runtimes
 from .base import MAX_BATCH, Engine
 from .cpu import CpuBackend, CpuEngine
 from .cpu_graph import PIXELS

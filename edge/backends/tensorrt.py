@@ -8,14 +8,14 @@ import sys
 from pathlib import Path
 from typing import ClassVar
 
-from .. import machine
-from ..bundle import Bundle
-from ..errors import CheckFailedError, first_line, install_command, is_installed
-from ..files import sha256_text
-from ..graphs import GraphIndex
-from ..int8_rules import convolution_precisions
-from ..lazy import onnx
-from ..manifest import Precision
+from ..bundle.folder import Bundle
+from ..bundle.graphs import GraphIndex
+from ..bundle.int8_rules import convolution_precisions
+from ..bundle.manifest import Precision
+from ..core import machine
+from ..core.errors import CheckFailedError, first_line, install_command, is_installed
+from ..core.files import sha256_text
+from ..core.lazy import onnx
 from . import tensorrt_builder
 from .base import Backend, Engine, check_compiled
 from .cuda import cuda_package, open_cuda

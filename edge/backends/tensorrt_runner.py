@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import HanetError
-from ..files import write_atomically
-from ..frames import Floats, Image
+from ..core.errors import HanetError
+from ..core.files import write_atomically
+from ..imaging.frames import Floats, Image
 from .base import MAX_BATCH, Engine
 from .cuda import Buffer, Cuda, CudaError
 

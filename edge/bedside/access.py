@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import quote, urlsplit
 
-from ..errors import HanetError
+from ..core.errors import HanetError
 
 DEFAULT_PORT = 8420
 _SHORTEST_TOKEN = 16

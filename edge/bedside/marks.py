@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..digest import Digest
-from ..errors import HanetError
-from ..files import staged_folder
-from ..spreadsheets import csv_bytes
-from ..study import Mark, Study
+from ..core.errors import HanetError
+from ..core.files import staged_folder
+from ..rendering.spreadsheets import csv_bytes
+from ..study.database import Mark, Study
+from ..study.overview import Digest
 
 _LABELS = {"confirmed": "ulcer", "dismissed": "normal"}
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..frames import Floats, Image, encode_jpeg, resize
-from ..lazy import cv2
+from ..core.lazy import cv2
+from ..imaging.frames import Floats, Image, encode_jpeg, resize
 
 _SIDE = 160
 _CYAN = (255, 235, 0)  # BGR. No colour of the bowel is near it.

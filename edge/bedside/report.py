@@ -5,12 +5,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
 
-from ..digest import Digest
-from ..files import refuse_foreign, write_atomically
-from ..pages import render
-from ..reading_time import SECONDS_PER_FLAG, clock_time, duration, manual_seconds
-from ..spreadsheets import csv_bytes
-from ..study import NEIGHBOURS, Study
+from ..core.files import refuse_foreign, write_atomically
+from ..rendering.pages import render
+from ..rendering.spreadsheets import csv_bytes
+from ..study.database import NEIGHBOURS, Study
+from ..study.overview import Digest
+from ..study.reading_time import SECONDS_PER_FLAG, clock_time, duration, manual_seconds
 from .marks import marked
 from .pictures import decode_jpeg, heat_overlay, shrunk
 from .timeline import timeline

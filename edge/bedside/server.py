@@ -11,11 +11,10 @@ from typing import Annotated
 from aiohttp import web
 from pydantic import BaseModel, Field, ValidationError
 
-from ..bundle import validation_message
-from ..errors import HanetError
-from ..study import Decision
+from ..core.errors import HanetError, validation_message
+from ..study.database import Decision
 from .access import Access
-from .board import Board
+from .page_state import Board
 
 HEARTBEAT_S = 1.0
 """The longest that a request for news is held. After three times that, the page calls the server dead."""

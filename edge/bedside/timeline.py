@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from ..digest import Digest
-from ..reading_time import clock_time
+from ..study.overview import Digest
+from ..study.reading_time import clock_time
 
 _COLUMNS = 600
 _HATCH = (

@@ -8,9 +8,9 @@ from collections.abc import Collection, Generator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
-from ..errors import HanetError, listing
-from ..files import sha256_text
-from ..frames import Image, frame_hash
+from ..core.errors import HanetError, listing
+from ..core.files import sha256_text
+from ..imaging.frames import Image, frame_hash
 from .base import Capture, Part, SourceLostError, in_sequence, redact
 from .dicom import Dicom, is_dicom
 from .images import Images, is_image, natural_key, visible_files

@@ -11,9 +11,9 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..errors import HanetError
-from ..files import sha256_file
-from ..frames import Image
+from ..core.errors import HanetError
+from ..core.files import sha256_file, storable
+from ..imaging.frames import Image
 
 FAULT_AFTER_S = 5.0
 
@@ -121,11 +121,6 @@ def redact(text: str) -> str:
     """Hide the credentials of any URL in the text. Cameras take them in the query and in the path too."""
     text = re.sub(r"(:/+)([^:/@]*:)?.*@", r"\1\2***@", text)
     return re.sub(r"(:/[^\s=]*/)[^\s/?]*=\S*", r"\1***", re.sub(r"(:/[^\s?]*)\?\S*", r"\1?***", text))
-
-
-def storable(name: str) -> str:
-    """A name that can be stored, even if its bytes are not UTF-8."""
-    return name.encode(errors="replace").decode()
 
 
 def name_below(root: Path, path: Path) -> str:

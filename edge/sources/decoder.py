@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..frames import MAX_PIXELS, square_pixels
+from ..imaging.frames import MAX_PIXELS, square_pixels
 from .base import Capture
 from .receiver import Received
 

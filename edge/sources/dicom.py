@@ -11,9 +11,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from ..errors import HanetError, first_line, require
-from ..frames import Image, check_pixels, eight_bits, square_pixels
-from .base import Capture, Part, SourceLostError, file_checksum, in_sequence, name_below, storable
+from ..core.errors import HanetError, first_line, require
+from ..core.files import storable
+from ..imaging.frames import Image, check_pixels, eight_bits, square_pixels
+from .base import Capture, Part, SourceLostError, file_checksum, in_sequence, name_below
 from .video import Video
 
 _TAGS = [
@@ -139,7 +140,7 @@ class Dicom(Part):
     """One object, or a folder's, in the order of their series and instance numbers."""
 
     def __init__(self, label: str, paths: Sequence[Path], root: Path, others: int = 0) -> None:
-        require("dicom", "pydicom")
+        require("dicom")
         warnings.filterwarnings("ignore", module="pydicom")  # They quote fields.
         objects = (_Object(path, name_below(root, path)) for path in paths)
         self._objects = sorted((each for each in objects if each.count), key=lambda each: each.place)

@@ -6,9 +6,10 @@ from collections.abc import Collection, Generator, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
-from ..errors import HanetError
-from ..image_files import read_image
-from .base import Capture, Part, file_checksum, name_below, storable
+from ..core.errors import HanetError
+from ..core.files import storable
+from ..imaging.image_files import read_image
+from .base import Capture, Part, file_checksum, name_below
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 _SYSTEM_NAMES = frozenset(

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from ..errors import HanetError
+from ..core.errors import HanetError
 from .base import WrongSourceError
 
 # FFmpeg will render a text file as a video, given the chance.

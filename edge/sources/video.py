@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import HanetError, first_line
-from ..frames import MAX_PIXELS, check_pixels
+from ..core.errors import HanetError, first_line
+from ..core.files import storable
+from ..imaging.frames import MAX_PIXELS, check_pixels
 from .asf import asf_damage
-from .base import FAULT_AFTER_S, Capture, Part, SourceLostError, WrongSourceError, redact, storable
+from .base import FAULT_AFTER_S, Capture, Part, SourceLostError, WrongSourceError, redact
 from .decoder import UNSTATED, Decoder, hdr_problem
 from .receiver import Received, Receiver
 from .tracks import choose_track

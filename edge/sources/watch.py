@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import HanetError
-from ..frames import Image
-from .base import Capture, Part, SourceLostError, name_below, silence_limit, storable
+from ..core.errors import HanetError
+from ..core.files import storable
+from ..imaging.frames import Image
+from .base import Capture, Part, SourceLostError, name_below, silence_limit
 from .images import image_capture, is_hidden, is_image, loops, natural_key, visible_files
 
 POLL_S = 0.1

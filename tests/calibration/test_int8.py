@@ -6,14 +6,14 @@ import pytest
 from onnx import numpy_helper
 from tools import SIZE, hanet, hanet_json, snapshot, some_frames, write_images
 
-from hanet.calibration.conditioning import channel_gains, conditioned
+from hanet.calibration.equalisation import channel_gains, conditioned
 from hanet.calibration.ranges import Histogram
 from hanet.calibration.rounding import ConvFit
 from hanet.calibration.sampling import sample_frames
 from hanet.edge import Progress, Source
 from hanet.edge.backends import cpu_backend
-from hanet.edge.graphs import GraphIndex
-from hanet.edge.int8_rules import problems
+from hanet.edge.bundle.graphs import GraphIndex
+from hanet.edge.bundle.int8_rules import problems
 
 FRAMES = some_frames(40)
 

@@ -11,11 +11,11 @@ from hanet.calibration import fit_prefilter, tune
 from hanet.calibration.prefilter import fit_cuts
 from hanet.calibration.replay import Step, price, record_steps, replay
 from hanet.edge import Bundle, Monitor, Progress, Reading, Source, choose_engine
-from hanet.edge.descriptors import Change, describe
-from hanet.edge.feed import arrivals
-from hanet.edge.frames import SMALL, disc, small_copy
-from hanet.edge.manifest import Cut, PrefilterCuts
-from hanet.edge.prefilter import Prefilter
+from hanet.edge.bundle.manifest import Cut, PrefilterCuts
+from hanet.edge.imaging.descriptors import Change, describe
+from hanet.edge.imaging.frames import SMALL, disc, small_copy
+from hanet.edge.pipeline.feed import arrivals
+from hanet.edge.pipeline.prefilter import Prefilter
 from hanet.evaluation import read_labels
 from hanet.evaluation.synthetic import SyntheticStudy, Ulcer, write_recordings
 
@@ -151,7 +151,9 @@ def test_cuts_that_lose_held_out_findings_are_not_stored(filtered, tmp_path, mon
         write_images(tmp_path / "b", [view] * 30),
     ]
     margins = iter([3 if index in (20, 32) else -5 for index in range(60)])
-    monkeypatch.setattr("hanet.edge.engines.EngineSpec.open", lambda *_: ScriptedEngine(lambda frame: next(margins)))
+    monkeypatch.setattr(
+        "hanet.edge.inference.engines.EngineSpec.open", lambda *_: ScriptedEngine(lambda frame: next(margins))
+    )
     assert (
         "Nothing will be skipped: the best cuts lose 1 of the 1"
         in hanet("prefilter", "fit", bundle.path, *folders, status=1).stdout

@@ -4,8 +4,8 @@ from tools import hanet_json, hanet_without
 
 from hanet.benchmarks import self_test
 from hanet.cli import doctor
-from hanet.edge import machine
-from hanet.edge.manifest import Preprocessing
+from hanet.edge.bundle.manifest import Preprocessing
+from hanet.edge.core import machine
 from hanet.export import probe
 
 

@@ -9,7 +9,7 @@ from tools import hanet, snapshot
 
 from hanet.edge import Study
 from hanet.edge.backends.onnxruntime import OnnxRuntimeBackend
-from hanet.edge.files import staged_folder, write_atomically
+from hanet.edge.core.files import staged_folder, write_atomically
 
 
 def test_what_a_library_prints_stays_out_of_the_json(bundle, monkeypatch):

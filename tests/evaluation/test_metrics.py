@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from hanet.edge.reading_time import duration, manual_seconds
+from hanet.edge.study.reading_time import duration, manual_seconds
 from hanet.evaluation.metrics import Judged, estimate, resamples
 from hanet.evaluation.roc import Curve, reading_seconds, upper_envelope
 

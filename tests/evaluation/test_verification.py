@@ -11,13 +11,13 @@ import pytest
 from PIL import Image
 from tools import damage, hanet, hanet_json, snapshot
 
-from hanet.calibration.conditioning import conditioned, stored_gains
+from hanet.calibration.equalisation import conditioned, stored_gains
 from hanet.calibration.scheme import Scheme, layers
 from hanet.edge import Bundle, Crop, Monitor, Reading, Source, choose_engine
 from hanet.edge.backends import get_backend
-from hanet.edge.graphs import GraphIndex
-from hanet.edge.int8_rules import problems
-from hanet.edge.manifest import Preprocessing, Used
+from hanet.edge.bundle.graphs import GraphIndex
+from hanet.edge.bundle.int8_rules import problems
+from hanet.edge.bundle.manifest import Preprocessing, Used
 from hanet.evaluation import read_labels
 
 

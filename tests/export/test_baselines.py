@@ -11,7 +11,7 @@ from tools import hanet, hanet_events, hanet_json, some_frames
 
 from hanet.calibration import calibrate, rounding
 from hanet.edge import Bundle, HanetError, choose_engine
-from hanet.edge.frames import masked
+from hanet.edge.imaging.frames import masked
 from hanet.evaluation import read_labels
 from hanet.export.architectures import architecture
 from hanet.export.untrained import untrained_network

@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from tools import SIZE, hanet, hanet_json, some_frames
 
 from hanet.edge import CheckFailedError, HanetError, choose_engine
-from hanet.edge.frames import disc
+from hanet.edge.imaging.frames import disc
 from hanet.export import ExportOptions, export_bundle, writer
 from hanet.export.checkpoint import load_network, read_weights, recognise
 from hanet.export.heatmap import resampling

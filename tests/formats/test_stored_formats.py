@@ -10,7 +10,7 @@ import pytest
 from tools import hanet_events, hanet_json, snapshot
 
 from hanet.edge import Bundle, Study
-from hanet.edge.study import FORMAT_VERSION, Mark
+from hanet.edge.study.database import FORMAT_VERSION, Mark
 
 HERE = Path(__file__).parent
 

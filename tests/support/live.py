@@ -14,7 +14,7 @@ from contextlib import suppress
 import psutil
 from tools import some_frames
 
-from hanet.edge.frames import encode_jpeg
+from hanet.edge.imaging.frames import encode_jpeg
 
 PATIENCE_S = 60
 JPEGS = [encode_jpeg(frame) for frame in some_frames(16)]

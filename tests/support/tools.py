@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 
 from hanet.cli.main import app
 from hanet.edge.backends.base import Engine
-from hanet.edge.feed import Clock
-from hanet.edge.worker import EngineError
+from hanet.edge.core.clock import Clock
+from hanet.edge.inference.worker import EngineError
 from hanet.evaluation.synthetic import labelled_frames
 
 SIZE = 96

@@ -14,7 +14,7 @@ from tools import SIZE, hanet, hanet_events, hanet_json
 
 from hanet.edge import Study
 from hanet.edge.bedside import report as reports
-from hanet.edge.frames import disc, encode_jpeg
+from hanet.edge.imaging.frames import disc, encode_jpeg
 from hanet.evaluation import read_labels
 
 TRICKY = """=1+1 "a" 'b' <img src=x onerror=alert(1)> &amp;"""

@@ -13,18 +13,16 @@ import numpy as np
 import pytest
 from tools import SIZE, hanet, some_frames
 
-from hanet.edge import Study
+from hanet.edge import FrameEvent, StartEvent, Study
 from hanet.edge.bedside.access import Access
-from hanet.edge.bedside.board import Board
+from hanet.edge.bedside.page_state import Board
 from hanet.edge.bedside.pictures import heat_overlay
 from hanet.edge.bedside.server import serving
 from hanet.edge.bedside.timeline import timeline
-from hanet.edge.digest import Digest
-from hanet.edge.events import FrameEvent, StartEvent
-from hanet.edge.findings import Findings
-from hanet.edge.keepsakes import Keepsakes
-from hanet.edge.scorer import entries
-from hanet.edge.study import Entry, Picture
+from hanet.edge.pipeline.findings import Findings
+from hanet.edge.study.database import Entry, Picture, entries
+from hanet.edge.study.key_frames import Keepsakes
+from hanet.edge.study.overview import Digest
 
 TOKEN = "0123456789abcdef"
 FRAME = some_frames(1)[0]
@@ -185,7 +183,7 @@ def test_thumbnails_surround_each_key_frame_within_their_budget(tmp_path, monkey
 
     around = kept("all")
     assert list(around) == [-2, -1, 1, 2]
-    monkeypatch.setattr("hanet.edge.study.THUMBNAIL_BUDGET", 2.5 * len(around[1]))
+    monkeypatch.setattr("hanet.edge.study.database.THUMBNAIL_BUDGET", 2.5 * len(around[1]))
     assert list(kept("some")) == [-2]
 
 

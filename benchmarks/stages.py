@@ -1,0 +1,162 @@
+"""One contender, loaded, with the product's own path from a video to a stored event. Its stages run one by one."""
+
+import itertools
+import statistics
+import tempfile
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+import psutil
+
+from ..edge import FrameEvent, HanetError, Reading, Source, Study
+from ..edge.bundle.manifest import PrefilterCuts, Preprocessing
+from ..edge.core.clock import Clock
+from ..edge.imaging.frames import Image
+from ..edge.inference.supervisor import Supervisor
+from ..edge.inference.worker import Job, Worker
+from ..edge.pipeline.faults import Faults
+from ..edge.pipeline.feed import arrivals
+from ..edge.pipeline.prefilter import Prefilter
+from ..edge.pipeline.resume import Position
+from ..edge.pipeline.scorer import Scorer
+from ..edge.pipeline.tally import Tally
+from ..edge.sources import Capture
+from ..edge.study.recorder import Recorder
+from .power import Meter, Readings, gpu_megabytes
+from .results import Latency, Speed, Timing
+
+_OUR_OWN = ("prefilter", "handover", "store")
+_NEVER_SKIPS = PrefilterCuts(local_change=0, global_change=0, doubt=1e9)
+_MOST_UNREADABLE = 200
+
+
+class _TimedPrefilter(Prefilter):
+    seconds = 0.0
+
+    def skip(self, small: Image, time_s: float, finding_open: bool) -> str | None:
+        start = time.perf_counter()
+        reason = super().skip(small, time_s, finding_open)
+        self.seconds = time.perf_counter() - start
+        return reason
+
+
+class _Pace:
+    def __init__(self, meter: Meter | None) -> None:
+        self.stages: defaultdict[str, list[float]] = defaultdict(list)
+        self.power, self.seconds, self.frames = Readings(meter), 0.0, 0
+
+    def timing(self) -> Timing:
+        watts = self.power.mean
+        return Timing(
+            frames=len(self.stages["engine"]),
+            engine_ms=Latency.of(self.stages["engine"]),
+            event_ms=Latency.of([sum(frame) for frame in zip(*self.stages.values(), strict=True)]),
+            stages_ms={name: round(1000 * statistics.median(taken), 3) for name, taken in self.stages.items()},
+            watts=watts and round(watts, 2),
+            joules_per_frame=watts and round(watts * self.seconds / self.frames, 4),
+        )
+
+
+class Lane(ExitStack):
+    """A rival is charged for decoding, preparing and its engine alone: it has no prefilter, and stores nothing."""
+
+    def __init__(
+        self, job: Job, preprocessing: Preprocessing, source: Source, meter: Meter | None, rival: bool
+    ) -> None:
+        super().__init__()
+        self._job, self._preprocessing, self._source, self._rival = job, preprocessing, source, rival
+        self._paces = {paced: _Pace(meter) for paced in (False, True)}
+        self._decode_s = self._startup_s = self._memory_mb = 0.0
+        self._rates: list[float] = []
+
+    def load(self) -> None:
+        start, faults, clock, tally = time.perf_counter(), Faults(), Clock(), Tally(0)
+        self.engine = Supervisor(
+            lambda: Worker(self._job), realtime=False, patient=True, clock=clock, stop=threading.Event()
+        )
+        self.callback(self.engine.close)
+        self._worker = self.engine.wait_for_the_first()
+        self._startup_s = time.perf_counter() - start
+        self._prefilter = _TimedPrefilter(_NEVER_SKIPS, 1.0, 0.5, self._preprocessing.mask_share)
+        self._scorer = Scorer(
+            self.engine,
+            1.0,
+            prefilter=self._prefilter,
+            mask_diameter=self._preprocessing.mask_diameter,
+            tally=tally,
+            faults=faults,
+            clock=clock,
+            start=Position(),
+        )
+        self._recorder = Recorder(Study.create(self.enter_context(tempfile.TemporaryDirectory())), faults)
+        self.callback(lambda: self._recorder.finish(tally.summary("end")))
+        self._arrivals = arrivals(self._source, Reading(), self._preprocessing, captures=self._round_and_round())
+
+    def _round_and_round(self) -> Iterator[Capture]:
+        start = time.perf_counter()
+        while True:
+            for capture in self._source.captures():
+                self._decode_s = time.perf_counter() - start
+                yield capture
+                start = time.perf_counter()
+
+    def _frame(self) -> dict[str, float]:
+        for _ in range(_MOST_UNREADABLE):
+            start = time.perf_counter()
+            if (arrival := next(self._arrivals)).frame is not None:
+                break
+        prepared = time.perf_counter()
+        entries = self._scorer.process(arrival)
+        scored = time.perf_counter()
+        self._recorder.record(entries)
+        stored, worker = time.perf_counter(), self._worker
+        if failed := [e.event for e in entries if isinstance(e.event, FrameEvent) and e.event.status != "scored"]:
+            raise HanetError(str(failed[0].reason))
+        stages = {
+            "decode": self._decode_s,
+            "prepare": prepared - start - self._decode_s + worker.preparing_s,
+            "prefilter": self._prefilter.seconds,
+            "engine": worker.engine_s,
+            "handover": scored - prepared - self._prefilter.seconds - worker.engine_s - worker.preparing_s,
+            "store": stored - scored,
+        }
+        return {name: seconds for name, seconds in stages.items() if not (self._rival and name in _OUR_OWN)}
+
+    def turn(self, frames: int, period: float) -> None:
+        """With a period of 0, back to back. The first frame refills the caches, and is not counted."""
+        pace, start = self._paces[period > 0], time.perf_counter()
+        with pace.power.taken():
+            for number in range(frames + 1):
+                due = time.perf_counter() + period
+                for name, seconds in self._frame().items():
+                    pace.stages[name] += [seconds] * (number > 0)
+                time.sleep(max(0.0, due - time.perf_counter()))
+        pace.seconds, pace.frames = pace.seconds + time.perf_counter() - start, pace.frames + frames + 1
+
+    @property
+    def sprints(self) -> int:
+        return len(self._rates)
+
+    def sprint(self) -> None:
+        """The bare engine on a full batch. Its memory is read first, since `stream` sends none."""
+        self._memory_mb = self._memory_mb or round(psutil.Process(self._worker.pid).memory_info().rss / 1e6)
+        frames = (arrival.frame for arrival in self._arrivals if arrival.frame is not None)
+        batch = list(itertools.islice(frames, self._worker.max_batch))
+        for _ in range(1 if self._rates else 2):
+            self.engine.infer(batch)
+        self._rates.append(len(batch) / self._worker.engine_s)
+
+    def speed(self, heat: int) -> Speed:
+        return Speed(
+            back_to_back=self._paces[False].timing(),
+            paced=self._paces[True].timing(),
+            frames_per_s=round(statistics.median(self._rates), 2),
+            batch=self._worker.max_batch,
+            startup_s=round(self._startup_s, 2),
+            memory_mb=self._memory_mb,
+            gpu_memory_mb=gpu_megabytes(self._worker.pid),
+            heat=heat,
+        )

@@ -1,0 +1,5 @@
+"""The model as it is stored."""
+
+from .folder import Bundle
+
+__all__ = ["Bundle"]

@@ -1,0 +1,177 @@
+"""The folder that is copied to the device, and the rules for what a redone step invalidates."""
+
+import fcntl
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from ..core.errors import HanetError, first_line, validation_message
+from ..core.files import sha256_file, write_atomically
+from .manifest import (
+    FORMAT_VERSION,
+    Calibration,
+    EngineRecord,
+    Graph,
+    Manifest,
+    Part,
+    Precision,
+    PrefilterRecord,
+    Threshold,
+    Used,
+    VerdictRecord,
+)
+
+MANIFEST = "manifest.json"
+WEIGHTS = "weights.safetensors"
+UNTUNED_THRESHOLD = 0.5
+MAX_MANIFEST_BYTES = 64 << 20
+"""Room for the hashes of two million frames."""
+
+
+def check_threshold(threshold: float | None) -> None:
+    if threshold is not None and not 0 < threshold <= 1:
+        raise HanetError(f"--threshold is {threshold}; a score is a probability, so give a number above 0, up to 1")
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    if len(content := manifest.model_dump_json(indent=1).encode()) > MAX_MANIFEST_BYTES:
+        raise HanetError(f"{MANIFEST} would pass its limit of {MAX_MANIFEST_BYTES >> 20} MB: use fewer frames")
+    write_atomically(folder / MANIFEST, content)
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    if not (folder / MANIFEST).is_file():
+        cause = f"it has no {MANIFEST}" if folder.exists() else "it does not exist"
+        raise HanetError(f"{folder} is not a bundle: {cause}. `hanet export` makes one")
+    if (folder / MANIFEST).stat().st_size > MAX_MANIFEST_BYTES:
+        raise HanetError(f"{folder} is damaged: {MANIFEST} is past the limit of {MAX_MANIFEST_BYTES >> 20} MB")
+    try:
+        content = json.loads((folder / MANIFEST).read_bytes())
+        stored = content.get("format_version") if isinstance(content, dict) else None
+        if isinstance(stored, int) and stored > FORMAT_VERSION:
+            raise HanetError(
+                f"{folder} comes from a newer release (bundle format {stored}; this one reads up to "
+                f"{FORMAT_VERSION}): upgrade hanet-edge"
+            )
+        return Manifest.model_validate(content)
+    except (ValueError, RecursionError) as error:
+        cause = validation_message(error) if isinstance(error, ValidationError) else first_line(error)
+        raise HanetError(f"{folder} is damaged: {MANIFEST} is not valid ({cause}). Copy it again") from error
+
+
+class Bundle:
+    """An exported model, with everything that was fitted, built and verified for it."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.manifest = _read_manifest(self.path)
+
+    @property
+    def threshold(self) -> float:
+        return self.manifest.threshold.value if self.manifest.threshold else UNTUNED_THRESHOLD
+
+    def is_tuned_to(self, threshold: float) -> bool:
+        return self.manifest.threshold is not None and self.manifest.threshold.value == threshold
+
+    def require_trained(self) -> None:
+        if self.manifest.untrained:
+            raise HanetError(f"{self.path} is untrained, and for timing alone: its scores cannot be tuned or judged")
+
+    def graph(self, precision: Precision) -> Graph:
+        if precision not in self.manifest.graphs:
+            advice = "run `hanet calibrate` first" if precision == "int8" else "it was exported without one"
+            raise HanetError(f"{self.path} has no {precision.upper()} graph: {advice}")
+        return self.manifest.graphs[precision]
+
+    def graph_path(self, precision: Precision) -> Path:
+        return self.checked(f"{precision}.onnx", self.graph(precision).sha256, "Copy it again")
+
+    def weights_path(self) -> Path:
+        return self.checked(WEIGHTS, self.manifest.weights_sha256, "Copy it again")
+
+    def checked(self, name: str, sha256: str, advice: str) -> Path:
+        """The path of one of the bundle's files, once it is known to be the file that the manifest describes."""
+        path = self.path / name
+        if not path.is_file():
+            raise HanetError(f"{self.path} is damaged: {name} is missing. {advice}")
+        if sha256_file(path) != sha256:
+            raise HanetError(f"{self.path} is damaged: {name} is not the file that the manifest records. {advice}")
+        return path
+
+    def read_engine(self, path: Path) -> bytes:
+        """For a backend that loads its engine again later, when the file may no longer be the one that was checked."""
+        content = path.read_bytes()
+        recorded = [engine.sha256 for engine in self.manifest.engines if self.path / engine.file == path]
+        if hashlib.sha256(content).hexdigest() not in recorded:
+            raise HanetError(f"{self.path} is damaged: {path.name} is not the file that the manifest records")
+        return content
+
+    def store_int8(self, graph: bytes, calibration: Calibration) -> None:
+        """Replace the INT8 graph. Its engines and passes go; its failures stay, in case the same graph returns."""
+        with self._locked() as old:
+            floats = {name: entry for name, entry in old.graphs.items() if name != "int8"}
+            kept = {entry.sha256 for entry in floats.values()}
+            # The manifest forgets the old graph first, so that it never describes a file that is not there.
+            self._write(
+                graphs=floats,
+                calibration=None,
+                engines=tuple(engine for engine in old.engines if engine.graph_sha256 in kept),
+                verdicts=tuple(v for v in old.verdicts if v.graph_sha256 in kept or v.verdict == "fail"),
+                prefilter=old.prefilter if old.prefilter and old.prefilter.graph_sha256 in kept else None,
+            )
+            try:
+                write_atomically(self.path / "int8.onnx", graph)
+            except OSError:
+                self._write(**dict(old))
+                raise
+            int8 = Graph(sha256=hashlib.sha256(graph).hexdigest())
+            self._write(graphs={**floats, "int8": int8}, calibration=calibration)
+            for engine in old.engines:
+                if engine.graph_sha256 not in kept:
+                    (self.path / engine.file).unlink(missing_ok=True)
+
+    def store_engine(self, engine: EngineRecord) -> None:
+        with self._locked() as old:
+            self._write(engines=(*(other for other in old.engines if other.key != engine.key), engine))
+
+    def store_threshold(self, threshold: Threshold) -> None:
+        """Passes and the prefilter were earned with the old tuning frames and threshold, and go with them."""
+        with self._locked() as old:
+            if threshold != old.threshold:
+                failures = tuple(verdict for verdict in old.verdicts if verdict.verdict == "fail")
+                self._write(threshold=threshold, prefilter=None, verdicts=failures)
+
+    def store_verdict(self, verdict: VerdictRecord, frames: Used) -> None:
+        with self._locked() as old:
+            kept = (earlier for earlier in old.verdicts if not verdict.overturns(earlier))
+            self._write(verdicts=(*kept, verdict), gated=old.gated | frames)
+
+    def store_prefilter(self, prefilter: PrefilterRecord | None) -> None:
+        with self._locked():
+            self._write(prefilter=prefilter)
+
+    def store_split(self, split: dict[Part, tuple[str, ...]]) -> None:
+        with self._locked():
+            self._write(split=split)
+
+    @contextmanager
+    def _locked(self) -> Iterator[Manifest]:
+        """The manifest as it is now, held against other processes that change this bundle."""
+        folder = os.open(self.path, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            self.manifest = _read_manifest(self.path)
+            yield self.manifest
+        finally:
+            os.close(folder)
+
+    def _write(self, **changes: Any) -> None:
+        manifest = self.manifest.model_copy(update=changes | {"format_version": FORMAT_VERSION})
+        write_manifest(self.path, manifest)
+        self.manifest = manifest

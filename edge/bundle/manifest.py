@@ -1,0 +1,266 @@
+"""What `manifest.json` holds. It is a stored format: a change here needs a new version and a migration."""
+
+from collections.abc import Iterable
+from importlib.metadata import version
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from ..core.clock import utc_now
+from ..core.files import sha256_text
+
+FORMAT_VERSION = 3
+"""Each format has only added fields with defaults, so an earlier manifest is read as it is."""
+
+Precision: TypeAlias = Literal["fp32", "fp16", "int8"]
+Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
+Variant: TypeAlias = Literal["resnet", "l2", "l3", "l23"]
+Layer: TypeAlias = Literal["l2", "l3", "l4"]
+BaselineArch: TypeAlias = Literal["vgg16", "densenet121", "inception_resnet_v2"]
+Part: TypeAlias = Literal["calibration", "tune", "verify"]
+Positive: TypeAlias = Annotated[float, Field(gt=0)]
+Sha256: TypeAlias = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+class Record(BaseModel):
+    """Plain data that is valid once constructed."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Preprocessing(Record):
+    """What the graph does to a frame. `mean` and `std` are for pixels in 0..1, in the order of `channels`."""
+
+    size: int = Field(default=480, ge=64, le=2048)
+    mask_diameter: int = Field(default=420, ge=0)
+    channels: Literal["rgb", "bgr"] = "rgb"
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    std: tuple[Positive, Positive, Positive] = (0.229, 0.224, 0.225)
+
+    @model_validator(mode="after")
+    def _plausible(self) -> "Preprocessing":
+        if self.mask_diameter and not self.size / 4 <= self.mask_diameter <= self.size * 1.5:
+            raise ValueError(f"a mask diameter of {self.mask_diameter} does not suit frames of {self.size} pixels")
+        if not all(0 <= mean <= 1 for mean in self.mean) or max(self.std) > 1:
+            raise ValueError("mean and std are for pixels in 0..1: divide values for 0..255 by 255")
+        return self
+
+    @property
+    def mask_share(self) -> float:
+        return self.mask_diameter / self.size
+
+    @property
+    def rgb_levels(self) -> tuple[list[float], list[float]]:
+        """The mean and the deviation for RGB pixels in 0..255, whatever order the network was trained in."""
+        step = -1 if self.channels == "bgr" else 1
+        return [255 * value for value in self.mean[::step]], [255 * value for value in self.std[::step]]
+
+    @property
+    def sha256(self) -> str:
+        return sha256_text(self.model_dump_json())
+
+
+class Network(Record):
+    depth: Literal[18, 34, 50]
+    variant: Variant
+    widths: tuple[int, int, int, int] = (64, 128, 256, 512)
+    order: tuple[Layer, ...]
+    """The fused layers, as the linear layer takes them."""
+    ulcer_index: Literal[0, 1] = 1
+
+    @property
+    def name(self) -> str:
+        return f"ResNet-{self.depth}" if self.variant == "resnet" else f"HAnet-{self.depth} hyper({self.variant})"
+
+
+BASELINES: dict[BaselineArch, str] = {
+    "vgg16": "VGG-16",
+    "densenet121": "DenseNet-121",
+    "inception_resnet_v2": "Inception-ResNet-v2",
+}
+
+
+class Baseline(Record):
+    """One of the other networks that the HAnet paper compares, as timm builds it."""
+
+    arch: BaselineArch
+    ulcer_index: Literal[0, 1] = 1
+
+    @property
+    def order(self) -> tuple[Layer, ...]:
+        """Its linear layer reads its last stage alone."""
+        return ("l4",)
+
+    @property
+    def name(self) -> str:
+        return BASELINES[self.arch]
+
+
+class Graph(Record):
+    sha256: Sha256
+    max_score_error: float | None = None
+    """Against PyTorch, for the float graphs."""
+
+
+def _distinct(hashes: Iterable[str | None]) -> tuple[str, ...]:
+    return tuple(sorted(set(filter(None, hashes))))
+
+
+class Used(Record):
+    """The frames and cases that a step has seen, as hashes, so that the gate can refuse them."""
+
+    frames: tuple[str, ...] = ()
+    cases: tuple[str, ...] = ()
+    videos: tuple[str, ...] = ()
+    """The recordings that the frames' file names point to, hashed as cases are."""
+
+    @classmethod
+    def of(cls, frames: Iterable[str], cases: Iterable[str | None], videos: Iterable[str | None]) -> "Used":
+        return cls(frames=_distinct(frames), cases=_distinct(cases), videos=_distinct(videos))
+
+    def __or__(self, other: "Used") -> "Used":
+        return Used.of(self.frames + other.frames, self.cases + other.cases, self.videos + other.videos)
+
+    @property
+    def sha256(self) -> str:
+        return sha256_text(*sorted(self.frames))
+
+
+class MarginError(Record):
+    """INT8's logit difference minus FP32's, over held-out frames or, after a repair, over the repair's."""
+
+    frames: int
+    shift: float
+    deviation: float
+    largest: float
+    backend: str
+    processor: str
+
+
+class Calibration(Record):
+    used: Used
+    fitted_frames: int
+    margin_error: MarginError
+    float_layers: tuple[str, ...] = ()
+    crop: str | None = None
+
+
+class EngineRecord(Record):
+    backend: str
+    backend_version: str
+    processor: str
+    precision: Precision
+    graph_sha256: Sha256
+    file: Annotated[str, Field(pattern=r"^(engines/)?\w[\w.-]*$")]
+    sha256: Sha256
+    convolutions: dict[str, int] = {}
+    """How many convolutions the backend compiled in each precision, as read back from it."""
+
+    @property
+    def key(self) -> tuple[str, str, str, str]:
+        return self.graph_sha256, self.backend, self.backend_version, self.processor
+
+
+class Threshold(Record):
+    value: float = Field(gt=0, le=1)
+    wanted_sensitivity: float
+    sensitivity: float
+    specificity: float
+    used: Used
+    crop: str | None = None
+
+
+class VerdictRecord(Record):
+    verdict: Verdict
+    graph_sha256: Sha256
+    backend: str
+    processor: str
+    engine_sha256: Sha256
+    threshold: float
+    frames_sha256: Sha256
+    limits: dict[str, float]
+    weak_reference: bool = False
+    """The failure was the model's, not the engine's, so it holds for every engine."""
+    speedup: float | None = None
+    """For INT8: how many times as fast as the backend's float engine it ran."""
+    time: str = Field(default_factory=utc_now)
+    crop: str | None = None
+
+    def overturns(self, earlier: "VerdictRecord") -> bool:
+        """A failure revokes its engine's passes. A pass lifts the reference's failures, and those of its engine that
+        came under limits no stricter than its own.
+        """
+        if (self.verdict, earlier.verdict) == ("pass", "fail"):
+            as_strict = all(limit <= earlier.limits.get(name, limit) for name, limit in self.limits.items())
+            return earlier.weak_reference or (self.key == earlier.key and as_strict)
+        return (self.verdict, earlier.verdict) == ("fail", "pass") and self.key == earlier.key
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.graph_sha256, self.backend, self.processor
+
+
+class Cut(Record):
+    """Skip a frame whose feature lies outside `low` to `high`."""
+
+    feature: str
+    low: float | None = None
+    high: float | None = None
+
+
+class PrefilterCuts(Record):
+    """A view is still while both changes stay within their cuts. Nothing is skipped within `doubt` of a flag."""
+
+    local_change: float = Field(ge=0)
+    global_change: float = Field(ge=0)
+    doubt: float = Field(ge=0)
+    outliers: tuple[Cut, ...] = ()
+
+
+class PrefilterPrice(Record):
+    frames: int
+    skipped: int
+    findings: int
+    findings_lost: int
+    mean_delay_s: float
+    max_delay_s: float
+
+
+class PrefilterRecord(Record):
+    cuts: PrefilterCuts
+    threshold: float
+    graph_sha256: Sha256
+    fitted: PrefilterPrice
+    held_out: PrefilterPrice
+    crop: str | None = None
+
+
+class Manifest(Record):
+    format_version: Literal[1, 2, 3] = 3
+    created: str = Field(default_factory=utc_now)
+    created_by: str = Field(default_factory=lambda: f"hanet-edge {version('hanet-edge')}")
+    checkpoint_sha256: Sha256
+    weights_sha256: Sha256
+    state_dict: str | None = None
+    """Which one was exported, if the checkpoint holds several."""
+    trained: Used = Used()
+    """What `hanet train` learnt from, or chose its epoch on."""
+    synthetic: bool = False
+    untrained: bool = False
+    network: Network | Baseline
+    preprocessing: Preprocessing
+    graphs: dict[Precision, Graph]
+    calibration: Calibration | None = None
+    engines: tuple[EngineRecord, ...] = ()
+    threshold: Threshold | None = None
+    verdicts: tuple[VerdictRecord, ...] = ()
+    gated: Used = Used()
+    """Every frame and case that a gate has run on. A repair refuses them."""
+    prefilter: PrefilterRecord | None = None
+    split: dict[Part, tuple[str, ...]] = {}
+    """How `deploy` divided a labelled set: the hashes of each part's cases."""
+
+    @property
+    def warnings(self) -> list[str]:
+        """What must be said wherever this model shows."""
+        return ["untrained model, for timing alone"] * self.untrained + ["synthetic model"] * self.synthetic

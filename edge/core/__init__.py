@@ -1,0 +1,1 @@
+"""What everything uses, and nothing of the domain."""

@@ -1,0 +1,1 @@
+"""Choosing an engine, and keeping it running."""

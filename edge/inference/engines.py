@@ -1,0 +1,206 @@
+"""Choosing, building and opening a bundle's engine for this machine."""
+
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from ..backends import get_backend
+from ..backends.base import UNKNOWN, Backend, Engine
+from ..bundle.folder import WEIGHTS, Bundle
+from ..bundle.int8_rules import check_int8
+from ..bundle.manifest import EngineRecord, Precision, VerdictRecord
+from ..core import machine
+from ..core.errors import HanetError, first_line
+from ..core.files import sha256_file, sha256_text, staged_file
+from ..core.lazy import onnx
+from ..core.progress import SILENT, Progress
+
+Standing: TypeAlias = Literal["verified", "unverified", "failed verification"]
+
+
+@dataclass(frozen=True)
+class EngineSpec:
+    """One backend and precision of one bundle, whether or not its engine is built yet."""
+
+    bundle: Bundle
+    backend: Backend
+    precision: Precision
+
+    def __str__(self) -> str:
+        return f"{self.backend.name} {self.precision.upper()}"
+
+    @property
+    def size(self) -> int:
+        return self.bundle.manifest.preprocessing.size
+
+    @property
+    def graph_sha256(self) -> str:
+        return self.bundle.graph(self.precision).sha256
+
+    def record(self) -> EngineRecord | None:
+        """The engine that was built from this graph, by this version of the backend, for this processor."""
+        key = self.graph_sha256, self.backend.name, self.backend.version(), self.backend.target()
+        return next((engine for engine in self.bundle.manifest.engines if engine.key == key), None)
+
+    def _verdicts(self) -> list[VerdictRecord]:
+        key = self.graph_sha256, self.backend.name, self.backend.processor()
+        return [v for v in self.bundle.manifest.verdicts if v.key == key or v.weak_reference]
+
+    def passes(self, threshold: float) -> list[VerdictRecord]:
+        record = self.record()
+        earned = ("pass", record.sha256 if record else None, threshold)
+        return [v for v in self._verdicts() if (v.verdict, v.engine_sha256, v.threshold) == earned]
+
+    def passing_verdict(self, threshold: float) -> VerdictRecord | None:
+        return next(reversed(self.passes(threshold)), None)
+
+    def standing(self, threshold: float) -> Standing:
+        if any(verdict.verdict == "fail" for verdict in self._verdicts()):
+            return "failed verification"
+        return "verified" if self.passing_verdict(threshold) else "unverified"
+
+    def under_suspicion(self, threshold: float) -> bool:
+        """It has failed, or its graph has in another backend on this processor, and it has no pass of its own."""
+        failures = {(v.graph_sha256, v.processor) for v in self.bundle.manifest.verdicts if v.verdict == "fail"}
+        standing, graph_failed = self.standing(threshold), (self.graph_sha256, self.backend.processor()) in failures
+        return standing == "failed verification" or (standing == "unverified" and graph_failed)
+
+    def build(self, progress: Progress = SILENT) -> EngineRecord:
+        backend, manifest = self.backend, self.bundle.manifest
+        if problem := backend.build_problem():
+            raise HanetError(f"{backend.name} cannot build here: {problem}")
+        if self.precision == "int8" and manifest.calibration:
+            check_int8(onnx.load(self.bundle.graph_path("int8")), manifest.calibration.float_layers)
+        progress.note(f"Building the {self} engine for {backend.target()}")
+        if backend.suffix is None:
+            file = WEIGHTS
+            convolutions = backend.compile(self.bundle, self.precision, self.bundle.weights_path())
+        else:
+            key = sha256_text(self.graph_sha256, backend.version(), backend.target())[:16]
+            file = f"engines/{backend.name}-{self.precision}-{key}{backend.suffix}"
+            (self.bundle.path / "engines").mkdir(exist_ok=True)
+            with staged_file(self.bundle.path / file) as staged:
+                convolutions = backend.compile(self.bundle, self.precision, staged)
+        record = EngineRecord(
+            backend=backend.name,
+            backend_version=backend.version(),
+            processor=backend.target(),
+            precision=self.precision,
+            graph_sha256=self.graph_sha256,
+            file=file,
+            sha256=sha256_file(self.bundle.path / file),
+            convolutions=convolutions,
+        )
+        self.bundle.store_engine(record)
+        if unknown := convolutions.get(UNKNOWN):
+            progress.note(f"warning: {backend.name} does not say in which precision {unknown} convolutions were built")
+        return record
+
+    def built(self, progress: Progress = SILENT) -> EngineRecord:
+        if record := self.record():
+            return record
+        for other in self.bundle.manifest.engines:
+            if (other.graph_sha256, other.backend) == (self.graph_sha256, self.backend.name):
+                progress.note(f"The bundle's {self} engine is for {other.processor}, version {other.backend_version}")
+        return self.build(progress)
+
+    def open(self, progress: Progress = SILENT) -> Engine:
+        """Load the engine, building it if this machine has none."""
+        if problem := self.backend.problem():
+            raise HanetError(f"{self.backend.name} cannot run here: {problem}")
+        record = self.built(progress)
+        self.bundle.graph_path(self.precision)  # A flag is traced to the graph, so that must be whole too.
+        rebuild = f"run `hanet build --backend {self.backend.name} --precision {self.precision}`"
+        path = self.bundle.checked(record.file, record.sha256, f"If it is from another machine, {rebuild}")
+        try:
+            return self.backend.load(self.bundle, self.precision, path)
+        except RuntimeError as error:
+            raise HanetError(
+                f"{self.backend.name} cannot load {record.file} ({first_line(error)}): {rebuild}"
+            ) from error
+
+
+def _backends(name: str, *, to_run: bool) -> Iterator[Backend]:
+    if name != "auto":
+        backend = get_backend(name)
+        if problem := backend.problem() if to_run else backend.build_problem():
+            raise HanetError(f"{name} cannot {'run' if to_run else 'build'} here: {problem}")
+        yield backend
+        return
+    # Without a GPU, torch is not even imported: that alone would cost hundreds of megabytes.
+    on_gpu = ("tensorrt", "tensorrt-rtx", "torch") if machine.gpu_name() else ()
+    for candidate in (*on_gpu, "openvino", "onnxruntime"):
+        backend = get_backend(candidate)
+        if backend.problem() is None and (candidate not in on_gpu or backend.processor() != machine.cpu_name()):
+            yield backend
+
+
+def usable_backends(backend: str, precision: str, *, to_run: bool = True) -> Iterator[Backend]:
+    """The backends that fit a request, best first. Later ones are not looked at until they are asked for."""
+    if precision not in ("auto", "fp32", "fp16", "int8"):
+        raise HanetError(f"there is no precision called {precision!r}: choose from auto, fp32, fp16, int8")
+    others, found = [], False
+    for usable in _backends(backend, to_run=to_run):
+        if precision in ("auto", *usable.precisions()):
+            found = True
+            yield usable
+        others.append(f"{usable.name} runs {' and '.join(usable.precisions())}")
+    if not found:
+        raise HanetError(f"{precision} is not available here: {'; '.join(others) or 'no backend is usable'}")
+
+
+def candidates(
+    bundle: Bundle, backend: str = "auto", precision: str = "auto", *, to_run: bool = True
+) -> Iterator[EngineSpec]:
+    """The engines that fit a request, best backend first and fastest precision first, whatever their verdicts."""
+    for usable in usable_backends(backend, precision, to_run=to_run):
+        for offered in usable.precisions():
+            if offered == precision or (precision == "auto" and offered in bundle.manifest.graphs):
+                bundle.graph(offered)
+                yield EngineSpec(bundle, usable, offered)
+
+
+def choose_engine(
+    bundle: Bundle,
+    backend: str = "auto",
+    precision: str = "auto",
+    threshold: float | None = None,
+    progress: Progress = SILENT,
+) -> EngineSpec:
+    """The engine to run. `auto` passes over failed engines, and takes INT8 only once it has passed and is faster."""
+    threshold = bundle.threshold if threshold is None else threshold
+    failed: list[str] = []
+    passed_over = [f"; {problem}"] if backend == "auto" and (problem := machine.gpu_problem()) else []
+    for spec in candidates(bundle, backend, precision):
+        if "auto" not in (backend, precision):
+            return spec
+        verdict = spec.passing_verdict(threshold)
+        if spec.under_suspicion(threshold):
+            failed.append(str(spec))
+            passed_over.append(f"; {spec} failed verification")
+        elif spec.precision == "int8" != precision and not (verdict and (verdict.speedup or 0) > 1):
+            passed_over.append(f"; {spec} is {'no faster' if verdict else 'not verified here at this threshold'}")
+        else:
+            progress.note(f"auto chose {spec} on {spec.backend.processor()}{''.join(passed_over)}")
+            return spec
+    raise HanetError(
+        f"`auto` has nothing to run: {' and '.join(failed)} failed verification. "
+        "Mend the bundle, or name both --backend and --precision to run one anyway"
+    )
+
+
+def median_latencies(engines: Sequence[Engine], rounds: int = 7) -> list[float]:
+    """Seconds a frame for each engine. They take turns, so that a busy moment slows them all alike."""
+    times: list[list[float]] = [[] for _ in engines]
+    for _ in range(rounds):
+        for engine, taken in zip(engines, times, strict=True):
+            frame = np.random.default_rng(0).integers(0, 256, (1, engine.size, engine.size, 3), np.uint8)
+            engine.infer(frame)  # Lets the other engine's threads go idle, and fills the caches.
+            start = time.perf_counter()
+            engine.infer(frame)
+            taken.append(time.perf_counter() - start)
+    return [statistics.median(taken) for taken in times]

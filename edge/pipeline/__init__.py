@@ -1,0 +1,1 @@
+"""A frame's path, from its arrival to its events."""

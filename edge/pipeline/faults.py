@@ -1,0 +1,85 @@
+"""The reasons why a quiet screen may not mean a healthy bowel."""
+
+import threading
+
+from ..core.lazy import cv2
+from ..imaging.frames import Image
+from ..sources.base import FAULT_AFTER_S, silence_limit
+from ..study.events import FaultEvent, FaultKind, hides_frames
+from .findings import TIME_TOLERANCE_S
+
+# Mean absolute difference in grey levels. A resting capsule's sensor noise alone is several times this.
+_FROZEN_CHANGE = 0.02
+
+_MESSAGES: dict[FaultKind, tuple[str, str]] = {
+    "silent": ("no frame has arrived for 5 s", "frames are arriving again"),
+    "frozen": ("the picture has not changed for 5 s", "the picture is changing again"),
+    "blank": ("frames have been blank or unreadable for 5 s", "frames are readable again"),
+    "engine": ("the engine failed", "the engine is scoring again"),
+    "damaged": ("these frames build on a damaged one, so they may hide an ulcer", "the picture is whole again"),
+    "not_recording": ("not recording", "recording again"),
+    "source_lost": ("the source was lost", "the source is back"),
+}
+
+
+class Faults:
+    """Turns conditions into one event when a fault begins and one when it ends, dated by the last frame."""
+
+    def __init__(self, time_s: float = 0.0, *, live: bool = False, period: float = 0.5) -> None:
+        self._gap_kinds = {kind for kind in _MESSAGES if hides_frames(kind, live)}
+        self._live, self._silence_s = live, silence_limit(period)
+        self.time_s = self._waited_until = time_s
+        self.source_gaps = 0
+        self._active: set[FaultKind] = set()
+        self._lock = threading.Lock()
+        self._since: dict[FaultKind, float] = {}
+        self._previous: Image | None = None
+
+    @property
+    def picture_is_dead(self) -> bool:
+        return "frozen" in self._active or "blank" in self._active
+
+    def set(self, kind: FaultKind, present: bool, message: str | None = None) -> list[FaultEvent]:
+        with self._lock:
+            if present == (kind in self._active):
+                return []
+            self.source_gaps += kind in self._gap_kinds and not self._active & self._gap_kinds
+            self._active ^= {kind}
+        began, ended = _MESSAGES[kind]
+        if present:
+            since = self._since.get(kind, self.time_s)
+            return [FaultEvent(kind=kind, state="began", message=message or began, time_s=since)]
+        return [FaultEvent(kind=kind, state="ended", message=ended, time_s=max(self.time_s, self._waited_until))]
+
+    def waited(self, quiet_s: float) -> list[FaultEvent]:
+        """No frame has come for this long."""
+        if self._live:
+            self._waited_until = round(self.time_s + quiet_s, 3)
+        return self.set("silent", True) if quiet_s >= self._silence_s else []
+
+    def arrived(self, time_s: float, overdue: bool = False) -> list[FaultEvent]:
+        # A pause shows in the frames' times even if nobody was waiting, as before a run is resumed.
+        paused = self._live and time_s - self.time_s >= self._silence_s and "source_lost" not in self._active
+        events = self.set("silent", True) if paused else []
+        self.time_s = time_s
+        if not overdue:
+            events += self.set("source_lost", False) + self.set("silent", False)
+            self._waited_until = time_s
+        return events
+
+    def frame(self, time_s: float, small: Image | None) -> list[FaultEvent]:
+        """Take the next frame's small copy, or None if it was blank or unreadable."""
+        previous, self._previous = self._previous, small
+        same = (
+            small is not None
+            and previous is not None
+            and cv2.norm(small, previous, cv2.NORM_L1) < _FROZEN_CHANGE * small.size
+        )
+        if not same:
+            self._since["frozen"] = time_s
+        if small is not None:
+            self._since.pop("blank", None)
+        else:
+            self._since.setdefault("blank", time_s)
+        lasted = {kind: time_s - since >= FAULT_AFTER_S - TIME_TOLERANCE_S for kind, since in self._since.items()}
+        return self.set("frozen", lasted["frozen"]) + self.set("blank", lasted.get("blank", False))

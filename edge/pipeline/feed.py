@@ -1,0 +1,135 @@
+"""Getting frames from a source to the scorer: their times, their pace, and what gives way under overload."""
+
+import math
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from ..bundle.manifest import Preprocessing
+from ..core.clock import Clock
+from ..core.errors import HanetError
+from ..imaging.frames import Crop, Image, blank_reason, cropped, lit_pixels, prepare, small_copy
+from ..sources import Capture, Source
+
+_LIT_EVERY = 4
+"""The lit field is the capsule's own shape, so its share need not be measured on every frame."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a source's pictures and times are read."""
+
+    fps: float = 2.0
+    crop: Crop | None = None
+    timestamps: bool = False
+    """Use a file's own times, for capsules with a varying rate."""
+    sample: bool = False
+    """Take one frame a period, for a screen grabber that repeats each capture."""
+
+    def __post_init__(self) -> None:
+        if not 0.01 <= self.fps <= 1000:
+            raise HanetError(f"--fps is {self.fps}; expected a capture rate between 0.01 and 1000")
+
+    @property
+    def period(self) -> float:
+        return 1 / self.fps
+
+    @property
+    def timing(self) -> str:
+        """The options that decide which frames there are, and their times."""
+        return f"--fps {self.fps:g}" + " --timestamps" * self.timestamps + " --sample" * self.sample
+
+    def check(self, source: Source) -> None:
+        if (self.timestamps or self.sample) and not source.has_timestamps:
+            raise HanetError("--timestamps and --sample need a video or a live source: images carry no times")
+        if self.crop and (first := source.first_picture()) is not None:
+            self.crop.apply(first)
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """A prepared frame, or why there is none."""
+
+    index: int
+    time_s: float
+    name: str | None
+    arrived: float
+    frame: Image | None = None
+    small: Image | None = None
+    reason: str | None = None
+    dropped: bool = False
+    suspect: bool = False
+    lit: tuple[int, int] = (0, 0)
+    checksum: str | None = None
+    written: float | None = None
+    overdue: bool = False
+
+
+def _prepared(arrival: Arrival, capture: Capture, preprocessing: Preprocessing, crop: Crop | None) -> Arrival:
+    if capture.image is None:
+        return replace(arrival, reason=capture.reason)
+    try:
+        image = cropped(capture.image, crop)
+    except HanetError as error:
+        return replace(arrival, reason=str(error))
+    # A decoder pads its rows, and `prepare` would copy a frame that is the right size already just to drop that.
+    frame = image if image.shape[:2] == (preprocessing.size,) * 2 else prepare(image, preprocessing.size)
+    small = small_copy(frame)
+    if reason := blank_reason(small, preprocessing.mask_share):
+        return replace(arrival, reason=reason)
+    lit = (0, 0) if arrival.index % _LIT_EVERY else lit_pixels(image, preprocessing.mask_share)
+    return replace(arrival, frame=frame, small=small, lit=lit)
+
+
+def arrivals(
+    source: Source,
+    reading: Reading,
+    preprocessing: Preprocessing,
+    clock: Clock | None = None,
+    *,
+    captures: Iterator[Capture] | None = None,
+    skip: int = 0,
+) -> Iterator[Arrival]:
+    """Every frame of a source, timed and prepared, as fast as it can be read.
+
+    `captures` stands for the source's own. After `skip` frames, indices start at 0 and times at the last one skipped.
+    """
+    clock = clock or Clock()
+    index, last_slot, began, origin, time_s = 0, -1, clock.now(), 0.0, -reading.period
+    for capture in captures or source.captures(reading.period):
+        now = max(began, clock.now() - capture.waited_s)
+        if source.live and not source.watched:
+            time_s = max(time_s, now - began)  # A codec may send frames in another order than it shows them.
+        elif source.watched or reading.timestamps or reading.sample:
+            time_s = capture.timestamp or 0.0
+        else:
+            time_s = index / reading.fps
+        if reading.sample:
+            slot = math.floor(time_s * reading.fps + 1e-6)
+            if slot == last_slot and capture.image is not None:
+                continue
+            last_slot = last_slot if capture.image is None else slot
+        if index < skip:
+            origin = time_s
+        else:
+            arrival = Arrival(
+                index - skip,
+                round(time_s - origin, 6),
+                capture.name,
+                now,
+                suspect=capture.suspect,
+                checksum=capture.checksum,
+                written=capture.written,
+                overdue=capture.overdue,
+            )
+            yield _prepared(arrival, capture, preprocessing, reading.crop)
+        index += 1
+
+
+def paced(recorded: Iterator[Arrival], clock: Clock, stop: threading.Event) -> Iterator[Arrival]:
+    """Replay a recording at its own rate. Every frame is due at a time counted from the first, so nothing drifts."""
+    start = None
+    for arrival in recorded:
+        start = clock.now() - arrival.time_s if start is None else start
+        clock.wait_until(start + arrival.time_s, stop)
+        yield replace(arrival, arrived=start + arrival.time_s)

@@ -1,0 +1,79 @@
+"""The frames that wait to be scored, and which of them give way under overload."""
+
+import itertools
+import threading
+from collections import deque
+from dataclasses import dataclass, replace
+
+from .feed import Arrival
+
+STREAM_WAITING = 2
+SCAN_READ_AHEAD = 24
+LIVE_SCAN_WAITING = 256
+"""A live source cannot be made to wait: it would lose frames unseen. So even a scan must drop in the end."""
+
+
+@dataclass(frozen=True)
+class Outage:
+    """The source was lost after the frames that stand before this."""
+
+    message: str
+    frame: None = None
+
+
+class Mailbox:
+    """The frames that wait for the scorer, in order.
+
+    Past `drop_beyond` pictures the oldest is dropped, and keeps its place as a notice. With None, the reader waits.
+    """
+
+    def __init__(self, drop_beyond: int | None) -> None:
+        self._most = drop_beyond
+        self._notices: deque[Arrival | Outage] = deque()
+        self._waiting: deque[Arrival | Outage] = deque()
+        self._changed = threading.Condition()
+        self._closed = False
+
+    def put(self, arrival: Arrival | Outage) -> bool:
+        """False if the mailbox is closed."""
+        with self._changed:
+            if self._most is None:
+                self._changed.wait_for(lambda: len(self._waiting) < SCAN_READ_AHEAD or self._closed)
+            if self._closed:
+                return False
+            self._waiting.append(arrival)
+            while self._most and sum(waiting.frame is not None for waiting in self._waiting) > self._most:
+                oldest = self._waiting.popleft()
+                if isinstance(oldest, Arrival) and oldest.frame is not None:
+                    oldest = replace(
+                        oldest, frame=None, small=None, dropped=True, reason="overload: newer frames were waiting"
+                    )
+                self._notices.append(oldest)
+            self._changed.notify_all()
+            return True
+
+    def take(self, timeout: float) -> Arrival | Outage | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or self._closed, timeout)
+            queue = self._notices or self._waiting
+            self._changed.notify_all()
+            return queue.popleft() if queue else None
+
+    def upcoming(self, most: int) -> list[Arrival]:
+        """The next frames that have a picture. They stay in the mailbox."""
+        with self._changed:
+            pictures = (
+                waiting for waiting in self._waiting if isinstance(waiting, Arrival) and waiting.frame is not None
+            )
+            return list(itertools.islice(pictures, most))
+
+    def close(self) -> None:
+        """Take no more frames. Those that wait are still handed out."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+    @property
+    def finished(self) -> bool:
+        with self._changed:
+            return self._closed and not self._waiting

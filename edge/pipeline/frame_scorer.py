@@ -1,0 +1,77 @@
+"""Scoring single pictures, for a program that has its own source and keeps its own record."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from ..bundle.folder import Bundle, check_threshold
+from ..core.errors import HanetError
+from ..core.progress import SILENT, Progress
+from ..imaging.frames import Floats, Image, blank_reason, prepare, small_copy
+from ..imaging.image_files import read_image
+from ..inference.engines import choose_engine
+from .provenance import hashes, model_warnings
+
+
+@dataclass(frozen=True)
+class FrameScore:
+    """Unless it is `scored`, only `reason` says anything: a frame that was not scored is not a normal frame."""
+
+    status: Literal["scored", "unreadable", "failed"]
+    score: float | None = None
+    flagged: bool | None = None
+    heat_map: Floats | None = None
+    """Over the picture's centre square: each place's evidence for ulcer over normal."""
+    reason: str | None = None
+
+
+class FrameScorer:
+    """A bundle's engine in this process, chosen as `stream` chooses it. One thread may use it at a time."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        *,
+        backend: str = "auto",
+        precision: str = "auto",
+        threshold: float | None = None,
+        progress: Progress = SILENT,
+    ) -> None:
+        check_threshold(threshold)
+        self.threshold: float = bundle.threshold if threshold is None else threshold
+        spec = choose_engine(bundle, backend, precision, self.threshold, progress)
+        self._engine, self._view = spec.open(progress), bundle.manifest.preprocessing
+        self.backend: str = spec.backend.name
+        self.precision: str = spec.precision
+        self.warnings: list[str] = model_warnings(spec, self.threshold)
+        self.hashes: dict[str, str | None] = hashes(spec)
+
+    def score(self, picture: Image | str | Path) -> FrameScore:
+        """An image file, or an RGB array of any size: height x width x 3, uint8."""
+        if isinstance(picture, str | Path):
+            try:
+                picture = read_image(Path(picture))
+            except HanetError as error:
+                return FrameScore("unreadable", reason=str(error))
+        picture = np.asarray(picture)
+        if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] != 3 or not picture.size:
+            raise HanetError(f"a picture is uint8 RGB, height x width x 3; got {picture.dtype}, {picture.shape}")
+        frame = prepare(picture, self._view.size)
+        if reason := blank_reason(small_copy(frame), self._view.mask_share):
+            return FrameScore("unreadable", reason=reason)
+        prediction = self._engine.infer(frame[None])
+        if not math.isfinite(score := float(prediction.scores[0])):
+            return FrameScore("failed", reason="the score is not finite")
+        return FrameScore("scored", score, score >= self.threshold, prediction.cam[0])
+
+    def close(self) -> None:
+        self._engine.close()
+
+    def __enter__(self) -> "FrameScorer":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,44 @@
+"""What a run's summary counts."""
+
+from array import array
+from collections import Counter
+from typing import get_args
+
+import numpy as np
+
+from ..study.events import Ending, FrameEvent, Status, SummaryEvent
+
+
+class Tally:
+    def __init__(self, late_ms: float) -> None:
+        self._late_ms = late_ms
+        self._counts: Counter[Status] = Counter()
+        self._latencies = array("f")
+        self._flagged = self._late = self._lit = self._unexamined = self.findings = 0
+
+    def add(self, event: FrameEvent, lit: tuple[int, int]) -> None:
+        self._counts[event.status] += 1
+        self._flagged += bool(event.flagged)
+        self._late += event.latency_ms > self._late_ms
+        self._lit += lit[0]
+        self._unexamined += lit[1]
+        if event.status == "scored":
+            self._latencies.append(event.latency_ms)
+
+    def summary(self, ended: Ending, time_s: float | None = None, source_gaps: int = 0) -> SummaryEvent:
+        points = {"p50": 50, "p95": 95, "p99": 99, "max": 100}
+        return SummaryEvent(
+            frames=self._counts.total(),
+            counts={status: self._counts[status] for status in get_args(Status)},
+            flagged=self._flagged,
+            late=self._late,
+            findings=self.findings,
+            latency_ms={
+                name: round(float(np.percentile(self._latencies, point)), 1) if self._latencies else None
+                for name, point in points.items()
+            },
+            unexamined_share=round(self._unexamined / self._lit, 4) if self._lit else None,
+            ended=ended,
+            time_s=time_s,
+            source_gaps=source_gaps,
+        )

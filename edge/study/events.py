@@ -1,0 +1,126 @@
+"""What a run says. The field names are a contract with outside scripts: add freely, rename none."""
+
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+Status: TypeAlias = Literal["scored", "skipped", "dropped", "unreadable", "failed"]
+FaultKind: TypeAlias = Literal["silent", "frozen", "blank", "engine", "not_recording", "source_lost", "damaged"]
+Ending: TypeAlias = Literal["end", "stopped", "interrupted", "source_lost"]
+
+
+class _Event(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class StartEvent(_Event):
+    type: Literal["start"] = "start"
+    mode: Literal["stream", "scan"]
+    model: str
+    backend: str
+    precision: str
+    device: str
+    threshold: float
+    fps: float
+    prefilter: bool
+    frames: int | None
+    """How many the source says it holds, if it does."""
+    hashes: dict[str, str | None]
+    warnings: list[str]
+    resumed_after_s: float | None = None
+    source: list[str] = []
+    source_id: str | None = None
+    first_frame: int = 0
+    """How many of the recording's frames an earlier run has read."""
+    timing: str | None = None
+    release: str | None = None
+    live: bool = False
+    address_id: str | None = None
+    """For a URL: tells it from another that differs only where `source` hides it."""
+    crop: str | None = None
+    continues: bool | None = None
+    """The run goes on where the one before it stopped, with nothing left out. Formats 1 and 2 do not say."""
+    changes: list[str] = []
+    """How a resumed run differs from the study so far: another source, model or title."""
+
+
+class FrameEvent(_Event):
+    type: Literal["frame"] = "frame"
+    index: int
+    time_s: float
+    name: str | None
+    status: Status
+    score: float | None = None
+    flagged: bool | None = None
+    reason: str | None = None
+    latency_ms: float
+    checksum: str | None = None
+    """Of its file, or else of its picture."""
+    written: float | None = None
+    """In a watched folder: when its file was written, in Unix time."""
+
+
+class FindingEvent(_Event):
+    type: Literal["finding"] = "finding"
+    id: int
+    state: Literal["open", "closed"]
+    first_index: int
+    last_index: int
+    first_time_s: float
+    last_time_s: float
+    flags: int
+    peak_score: float
+    peak_index: int
+
+
+class FaultEvent(_Event):
+    type: Literal["fault"] = "fault"
+    kind: FaultKind
+    state: Literal["began", "ended"]
+    message: str
+    time_s: float | None = None
+    """When the trouble began or ended, which is earlier than the event for a fault that takes 5 s to show."""
+
+
+class SummaryEvent(_Event):
+    type: Literal["summary"] = "summary"
+    frames: int
+    counts: dict[Status, int]
+    flagged: int
+    late: int
+    findings: int
+    latency_ms: dict[str, float | None]
+    unexamined_share: float | None
+    """Of the lit field: what lay outside the centre square or the mask."""
+    ended: Ending
+    not_recorded: int = 0
+    time_s: float | None = None
+    source_gaps: int = 0
+    """How often the source fell silent, was lost or damaged or, if it is live, froze."""
+    gaps: int = 0
+    """The stretches of the whole study, earlier runs included, that were not examined."""
+    earlier_frames: int = 0
+    """How many frames earlier runs had put in the study."""
+
+    @property
+    def complete(self) -> bool:
+        """Whether every frame of the study was examined and recorded. The exit status and the report both ask this."""
+        missed = self.counts["dropped"] + self.counts["unreadable"] + self.counts["failed"] + self.not_recorded
+        if missed or self.source_gaps or self.gaps:
+            return False
+        return self.frames + self.earlier_frames > 0 and self.ended in ("end", "stopped")
+
+
+def hides_frames(kind: FaultKind, live: bool) -> bool:
+    """A live picture that is frozen hides what the capsule sees meanwhile. A recording has no more to show."""
+    return kind in ("silent", "source_lost", "damaged") or (live and kind == "frozen")
+
+
+def extended(finding: FindingEvent, index: int, time_s: float, score: float) -> FindingEvent:
+    """The finding with one more flag."""
+    peak = {"peak_score": score, "peak_index": index} if score > finding.peak_score else {}
+    return finding.model_copy(update={"last_index": index, "last_time_s": time_s, "flags": finding.flags + 1} | peak)
+
+
+Event: TypeAlias = StartEvent | FrameEvent | FindingEvent | FaultEvent | SummaryEvent
+EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="type")])

@@ -1,0 +1,163 @@
+"""What a study's events add up to: its runs, its findings, and what was not examined."""
+
+import math
+from array import array
+from collections import Counter
+from dataclasses import dataclass
+
+from .database import Study
+from .events import Event, FaultEvent, FindingEvent, FrameEvent, StartEvent, SummaryEvent, extended, hides_frames
+
+_ONE_GAP_S = 5.0
+"""Frames that go unscored in one way, this close together, are listed as one gap."""
+
+
+@dataclass
+class Run:
+    start: StartEvent
+    began: str
+    last_heard: str
+    first_index: int
+    summary: SummaryEvent | None = None
+    """None while it runs, or if it was killed."""
+
+
+@dataclass
+class Gap:
+    """Frames that were not scored or not recorded, a fault, or the pause before a resumed run."""
+
+    kind: str
+    reason: str
+    utc: str
+    from_s: float
+    to_s: float | None
+    """None until it ends."""
+    frames: int = 0
+    unexamined: bool = True
+    """False for a fault that hid nothing by itself. The frames that it cost, if any, are a gap of their own."""
+
+
+class Digest:
+    def __init__(self) -> None:
+        self.runs: list[Run] = []
+        self.findings: dict[int, FindingEvent] = {}
+        self.last_flag_utc: dict[int, str] = {}
+        """For each finding."""
+        self.flagged_names: dict[int, str] = {}
+        """The files of the flagged frames, by index."""
+        self.gaps: list[Gap] = []
+        self.faults: dict[str, Gap] = {}
+        """Those that have not ended."""
+        self.counts: Counter[str] = Counter()
+        self.last: FrameEvent | None = None
+        self.last_utc = ""
+        self.open: FindingEvent | None = None
+        self.end_s = 0.0
+        self.times, self.scores, self.flags = array("f"), array("f"), array("b")
+        """Of the frames that were scored or, with a score of NaN, skipped."""
+        self._pauses: list[Gap] = []
+        self._grown_from: str | None = None
+        self._latest: dict[str, Gap] = {}
+
+    @classmethod
+    def read(cls, study: Study) -> "Digest":
+        digest = cls()
+        for event, utc in study.dated_events():
+            digest.add(event, utc)
+        return digest
+
+    @property
+    def period(self) -> float:
+        return 1 / self.runs[-1].start.fps if self.runs else 0.5
+
+    @property
+    def next_index(self) -> int:
+        return self.last.index + 1 if self.last else 0
+
+    @property
+    def flagged(self) -> int:
+        return self.flags.count(1)
+
+    @property
+    def unexamined(self) -> list[Gap]:
+        return [gap for gap in self.gaps if gap.unexamined]
+
+    @property
+    def complete(self) -> bool:
+        summary = self.runs[-1].summary if self.runs else None
+        return summary is not None and self.whole_study(summary).complete
+
+    def whole_study(self, summary: SummaryEvent) -> SummaryEvent:
+        """The last run's summary, with what it must know of the others."""
+        return summary.model_copy(update={"gaps": len(self.unexamined), "earlier_frames": self.runs[-1].first_index})
+
+    def add(self, event: Event, utc: str) -> None:
+        match event:
+            case StartEvent():
+                self._resume(event)
+                self.runs.append(Run(event, utc, utc, self.next_index))
+            case FrameEvent():
+                self._frame(event, utc)
+            case FindingEvent():
+                if self._grown_from and event.last_index < self.next_index - 1:  # That flag opens the next finding.
+                    self.last_flag_utc[event.id] = self._grown_from
+                self.findings[event.id] = event
+                self.last_flag_utc.setdefault(event.id, utc)
+                self.open = event if event.state == "open" else None
+            case FaultEvent():
+                self._fault(event, utc)
+            case SummaryEvent():
+                self.runs[-1].summary = event
+                self.end_s = max(self.end_s, event.time_s or 0)
+                self._end_faults()
+        self.runs[-1].last_heard = utc
+
+    def _frame(self, event: FrameEvent, utc: str) -> None:
+        if (missing := event.index - self.next_index) > 0:
+            self.counts["not recorded"] += missing
+            self.gaps.append(Gap("not recorded", "the disk failed", utc, self.end_s, event.time_s, missing))
+        while self._pauses:
+            self._pauses.pop().to_s = event.time_s
+        self.last, self.last_utc, self.end_s = event, utc, event.time_s + self.period
+        self.counts[event.status] += 1
+        if event.flagged and event.name:
+            self.flagged_names[event.index] = event.name
+        if event.status in ("scored", "skipped"):
+            self.times.append(event.time_s)
+            self.scores.append(math.nan if event.score is None else event.score)
+            self.flags.append(bool(event.flagged))
+        else:
+            gap = self._latest.get(event.status)
+            if gap is None or event.time_s - (gap.to_s or 0) > _ONE_GAP_S:
+                gap = self._latest[event.status] = Gap(event.status, event.reason or "", utc, event.time_s, None)
+                self.gaps.append(gap)
+            gap.to_s, gap.frames = self.end_s, gap.frames + 1
+        # A finding's own events come when it opens and closes. One that a crash left open is whole all the same.
+        self._grown_from = None
+        if self.open and event.flagged and event.score is not None:
+            self._grown_from, self.last_flag_utc[self.open.id] = self.last_flag_utc[self.open.id], utc
+            self.open = self.findings[self.open.id] = extended(self.open, event.index, event.time_s, event.score)
+
+    def _fault(self, event: FaultEvent, utc: str) -> None:
+        time_s = self.end_s if event.time_s is None else event.time_s
+        if event.state == "began":
+            hides = hides_frames(event.kind, self.runs[-1].start.live)
+            self.faults[event.kind] = Gap(event.kind, event.message, utc, time_s, None, unexamined=hides)
+            self.gaps.append(self.faults[event.kind])
+        elif gap := self.faults.pop(event.kind, None):
+            gap.to_s = max(gap.from_s, time_s)
+
+    def _end_faults(self) -> None:
+        while self.faults:
+            self.faults.popitem()[1].to_s = self.end_s
+
+    def _resume(self, start: StartEvent) -> None:
+        if not self.runs:
+            return
+        self._end_faults()
+        self.open, before = None, self.runs[-1]
+        if not (start.first_frame if start.continues is None else start.continues):
+            how = "ended" if before.summary else "was interrupted"
+            reason = f"the run {how}, and was resumed {start.resumed_after_s or 0:.0f} s later by this machine's clock"
+            self.gaps.append(Gap("resumed", reason, before.last_heard, self.end_s, None))
+            self._pauses.append(self.gaps[-1])
