@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := benchmarks calibration cli contractions edge evaluation export training
 
-.PHONY: demo test lint types
+.PHONY: demo quick test lint types
 
 demo: .venv/installed
 	$(BIN)/hanet demo
+
+quick: .venv/installed
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not integration"
 
 test: lint types
 	$(BIN)/pytest --numprocesses 4 --dist worksteal

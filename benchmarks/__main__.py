@@ -9,14 +9,14 @@ import typer
 
 from ..edge.core.machine import cpu_name, gpu_name
 from .bedside import page_cost, soak
-from .pauses import rests
+from .pauses import pauses
 from .pipeline import first_score, free_engine, scan_rate
 from .scaling import scaling
 from .speed import engines, prefilter
 from .stock_quantiser import stock_quantiser
 
 _MEASURES: list[Callable[..., dict[str, Any]]] = [
-    *(engines, first_score, free_engine, page_cost, prefilter, rests, scaling, scan_rate, soak, stock_quantiser)
+    *(engines, first_score, free_engine, page_cost, prefilter, pauses, scaling, scan_rate, soak, stock_quantiser)
 ]
 
 
@@ -32,4 +32,5 @@ if __name__ == "__main__":
     app = typer.Typer(add_completion=False, no_args_is_help=True)
     for each in _MEASURES:
         app.command()(_printing(each))
+    app.command("rests", hidden=True)(_printing(pauses))  # Its name in 0.1.
     app()

@@ -4,11 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..edge import Bundle, HanetError, Progress, prepare
+from ..calibration.replay import replay, steps_of
+from ..edge import Bundle, HanetError, Progress
 from ..edge.backends.base import score_of
 from ..edge.imaging.frames import Floats, Image, small_copy
-from ..edge.pipeline.findings import Findings
-from ..edge.pipeline.prefilter import Prefilter
 from ..edge.sources import natural_key
 from ..evaluation.gate import judge
 from ..evaluation.labels import LabelledSet
@@ -20,12 +19,12 @@ from .results import Accuracy
 _LOWEST_MARGIN = -700.0
 
 
-class Examiner:
+class Evaluator:
     """One bundle's frames and reference scores, which all of its contenders share."""
 
     def __init__(self, bundle: Bundle, data: LabelledSet, period: float, progress: Progress) -> None:
         self._bundle, self._period, self._progress = bundle, period, progress
-        self._frames = Frames.check(data, bundle.manifest.preprocessing, progress)
+        self._frames = Frames(data, bundle.manifest.preprocessing, progress)
         self._reference: Floats | None = None
         self._fitted_on = False
         try:
@@ -42,24 +41,17 @@ class Examiner:
         frames, fitted = self._frames, self._bundle.manifest.prefilter
         if fitted is None:
             return None
-        skipped, size = np.zeros(len(scores), bool), frames.preprocessing.size
+        skipped = np.zeros(len(scores), bool)
         by_case: dict[str | None, list[int]] = {}
         for place in sorted(range(len(scores)), key=lambda place: natural_key(frames.samples[place].name)):
             by_case.setdefault(frames.samples[place].case, []).append(place)
         for places in by_case.values():
-            prefilter = Prefilter(fitted.cuts, fitted.threshold, self._period, frames.preprocessing.mask_share)
-            findings = Findings()
-            for index, place in enumerate(places):
-                small, score = small_copy(prepare(frames.samples[place].read(), size)), float(scores[place])
-                skipped[place] = bool(prefilter.skip(small, index * self._period, findings.open is not None))
-                if not skipped[place]:
-                    prefilter.observe(score)
-                findings.update(
-                    index, index * self._period, score if score >= fitted.threshold and not skipped[place] else None
-                )
+            views = ((n * self._period, small_copy(frames[p]), float(scores[p])) for n, p in enumerate(places))
+            steps = steps_of(views, frames.preprocessing.mask_share)
+            skipped[places] = replay(steps, fitted.cuts, fitted.threshold, self._period)
         return skipped
 
-    def examine(self, label: str, margin_of: Callable[[Image], float], has_prefilter: bool) -> Accuracy:
+    def evaluate(self, label: str, margin_of: Callable[[Image], float], has_prefilter: bool) -> Accuracy:
         frames = self._frames
         margins = np.array(
             [margin_of(f) for f in self._progress.track(frames, f"Scoring with {label}", len(frames.samples))]

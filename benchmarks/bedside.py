@@ -17,7 +17,7 @@ import psutil
 
 from ..edge import Bundle, FrameEvent, HanetError, Monitor, Source
 from ..edge.bedside.access import Access
-from ..edge.bedside.page_state import Board
+from ..edge.bedside.page_state import PageState
 from ..edge.bedside.server import serving
 from ..edge.core.clock import Clock
 from ..evaluation.synthetic import SyntheticStudy
@@ -70,9 +70,9 @@ def soak(bundle: Path, out: Path, frames: int = 57_600, speed: float = 50) -> di
     source = Source(*[out / "part.mp4"] * -(-frames // _PART_FRAMES))
     monitor = Monitor(opened, source, out / "study", realtime=True, clock=_FastClock(speed))
     processes = psutil.Process(), *psutil.Process().children()
-    board = Board(monitor.study, monitor.preprocessing.mask_diameter)
-    monitor.listen(board.hear)
-    with browser_tab() as tab, access.listen() as listener, serving(board, access, listener):
+    page_state = PageState(monitor.study, monitor.preprocessing.mask_diameter)
+    monitor.listen(page_state.hear)
+    with browser_tab() as tab, access.listen() as listener, serving(page_state, access, listener):
         tab.goto(access.url(listener, with_token=False))
         for event in monitor.events():
             if isinstance(event, FrameEvent) and event.index % (frames // 100) == 0 and processes[-1].is_running():

@@ -27,16 +27,16 @@ from ..evaluation.labels import LabelledSet, read_labels
 from ..evaluation.synthetic import SyntheticStudy, write_labelled_set
 from ..export.architectures import architecture
 from . import paper
-from .accuracy import Examiner
+from .accuracy import Evaluator
 from .device import describe_device
 from .power import find_meter
 from .results import Row, Run
 from .rivals import EAGER, RIVALS, make_rival, trtexec_latency
-from .stages import Lane
+from .stages import TimedPipeline
 
 TURN = 5
 """Frames in a row for one contender: enough for its clocks to settle, and few enough for all to meet the same load."""
-_SPRINTS = 3
+_TIMED_BATCHES = 3
 _ROOM_FACTOR, _ROOM_MB = 6, 1500
 _SPARE_SHARE = 0.25
 """Of the memory, for what loaded engines take once they are given batches."""
@@ -77,7 +77,7 @@ class _Contender:
     facts: dict[str, Any]
     bundle: Bundle | None = None
     job: Job | None = None
-    lane: Lane | None = field(default=None, repr=False)
+    pipeline: TimedPipeline | None = field(default=None, repr=False)
 
     @property
     def label(self) -> str:
@@ -89,7 +89,7 @@ class _Bench:
         self.plan, self.scratch, self.progress = plan, scratch, progress
         self.backends, self.meter = plan.usable(), find_meter()
         self.contenders: list[_Contender] = []
-        self.examiners: dict[Bundle, Examiner] = {}
+        self.evaluators: dict[Bundle, Evaluator] = {}
 
     @cached_property
     def synthetic_set(self) -> LabelledSet:
@@ -108,9 +108,9 @@ class _Bench:
         except Exception as error:  # The rivals' own tools raise whatever they like.
             contender.facts["error"] = first_line(error)
             self.progress.note(f"{contender.label} failed: {first_line(error)}")
-            if contender.lane:
-                contender.lane.close()
-            contender.job = contender.lane = None
+            if contender.pipeline:
+                contender.pipeline.close()
+            contender.job = contender.pipeline = None
 
     def _add(self, bundle: Bundle, backend: str, precision: str, **facts: Any) -> _Contender:
         manifest = bundle.manifest
@@ -173,14 +173,14 @@ class _Bench:
         on_cpu = contender.facts["processor"] == machine.cpu_name()
         meter = None if self.meter and self.meter.gpu_only and on_cpu else self.meter
         view, rival = contender.bundle.manifest.preprocessing, contender.facts.get("rival", False)
-        contender.lane = stack.enter_context(Lane(contender.job, view, self.source, meter, rival))
-        contender.lane.load()
+        contender.pipeline = stack.enter_context(TimedPipeline(contender.job, view, self.source, meter, rival))
+        contender.pipeline.load()
 
-    def race(self) -> None:
-        """As many as fit in memory are loaded together, and make one heat."""
-        waiting, heat = [contender for contender in self.contenders if contender.job], 0
+    def measure(self) -> None:
+        """As many as fit in memory are loaded together, and make one group."""
+        waiting, group = [contender for contender in self.contenders if contender.job], 0
         while waiting:
-            heat += 1
+            group += 1
             loaded: list[_Contender] = []
             with ExitStack() as stack:
                 while waiting:
@@ -191,9 +191,9 @@ class _Bench:
                     loaded.append(waiting.pop(0))
                     with self.guarded(loaded[-1]):
                         self._load(loaded[-1], stack)
-                self._run_heat(loaded, heat)
+                self._measure_group(loaded, group)
 
-    def _run_heat(self, loaded: list[_Contender], heat: int) -> None:
+    def _measure_group(self, loaded: list[_Contender], group: int) -> None:
         frames, steps = self.plan.frames, []
         for period in (0, 1 / self.plan.fps):
             for number in range(math.ceil(frames / TURN)):
@@ -202,24 +202,24 @@ class _Bench:
         for contender, count, period in self.progress.track(
             steps, f"Timing {len(loaded)} engines by turns", len(steps)
         ):
-            if lane := contender.lane:
+            if pipeline := contender.pipeline:
                 with self.guarded(contender):
-                    lane.turn(count, period)
-                    if not period and lane.sprints < _SPRINTS:
-                        lane.sprint()
+                    pipeline.turn(count, period)
+                    if not period and pipeline.batches_timed < _TIMED_BATCHES:
+                        pipeline.time_a_batch()
         for contender in loaded:
-            if lane := contender.lane:
+            if pipeline := contender.pipeline:
                 with self.guarded(contender):
-                    contender.facts["speed"] = lane.speed(heat)
-                    if examiner := contender.bundle and self.examiners.get(contender.bundle):
-                        contender.facts["accuracy"] = examiner.examine(
-                            contender.label, partial(_margin, lane), not contender.facts.get("rival")
+                    contender.facts["speed"] = pipeline.speed(group)
+                    if evaluator := contender.bundle and self.evaluators.get(contender.bundle):
+                        contender.facts["accuracy"] = evaluator.evaluate(
+                            contender.label, partial(_margin, pipeline), not contender.facts.get("rival")
                         )
-                lane.close()
+                pipeline.close()
 
 
-def _margin(lane: Lane, frame: Image) -> float:
-    return float(lane.engine.infer([frame]).margins[0])
+def _margin(pipeline: TimedPipeline, frame: Image) -> float:
+    return float(pipeline.engine.infer([frame]).margins[0])
 
 
 def bench(bundles: Sequence[Bundle], plan: Plan, progress: Progress, *, paper_in: Path | None = None) -> Run:
@@ -228,7 +228,7 @@ def bench(bundles: Sequence[Bundle], plan: Plan, progress: Progress, *, paper_in
         run = _Bench(plan, Path(scratch), progress)
         for bundle in bundles:
             if plan.data and not bundle.manifest.untrained:
-                run.examiners[bundle] = Examiner(bundle, plan.data, 1 / plan.fps, progress)
+                run.evaluators[bundle] = Evaluator(bundle, plan.data, 1 / plan.fps, progress)
         for bundle in bundles:
             run.enter(bundle, paper_in is not None)
         if paper_in and not bundles:
@@ -245,7 +245,7 @@ def bench(bundles: Sequence[Bundle], plan: Plan, progress: Progress, *, paper_in
                         "error": first_line(made),
                     }
                     run.contenders.append(_Contender(facts | {"backend": "export", "precision": ""}))
-        run.race()
+        run.measure()
         return Run(
             device=describe_device(plan.device_name),
             fps=plan.fps,

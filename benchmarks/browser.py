@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..edge import HanetError
-from ..edge.core.errors import require
+from ..edge.core.errors import HanetError, require
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..calibration.threshold import check_sensitivity
-from ..edge import HanetError
+from ..edge.core.errors import HanetError, counted
 from ..evaluation.metrics import Estimate
 from .results import Row, Run
 
@@ -24,7 +24,7 @@ class Needs:
 
 
 @dataclass(frozen=True)
-class Entry:
+class NumberedRow:
     """A row among those of every device."""
 
     number: int
@@ -50,28 +50,28 @@ class Entry:
         )
 
 
-def entries(runs: Sequence[Run]) -> list[Entry]:
+def entries(runs: Sequence[Run]) -> list[NumberedRow]:
     """Two runs on devices of one name, perhaps in two power modes, are told apart by their place."""
     names = Counter(run.device.name for run in runs)
     rows = [
-        (run.device.name + f" (run {place})" * (names[run.device.name] > 1), row)
+        (f"{run.device.name} (run {place})" if names[run.device.name] > 1 else run.device.name, row)
         for place, run in enumerate(runs, 1)
         for row in run.rows
     ]
-    return [Entry(number, *row) for number, row in enumerate(rows, 1)]
+    return [NumberedRow(number, *row) for number, row in enumerate(rows, 1)]
 
 
-def by_basis(listed: Sequence[Entry]) -> dict[str, list[Entry]]:
-    groups: dict[str, list[Entry]] = {}
+def by_basis(listed: Sequence[NumberedRow]) -> dict[str, list[NumberedRow]]:
+    groups: dict[str, list[NumberedRow]] = {}
     for entry in listed:
         if entry.basis and entry.row.speed:
             groups.setdefault(entry.basis, []).append(entry)
     return groups
 
 
-def pareto_front(group: Sequence[Entry]) -> list[Entry]:
+def pareto_front(group: Sequence[NumberedRow]) -> list[NumberedRow]:
     """Those than which nothing is both at least as fast and at least as accurate, fastest first."""
-    front: list[Entry] = []
+    front: list[NumberedRow] = []
     for entry in sorted(group, key=lambda entry: (entry.ms, -entry.accuracy)):
         if not front or entry.accuracy > front[-1].accuracy:
             front.append(entry)
@@ -87,19 +87,19 @@ def _sensitivity(row: Row) -> Estimate:
 
 def objection(row: Row, needs: Needs) -> str | None:
     if row.error or row.speed is None:
-        return "it failed"
+        return "the measurement failed"
     if row.accuracy is None:
-        return "no measured accuracy (give --data and a trained bundle)"
+        return "no accuracy was measured (give --data and a trained bundle)"
     if row.standing != "verified":
-        return "not verified on this device (run `hanet verify`)" if row.standing == "unverified" else row.standing
+        return "the engine has not passed hanet verify on this device"
     if row.accuracy.fitted_on:
-        return "measured on frames that it was fitted to"
+        return "the accuracy is from frames that the bundle was fitted to"
     if (_sensitivity(row).value or 0) < needs.sensitivity:
-        return "too low a sensitivity"
-    return "past the deadline" if row.speed.paced.event_ms.p99 > needs.deadline_ms else None
+        return "the sensitivity is too low"
+    return "frames miss the deadline" if row.speed.paced.event_ms.p99 > needs.deadline_ms else None
 
 
-def recommend(listed: Sequence[Entry], needs: Needs) -> tuple[Entry | None, str]:
+def recommend(listed: Sequence[NumberedRow], needs: Needs) -> tuple[NumberedRow | None, str]:
     """The fastest verified row that meets the needs, and a sentence that says so, or why there is none."""
     ours = [entry for entry in listed if not entry.row.rival]
     wanted = (
@@ -108,10 +108,13 @@ def recommend(listed: Sequence[Entry], needs: Needs) -> tuple[Entry | None, str]
     fit = [entry for entry in ours if objection(entry.row, needs) is None]
     if not fit:
         reasons = Counter(objection(entry.row, needs) for entry in ours).most_common()
-        return None, f"No verified choice meets {wanted}. Rows: {'; '.join(f'{n} with: {why}' for why, n in reasons)}."
+        causes = (f" {counted(n, 'row')} cannot be recommended, because {why}." for why, n in reasons)
+        return None, f"No verified choice meets {wanted}.{''.join(causes)}"
     best = min(fit, key=lambda entry: entry.ms)
     assert best.row.accuracy
-    caveats = best.row.warnings + ["the candidates were measured on different sets"] * (len({e.basis for e in fit}) > 1)
+    caveats = list(best.row.warnings)
+    if len({entry.basis for entry in fit}) > 1:
+        caveats.append("the candidates were measured on different sets")
     return best, (
         f"Take row {best.number}: {best.row.label} ({best.row.bundle}) on {best.device}. It is the fastest verified "
         f"choice that meets {wanted}: {best.ms:.1f} ms from frame to event, and a sensitivity of "

@@ -4,7 +4,6 @@ import platform
 import subprocess
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 
 import psutil
 
@@ -18,18 +17,12 @@ _PACKAGES = (
 )
 
 
-def _text(path: str) -> str | None:
-    with suppress(OSError):
-        return Path(path).read_text().strip("\0\n ")
-    return None
-
-
 def describe_device(name: str | None = None) -> Device:
     versions = {"python": platform.python_version(), "kernel": platform.release()}
     for package in _PACKAGES:
         with suppress(PackageNotFoundError):
             versions[package] = version(package)
-    if release := _text("/etc/nv_tegra_release"):
+    if release := machine.system_text("/etc/nv_tegra_release"):
         versions["l4t"] = release.splitlines()[0].strip("# ")
     modes = []
     with suppress(OSError, subprocess.SubprocessError):
@@ -40,11 +33,11 @@ def describe_device(name: str | None = None) -> Device:
         with suppress(library.NVMLError):
             versions["driver"] = library.nvmlSystemGetDriverVersion()
             modes.append(f"GPU limit {library.nvmlDeviceGetEnforcedPowerLimit(card) / 1000:.0f} W")
-    if governor := _text("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"):
+    if governor := machine.system_text("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"):
         modes.append(f"CPU governor {governor}")
     meter = find_meter()
     return Device(
-        name=name or _text("/proc/device-tree/model") or machine.gpu_name() or machine.cpu_name(),
+        name=name or machine.system_text("/proc/device-tree/model") or machine.gpu_name() or machine.cpu_name(),
         cpu=machine.cpu_name(),
         cores=machine.cpu_count(),
         memory_gb=round(psutil.virtual_memory().total / 1e9, 1),

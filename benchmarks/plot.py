@@ -3,18 +3,19 @@
 import io
 from collections.abc import Sequence
 
+from ..edge.bundle.manifest import SYNTHETIC_MODEL
 from ..edge.rendering.pages import new_plot
-from .choice import PUBLISHED, Entry, pareto_front
+from .choice import PUBLISHED, NumberedRow, pareto_front
 
 _MARKERS = {"int8": "o", "fp16": "D", "fp32": "s"}
 
 
-def plot(group: Sequence[Entry]) -> bytes:
+def plot(group: Sequence[NumberedRow]) -> bytes:
     """Of rows that share one basis. Each point has its row's number."""
     from matplotlib.ticker import LogFormatter
 
     first = group[0].row.accuracy
-    synthetic = " (synthetic model)" * any("synthetic model" in entry.row.warnings for entry in group)
+    synthetic = " (synthetic model)" if any(SYNTHETIC_MODEL in entry.row.warnings for entry in group) else ""
     title = "Time measured on untrained networks; accuracy as published"
     measure = "accuracy PUBLISHED by Wang et al., 2019 (%)"
     if group[0].basis != PUBLISHED and first:
@@ -36,10 +37,8 @@ def plot(group: Sequence[Entry]) -> bytes:
     for place, model in enumerate(models):
         handles, labels = handles + axes.plot([], [], "-", color=f"C{place % 10}", linewidth=5), [*labels, model]
     for precision in sorted({entry.row.precision for entry in group}):
-        handles, labels = (
-            handles + axes.plot([], [], _MARKERS.get(precision, "^"), color="0.2"),
-            [*labels, precision.upper()],
-        )
+        handles += axes.plot([], [], _MARKERS.get(precision, "^"), color="0.2")
+        labels.append(precision.upper())
     if any(entry.row.rival for entry in group):
         handles, labels = handles + axes.plot([], [], "o", color="0.2", fillstyle="none"), [*labels, "a rival"]
     axes.set_xscale("log")

@@ -10,7 +10,7 @@ from ..edge.core.files import write_atomically
 from ..edge.rendering.pages import render
 from ..edge.rendering.spreadsheets import csv_bytes
 from ..evaluation.metrics import Estimate
-from .choice import Entry, Needs, by_basis, entries, pareto_front, recommend
+from .choice import Needs, NumberedRow, by_basis, entries, pareto_front, recommend
 from .paper import METRICS
 from .plot import plot
 from .results import RESULTS, Latency, Results, Row, Run
@@ -19,7 +19,7 @@ _STAGES = ("decode", "prepare", "prefilter", "engine", "handover", "store")
 _SPREAD = "Milliseconds: median / 95th / 99th percentile / worst."
 
 
-class Table(NamedTuple):
+class ReportTable(NamedTuple):
     title: str
     note: str
     header: Sequence[str]
@@ -62,23 +62,27 @@ def _accuracy(row: Row) -> list[str] | None:
     return [found.data, f"{found.threshold:.3g}", *_measured(found.metrics), *margin_error]
 
 
-def tables(listed: Sequence[Entry]) -> list[Table]:
+def tables(listed: Sequence[NumberedRow]) -> list[ReportTable]:
     """A column or a table with nothing in it is left out."""
     front = {entry.number for group in by_basis(listed).values() for entry in pareto_front(group)}
 
-    def table(title: str, note: str, header: Sequence[str], cells: Callable[[Row], list[str] | None]) -> Table:
+    def table(title: str, note: str, header: Sequence[str], cells: Callable[[Row], list[str] | None]) -> ReportTable:
         rows = [[f"{e.number}. {e.row.label}", *found] for e in listed if (found := cells(e.row))]
         filled = [place for place in range(len(header) + 1) if any(row[place] for row in rows)]
-        return Table(
+        return ReportTable(
             title, note, [["", *header][place] for place in filled], [[row[p] for p in filled] for row in rows]
         )
 
-    def remarks(entry: Entry) -> str:
+    def remarks(entry: NumberedRow) -> str:
         row = entry.row
-        said = ["on the Pareto front"] * (entry.number in front) + row.warnings
-        said += ["its accuracy is from frames that it was fitted to"] * bool(row.accuracy and row.accuracy.fitted_on)
-        said += [f"timed in heat {row.speed.heat}"] if row.speed and row.speed.heat > 1 else []
-        return "; ".join([f"FAILED: {row.error}"] * bool(row.error) + said)
+        said = [f"FAILED: {row.error}"] if row.error else []
+        if entry.number in front:
+            said.append("on the Pareto front")
+        if row.accuracy and row.accuracy.fitted_on:
+            said.append("its accuracy is from frames that it was fitted to")
+        if row.speed and row.speed.heat > 1:
+            said.append(f"timed in group {row.speed.heat}")
+        return "; ".join(said + row.warnings)
 
     overview = [
         [
@@ -92,13 +96,13 @@ def tables(listed: Sequence[Entry]) -> list[Table]:
         for e in listed
     ]
     made = [
-        Table(
+        ReportTable(
             "Contenders", "", ["", "bundle", "device", "frame to event, paced (ms)", "standing", "remarks"], overview
         ),
         table(
             "Measured accuracy",
-            "With 95% intervals. The margin error is against the FP32 reference.",
-            ["data", "threshold", *METRICS, "margin shift", "margin deviation"],
+            "With 95% intervals. The logit error is against the FP32 reference.",
+            ["data", "threshold", *METRICS, "logit shift", "logit deviation"],
             _accuracy,
         ),
         table(
@@ -145,7 +149,7 @@ def tables(listed: Sequence[Entry]) -> list[Table]:
     return [each for each in made if each.rows]
 
 
-def _devices(runs: Sequence[Run]) -> Table:
+def _devices(runs: Sequence[Run]) -> ReportTable:
     rows = [
         [
             run.device.name,
@@ -156,7 +160,7 @@ def _devices(runs: Sequence[Run]) -> Table:
         ]
         for run in runs
     ]
-    return Table(
+    return ReportTable(
         "Devices",
         "Times from different runs are less comparable than those of one.",
         ["", "hardware", "power", "run", "versions"],
@@ -165,14 +169,15 @@ def _devices(runs: Sequence[Run]) -> Table:
 
 
 def _escaped(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", " ".join(text.split()))
+    """Only what Markdown would act on: an underscore inside a word, or a bracket that makes no link, is plain text."""
+    return re.sub(r"[\\`*<>|~$]|(?<![^\W_])_|\](?=\()|&(?=#?\w+;)", r"\\\g<0>", " ".join(text.split()))
 
 
-def _markdown(advice: str, plots: Sequence[str], shown: Sequence[Table]) -> Iterator[str]:
+def _markdown(advice: str, plots: Sequence[str], shown: Sequence[ReportTable]) -> Iterator[str]:
     yield from ("# Latency against accuracy", "", _escaped(advice), "")
     yield from (f"![Time against accuracy]({name})\n" for name in plots)
     for table in shown:
-        yield f"## {table.title}\n" + f"\n{table.note}\n" * bool(table.note)
+        yield f"## {table.title}\n\n{table.note}\n" if table.note else f"## {table.title}\n"
         lines = [f"| {' | '.join(map(_escaped, row))} |" for row in (table.header, *table.rows)]
         yield from (lines[0], "|---" * len(table.header) + "|", *lines[1:], "")
 

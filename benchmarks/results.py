@@ -7,10 +7,9 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, ValidationError
 
-from ..edge import HanetError
 from ..edge.bundle.manifest import Record
 from ..edge.core.clock import utc_now
-from ..edge.core.errors import validation_message
+from ..edge.core.errors import HanetError, validation_message
 from ..evaluation.metrics import Estimate
 
 RESULTS = "bench.json"
@@ -51,7 +50,7 @@ class Speed(Record):
     memory_mb: float
     gpu_memory_mb: float | None = None
     heat: int = 1
-    """Rows of one heat were loaded together and took turns. There are several only if memory is short."""
+    """Numbers the groups of rows that were loaded together. There are several only if memory is short."""
 
 
 class Accuracy(Record):

@@ -37,7 +37,7 @@ RIVALS: tuple[tuple[str, Precision], ...] = (
 
 
 def _planar(frames: Image, pre: Preprocessing) -> Floats:
-    mean, std = (np.array(levels, np.float32)[:, None, None] for levels in pre.rgb_levels)
+    mean, std = (np.array(levels, np.float32)[:, None, None] for levels in pre.rgb_statistics)
     planar = np.stack([masked(frame, pre.mask_diameter).transpose(2, 0, 1) for frame in frames]).astype(np.float32, "C")
     return np.asarray((planar - mean) / std)
 

@@ -19,7 +19,7 @@ from ..edge.backends.base import MAX_BATCH, Prediction
 from ..edge.core.errors import first_line
 from ..edge.imaging.frames import Image
 from ..edge.inference.engines import EngineSpec
-from ..edge.inference.supervisor import LOAD_S
+from ..edge.inference.supervisor import LOAD_TIMEOUT_S
 from ..edge.inference.worker import Worker
 from ..evaluation.labels import read_labels
 from ..evaluation.scoring import reference_spec
@@ -43,12 +43,12 @@ def _try(spec: EngineSpec, frames: list[Image], expected: Prediction, row: dict[
         row |= {"result": "built only", "cause": problem}
         return
     with closing(Worker(spec)) as worker:
-        if not worker.ready(LOAD_S):
+        if not worker.ready(LOAD_TIMEOUT_S):
             raise HanetError("it did not load")
-        together = worker.infer(frames, LOAD_S)
+        together = worker.infer(frames, LOAD_TIMEOUT_S)
         alone, seconds = [], []
         for number in range(_TIMED):
-            alone.append(worker.infer([frames[number % len(frames)]], LOAD_S))
+            alone.append(worker.infer([frames[number % len(frames)]], LOAD_TIMEOUT_S))
             seconds.append(worker.engine_s)
     singly = Prediction(
         *(np.concatenate([vars(each)[key] for each in alone[: len(frames)]]) for key in ("logits", "cam"))

@@ -12,24 +12,26 @@ from contextlib import ExitStack
 import psutil
 
 from ..edge import FrameEvent, HanetError, Reading, Source, Study
-from ..edge.bundle.manifest import PrefilterCuts, Preprocessing
+from ..edge.bundle.manifest import PrefilterLimits, Preprocessing
 from ..edge.core.clock import Clock
 from ..edge.imaging.frames import Image
 from ..edge.inference.supervisor import Supervisor
 from ..edge.inference.worker import Job, Worker
+from ..edge.pipeline.batching import Batcher
 from ..edge.pipeline.faults import Faults
 from ..edge.pipeline.feed import arrivals
+from ..edge.pipeline.findings import Findings
 from ..edge.pipeline.prefilter import Prefilter
-from ..edge.pipeline.resume import Position
 from ..edge.pipeline.scorer import Scorer
 from ..edge.pipeline.tally import Tally
 from ..edge.sources import Capture
-from ..edge.study.recorder import Recorder
+from ..edge.study import Entry
+from ..edge.study.key_frames import KeyFrameSelector
 from .power import Meter, Readings, gpu_megabytes
 from .results import Latency, Speed, Timing
 
 _OUR_OWN = ("prefilter", "handover", "store")
-_NEVER_SKIPS = PrefilterCuts(local_change=0, global_change=0, doubt=1e9)
+_NEVER_SKIPS = PrefilterLimits(local_change=0, global_change=0, doubt=1e9)
 _MOST_UNREADABLE = 200
 
 
@@ -60,7 +62,7 @@ class _Pace:
         )
 
 
-class Lane(ExitStack):
+class TimedPipeline(ExitStack):
     """A rival is charged for decoding, preparing and its engine alone: it has no prefilter, and stores nothing."""
 
     def __init__(
@@ -71,28 +73,21 @@ class Lane(ExitStack):
         self._paces = {paced: _Pace(meter) for paced in (False, True)}
         self._decode_s = self._startup_s = self._memory_mb = 0.0
         self._rates: list[float] = []
+        self._entries: list[Entry] = []
 
     def load(self) -> None:
-        start, faults, clock, tally = time.perf_counter(), Faults(), Clock(), Tally(0)
+        start, clock, tally = time.perf_counter(), Clock(), Tally(0)
         self.engine = Supervisor(
-            lambda: Worker(self._job), realtime=False, patient=True, clock=clock, stop=threading.Event()
+            lambda: Worker(self._job), realtime=False, waits=True, clock=clock, stop=threading.Event()
         )
         self.callback(self.engine.close)
         self._worker = self.engine.wait_for_the_first()
         self._startup_s = time.perf_counter() - start
         self._prefilter = _TimedPrefilter(_NEVER_SKIPS, 1.0, 0.5, self._preprocessing.mask_share)
-        self._scorer = Scorer(
-            self.engine,
-            1.0,
-            prefilter=self._prefilter,
-            mask_diameter=self._preprocessing.mask_diameter,
-            tally=tally,
-            faults=faults,
-            clock=clock,
-            start=Position(),
-        )
-        self._recorder = Recorder(Study.create(self.enter_context(tempfile.TemporaryDirectory())), faults)
-        self.callback(lambda: self._recorder.finish(tally.summary("end")))
+        parts = Batcher(self.engine, None), Findings(), KeyFrameSelector(0), Faults(), tally, clock
+        self._scorer = Scorer(1.0, self._prefilter, *parts, self._entries.extend)
+        self._study = Study.create(self.enter_context(tempfile.TemporaryDirectory()))
+        self.callback(self._study.close)
         self._arrivals = arrivals(self._source, Reading(), self._preprocessing, captures=self._round_and_round())
 
     def _round_and_round(self) -> Iterator[Capture]:
@@ -109,11 +104,12 @@ class Lane(ExitStack):
             if (arrival := next(self._arrivals)).frame is not None:
                 break
         prepared = time.perf_counter()
-        entries = self._scorer.process(arrival)
+        self._entries.clear()
+        self._scorer.process(arrival)
         scored = time.perf_counter()
-        self._recorder.record(entries)
+        self._study.append(self._entries)
         stored, worker = time.perf_counter(), self._worker
-        if failed := [e.event for e in entries if isinstance(e.event, FrameEvent) and e.event.status != "scored"]:
+        if failed := [e.event for e in self._entries if isinstance(e.event, FrameEvent) and e.event.status != "scored"]:
             raise HanetError(str(failed[0].reason))
         stages = {
             "decode": self._decode_s,
@@ -132,15 +128,16 @@ class Lane(ExitStack):
             for number in range(frames + 1):
                 due = time.perf_counter() + period
                 for name, seconds in self._frame().items():
-                    pace.stages[name] += [seconds] * (number > 0)
+                    if number:
+                        pace.stages[name].append(seconds)
                 time.sleep(max(0.0, due - time.perf_counter()))
         pace.seconds, pace.frames = pace.seconds + time.perf_counter() - start, pace.frames + frames + 1
 
     @property
-    def sprints(self) -> int:
+    def batches_timed(self) -> int:
         return len(self._rates)
 
-    def sprint(self) -> None:
+    def time_a_batch(self) -> None:
         """The bare engine on a full batch. Its memory is read first, since `stream` sends none."""
         self._memory_mb = self._memory_mb or round(psutil.Process(self._worker.pid).memory_info().rss / 1e6)
         frames = (arrival.frame for arrival in self._arrivals if arrival.frame is not None)
@@ -149,7 +146,7 @@ class Lane(ExitStack):
             self.engine.infer(batch)
         self._rates.append(len(batch) / self._worker.engine_s)
 
-    def speed(self, heat: int) -> Speed:
+    def speed(self, group: int) -> Speed:
         return Speed(
             back_to_back=self._paces[False].timing(),
             paced=self._paces[True].timing(),
@@ -158,5 +155,5 @@ class Lane(ExitStack):
             startup_s=round(self._startup_s, 2),
             memory_mb=self._memory_mb,
             gpu_memory_mb=gpu_megabytes(self._worker.pid),
-            heat=heat,
+            heat=group,
         )

@@ -9,10 +9,9 @@ from typing import Any
 
 from ..calibration.int8 import DEFAULT_FRAMES
 from ..calibration.sampling import sample_frames
-from ..edge import Bundle
 from ..edge.backends import runtimes
 from ..edge.backends.onnxruntime import OnnxRuntimeEngine
-from ..edge.bundle.folder import UNTUNED_THRESHOLD
+from ..edge.bundle.folder import UNTUNED_THRESHOLD, Bundle
 from ..edge.core.progress import SILENT
 from ..evaluation.gate import compare
 from ..evaluation.labels import read_labels
@@ -23,7 +22,7 @@ def stock_quantiser(bundle: Path, calibration: Path, data: Path) -> dict[str, An
     """`quantize_static` (per-channel, symmetric, min-max) on the frames that `calibrate` takes, run in onnxruntime."""
     opened = Bundle(bundle)
     preprocessing = opened.manifest.preprocessing
-    frames = Frames.check(read_labels(data), preprocessing, SILENT)
+    frames = Frames(read_labels(data), preprocessing, SILENT)
     runtimes.onnxruntime()
     quantization = importlib.import_module("onnxruntime.quantization")
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,4 +1,4 @@
-"""Rewriting the FP32 graph so that it computes the same function, and loses less when it is rounded."""
+"""Cross-layer equalisation: the FP32 graph computes the same function, and loses less when it is quantised."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ def _exact_input(builder: GraphBuilder, fp32: GraphIndex, stem: onnx.NodeProto) 
     return np.asarray(128 - mean)
 
 
-def conditioned(fp32: GraphIndex, gains: Mapping[str, Floats]) -> GraphIndex:
+def equalised(fp32: GraphIndex, gains: Mapping[str, Floats]) -> GraphIndex:
     """The graph with an exact input and equalised channels. It carries its gains, so that a repair can remake it."""
     streams, builder, stem = _streams(fp32), GraphBuilder(), fp32.of_type("Conv")[0]
 

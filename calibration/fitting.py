@@ -56,7 +56,7 @@ class _Spool:
         inputs = {name for node in model.graph.node for name in node.input if name in self.types}
         model.graph.input.extend(described(name, self.types[name], None) for name in inputs)
         options = runtimes.session_options()
-        # Plain float arithmetic on the rounded values, so that the fit does not depend on this CPU's integer kernels.
+        # Plain float arithmetic on the quantised values, so that the fit does not depend on this CPU's integer kernels.
         options.add_session_config_entry("session.disable_quant_qdq", "1")
         session = runtimes.session(model.SerializeToString(), options)
 
@@ -82,23 +82,24 @@ def _segments(fp32: GraphIndex) -> list[list[onnx.NodeProto]]:
         needed.update(node.input if node.name in needed else ())
     segments: list[list[onnx.NodeProto]] = [[]]
     for node in (node for node in fp32.nodes if node.name in needed):
-        segments += [[]] * (node.op_type == "Conv")
+        if node.op_type == "Conv":
+            segments.append([])
         segments[-1].append(node)
     return segments
 
 
-class _Fitter:
+class _LayerFitter:
     def __init__(self, fp32: GraphIndex, frames: Iterable[Image], scratch: Path) -> None:
         self.fp32 = fp32
         self.skips = {add.input[0]: add.input[1] for add in fp32.residual_adds()}
         self.quantised = quantised_tensors(fp32)
-        # The conditioned graph's input is whole pixel levels, which a scale of 1 keeps exactly.
+        # The equalised graph's input is whole pixel values, which a scale of 1 keeps exactly.
         self.scheme = Scheme({fp32.of_type("Conv")[0].input[0]: 1.0})
-        self.exact, self.rounded = _Spool(scratch / "fp32"), _Spool(scratch / "int8")
+        self.exact, self.int8 = _Spool(scratch / "fp32"), _Spool(scratch / "int8")
         self.random = np.random.default_rng(0)
         self.frames = []
         for number, frame in enumerate(frames):
-            for spool in (self.exact, self.rounded):
+            for spool in (self.exact, self.int8):
                 spool.put("frame", number, frame[None])
             self.frames.append(number)
 
@@ -106,7 +107,7 @@ class _Fitter:
         """Run the FP32 network through a segment, and fit its convolution and the scales of its results."""
         conv = segment[0]
         fit = ConvFit(self.fp32.array(conv.input[1])) if conv.op_type == "Conv" else None
-        outputs = dict.fromkeys([*[conv.name] * bool(fit), *results], onnx.TensorProto.FLOAT)
+        outputs = dict.fromkeys([conv.name, *results] if fit else results, onnx.TensorProto.FLOAT)
         reference = self.exact.stretch(Scheme().write(self.fp32, segment), self.fp32, outputs)
         histograms = {name: Histogram() for name in results if name in self.quantised - self.scheme.scales.keys()}
         for frame in self.frames:
@@ -124,13 +125,13 @@ class _Fitter:
         self.scheme.scales |= {name: histogram.scale() for name, histogram in histograms.items()}
 
     def follow(self, segment: Sequence[onnx.NodeProto], results: Sequence[str]) -> None:
-        """Run the INT8 network through it. A result that is rounded is spooled as its levels."""
+        """Run the INT8 network through it. A result that is quantised is spooled as integers."""
         outputs = {f"{name}.q": onnx.TensorProto.INT8 for name in results if name in self.quantised}
         outputs |= {name: onnx.TensorProto.FLOAT for name in results if name not in self.quantised}
-        run = self.rounded.stretch(self.scheme.write(self.fp32, segment), self.fp32, outputs)
+        run = self.int8.stretch(self.scheme.write(self.fp32, segment), self.fp32, outputs)
         for frame in self.frames:
             for name, value in run(frame).items():
-                self.rounded.put(name, frame, value)
+                self.int8.put(name, frame, value)
 
     def examples(self, conv: onnx.NodeProto, output: Floats, frame: int) -> tuple[Floats, Floats]:
         """Input patches from the INT8 network, and the outputs that would put it back on the FP32 network's track."""
@@ -140,20 +141,20 @@ class _Fitter:
         targets = output[:, rows, columns]
         if skip := self.skips.get(conv.name):
             exact = self.exact.get(skip, frame)[0][:, rows, columns]
-            levels = self.rounded.get(f"{skip}.q", frame)[0][:, rows, columns]
-            targets = targets + exact - levels * np.float32(self.scheme.scales[skip])
+            integers = self.int8.get(f"{skip}.q", frame)[0][:, rows, columns]
+            targets = targets + exact - integers * np.float32(self.scheme.scales[skip])
         source = conv.input[0]
-        patches = patches_at(self.rounded.get(f"{source}.q", frame), conv, rows, columns)
+        patches = patches_at(self.int8.get(f"{source}.q", frame), conv, rows, columns)
         return patches * np.float32(self.scheme.scales[source]), targets.T
 
     def keep_only(self, needed: Collection[str]) -> None:
-        for spool in (self.exact, self.rounded):
+        for spool in (self.exact, self.int8):
             for tensor in [tensor for tensor in spool.types if tensor.removesuffix(".q") not in needed]:
                 spool.drop(tensor)
 
 
 def fit_scheme(fp32: GraphIndex, frames: Iterable[Image], scratch: Path, progress: Progress) -> Scheme:
-    fitter, segments = _Fitter(fp32, frames, scratch), _segments(fp32)
+    fitter, segments = _LayerFitter(fp32, frames, scratch), _segments(fp32)
     for done, segment in enumerate(progress.track(segments, "Fitting layers", len(segments)), 1):
         needed = {name for later in segments[done:] for node in later for name in node.input}
         results = [node.name for node in segment if node.name in needed]

@@ -1,9 +1,10 @@
-"""`calibrate`: an INT8 graph from capsule frames, with no labels and no torch."""
+"""`calibrate`: post-training quantisation on capsule frames, with no labels and no torch."""
 
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +19,9 @@ from ..edge.core.lazy import onnx
 from ..edge.core.progress import SILENT
 from ..edge.imaging.frames import Floats, Image, crop_text
 from ..evaluation.labels import LabelledSet
-from .equalisation import channel_gains, conditioned
+from .equalisation import channel_gains, equalised
 from .fitting import fit_scheme
-from .sampling import MAX_FRAMES, MIN_FRAMES, sample_frames, used
+from .sampling import MAX_FRAMES, MIN_FRAMES, StoredFrame, sample_frames, used
 
 DEFAULT_FRAMES = 96
 _HELD_OUT_SHARE = 0.25
@@ -60,24 +61,31 @@ def calibrate(
 ) -> Calibration:
     """Fit the INT8 graph on up to `frames` frames of `data`, a quarter of which are held out to measure it."""
     check_frames(frames)
-    preprocessing = bundle.manifest.preprocessing
-    fp32 = GraphIndex(onnx.load(bundle.graph_path("fp32")))
+    with scratch_folder() as scratch:
+        chosen = sample_frames(data, frames, bundle.manifest.preprocessing, scratch, progress, crop)
+        return quantise(bundle, chosen, scratch, crop, progress)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="hanet-calibration-") as scratch, naming(Path(scratch).parent):
-        chosen = sample_frames(data, frames, preprocessing, Path(scratch), progress, crop)
-        cut = round(len(chosen) * _HELD_OUT_SHARE)
-        held_out, fitted = chosen[:cut], chosen[cut:]
-        gains = channel_gains(
-            fp32, (f.load() for f in progress.track(fitted[:32], "Measuring channels", len(fitted[:32])))
-        )
-        base = conditioned(fp32, gains)
-        int8 = fit_scheme(base, (frame.load() for frame in fitted), Path(scratch), progress).graph(base)
-        check_int8(int8)
-        exact, rounded = (
-            graph_margins(model, preprocessing, (f.load() for f in progress.track(held_out, label, len(held_out))))
-            for model, label in ((fp32.model, "Held-out frames in FP32"), (int8, "Held-out frames in INT8"))
-        )
-    calibration = Calibration(
-        used=used(chosen), fitted_frames=len(fitted), margin_error=margin_error(rounded - exact), crop=crop_text(crop)
-    )
+        yield Path(scratch)
+
+
+def quantise(
+    bundle: Bundle, chosen: list[StoredFrame], scratch: Path, crop: Crop | None, progress: Progress
+) -> Calibration:
+    def loaded(frames: list[StoredFrame], label: str) -> Iterator[Image]:
+        return (frame.load() for frame in progress.track(frames, label, len(frames)))
+
+    fp32, view = GraphIndex(onnx.load(bundle.graph_path("fp32"))), bundle.manifest.preprocessing
+    count = round(len(chosen) * _HELD_OUT_SHARE)
+    held_out, fitted = chosen[:count], chosen[count:]
+    base = equalised(fp32, channel_gains(fp32, loaded(fitted[:32], "Measuring channels")))
+    int8 = fit_scheme(base, (frame.load() for frame in fitted), scratch, progress).graph(base)
+    check_int8(int8)
+    exact = graph_margins(fp32.model, view, loaded(held_out, "Scoring held-out frames in FP32"))
+    error = margin_error(graph_margins(int8, view, loaded(held_out, "Scoring held-out frames in INT8")) - exact)
+    calibration = Calibration(used=used(chosen), fitted_frames=len(fitted), margin_error=error, crop=crop_text(crop))
     bundle.store_int8(int8.SerializeToString(), calibration)
     return calibration

@@ -1,4 +1,4 @@
-"""`calibrate --repair`: keeping the fewest layers in float that bring INT8 within the gate's limits."""
+"""`calibrate --repair`: mixed precision, with the fewest layers in float that bring INT8 within the gate's limits."""
 
 import functools
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from ..evaluation.gate import Limits, Losses
 from ..evaluation.labels import LabelledSet
 from ..evaluation.scoring import Frames, reference_margins
 from ..evaluation.verification import refuse_overlap
-from .equalisation import conditioned, stored_gains
+from .equalisation import equalised, stored_gains
 from .int8 import graph_margins, margin_error
 from .scheme import Scheme, layers
 
@@ -43,10 +43,10 @@ def repair(
     """Repair the INT8 graph on tuning frames. They join the calibration's record, so the gate will refuse them."""
     limits, manifest = limits or Limits(), bundle.manifest
     int8 = GraphIndex(onnx.load(bundle.graph_path("int8")))
-    base = conditioned(GraphIndex(onnx.load(bundle.graph_path("fp32"))), stored_gains(int8.model))
+    base = equalised(GraphIndex(onnx.load(bundle.graph_path("fp32"))), stored_gains(int8.model))
     scheme, calibration = Scheme.read(int8), manifest.calibration
     assert calibration is not None  # It is stored with the graph.
-    frames = Frames.check(data, manifest.preprocessing, progress, crop)
+    frames = Frames(data, manifest.preprocessing, progress, crop)
     refuse_overlap(frames, manifest.gated, "verify", "A repair")
     reference = reference_margins(bundle, frames, progress)
 

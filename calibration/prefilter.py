@@ -1,4 +1,4 @@
-"""`prefilter fit`: the cuts that skip most and keep the findings, checked on held-out recordings."""
+"""`prefilter fit`: the limits that skip most and keep the findings, checked on held-out recordings."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -8,25 +8,25 @@ from pathlib import Path
 import numpy as np
 
 from ..edge import Bundle, HanetError, Progress, Reading, choose_engine
-from ..edge.bundle.manifest import Cut, PrefilterCuts, PrefilterPrice, PrefilterRecord
+from ..edge.bundle.manifest import OutlierBound, PrefilterCost, PrefilterLimits, PrefilterRecord
 from ..edge.core.progress import SILENT
 from ..edge.imaging.frames import crop_text
 from ..edge.pipeline.feed import arrivals
 from ..edge.pipeline.prefilter import MAX_LOCAL_CHANGE, logit
 from ..evaluation.marks import Marks
 from ..evaluation.recordings import open_recordings
-from .replay import Step, is_flagged, price, record_steps
+from .replay import Step, is_flagged, record_steps, replay_cost
 
 KEEP = 0.99
 _LOCAL = (2.0, 4.0, 6.0, 8.0, 12.0, MAX_LOCAL_CHANGE)
 _GLOBAL = (0.5, 1.0, 2.0, 4.0)
-_LEAST_DOUBT = 0.5
-_DOUBT_PERCENTILE = 99.9
+_LEAST_GUARD = 0.5
+_GUARD_PERCENTILE = 99.9
 _WORTHWHILE = 0.01
-"""A looser or further cut must skip this share of the frames more, to be worth what it may cost on other patients."""
+"""A looser or further limit must skip this share of the frames more, to be worth what it may cost on other patients."""
 _FLAGS_FOR_OUTLIERS = 100
 _OUTLIER_MARGIN = 0.25
-"""How far an outlier cut lies beyond every flagged frame, as a share of their range."""
+"""How far an outlier bound lies beyond every flagged frame, as a share of their range."""
 
 Recordings = Sequence[Sequence[Step]]
 
@@ -36,30 +36,30 @@ class PrefilterFit:
     stored: bool
     reason: str | None
     """Why nothing will be skipped, if so."""
-    cuts: PrefilterCuts | None
-    fitted: PrefilterPrice | None
-    held_out: PrefilterPrice | None
+    cuts: PrefilterLimits | None
+    fitted: PrefilterCost | None
+    held_out: PrefilterCost | None
     held_out_from: str
     warnings: list[str]
 
 
-def is_safe(cost: PrefilterPrice) -> bool:
+def is_safe(cost: PrefilterCost) -> bool:
     return cost.findings - cost.findings_lost >= KEEP * cost.findings
 
 
-def _outlier_cuts(recordings: Recordings, threshold: float) -> Iterator[Cut]:
-    """The threshold stage, turned to ulcers: on each feature, a cut on either side of the flags."""
+def _outlier_bounds(recordings: Recordings, threshold: float) -> Iterator[OutlierBound]:
+    """The threshold stage, turned to ulcers: on each feature, a bound on either side of the flags."""
     flagged = [step.features for steps in recordings for step in steps if step.lesion and is_flagged(step, threshold)]
     for feature in sorted({name for features in flagged for name in features}):
         values = [features[feature] for features in flagged if feature in features]
         if len(values) >= _FLAGS_FOR_OUTLIERS:
             margin = _OUTLIER_MARGIN * (max(values) - min(values))
-            yield Cut(feature=feature, low=min(values) - margin)
-            yield Cut(feature=feature, high=max(values) + margin)
+            yield OutlierBound(feature=feature, low=min(values) - margin)
+            yield OutlierBound(feature=feature, high=max(values) + margin)
 
 
-def _stillness_cuts(recordings: Recordings) -> Iterator[PrefilterCuts]:
-    """Each pair of cuts on the change, with the doubt it needs: how far a margin rises in views that it calls still.
+def _still_limits(recordings: Recordings) -> Iterator[PrefilterLimits]:
+    """Each pair of limits on the change, with its guard band: how far a logit rises in views that it calls still.
 
     Noise alone moves a score. Findings are too few to show by how much, but still frames are thousands.
     """
@@ -73,24 +73,25 @@ def _stillness_cuts(recordings: Recordings) -> Iterator[PrefilterCuts]:
     largest, mean, rises = np.reshape(pairs, (-1, 3)).T
     for local, overall in itertools.product(_LOCAL, _GLOBAL):
         still = rises[(largest <= local) & (mean <= overall)]
-        doubt = float(np.percentile(still, _DOUBT_PERCENTILE)) if len(still) else 0.0
-        yield PrefilterCuts(local_change=local, global_change=overall, doubt=max(doubt, _LEAST_DOUBT))
+        guard = float(np.percentile(still, _GUARD_PERCENTILE)) if len(still) else 0.0
+        yield PrefilterLimits(local_change=local, global_change=overall, doubt=max(guard, _LEAST_GUARD))
 
 
-def fit_cuts(recordings: Recordings, threshold: float, period: float, progress: Progress) -> PrefilterCuts | None:
-    """The most cautious of the safe cuts that skip within 1% of the most; None if no safe cut skips anything."""
-    grid = list(_stillness_cuts(recordings))
+def fit_limits(recordings: Recordings, threshold: float, period: float, progress: Progress) -> PrefilterLimits | None:
+    """The most cautious of the safe limits that skip within 1% of the most; None if no safe choice skips anything."""
+    grid = list(_still_limits(recordings))
     costs = [
-        (cuts, price(recordings, cuts, threshold, period)) for cuts in progress.track(grid, "Replaying cuts", len(grid))
+        (limits, replay_cost(recordings, limits, threshold, period))
+        for limits in progress.track(grid, "Replaying limits", len(grid))
     ]
-    safe = [(cuts, cost) for cuts, cost in costs if is_safe(cost)]
+    safe = [(limits, cost) for limits, cost in costs if is_safe(cost)]
     if not safe:
         return None
     most, slack = max(cost.skipped for _, cost in safe), _WORTHWHILE * costs[0][1].frames
-    best, best_cost = next((cuts, cost) for cuts, cost in safe if cost.skipped >= most - slack)
-    for cut in _outlier_cuts(recordings, threshold):
-        wider = best.model_copy(update={"outliers": (*best.outliers, cut)})
-        cost = price(recordings, wider, threshold, period)
+    best, best_cost = next((limits, cost) for limits, cost in safe if cost.skipped >= most - slack)
+    for bound in _outlier_bounds(recordings, threshold):
+        wider = best.model_copy(update={"outliers": (*best.outliers, bound)})
+        cost = replay_cost(recordings, wider, threshold, period)
         if cost.findings_lost <= best_cost.findings_lost and cost.skipped > best_cost.skipped + slack:
             best, best_cost = wider, cost
     return best if best_cost.skipped else None
@@ -129,12 +130,8 @@ def fit_prefilter(
         reading.check(source)
         if marks and source.count:
             marks.frames(path, source.count)
-    spec, threshold, preprocessing = (
-        choose_engine(bundle, backend, precision, progress=progress),
-        bundle.threshold,
-        bundle.manifest.preprocessing,
-    )
-    scored = {}
+    spec = choose_engine(bundle, backend, precision, progress=progress)
+    threshold, preprocessing, scored = bundle.threshold, bundle.manifest.preprocessing, {}
     with spec.open(progress) as engine:
         for path, source in sources.items():
             frames = progress.track(
@@ -150,22 +147,21 @@ def fit_prefilter(
     warnings += dict.fromkeys(warning for source in sources.values() for warning in source.warnings(None))
     if len(scored) == 1:
         warnings.append("with one recording the check is on the same patient as the fit: give several")
-    cuts = fit_cuts(fitting, threshold, reading.period, progress)
-    fitted, held_out = (price(part, cuts, threshold, reading.period) if cuts else None for part in (fitting, checking))
+    limits = fit_limits(fitting, threshold, reading.period, progress)
+    fitted, held_out = (
+        replay_cost(part, limits, threshold, reading.period) if limits else None for part in (fitting, checking)
+    )
     record = None
-    if not (cuts and fitted and held_out):
-        reason = "no cut skips a frame without losing findings"
+    if not (limits and fitted and held_out):
+        reason = "no choice of limits skips a frame without losing findings"
     elif not (fitted.findings and held_out.findings):
-        reason = (
-            f"the {'held-out' if fitted.findings else 'fitted'} frames hold no finding, so "
-            "no cut can be shown to be safe"
-        )
+        reason = f"the {'held-out' if fitted.findings else 'fitted'} frames hold no finding, so nothing is shown safe"
     elif not is_safe(held_out):
-        reason = f"the best cuts lose {held_out.findings_lost} of the {held_out.findings} held-out findings"
+        reason = f"the best limits lose {held_out.findings_lost} of the {held_out.findings} held-out findings"
     else:
         reason = None
         record = PrefilterRecord(
-            cuts=cuts,
+            cuts=limits,
             threshold=threshold,
             graph_sha256=spec.graph_sha256,
             fitted=fitted,
@@ -175,4 +171,4 @@ def fit_prefilter(
         if held_out.findings < 1 / (1 - KEEP):
             warnings.append(f"{held_out.findings} held-out findings are too few to show that {KEEP:.0%} are kept")
     bundle.store_prefilter(record)
-    return PrefilterFit(record is not None, reason, cuts, fitted, held_out, held_out_from, warnings)
+    return PrefilterFit(record is not None, reason, limits, fitted, held_out, held_out_from, warnings)

@@ -1,11 +1,12 @@
 """Replaying a scored recording through the prefilter's rule. Each decision depends on those before it."""
 
+import math
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ..edge.backends.base import Engine
-from ..edge.bundle.manifest import PrefilterCuts, PrefilterPrice
+from ..edge.bundle.manifest import PrefilterCost, PrefilterLimits
 from ..edge.imaging.descriptors import Change, cells, change, view
 from ..edge.imaging.frames import Floats, Image
 from ..edge.pipeline.feed import Arrival
@@ -15,7 +16,7 @@ from ..edge.pipeline.prefilter import MAX_GAP_S, SkipRule, TrailingFeatures
 
 @dataclass(frozen=True)
 class Step:
-    """All that any choice of cuts could ask about one frame."""
+    """All that any choice of limits could ask about one frame."""
 
     time_s: float
     score: float | None
@@ -28,23 +29,28 @@ class Step:
 
 
 def record_steps(arrivals: Iterable[Arrival], engine: Engine, mask_share: float) -> list[Step]:
+    def score(frame: Image | None) -> float:
+        return math.nan if frame is None else float(engine.infer(frame[None]).scores[0])
+
+    return steps_of(((arrival.time_s, arrival.small, score(arrival.frame)) for arrival in arrivals), mask_share)
+
+
+def steps_of(frames: Iterable[tuple[float, Image | None, float]], mask_share: float) -> list[Step]:
+    """From each frame's time, small copy and score."""
     features = TrailingFeatures(mask_share)
     recent: deque[tuple[float, Image]] = deque()
     steps = []
-    for arrival in arrivals:
-        step = Step(arrival.time_s, None, {}, ())
-        if arrival.frame is not None and arrival.small is not None:
-            while recent and arrival.time_s - recent[-1][0] > MAX_GAP_S:
-                recent.pop()
-            now, score = cells(arrival.small), float(engine.infer(arrival.frame[None]).scores[0])
-            changes = tuple(change(earlier, now, mask_share) for _, earlier in recent)
-            valid = score if 0 <= score <= 1 else None
-            step = Step(arrival.time_s, valid, features.update(arrival.small), changes, view=view(arrival.small))
-            recent.appendleft((arrival.time_s, now))
-        if step.score is None:
+    for time_s, small, score in frames:
+        if small is None or math.isnan(score):
+            steps.append(Step(time_s, None, {}, ()))
             features.gap()
             recent.clear()
-        steps.append(step)
+            continue
+        while recent and time_s - recent[-1][0] > MAX_GAP_S:
+            recent.pop()
+        changes = tuple(change(earlier, cells(small), mask_share) for _, earlier in recent)
+        steps.append(Step(time_s, score, features.update(small), changes, view=view(small)))
+        recent.appendleft((time_s, cells(small)))
     return steps
 
 
@@ -52,9 +58,9 @@ def is_flagged(step: Step, threshold: float) -> bool:
     return step.score is not None and step.score >= threshold
 
 
-def replay(steps: Sequence[Step], cuts: PrefilterCuts, threshold: float, period: float) -> list[bool]:
-    """Which frames a run with these cuts skips."""
-    rule, findings, last = SkipRule(cuts, threshold, period), Findings(), -1
+def replay(steps: Sequence[Step], limits: PrefilterLimits, threshold: float, period: float) -> list[bool]:
+    """Which frames a run with these limits skips."""
+    rule, findings, last = SkipRule(limits, threshold, period), Findings(), -1
     skipped = []
     for index, step in enumerate(steps):
         moved = step.changes[index - last - 1] if index - last <= len(step.changes) else None
@@ -79,18 +85,20 @@ def true_findings(steps: Sequence[Step], threshold: float) -> list[list[int]]:
     return found
 
 
-def price(recordings: Sequence[Sequence[Step]], cuts: PrefilterCuts, threshold: float, period: float) -> PrefilterPrice:
+def replay_cost(
+    recordings: Sequence[Sequence[Step]], limits: PrefilterLimits, threshold: float, period: float
+) -> PrefilterCost:
     """A finding is lost if none of its flags is left, and delayed by the time to the first that is."""
     skipped = findings = 0
     delays = []
     for steps in recordings:
-        skips = replay(steps, cuts, threshold, period)
+        skips = replay(steps, limits, threshold, period)
         skipped += sum(skips)
         for flags in true_findings(steps, threshold):
             findings += 1
             if kept := [index for index in flags if not skips[index]]:
                 delays.append(steps[kept[0]].time_s - steps[flags[0]].time_s)
-    return PrefilterPrice(
+    return PrefilterCost(
         frames=sum(map(len, recordings)),
         skipped=skipped,
         findings=findings,

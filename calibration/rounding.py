@@ -18,7 +18,7 @@ _MOST_INPUTS = 8192
 
 @dataclass(frozen=True)
 class IntegerConv:
-    levels: NDArray[np.int8]
+    integers: NDArray[np.int8]
     scales: Floats
     """One for each output channel."""
     bias: Floats
@@ -61,12 +61,12 @@ class ConvFit:
         self._accumulate()
         patch_mean, error_mean = self._patch_sum / self._count, self._error_sum / self._count
         if self._fitted:
-            levels, scales = self._fit(patch_mean, error_mean)
+            integers, scales = self._fit(patch_mean, error_mean)
         else:
             scales = _scales(self._weight)
-            levels = np.rint(self._weight / scales).astype(np.int8)
-        bias = error_mean + patch_mean @ (self._weight - levels * scales)
-        return IntegerConv(np.ascontiguousarray(levels.T).reshape(self._shape), scales, bias.astype(np.float32))
+            integers = np.rint(self._weight / scales).astype(np.int8)
+        bias = error_mean + patch_mean @ (self._weight - integers * scales)
+        return IntegerConv(np.ascontiguousarray(integers.T).reshape(self._shape), scales, bias.astype(np.float32))
 
     def _fit(self, patch_mean: Floats, error_mean: Floats) -> tuple[NDArray[np.int8], Floats]:
         from scipy.linalg import cho_solve, cholesky
@@ -82,9 +82,9 @@ class ConvFit:
         order = np.argsort(variances, kind="stable")
         factor = cholesky(covariance[np.ix_(order, order)].T, lower=True, overwrite_a=True, check_finite=False)
         wanted = self._weight[order] + cho_solve((factor, True), cross[order], check_finite=False)
-        levels, scales = np.empty(wanted.shape, np.int8), _scales(wanted)
-        levels[order] = round_with_compensation(wanted / scales, factor)
-        return levels, scales
+        integers, scales = np.empty(wanted.shape, np.int8), _scales(wanted)
+        integers[order] = round_with_compensation(wanted / scales, factor)
+        return integers, scales
 
 
 def _scales(weights: Floats) -> Floats:
@@ -99,12 +99,12 @@ def round_with_compensation(weights: Floats, factor: Floats) -> NDArray[np.int8]
     error is |L' E|^2 for weight errors E, and row i of L' E holds only rows i and later of E: so, going upwards,
     each row is rounded to cancel it.
     """
-    levels, errors = np.empty_like(weights), np.zeros_like(weights)
+    integers, errors = np.empty_like(weights), np.zeros_like(weights)
     for end in range(len(weights), 0, -_BLOCK):
         start = max(0, end - _BLOCK)
         carried = factor[end:, start:end].T @ errors[end:]
         for row in range(end - 1, start - 1, -1):
             owed = carried[row - start] + factor[row + 1 : end, row] @ errors[row + 1 : end]
-            levels[row] = np.rint(weights[row] + owed / factor[row, row]).clip(-WEIGHT_TOP, WEIGHT_TOP)
-            errors[row] = weights[row] - levels[row]
-    return levels.astype(np.int8)
+            integers[row] = np.rint(weights[row] + owed / factor[row, row]).clip(-WEIGHT_TOP, WEIGHT_TOP)
+            errors[row] = weights[row] - integers[row]
+    return integers.astype(np.int8)

@@ -11,14 +11,16 @@ from ..edge import Crop, HanetError, Progress, Source, prepare
 from ..edge.bundle.manifest import Preprocessing, Used
 from ..edge.imaging.descriptors import cells, change, describe
 from ..edge.imaging.frames import Image, blank_reason, cropped, frame_hash, small_copy
-from ..evaluation.labels import LabelledSet, case_hash
+from ..evaluation.label_rows import LabelOptions
+from ..evaluation.labels import LabelledSet, case_hash, read_labels
+from ..evaluation.tables import TABLE_SUFFIXES
 
 MIN_FRAMES = 20
 MAX_FRAMES = 2000
 _DARK_LEVEL = 65
 """Of the median frame's mean grey level. Lit capsule frames lie between 80 and 115."""
 _SAME_VIEW = 3.0
-"""The mean change, in levels, below which two frames show one view."""
+"""The mean change, in grey values, below which two frames show one view."""
 
 
 @dataclass(frozen=True)
@@ -56,12 +58,6 @@ def _pictures(
             yield None, None, None
 
 
-def all_used(data: LabelledSet | Source) -> Used:
-    """Every frame and case that a calibration on `data` might draw."""
-    pictures = _pictures(data, np.random.default_rng(0))
-    return used([StoredFrame(Path(), frame_hash(image), *origin) for image, *origin in pictures if image is not None])
-
-
 def sample_frames(
     data: LabelledSet | Source,
     wanted: int,
@@ -69,8 +65,9 @@ def sample_frames(
     folder: Path,
     progress: Progress,
     crop: Crop | None = None,
+    seen: list[StoredFrame] | None = None,
 ) -> list[StoredFrame]:
-    """Up to `wanted` different frames, drawn evenly from all of `data`, in random order."""
+    """Up to `wanted` different frames, drawn evenly from all of `data`, in random order. `seen` gets every frame."""
     if isinstance(data, LabelledSet):
         data.require_images(data.samples)
     random, share = np.random.default_rng(0), preprocessing.mask_share
@@ -83,12 +80,19 @@ def sample_frames(
         if image is None:
             left_out["unreadable"] += 1
             continue
+        digest = frame_hash(image)
+        if seen is not None:
+            seen.append(StoredFrame(folder, digest, case, video))
+        if isinstance(data, LabelledSet) and len(chosen) == wanted:
+            if seen is None:
+                break
+            continue
         frame = prepare(cropped(image, crop), preprocessing.size)
         small = small_copy(frame)
         if blank_reason(small, share):
             left_out["black or blank"] += 1
             continue
-        view, digest = cells(small), frame_hash(image)
+        view = cells(small)
         if (previous is not None and change(previous, view, share).mean < _SAME_VIEW) or any(
             digest == f.digest for f in chosen
         ):
@@ -99,8 +103,6 @@ def sample_frames(
         if slot < wanted:
             chosen[slot : slot + 1] = [StoredFrame(folder / f"{slot}.npy", digest, case, video)]
             np.save(chosen[slot].path, frame)
-        if isinstance(data, LabelledSet) and len(chosen) == wanted:
-            break
     omitted = ", ".join(f"{count} {why}" for why, count in left_out.most_common())
     _refuse_unfit(chosen, share, omitted)
     if omitted:
@@ -109,26 +111,30 @@ def sample_frames(
 
 
 def _refuse_unfit(chosen: list[StoredFrame], mask_share: float, omitted: str) -> None:
-    levels: list[float] = []
+    intensities: list[float] = []
     views: list[Image] = []
     for stored in chosen:
         small = small_copy(stored.load())
-        levels.append(describe(small, mask_share).intensity)
+        intensities.append(describe(small, mask_share).intensity)
         view = cells(small)
         if len(views) < MIN_FRAMES and all(change(view, other, mask_share).mean >= _SAME_VIEW for other in views):
             views.append(view)
-    if levels and np.median(levels) < _DARK_LEVEL:
+    if intensities and np.median(intensities) < _DARK_LEVEL:
         raise HanetError(
             "the frames are too dark to calibrate on: their typical grey level is "
-            f"{np.median(levels):.0f} of 255, and it "
+            f"{np.median(intensities):.0f} of 255, and it "
             f"takes {_DARK_LEVEL}. Ranges fitted to them would clip every well-lit frame"
         )
     if len(chosen) < MIN_FRAMES:
         raise HanetError(
             f"too few frames to calibrate on: {len(chosen)} {'is' if len(chosen) == 1 else 'are'} "
-            f"usable, and it takes {MIN_FRAMES}" + f" (left out: {omitted})" * bool(omitted)
+            f"usable, and it takes {MIN_FRAMES} (left out: {omitted or 'none'})"
         )
     if len(views) < MIN_FRAMES:
         raise HanetError(
             f"the frames are all alike: they show {len(views)} different views, and calibration takes {MIN_FRAMES}"
         )
+
+
+def calibration_data(path: Path, labels: LabelOptions | None) -> LabelledSet | Source:
+    return read_labels(path, labels) if path.is_dir() or path.suffix.lower() in TABLE_SUFFIXES else Source(path)

@@ -58,12 +58,14 @@ class Scheme:
         """These nodes, or all of the graph's, with this scheme applied. What it does not name stays in float."""
         builder, nodes = GraphBuilder(), nodes or fp32.nodes
         given = {name for node in nodes for name in node.input} - {node.name for node in nodes}
-        rounded = {name: builder.quantise(name, self.scales[name], name) for name in sorted(given & self.scales.keys())}
+        quantised = {
+            name: builder.quantise(name, self.scales[name], name) for name in sorted(given & self.scales.keys())
+        }
         for node in nodes:
-            inputs = [rounded.get(name, name) for name in node.input]
+            inputs = [quantised.get(name, name) for name in node.input]
             if conv := self.convs.get(node.name):
                 weights = [
-                    builder.constant(f"{node.name}.levels", conv.levels, np.int8),
+                    builder.constant(f"{node.name}.levels", conv.integers, np.int8),
                     builder.constant(f"{node.name}.weight_scales", conv.scales),
                     builder.constant(f"{node.name}.weight_zeros", np.zeros(len(conv.scales)), np.int8),
                 ]
@@ -71,7 +73,7 @@ class Scheme:
                 inputs[2] = builder.constant(f"{node.name}.bias", conv.bias)
             builder.copy(node, inputs)
             if node.name in self.scales:
-                rounded[node.name] = builder.quantise(node.name, self.scales[node.name], node.name)
+                quantised[node.name] = builder.quantise(node.name, self.scales[node.name], node.name)
         return builder
 
     def graph(self, fp32: GraphIndex) -> onnx.ModelProto:

@@ -63,20 +63,24 @@ def tune(
     progress: Progress = SILENT,
 ) -> Tuning:
     """Choose the threshold and store it in the bundle, where it replaces earlier passes and the prefilter."""
+    check_sensitivity(sensitivity)
+    period = Reading(fps).period
+    frames = Frames(data, bundle.manifest.preprocessing, progress, crop)
+    return tune_on(bundle, frames, sensitivity, period, progress)
+
+
+def tune_on(bundle: Bundle, frames: Frames, sensitivity: float, period: float, progress: Progress) -> Tuning:
     from scipy.stats import beta
 
-    check_sensitivity(sensitivity)
-    frames_per_hour = 3600 / Reading(fps).period
-    frames = Frames.check(data, bundle.manifest.preprocessing, progress, crop)
     truth, margins = frames.truth, reference_margins(bundle, frames, progress)
     problem = reference_problem(truth, margins)
-    if problem and "inverted" in problem:
-        raise CheckFailedError(problem)
+    if problem and problem.inverted:
+        raise CheckFailedError(str(problem))
     threshold = threshold_for(truth, margins, sensitivity)
     judged = judge(truth, margins, threshold, frames.areas)
     reached = judged.metrics(np.ones(len(truth)))
     ulcers, found = int(truth.sum()), int((truth & judged.flags).sum())
-    warnings = [problem] if problem else []
+    warnings = [str(problem)] if problem else []
     if ulcers < (needed := ulcers_needed(sensitivity)):
         enough = f"it takes at least {needed}" if sensitivity < 1 else "no number can"
         warnings.append(f"{ulcers} ulcer frames are too few to support a sensitivity of {sensitivity:.1%}: {enough}")
@@ -87,15 +91,15 @@ def tune(
             sensitivity=reached["sensitivity"],
             specificity=reached["specificity"],
             used=frames.used,
-            crop=crop_text(crop),
+            crop=crop_text(frames.crop),
         )
     )
     return Tuning(
         threshold,
         sensitivity,
         estimate(judged.metrics, frames.cases),
-        false_flags_per_hour=(1 - reached["specificity"]) * frames_per_hour,
+        false_flags_per_hour=(1 - reached["specificity"]) * 3600 / period,
         sensitivity_at_least=float(beta.ppf(0.05, found, ulcers - found + 1)),
-        counts=data.counts(),
+        counts=frames.data.counts(),
         warnings=warnings,
     )

@@ -5,38 +5,38 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from ..edge import HanetError, Study
 from ..edge.bedside.access import DEFAULT_PORT, Access
 from ..edge.bedside.marks import export_marks
-from ..edge.bedside.page_state import Board
+from ..edge.bedside.page_state import PageState
 from ..edge.bedside.report import write_report
+from ..edge.core.errors import counted
+from ..edge.sources import SYNTHETIC_RECORDING
 from ..edge.study.reading_time import duration
-from .command import command
+from .command import Group, command
 from .options import NewFolder
 from .terminal import Terminal
 
-app = typer.Typer()
 StudyPath = Annotated[Path, Argument(metavar="STUDY", help="A folder made by `hanet stream` or `hanet scan`.")]
-_PAGE = "The page"
+_page = partial(Option, rich_help_panel="The page")
 
 
 def access_options(
-    host: Annotated[str, Option(help="Any address but loopback needs a token.", rich_help_panel=_PAGE)] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.", rich_help_panel=_PAGE)] = DEFAULT_PORT,
-    token: Annotated[
-        str | None, Option(envvar="HANET_TOKEN", help="What a browser must present.", rich_help_panel=_PAGE)
-    ] = None,
-    allow_host: Annotated[
-        list[str] | None, Option(help="Another host name that the page answers to.", rich_help_panel=_PAGE)
-    ] = None,
+    host: Annotated[str, _page(help="Any address but loopback needs a token.")] = "127.0.0.1",
+    port: Annotated[int, _page(min=0, max=65535, help="0 takes a free one.")] = DEFAULT_PORT,
+    token: Annotated[str | None, _page(envvar="HANET_TOKEN", help="What a browser must present.")] = None,
+    allow_host: Annotated[list[str] | None, _page(help="Another host name that the page answers to.")] = None,
 ) -> Access:
     return Access(host, port, token, allow_host or ())
+
+
+AccessOption = Annotated[Access, Group(access_options)]
 
 
 @contextmanager
@@ -54,16 +54,16 @@ def ending_cleanly(stop: Callable[[], None]) -> Iterator[None]:
 
 
 @contextmanager
-def page(terminal: Terminal, board: Board, access: Access, listener: socket.socket) -> Iterator[None]:
+def page(terminal: Terminal, page_state: PageState, access: Access, listener: socket.socket) -> Iterator[None]:
     from ..edge.bedside.server import serving
 
-    with serving(board, access, listener):
+    with serving(page_state, access, listener):
         # A log is read by more people than a terminal, so it does not get the token.
         terminal.note(f"The page is at {access.url(listener, with_token=terminal.err.is_terminal)}")
         yield
 
 
-@command(app, "report", "hanet report study --sort time")
+@command("hanet report study --sort time")
 def report(
     terminal: Terminal,
     study: StudyPath,
@@ -78,24 +78,27 @@ def report(
     facts = write_report(Study(study), html, sort.lower())
     terminal.warn(facts["warnings"])
     if not facts["complete"]:
-        terminal.say(f"INCOMPLETE: the study is {facts['state']}, with {len(facts['gaps'])} gaps on record.", "yellow")
+        terminal.say(
+            f"INCOMPLETE: the study is {facts['state']}, with {counted(len(facts['gaps']), 'gap')} on record.", "yellow"
+        )
     terminal.say(
-        f"{len(facts['findings'])} findings in {facts['frames']} frames: {duration(facts['reading_s']['findings'])} "
-        f"to read, against {duration(facts['reading_s']['everything'])}.\nReport: {html}"
+        f"The study has {counted(len(facts['findings']), 'finding')} in {counted(facts['frames'], 'frame')}. Reading "
+        f"the findings takes about {duration(facts['reading_s']['findings'])}, and reading every frame about "
+        f"{duration(facts['reading_s']['everything'])}.\nReport: {html}"
     )
     terminal.result({"html": str(html), **{kind: str(path) for kind, path in twins.items()}, **facts})
 
 
-@command(app, "review", "hanet review study", access=access_options)
-def review(terminal: Terminal, study: StudyPath, access: Access) -> None:
+@command("hanet review study")
+def review(terminal: Terminal, study: StudyPath, access: AccessOption) -> None:
     """Serve a study, to confirm or dismiss its findings. Ctrl-C ends it; each mark is stored as it is made."""
-    board, done = Board(Study(study)), threading.Event()
-    with access.listen() as listener, ending_cleanly(done.set), page(terminal, board, access, listener):
+    page_state, done = PageState(Study(study)), threading.Event()
+    with access.listen() as listener, ending_cleanly(done.set), page(terminal, page_state, access, listener):
         terminal.result({"url": access.url(listener, with_token=False)})
         done.wait()
 
 
-@command(app, "marks", "hanet marks study --out marked")
+@command("hanet marks study --out marked")
 def marks(
     terminal: Terminal,
     studies: Annotated[list[Path], Argument(metavar="STUDY...", help="Reviewed studies. Each is one case.")],
@@ -103,8 +106,8 @@ def marks(
 ) -> None:
     """Export the marked key frames as a labelled set for `tune` and `verify`."""
     result = export_marks([Study(study) for study in studies], out)
-    terminal.say("{ulcer} ulcer and {normal} normal frames: ".format(**result["counts"]) + result["labels"])
-    warnings = ["synthetic recording"] * result["synthetic"]
+    terminal.say("Wrote {ulcer} ulcer and {normal} normal frames to {labels}.".format(**result["counts"], **result))
+    warnings = [SYNTHETIC_RECORDING] if result["synthetic"] else []
     warnings.append("these are flagged frames alone: they hold no ulcer that was missed, and no easy normal frame")
     if result["left_out"]:
         warnings.append(f"{result['left_out']} marks are left out, since the frame that was marked is not stored")

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from ..benchmarks.bench import Plan, bench
@@ -13,33 +12,22 @@ from ..benchmarks.results import read_runs
 from ..edge import Bundle, HanetError, Reading, Source
 from ..edge.core.errors import require
 from ..edge.core.files import refuse_occupied
-from ..evaluation.label_rows import LabelOptions
 from ..evaluation.labels import read_labels
 from .command import command
-from .options import Fps, NewFolder, label_options, listed
+from .options import Fps, Labels, NewFolder, listed
 from .terminal import Terminal
 
-app = typer.Typer()
 
-
-@command(app, "bench", "hanet bench bundle --data test.csv --out results", labels=label_options)
+@command("hanet bench bundle --data test.csv --out results")
 def bench_command(
     terminal: Terminal,
     out: NewFolder,
-    labels: LabelOptions,
+    labels: Labels,
     given: Annotated[list[Path] | None, Argument(metavar="BUNDLE...", help="With --merge, earlier results.")] = None,
     data: Annotated[Path | None, Option(metavar="DATA", help="Labelled frames to measure accuracy on.")] = None,
-    paper: Annotated[
-        bool,
-        Option(
-            "--paper",
-            help="Time the HAnet paper's five models, untrained; or the BUNDLEs that an earlier --paper made.",
-        ),
-    ] = False,
+    paper: Annotated[bool, Option("--paper", help="Time the HAnet paper's five models, untrained.")] = False,
     merge: Annotated[bool, Option("--merge", help="Join results from several devices in one report.")] = False,
-    rivals: Annotated[
-        bool, Option("--rivals", help="Also PyTorch eager, stock onnxruntime, NNCF and trtexec.")
-    ] = False,
+    rivals: Annotated[bool, Option("--rivals", help="Also PyTorch, stock onnxruntime, NNCF and trtexec.")] = False,
     calibration: Annotated[Path | None, Option(metavar="DATA", help="Frames for the rivals' quantisers.")] = None,
     backend: Annotated[list[str] | None, Option(help="Only these; by default every usable one.")] = None,
     precision: Annotated[list[str] | None, Option(help="Only these; by default all that a bundle has.")] = None,
@@ -86,8 +74,10 @@ def bench_command(
         out.mkdir(parents=True, exist_ok=True)  # Found wanting now, not after an hour of measuring.
         runs = [bench(bundles, plan, terminal, paper_in=out / "bundles" if paper else None)]
     result = write_report(runs, needs, out)
-    overview = tables(entries(runs))[0]
-    terminal.table(overview.header, overview.rows)
+    rows = tables(entries(runs))[0].rows
+    terminal.table(["", "frame to event (ms)", "gate"], [[name, ms, status] for name, _, _, ms, status, _ in rows])
+    for name, *_, remarks in (row for row in rows if row[-1]):
+        terminal.say(f"Row {name.partition('.')[0]}: {remarks}.")
     terminal.say(f"{result['recommendation']['text']}\nReport: {out / 'bench.html'}")
     terminal.result(result)
     return 0 if any(row.speed for run in runs for row in run.rows) else 1

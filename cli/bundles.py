@@ -4,56 +4,37 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Argument, Option
 
 from ..calibration.int8 import DEFAULT_FRAMES, calibrate
 from ..calibration.layer_repair import repair
-from ..edge import Bundle, Crop, HanetError, Source
-from ..edge.bundle.manifest import Calibration
+from ..calibration.sampling import calibration_data
+from ..edge import Bundle, HanetError
+from ..edge.bundle.manifest import Calibration, Manifest
 from ..edge.inference.engines import candidates
-from ..evaluation.gate import Limits
-from ..evaluation.label_rows import LabelOptions
-from ..evaluation.labels import LabelledSet, read_labels
-from ..evaluation.tables import TABLE_SUFFIXES
+from ..evaluation.labels import read_labels
 from ..export.architectures import NAMES
-from ..export.exporter import Exported, ExportOptions, export_bundle, export_untrained
+from ..export.exporter import export_bundle, export_untrained
 from .command import command
-from .options import (
-    BundlePath,
-    Frames,
-    Target,
-    crop_option,
-    export_options,
-    label_options,
-    limit_options,
-    target_options,
-)
+from .options import BundlePath, CropOption, Export, Frames, GateLimits, Labels, TargetOption
 from .terminal import Terminal
 
-app = typer.Typer()
 
-
-def show_export(terminal: Terminal, exported: Exported) -> None:
-    manifest = exported.bundle.manifest
-    errors = ", ".join(f"{graph.max_score_error:.1e} in {name.upper()}" for name, graph in manifest.graphs.items())
-    terminal.say(f"Exported a {manifest.network.name}. Its scores differ from PyTorch's by at most {errors}.")
-    if manifest.state_dict:
-        terminal.say(f"Its weights are the checkpoint's {manifest.state_dict}.")
+def show_export(terminal: Terminal, manifest: Manifest) -> None:
+    graphs = manifest.graphs.items()
+    errors = [f"{g.max_score_error:.1e} in {name.upper()}" for name, g in graphs if g.max_score_error is not None]
+    weights = f", from the checkpoint's {manifest.state_dict}" if manifest.state_dict else ""
+    terminal.say(f"The model is a {manifest.network.name}{weights}.")
+    terminal.say(f"Its scores differ from PyTorch's by at most {' and '.join(errors)}.")
     terminal.warn(manifest.warnings)
-    if exported.trials:
-        terminal.say("No other option scores clearly better.")
-        terminal.table(["options", "AUC"], [[t.options or "as given", f"{t.auc:.3f}"] for t in exported.trials[:4]])
 
 
-@command(
-    app, "export", "hanet export model.pt --out bundle --check val.csv", options=export_options, labels=label_options
-)
+@command("hanet export model.pt --out bundle --check val.csv")
 def export(
     terminal: Terminal,
     out: Annotated[Path, Option(help="The new bundle's folder.")],
-    options: ExportOptions,
-    labels: LabelOptions,
+    options: Export,
+    labels: Labels,
     checkpoint: Annotated[Path | None, Argument(help="A PyTorch or safetensors file.")] = None,
     arch: Annotated[str | None, Option(help=f"With --untrained: {NAMES}.")] = None,
     untrained: Annotated[bool, Option("--untrained", help="Random weights, for timing alone.")] = False,
@@ -67,43 +48,34 @@ def export(
         exported = export_untrained(arch, out, options, progress=terminal)
     else:
         raise HanetError("give either CHECKPOINT, whose network is recognised, or --arch NAME --untrained")
-    show_export(terminal, exported)
+    show_export(terminal, exported.bundle.manifest)
+    if exported.trials:
+        terminal.say("No other option scores clearly better.")
+        terminal.table(["options", "AUC"], [[t.options or "as given", f"{t.auc:.3f}"] for t in exported.trials[:4]])
     fields = {"network", "preprocessing", "graphs", "checkpoint_sha256", "state_dict", "synthetic", "untrained"}
     described = exported.bundle.manifest.model_dump(include=fields)
     terminal.result({"bundle": str(out), **described, "check": [asdict(trial) for trial in exported.trials]})
 
 
-def calibration_data(path: Path, labels: LabelOptions) -> LabelledSet | Source:
-    return read_labels(path, labels) if path.is_dir() or path.suffix.lower() in TABLE_SUFFIXES else Source(path)
-
-
 def show_calibration(terminal: Terminal, calibration: Calibration) -> None:
     error = calibration.margin_error
     terminal.say(
-        f"Calibrated INT8 on {calibration.fitted_frames} frames. Margin error on {error.frames} held-out frames, in "
-        f"{error.backend}: shift {error.shift:+.3f}, deviation {error.deviation:.3f}, largest {error.largest:.3f}."
+        f"Calibrated INT8 on {calibration.fitted_frames} frames, and checked it on {error.frames} others in "
+        f"{error.backend}.\nIts logits are off by {error.shift:+.3f} on average, with a deviation of "
+        f"{error.deviation:.3f} and at most {error.largest:.3f}."
     )
 
 
-@command(
-    app, "calibrate", "hanet calibrate bundle frames/", labels=label_options, limits=limit_options, crop=crop_option
-)
+@command("hanet calibrate bundle frames/")
 def calibrate_command(
     terminal: Terminal,
     bundle: BundlePath,
-    labels: LabelOptions,
-    limits: Limits,
-    crop: Crop | None,
+    labels: Labels,
+    limits: GateLimits,
+    crop: CropOption,
     data: Annotated[Path | None, Argument(help="A folder, video or label file of capsule frames.")] = None,
     frames: Frames = DEFAULT_FRAMES,
-    repair_data: Annotated[
-        Path | None,
-        Option(
-            "--repair",
-            metavar="DATA",
-            help="Keep the costliest layers in float, judged on these labelled tuning frames.",
-        ),
-    ] = None,
+    repair_data: Annotated[Path | None, Option("--repair", help="Labelled frames for mixed precision.")] = None,
 ) -> None:
     """Make the INT8 graph from capsule frames, with no labels; or repair it."""
     opened = Bundle(bundle)
@@ -123,7 +95,7 @@ def calibrate_command(
         result["repair"] = asdict(mended)
         if mended.float_layers:
             terminal.table(
-                ["layer", "fall in margin error"], [[n, f"{c:.3f}"] for n, c in list(mended.costs.items())[:5]]
+                ["layer", "fall in logit error"], [[n, f"{c:.3f}"] for n, c in list(mended.costs.items())[:5]]
             )
             terminal.say(
                 f"Kept in float: {', '.join(mended.float_layers)}. Ulcer frames lost on these frames: "
@@ -132,19 +104,14 @@ def calibrate_command(
         else:
             terminal.say("INT8 is already within the limits on these frames: nothing was changed.")
     calibration = opened.manifest.calibration
-    terminal.result(
-        {
-            "graph_sha256": opened.graph("int8").sha256,
-            **(calibration.model_dump(exclude={"used"}) if calibration else {}),
-            **result,
-        }
-    )
+    described = calibration.model_dump(exclude={"used"}) if calibration else {}
+    terminal.result({"graph_sha256": opened.graph("int8").sha256, **described, **result})
 
 
-@command(app, "build", "hanet build bundle --backend tensorrt --precision int8", target=target_options)
-def build(terminal: Terminal, bundle: BundlePath, target: Target) -> None:
+@command("hanet build bundle --backend tensorrt --precision int8")
+def build(terminal: Terminal, bundle: BundlePath, target: TargetOption) -> None:
     """Build an engine for this machine. `auto` builds the fastest precision that the bundle has."""
-    spec = next(candidates(Bundle(bundle), target.backend, target.precision, to_run=False))
+    spec = next(candidates(Bundle(bundle), **target, to_run=False))
     record = spec.build(terminal)
     counts = ", ".join(f"{count} in {name.upper()}" for name, count in record.convolutions.items())
     terminal.say(f"Built {spec} for {record.processor}: {bundle / record.file}. Convolutions: {counts}.")

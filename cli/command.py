@@ -4,16 +4,20 @@ import inspect
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from typing import Annotated, Any, TypeVar
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar, get_args
 
 import typer
 
-from ..edge import HanetError
-from ..edge.core.errors import first_line
+from ..edge.core.errors import HanetError, first_line
 from ..edge.sources import redact
 from .terminal import Terminal
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
+)
+GROUPS = {"prefilter": typer.Typer(no_args_is_help=True), "contractions": typer.Typer(no_args_is_help=True)}
 
 
 def _common(
@@ -28,7 +32,7 @@ def _explain(error: BaseException) -> tuple[str, int]:
     if isinstance(error, KeyboardInterrupt):
         return "interrupted", 130
     if isinstance(error, OSError):
-        return f"{error.filename}: " * bool(error.filename) + (error.strerror or first_line(error)), 2
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror or first_line(error), 2
     return (
         f"unexpected {type(error).__name__}: {redact(first_line(error))}. Run again with --debug for the traceback",
         2,
@@ -39,14 +43,20 @@ def shown_example(line: str) -> str:
     return f"Example: `{line}`"
 
 
-def command(app: typer.Typer, name: str, example: str, **groups: Callable[..., Any]) -> Callable[[Function], Function]:
-    """Register a function that takes a `Terminal` first, and may return an exit status.
+@dataclass(frozen=True)
+class Group:
+    """In `Annotated`: this function's parameters become options, and its result is the annotated parameter's value."""
 
-    Each of `groups` fills one of its parameters: the group's own parameters become options, and its result is passed.
-    """
+    build: Callable[..., Any]
+
+
+def command(example: str) -> Callable[[Function], Function]:
+    """Register a function that takes a `Terminal` first, and may return an exit status. Its example names it."""
 
     def register(function: Function) -> Function:
-        own = [p for p in list(inspect.signature(function).parameters.values())[1:] if p.name not in groups]
+        _, *declared = inspect.signature(function).parameters.values()
+        groups = {p.name: a.build for p in declared for a in get_args(p.annotation) if isinstance(a, Group)}
+        own = [p for p in declared if p.name not in groups]
         shared = {group: inspect.signature(group).parameters for group in (*groups.values(), _common)}
         parameters = [
             p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *(p for each in shared.values() for p in each.values()))
@@ -70,7 +80,9 @@ def command(app: typer.Typer, name: str, example: str, **groups: Callable[..., A
 
         vars(run)["__signature__"] = inspect.Signature(parameters)
         run.__annotations__ = {p.name: p.annotation for p in parameters}
-        app.command(name, help=inspect.getdoc(function), epilog=shown_example(example))(run)
+        words = example.split()
+        parent, name = (GROUPS[words[1]], words[2]) if words[1] in GROUPS else (app, words[1])
+        parent.command(name, help=inspect.getdoc(function), epilog=shown_example(example))(run)
         return function
 
     return register

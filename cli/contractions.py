@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from ..calibration.threshold import check_sensitivity
@@ -13,28 +12,32 @@ from ..contractions.evaluation import check_runs, evaluate, headline_models
 from ..contractions.examples import read_examples
 from ..contractions.protocol import PAPER_RUNS, TARGETS, fit_detector
 from ..edge import Reading, Source
+from ..edge.core.errors import counted
 from ..edge.core.files import refuse_existing, refuse_occupied, write_atomically
 from ..edge.study.reading_time import duration
-from .command import command
-from .options import NewFolder, Recordings, Sensitivity, recording_options
+from .command import Group, command
+from .options import CropBox, Fps, NewFolder, Recordings, Sensitivity, reading_options
 from .terminal import Terminal
 
-app = typer.Typer()
-Labels = Annotated[Path, Option(help="A CSV of recording and frame or time, where each contraction is most closed.")]
+ContractionLabels = Annotated[
+    Path, Option(help="A CSV of recording and frame or time, where each contraction is most closed.")
+]
 
 
-@command(
-    app,
-    "fit",
-    "hanet contractions fit a.mp4 b.mp4 c.mp4 --labels contractions.csv --out detector.json",
-    reading=recording_options,
-)
+def _recording_options(fps: Fps = 2.0, crop: CropBox = None) -> Reading:
+    return reading_options(fps, crop)
+
+
+_Recording = Annotated[Reading, Group(_recording_options)]
+
+
+@command("hanet contractions fit a.mp4 b.mp4 c.mp4 --labels contractions.csv --out detector.json")
 def fit_command(
     terminal: Terminal,
     recordings: Recordings,
-    labels: Labels,
+    labels: ContractionLabels,
     out: Annotated[Path, Option(help="The new detector's JSON file.")],
-    reading: Reading,
+    reading: _Recording,
     sensitivity: Sensitivity = TARGETS[0],
 ) -> None:
     """Fit a detector at the operating point that reaches a sensitivity with the least reading."""
@@ -45,7 +48,7 @@ def fit_command(
     out.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(out, detector.model_dump_json().encode())
     point, stage = detector.point, detector.training.stage
-    warnings = ["synthetic recordings"] * examples.synthetic + examples.warnings
+    warnings = ["synthetic recordings", *examples.warnings] if examples.synthetic else list(examples.warnings)
     if point.sensitivity < sensitivity - 1e-9:
         warnings.append(f"{sensitivity:.0%} is out of reach: the threshold stage loses more than that allows")
     terminal.warn(warnings)
@@ -58,25 +61,20 @@ def fit_command(
     )
 
 
-@command(
-    app,
-    "evaluate",
-    "hanet contractions evaluate a.mp4 b.mp4 c.mp4 --labels contractions.csv --out results",
-    reading=recording_options,
-)
+@command("hanet contractions evaluate a.mp4 b.mp4 c.mp4 --labels contractions.csv --out results")
 def evaluate_command(
     terminal: Terminal,
     recordings: Recordings,
-    labels: Labels,
+    labels: ContractionLabels,
     out: NewFolder,
-    reading: Reading,
+    reading: _Recording,
     runs: Annotated[int, Option(help="Of the paper's protocol.")] = PAPER_RUNS,
 ) -> None:
     """Measure all 256 classifiers, by the paper's protocol and split by video."""
     check_runs(runs)
     refuse_occupied(out)
     result = evaluate(read_examples(recordings, labels, reading, terminal), out, runs=runs, progress=terminal)
-    terminal.warn(["synthetic recordings"] * result["synthetic"] + result["warnings"])
+    terminal.warn(["synthetic recordings", *result["warnings"]] if result["synthetic"] else result["warnings"])
     rows = [
         [model, *(f"{result[way]['auc'][model]:.4f}" for way in ("paper", "by_video"))]
         for model in headline_models(result)
@@ -93,13 +91,13 @@ def evaluate_command(
     terminal.result(result)
 
 
-@command(app, "detect", "hanet contractions detect detector.json exam.mp4 --out found", reading=recording_options)
+@command("hanet contractions detect detector.json exam.mp4 --out found")
 def detect_command(
     terminal: Terminal,
     detector: Annotated[Path, Argument(help="From `hanet contractions fit`.")],
     sources: Annotated[list[str], Argument(metavar="SOURCE...", help="One recording, in one or several parts.")],
     out: NewFolder,
-    reading: Reading,
+    reading: _Recording,
 ) -> int:
     """List a recording's contractions, each with a strip of its nine frames."""
     result = detect(Detector.load(detector), Source(*sources), out, reading=reading, progress=terminal)
@@ -109,6 +107,7 @@ def detect_command(
             ["frame", "time", "score", "strip"],
             [[c["index"], duration(c["time_s"]), f"{c['score']:.2f}", c["strip"]] for c in found],
         )
-    terminal.say(f"{len(found)} contractions, {result['rate_per_minute']:.2f} a minute. Report: {out / 'index.html'}")
+    terminal.say(f"Found {counted(len(found), 'contraction')}, or {result['rate_per_minute']:.2f} a minute.")
+    terminal.say(f"Report: {out / 'index.html'}")
     terminal.result(result)
     return 3 if result["unreadable_frames"] else 0

@@ -4,24 +4,23 @@ import itertools
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Option
 
+from ..calibration import deploy
 from ..calibration.prefilter import fit_prefilter
-from ..edge import Bundle, FrameEvent, Monitor, Source, Study
+from ..edge import FrameEvent, Monitor, Source, Study
 from ..edge.bedside.report import write_report
-from ..edge.core.errors import require
+from ..edge.core.errors import counted, require
 from ..edge.core.files import refuse_occupied, staged_folder
 from ..evaluation.synthetic import SyntheticStudy, write_labelled_set, write_recordings
 from ..training.demo_model import train_demo_model
 from .command import command
-from .deploy import Job, deploy
+from .deploy import show_deployment
 from .options import NewFolder
 from .prefilter import show_prefilter
 from .runs import watch
 from .terminal import Terminal
 
-app = typer.Typer()
 _SIZE = 128
 
 
@@ -30,7 +29,7 @@ def _unused_folder() -> Path:
     return next(Path(name) for name in names if not Path(name).exists())
 
 
-@command(app, "demo", "hanet demo --out demo")
+@command("hanet demo --out demo")
 def demo(
     terminal: Terminal, out: Annotated[Path | None, Option(help="A new folder; by default hanet-demo.")] = None
 ) -> int:
@@ -41,22 +40,16 @@ def demo(
     terminal.say("Everything in this demo is synthetic: it shows the tools, not how well ulcers are found.", "bold")
     labels = write_labelled_set(out / "synthetic-set", seed=2, cases=20, per_case=16, size=_SIZE)
     train_demo_model(out / "synthetic.safetensors", _SIZE, progress=terminal)
-    job = Job(out / "synthetic.safetensors", out / "bundle", labels, sensitivity=0.99)
-    record = deploy(terminal, job)
+    done = deploy(out / "synthetic.safetensors", labels, out=out / "bundle", sensitivity=0.99, progress=terminal)
+    show_deployment(terminal, done)
 
-    bundle = Bundle(job.out)
     recordings = write_recordings(out, (SyntheticStudy(seed, 320, size=_SIZE) for seed in (1, 2, 3)))
-    show_prefilter(terminal, fit_prefilter(bundle, recordings, progress=terminal))
+    show_prefilter(terminal, fit_prefilter(done.bundle, recordings, progress=terminal))
 
     examination = SyntheticStudy(7, 72, size=_SIZE, ulcer_every=18, contraction_every=72)
-    examination.write_video(out / "synthetic-examination.mp4")
+    examination.write_video(video := out / "synthetic-examination.mp4")
     monitor = Monitor(
-        bundle,
-        Source(out / "synthetic-examination.mp4"),
-        out / "study",
-        realtime=True,
-        title="Synthetic demo",
-        progress=terminal,
+        done.bundle, Source(video), out / "study", realtime=True, title="Synthetic demo", progress=terminal
     )
     summary = watch(terminal, monitor, events_to_stdout=False)
     write_report(Study(out / "study"), page := out / "study" / "report.html")
@@ -65,16 +58,17 @@ def demo(
     false_flags = len(flags.difference(*examination.lesions))
     ulcers = len(examination.lesions)
     terminal.say(
-        f"Flagged {found} of the {ulcers} synthetic ulcers, with {false_flags} false flags. Report: {page}", "bold"
+        f"Flagged {found} of the {ulcers} synthetic ulcers, with {counted(false_flags, 'false flag')}.\nReport: {page}",
+        "bold",
     )
-    outcome = {"ulcers": ulcers, "ulcers_flagged": found, "false_flags": false_flags, "verdict": record["verdict"]}
+    outcome = {"ulcers": ulcers, "ulcers_flagged": found, "false_flags": false_flags, "verdict": done.verdict}
     terminal.result(
         {"synthetic": True, "out": str(out), "report": str(page), **outcome, "summary": summary.model_dump()}
     )
-    return 0 if found == ulcers and record["verdict"] == "pass" else 1
+    return 0 if found == ulcers and done.verdict == "pass" else 1
 
 
-@command(app, "synthetic", "hanet synthetic --out recordings --videos 3")
+@command("hanet synthetic --out recordings --videos 3")
 def synthetic(
     terminal: Terminal,
     out: NewFolder,

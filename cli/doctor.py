@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Option
 
 from ..benchmarks.device import describe_device
@@ -16,8 +15,6 @@ from ..edge.core import machine
 from ..edge.core.files import refuse_foreign, write_atomically
 from .command import command
 from .terminal import Terminal
-
-app = typer.Typer()
 
 
 def _examine(name: str) -> dict[str, Any]:
@@ -32,22 +29,14 @@ def _examine(name: str) -> dict[str, Any]:
 
 def _self_test(terminal: Terminal, backends: list[dict[str, Any]]) -> dict[str, Any]:
     rows = self_test([backend["name"] for backend in backends if backend["can_build"]], terminal)
-    shown = [
-        [
-            row["backend"],
-            row["precision"],
-            row["result"],
-            f"{row['error']:.1e}" if row.get("error") is not None else "",
-            row.get("ms", ""),
-            row.get("cause", ""),
-        ]
-        for row in rows
-    ]
-    terminal.table(["untrained model", "", "result", "error", "ms", ""], shown)
+    errors = ["" if row.get("error") is None else f"{row['error']:.1e}" for row in rows]
+    shown = [[r["backend"], r["precision"], r["result"], e, r.get("ms", "")] for r, e in zip(rows, errors, strict=True)]
+    terminal.table(["untrained model", "", "result", "error", "ms"], shown)
+    terminal.warn(f"{row['backend']}: {row['cause']}" for row in rows if "cause" in row)
     gpu, failed = machine.gpu_name(), sum(row["result"] == "fail" for row in rows)
     gpu_unused = gpu and not any("ms" in row and get_backend(row["backend"]).processor() == gpu for row in rows)
     problem = machine.gpu_problem()
-    conclusion = "every engine that can run here matches the reference" + "; no GPU was found" * (not gpu)
+    conclusion = f"every engine that can run here matches the reference{'' if gpu else '; no GPU was found'}"
     if failed or gpu_unused:
         conclusion = f"{failed} of {len(rows)} engines failed" if failed else f"no backend can use the {gpu}"
     elif problem:
@@ -56,15 +45,11 @@ def _self_test(terminal: Terminal, backends: list[dict[str, Any]]) -> dict[str, 
     return {"device": describe_device().model_dump(), "engines": rows, "passed": passed, "conclusion": conclusion}
 
 
-@command(app, "doctor", "hanet doctor --self-test")
+@command("hanet doctor --self-test")
 def doctor(
     terminal: Terminal,
-    test: Annotated[
-        bool, Option("--self-test", help="Build a small engine in each precision, check it and time it.")
-    ] = False,
-    out: Annotated[Path, Option(help="The self-test's file, to attach to a bug report.")] = Path(
-        "hanet-self-test.json"
-    ),
+    test: Annotated[bool, Option("--self-test", help="Build, check and time a small engine of each kind.")] = False,
+    out: Annotated[Path, Option(help="The self-test's file, for a bug report.")] = Path("hanet-self-test.json"),
 ) -> int:
     """Say of each backend that it is usable, or why not and what to install."""
     if test and (out.is_dir() or not os.access(out.parent, os.W_OK)):

@@ -1,37 +1,37 @@
 """A run as a person sees it in the terminal. A quiet screen must say that it is quiet because frames were scored."""
 
 from collections import Counter, deque
+from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from ..edge import Event, FaultEvent, FindingEvent, FrameEvent, StartEvent, SummaryEvent
+from ..edge.core.errors import counted
+from ..edge.study.events import Event, FaultEvent, FindingEvent, FrameEvent, StartEvent, SummaryEvent, explain
 from ..edge.study.reading_time import clock_time
 from .terminal import plain
 
 _MARKS = {"scored": ("_", "green"), "skipped": (".", "dim"), "flagged": ("#", "bold red")}
 _UNSCORED = "?", "bold yellow"
+_ENDINGS = {"interrupted": "The run was interrupted.", "source_lost": "The source was lost."}
 
 
-def _summary(event: SummaryEvent) -> str:
+def _summary(event: SummaryEvent) -> Iterator[str]:
     counts = ", ".join(f"{count} {status}" for status, count in event.counts.items() if count or status == "scored")
-    lines = [f"{event.frames} frames: {counts}. {event.flagged} flagged, in {event.findings} findings."]
+    frames, findings = counted(event.frames, "frame"), counted(event.findings, "finding")
+    yield f"Read {frames}: {counts}. Flagged {event.flagged}, in {findings}."
     if event.latency_ms["p50"] is not None:
-        lines.append(
-            "Latency: median {p50} ms, 95th percentile {p95} ms, longest {max} ms".format(**event.latency_ms)
-            + f"; {event.late} late."
-        )
+        yield "The median latency was {p50} ms, and the longest {max} ms.".format(**event.latency_ms)
+    if event.late:
+        yield f"The result came late for {counted(event.late, 'frame')}."
     if event.unexamined_share is not None:
-        lines.append(f"{event.unexamined_share:.0%} of the lit field lay outside the mask, and was not examined.")
+        yield f"{event.unexamined_share:.0%} of the lit field lay outside the mask, and was not examined."
+    if event.not_recorded:
+        yield f"The disk did not take {counted(event.not_recorded, 'event')}."
     if not event.complete:
-        ending = {"interrupted": " The run was interrupted.", "source_lost": " The source was lost."}.get(
-            event.ended, ""
-        )
-        ending += f" Gaps in the study: {event.gaps}." if event.gaps else ""
-        unrecorded = f" {event.not_recorded} events were not recorded." * bool(event.not_recorded)
-        lines.append(f"INCOMPLETE: a frame that was not scored is not a normal frame.{ending}{unrecorded}")
-    return "\n".join(lines)
+        ending = _ENDINGS.get(event.ended, f"The study has {counted(event.gaps, 'gap')}.")
+        yield f"INCOMPLETE: a frame that was not scored is not a normal frame. {ending}"
 
 
 class LiveView:
@@ -50,13 +50,12 @@ class LiveView:
         match event:
             case StartEvent():
                 self._start = event
-                head = (
-                    f"{event.model}, {event.backend} {event.precision.upper()} on {event.device}, "
-                    f"threshold {event.threshold:.4g}"
-                )
-                return head + "".join(
-                    f"\nwarning: {warning}" for warning in event.warnings + event.changes
-                ), "yellow" if event.warnings else ""
+                lines = [
+                    f"Running {event.model} at the threshold {event.threshold:.4g},",
+                    f"with {event.backend} {event.precision.upper()} on {event.device}.",
+                    *(f"warning: {explain(warning)}" for warning in event.warnings + event.changes),
+                ]
+                return "\n".join(lines), "yellow" if lines[2:] else ""
             case FrameEvent():
                 previous, self._last = self._last, event
                 self._counts[event.status] += 1
@@ -85,7 +84,7 @@ class LiveView:
                 self._faults.pop(event.kind, None)
                 return f"Fault ended: {event.message}", ""
             case SummaryEvent():
-                return _summary(event), "" if event.complete else "bold yellow"
+                return "\n".join(_summary(event)), "" if event.complete else "bold yellow"
         return None
 
     def _state(self) -> Text:

@@ -1,26 +1,31 @@
 """The `hanet` command."""
 
+from importlib import import_module
+from importlib.metadata import version
+from typing import Annotated
+
 import typer
 
-from . import bedside, bench, bundles, contractions, demo, deploy, doctor, gate, prefilter, runs, train
-from .command import shown_example
+from .command import GROUPS, app, shown_example
 
-app = typer.Typer(
-    help="From a HAnet checkpoint to real-time ulcer flags. A research and engineering tool, not a medical device.",
-    epilog=shown_example("hanet demo"),
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode="markdown",
-)
-for module in (demo, doctor, train, bundles, gate, deploy, runs, bedside, bench):
-    app.add_typer(module.app)
-for name, module, summary, example in (
-    ("prefilter", prefilter, "Skip frames that show nothing new.", "fit bundle a.mp4 b.mp4 c.mp4"),
-    ("contractions", contractions, "Find contractions in recordings.", "detect detector.json exam.mp4 --out found"),
+__all__ = ["app", "main"]
+
+# Importing a module registers its commands, and the help lists them in this order.
+for module in ("demo", "doctor", "info", "train", "bundles", "gate", "deploy", "bedside", "runs", "bench", *GROUPS):
+    import_module(f".{module}", __package__)
+for name, summary, example in (
+    ("prefilter", "Skip frames that show nothing new.", "fit bundle a.mp4 b.mp4 c.mp4"),
+    ("contractions", "Find contractions in recordings.", "detect detector.json exam.mp4 --out found"),
 ):
-    epilog = shown_example(f"hanet {name} {example}")
-    app.add_typer(module.app, name=name, help=summary, epilog=epilog, no_args_is_help=True)
+    app.add_typer(GROUPS[name], name=name, help=summary, epilog=shown_example(f"hanet {name} {example}"))
+
+
+@app.callback(invoke_without_command=True, epilog=shown_example("hanet demo"))
+def _root(show: Annotated[bool, typer.Option("--version", help="Show the version, and exit.")] = False) -> None:
+    """From a HAnet checkpoint to real-time ulcer flags. A research and engineering tool, not a medical device."""
+    if show:
+        print(f"hanet-edge {version('hanet-edge')}")
+        raise typer.Exit
 
 
 def main() -> None:

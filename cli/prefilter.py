@@ -1,20 +1,16 @@
 """`hanet prefilter fit`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from pydantic_core import to_jsonable_python
 from typer import Option
 
 from ..calibration.prefilter import PrefilterFit, fit_prefilter
-from ..edge import Bundle, Reading
+from ..edge import Bundle
 from .command import command
-from .options import BundlePath, Recordings, Target, reading_options, target_options
+from .options import BundlePath, ReadingOption, Recordings, TargetOption
 from .terminal import Terminal
-
-app = typer.Typer()
 
 
 def show_prefilter(terminal: Terminal, fit: PrefilterFit) -> None:
@@ -33,17 +29,17 @@ def show_prefilter(terminal: Terminal, fit: PrefilterFit) -> None:
     terminal.say("The prefilter is stored in the bundle." if fit.stored else f"Nothing will be skipped: {fit.reason}.")
 
 
-@command(app, "fit", "hanet prefilter fit bundle a.mp4 b.mp4 c.mp4", target=target_options, reading=reading_options)
+@command("hanet prefilter fit bundle a.mp4 b.mp4 c.mp4")
 def fit_command(
     terminal: Terminal,
     bundle: BundlePath,
     recordings: Recordings,
-    target: Target,
-    reading: Reading,
+    target: TargetOption,
+    reading: ReadingOption,
     labels: Annotated[Path | None, Option(help="A CSV of recording and frame or time, for every ulcer frame.")] = None,
 ) -> int:
-    """Fit the cuts that skip most and keep the findings, and check them on the last third of the recordings."""
-    fit = fit_prefilter(Bundle(bundle), recordings, labels=labels, **asdict(target), reading=reading, progress=terminal)
+    """Fit the limits that skip most and keep the findings, and check them on the last third of the recordings."""
+    fit = fit_prefilter(Bundle(bundle), recordings, labels=labels, **target, reading=reading, progress=terminal)
     show_prefilter(terminal, fit)
     terminal.result(to_jsonable_python(fit))
     return 0 if fit.stored else 1

@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.table import Table
 
 from ..edge import Progress
+from ..edge.study.events import explain
 
 T = TypeVar("T")
 
@@ -28,11 +29,13 @@ class Terminal(Progress):
         self._stdout = sys.stdout
         self.out = Console(file=sys.stdout, markup=False, highlight=False, emoji=False)
         self.err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+        self._warned: set[str] = set()
         self._bars: bars.Progress | None = None
 
     def track(self, items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
         if not self.err.is_terminal:
-            yield from self._track_in_a_log(items, label, total)
+            self.note(f"{label}...")
+            yield from items
             return
         self.stop_bars()
         columns = (
@@ -49,13 +52,6 @@ class Terminal(Progress):
             for item in items:
                 yield item
                 shown.advance(task)
-
-    def _track_in_a_log(self, items: Iterable[T], label: str, total: int | None) -> Iterator[T]:
-        self.note(f"{label}...")
-        for done, item in enumerate(items, 1):
-            yield item
-            if total and total >= 20 and done <= total and done * 4 // total > (done - 1) * 4 // total:
-                self.note(f"  {done}/{total} ({done / total:.0%})")
 
     def stop_bars(self) -> None:
         if self._bars:
@@ -76,7 +72,9 @@ class Terminal(Progress):
 
     def warn(self, warnings: Iterable[str]) -> None:
         for warning in warnings:
-            self.say(f"warning: {warning}", "yellow")
+            if warning not in self._warned:
+                self._warned.add(warning)
+                self.say(f"warning: {explain(warning)}", "yellow")
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         if not self.as_json:

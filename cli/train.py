@@ -1,50 +1,45 @@
 """`hanet train`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Option
 
-from ..edge import HanetError
 from ..edge.bundle.manifest import Network
-from ..edge.core.errors import require
+from ..edge.core.errors import HanetError, require
 from ..edge.core.files import refuse_existing, refuse_occupied
 from ..edge.core.machine import keep_freed_memory
-from ..evaluation.label_rows import LabelOptions
 from ..evaluation.labels import read_labels
 from ..export.architectures import NAMES, architecture, plain
 from ..export.exporter import ExportOptions
 from ..training.settings import Settings
-from .command import command
-from .options import DataPath, label_options, listed
+from .command import Group, command
+from .options import DataPath, Labels, listed
 from .terminal import Terminal
 
-app = typer.Typer()
-_RECIPE = "The recipe; the defaults are the paper's"
-
-
-def _option(text: str, **limits: Any) -> Any:
-    return Option(help=text, rich_help_panel=_RECIPE, **limits)
+_option = partial(Option, rich_help_panel="The recipe; the defaults are the paper's")
 
 
 def settings_options(
-    recipe: Annotated[str, _option("fc-only, all-update or imagenet.")] = "fc-only",
+    recipe: Annotated[str, _option(help="fc-only, all-update or imagenet.")] = "fc-only",
     weights: Annotated[
         str | None,
-        _option("A file; imagenet or timm/NAME, which are downloaded; or none. By default, cached ImageNet weights."),
+        _option(
+            help="A file; imagenet or timm/NAME, which are downloaded; or none. By default, cached ImageNet weights."
+        ),
     ] = None,
-    size: Annotated[int, _option("The side of a frame, in pixels.")] = 480,
-    mask_diameter: Annotated[int | None, _option("7/8 of the size by default; 0 for no mask.")] = None,
-    epochs: Annotated[int, _option("From ImageNet weights.", min=1, max=10_000)] = 40,
+    size: Annotated[int, _option(help="The side of a frame, in pixels.")] = 480,
+    mask_diameter: Annotated[int | None, _option(help="7/8 of the size by default; 0 for no mask.")] = None,
+    epochs: Annotated[int, _option(help="From ImageNet weights.", min=1, max=10_000)] = 40,
     head_epochs: Annotated[
-        int | None, _option("Then as a HAnet: 10 for fc-only, 40 for all-update.", min=1, max=10_000)
+        int | None, _option(help="Then as a HAnet: 10 for fc-only, 40 for all-update.", min=1, max=10_000)
     ] = None,
-    optimiser: Annotated[str, _option("sgd or adamw.")] = "sgd",
-    learning_rate: Annotated[float, _option("A tenth of it halfway, and as a HAnet.")] = 1e-3,
-    freeze: Annotated[int, _option("Keep the weights of the stem and this many ResNet stages.", min=0, max=3)] = 0,
-    batch: Annotated[int, _option("Frames a step.", min=2, max=4096)] = 16,
-    seed: Annotated[int, _option("Of the splits, the order and the augmentation.", min=0, max=1 << 30)] = 0,
+    optimiser: Annotated[str, _option(help="sgd or adamw.")] = "sgd",
+    learning_rate: Annotated[float, _option(help="A tenth of it halfway, and as a HAnet.")] = 1e-3,
+    freeze: Annotated[int, _option(help="Keep the weights of the stem and this many ResNet stages.", min=0, max=3)] = 0,
+    batch: Annotated[int, _option(help="Frames a step.", min=2, max=4096)] = 16,
+    seed: Annotated[int, _option(help="Of the splits, the order and the augmentation.", min=0, max=1 << 30)] = 0,
 ) -> Settings:
     view = ExportOptions(size=size, mask_diameter=mask_diameter)
     view.preprocessing()
@@ -72,29 +67,19 @@ def _show_folds(terminal: Terminal, result: dict[str, Any]) -> None:
         terminal.table(["", "metric", "difference", "corrected p"], rows)
 
 
-@command(
-    app,
-    "train",
-    "hanet train labels.csv --weights imagenet --out model.safetensors",
-    settings=settings_options,
-    labels=label_options,
-)
+@command("hanet train labels.csv --weights imagenet --out model.safetensors")
 def train_command(
     terminal: Terminal,
     data: DataPath,
     out: Annotated[Path, Option(help="The new checkpoint, a safetensors file; with --folds, a folder.")],
-    settings: Settings,
-    labels: LabelOptions,
+    settings: Annotated[Settings, Group(settings_options)],
+    labels: Labels,
     arch: Annotated[
         list[str] | None,
         Option(help=f"{NAMES}. By default the HAnet that fits --weights, or hanet34. Several, with --folds."),
     ] = None,
-    val: Annotated[
-        Path | None, Option(metavar="DATA", help="Frames that choose the epoch; by default an eighth of the cases.")
-    ] = None,
-    folds: Annotated[
-        int | None, Option(min=2, max=100, help="Cross-validate by case instead. The paper has 5.")
-    ] = None,
+    val: Annotated[Path | None, Option(help="Frames that choose the epoch; by default an eighth of the cases.")] = None,
+    folds: Annotated[int | None, Option(min=2, max=100, help="Cross-validate by case. The paper has 5.")] = None,
     repeats: Annotated[int, Option(min=1, max=100, help="Of the cross-validation.")] = 2,
     device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
     resume: Annotated[bool, Option("--resume", help="Go on from the last finished epoch.")] = False,
@@ -132,5 +117,5 @@ def train_command(
             f"Wrote {out}, a {result['model']}: accuracy {kept['accuracy']:.4f} and AUC {kept['auc']:.4f} on the "
             "frames that chose its epoch. `hanet deploy` takes it with no options."
         )
-    terminal.warn(["synthetic frames"] * result["synthetic"])
+    terminal.warn(["the frames are synthetic"] if result["synthetic"] else [])
     terminal.result(result)

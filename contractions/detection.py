@@ -80,9 +80,8 @@ def detect(
         found = find_contractions(detector, windows)
         strips = list(progress.track(_strips(source, reading, [c.index for c in found]), "Cutting strips", len(found)))
         listed = [asdict(c) | {"time_s": c.index / reading.fps, "strip": f"strip-{c.index:06}.jpg"} for c in found]
-        warnings = ["the detector was fitted on synthetic recordings"] * detector.synthetic + source.warnings(
-            reading.fps
-        )
+        warnings = ["the detector was fitted on synthetic recordings"] if detector.synthetic else []
+        warnings += source.warnings(reading.fps)
         if detector.fps != reading.fps:
             warnings.append(
                 f"the detector was fitted at {detector.fps:g} frames a second, and this is read at {reading.fps:g}"

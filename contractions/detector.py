@@ -6,16 +6,15 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, ValidationError, model_validator
 
-from ..edge import HanetError
 from ..edge.bundle.manifest import Record
-from ..edge.core.errors import validation_message
+from ..edge.core.errors import HanetError, validation_message
 from ..edge.imaging.descriptors import WINDOW
 from ..edge.imaging.frames import Floats
 from ..evaluation.metrics import Flags
 from .classifiers import BAGGING, MODELS, SINGLES, balanced_rows, member_outputs
-from .examples import Video
+from .examples import LabelledVideo
 from .features import FEATURES, Windows
-from .stage import Stage, fit_stage
+from .stage import ThresholdStage, fit_stage
 
 Sequence9 = Annotated[list[float], Field(min_length=WINDOW, max_length=WINDOW)]
 Row = Annotated[list[float], Field(min_length=FEATURES, max_length=FEATURES)]
@@ -25,7 +24,7 @@ class Training(Record):
     """The threshold stage, and the rows from which any of the classifiers is trained."""
 
     template: tuple[Sequence9, Sequence9, Sequence9]
-    stage: Stage
+    stage: ThresholdStage
     seed: int = Field(ge=0, lt=2**32)
     labels: list[bool]
     rows: list[Row]
@@ -37,7 +36,7 @@ class Training(Record):
         return self
 
     @classmethod
-    def on(cls, video: Video, seed: int) -> "Training":
+    def on(cls, video: LabelledVideo, seed: int) -> "Training":
         if not video.truth.any():
             raise HanetError("a training split holds no contraction: label several recordings")
         template = video.windows[video.truth].template()

@@ -12,8 +12,8 @@ from ..edge.rendering.pages import new_plot, plot_png, render
 from ..edge.study.reading_time import SECONDS_PER_FLAG, duration, manual_seconds
 from ..evaluation.roc import Envelope, reading_seconds
 from .classifiers import BAGGING, ENSEMBLES, SINGLES
-from .examples import Examples, Video
-from .protocol import PAPER_RUNS, TARGETS, Trial, auc, cross_validate, held_out_points, paper_protocol
+from .examples import Examples, LabelledVideo
+from .protocol import PAPER_RUNS, TARGETS, Validation, auc, cross_validate, held_out_points, paper_protocol
 
 _NAMES = {"paper": "the paper's protocol", "by_video": "split by video"}
 
@@ -23,7 +23,7 @@ def check_runs(runs: int) -> None:
         raise HanetError(f"--runs is {runs}; expected 1 to 1000")
 
 
-def _roc_plot(trials: dict[str, Trial], envelopes: dict[str, Envelope], mark: str) -> bytes:
+def _roc_plot(trials: dict[str, Validation], envelopes: dict[str, Envelope], mark: str) -> bytes:
     axes = new_plot(f"ROC after the threshold stage{mark}", "false positive rate", "true positive rate")
     for (name, trial), colour in zip(trials.items(), ("C0", "C1"), strict=True):
         envelope, bagging = envelopes[name], trial.curve(BAGGING)
@@ -40,7 +40,9 @@ def _roc_plot(trials: dict[str, Trial], envelopes: dict[str, Envelope], mark: st
     return plot_png(axes)
 
 
-def _time_plot(trials: dict[str, Trial], envelopes: dict[str, Envelope], result: dict[str, Any], mark: str) -> bytes:
+def _time_plot(
+    trials: dict[str, Validation], envelopes: dict[str, Envelope], result: dict[str, Any], mark: str
+) -> bytes:
     axes = new_plot(
         f"Reading time against sensitivity{mark}", "minutes to read all the recordings", "sensitivity, end to end"
     )
@@ -76,7 +78,7 @@ def evaluate(
     """Write `auc.csv`, `roc.png`, `reading-time.png`, `evaluation.json` and `index.html` to a new folder."""
     check_runs(runs)
     with staged_folder(Path(out)) as folder:
-        whole = Video.join(examples.videos)
+        whole = LabelledVideo.join(examples.videos)
         stage, paper, paper_aucs = paper_protocol(whole, runs, progress)
         trials = {"paper": paper, "by_video": cross_validate(examples.videos, 10, 0)}
         aucs = {"paper": paper_aucs, "by_video": trials["by_video"].aucs()}
@@ -110,7 +112,7 @@ def evaluate(
             for point in held_out_points(examples.videos, progress)
         ]
 
-        mark = " (synthetic)" * examples.synthetic
+        mark = " (synthetic)" if examples.synthetic else ""
         plots = {
             "roc.png": _roc_plot(trials, envelopes, mark),
             "reading-time.png": _time_plot(trials, envelopes, result, mark),

@@ -19,7 +19,7 @@ _MIN_GROUPS = 3
 
 
 @dataclass(frozen=True)
-class Video:
+class LabelledVideo:
     """A window is positive if it is centred on a label. One that only overlaps a label is neither, and is left out."""
 
     windows: Windows
@@ -29,7 +29,7 @@ class Video:
     """Every label, including any too near an end or a gap to have a window. Those count as missed."""
 
     @classmethod
-    def label(cls, windows: Windows, labels: Collection[int], span: range) -> "Video":
+    def label(cls, windows: Windows, labels: Collection[int], span: range) -> "LabelledVideo":
         near = {label + offset for label in labels for offset in range(-REACH, REACH + 1)}
         truth = np.isin(windows.centres, list(labels))
         kept = (
@@ -40,7 +40,7 @@ class Video:
         return cls(windows[kept], truth[kept], len(span), sum(label in span for label in labels))
 
     @classmethod
-    def join(cls, videos: Sequence["Video"]) -> "Video":
+    def join(cls, videos: Sequence["LabelledVideo"]) -> "LabelledVideo":
         return cls(
             Windows.join([video.windows for video in videos]),
             np.concatenate([video.truth for video in videos]),
@@ -51,7 +51,7 @@ class Video:
 
 @dataclass(frozen=True)
 class Examples:
-    videos: Sequence[Video]
+    videos: Sequence[LabelledVideo]
     synthetic: bool = False
     warnings: list[str] = field(default_factory=list)
 
@@ -65,8 +65,10 @@ class Examples:
             # Cuts fall halfway between two contractions, and give each part as many.
             places = sorted({len(labels) * part // parts for part in range(1, parts)} - {0})
             edges = [0, *((labels[place - 1] + labels[place] + 1) // 2 for place in places), len(descriptors)]
-            videos += [Video.label(windows, labels, range(start, stop)) for start, stop in itertools.pairwise(edges)]
-        whole = Video.join(videos)
+            videos += [
+                LabelledVideo.label(windows, labels, range(start, stop)) for start, stop in itertools.pairwise(edges)
+            ]
+        whole = LabelledVideo.join(videos)
         positives, warnings = int(whole.truth.sum()), []
         if positives < MIN_CONTRACTIONS:
             raise HanetError(

@@ -11,8 +11,8 @@ from ..evaluation.metrics import Flags
 from ..evaluation.roc import Curve, Envelope, reading_seconds, roc_curve, upper_envelope
 from .classifiers import BAGGING, MODELS, SINGLES, balanced_rows, member_outputs, members, model_output
 from .detector import Detector, OperatingPoint, Training
-from .examples import Examples, Video
-from .stage import Stage
+from .examples import Examples, LabelledVideo
+from .stage import ThresholdStage
 
 TARGETS = (0.98, 0.80)
 PAPER_RUNS = 100
@@ -28,7 +28,7 @@ def auc(truth: Flags, scores: Floats) -> float:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Validation:
     """Outputs for windows that passed the threshold stage and were not trained on, and what they stand for."""
 
     truth: Flags
@@ -41,7 +41,7 @@ class Trial:
     @classmethod
     def pool(
         cls, parts: Sequence[tuple[Flags, Mapping[str, Floats]]], contractions: int, passed: Flags | None = None
-    ) -> "Trial":
+    ) -> "Validation":
         truth = np.concatenate([part for part, _ in parts])
         if truth.all() or not truth.any():
             raise HanetError(
@@ -81,7 +81,9 @@ class Trial:
         )
 
 
-def paper_protocol(whole: Video, runs: int, progress: Progress) -> tuple[Stage, Trial, dict[str, float]]:
+def paper_protocol(
+    whole: LabelledVideo, runs: int, progress: Progress
+) -> tuple[ThresholdStage, Validation, dict[str, float]]:
     """Windows are split at random, so neighbours from one video fall on both sides. Returns the AUCs' means too."""
     training = Training.on(whole, 0)
     features = whole.windows.features(np.array(training.template))
@@ -101,25 +103,28 @@ def paper_protocol(whole: Video, runs: int, progress: Progress) -> tuple[Stage, 
         train_features, test_features = (whole.windows[chosen].features(template) for chosen in (rows, test))
         outputs = member_outputs([BAGGING, *SINGLES], train_features, whole.truth[rows], run, test_features)
         parts.append((whole.truth[test], outputs | {"stage": strength[test]}))
-        aucs.append(Trial.pool(parts[-1:], whole.contractions).aucs())
+        aucs.append(Validation.pool(parts[-1:], whole.contractions).aucs())
     means = {model: float(np.mean([run[model] for run in aucs])) for model in aucs[0]}
-    return training.stage, Trial.pool(parts, whole.contractions, whole.truth[passed]), means
+    return training.stage, Validation.pool(parts, whole.contractions, whole.truth[passed]), means
 
 
-def _folds(videos: Sequence[Video], most: int) -> Iterator[tuple[list[Video], Video]]:
+def _folds(videos: Sequence[LabelledVideo], most: int) -> Iterator[tuple[list[LabelledVideo], LabelledVideo]]:
     """Whole videos to train on, and the rest joined. Dealing them out by their contractions keeps the folds even."""
     dealt = sorted(videos, key=lambda video: -video.contractions)
     count = min(most, len(dealt))
     for fold in range(count):
-        yield [video for place, video in enumerate(dealt) if place % count != fold], Video.join(dealt[fold::count])
+        yield (
+            [video for place, video in enumerate(dealt) if place % count != fold],
+            LabelledVideo.join(dealt[fold::count]),
+        )
 
 
-def cross_validate(videos: Sequence[Video], folds: int, seed: int) -> Trial:
+def cross_validate(videos: Sequence[LabelledVideo], folds: int, seed: int) -> Validation:
     parts = []
     for others, test in _folds(videos, folds):
-        passed, outputs = Training.on(Video.join(others), seed).outputs(test.windows)
+        passed, outputs = Training.on(LabelledVideo.join(others), seed).outputs(test.windows)
         parts.append((test.truth[passed], outputs))
-    return Trial.pool(parts, sum(video.contractions for video in videos))
+    return Validation.pool(parts, sum(video.contractions for video in videos))
 
 
 @dataclass(frozen=True)
@@ -132,13 +137,13 @@ class HeldOutPoint:
     models: list[str]
 
 
-def held_out_points(videos: Sequence[Video], progress: Progress) -> list[HeldOutPoint]:
+def held_out_points(videos: Sequence[LabelledVideo], progress: Progress) -> list[HeldOutPoint]:
     results: dict[float, list[tuple[Flags, str]]] = {wanted: [] for wanted in TARGETS}
     for others, test in progress.track(
         _folds(videos, 10), "Choosing on some videos, trying on others", min(10, len(videos))
     ):
         validation = cross_validate(others, 3, 0)
-        envelope, training = validation.envelope(), Training.on(Video.join(others), 0)
+        envelope, training = validation.envelope(), Training.on(LabelledVideo.join(others), 0)
         for wanted, folds in results.items():
             point = validation.point(envelope, wanted)
             passed, outputs = training.outputs(test.windows, members(point.model))
@@ -154,5 +159,8 @@ def fit_detector(examples: Examples, *, sensitivity: float = TARGETS[0], fps: fl
     validation = cross_validate(examples.videos, 10, seed)
     point = validation.point(validation.envelope(), sensitivity)
     return Detector(
-        synthetic=examples.synthetic, fps=fps, point=point, training=Training.on(Video.join(examples.videos), seed)
+        synthetic=examples.synthetic,
+        fps=fps,
+        point=point,
+        training=Training.on(LabelledVideo.join(examples.videos), seed),
     )

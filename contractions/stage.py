@@ -14,7 +14,7 @@ from .features import FEATURES
 KEEP = 0.99
 
 
-class Stage(Record):
+class ThresholdStage(Record):
     feature: int = Field(ge=1, le=FEATURES)
     """Counted from 1, as the paper does."""
     direction: Literal["<=", ">="]
@@ -32,10 +32,14 @@ class Stage(Record):
         return self.strength(features) >= 0
 
 
-def fit_stage(features: Floats, truth: Flags) -> Stage:
+def fit_stage(features: Floats, truth: Flags) -> ThresholdStage:
     """The direction is fitted too: as the lumen closes, some capsules' frames get brighter and others' darker."""
     positives = np.sort(features[truth], axis=0)
     spare = len(positives) - math.ceil(KEEP * len(positives) - 1e-9)
-    stages = [Stage(feature=i + 1, direction="<=", cut=cut) for i, cut in enumerate(positives[-1 - spare].tolist())]
-    stages += [Stage(feature=i + 1, direction=">=", cut=cut) for i, cut in enumerate(positives[spare].tolist())]
+    stages = [
+        ThresholdStage(feature=i + 1, direction="<=", cut=cut) for i, cut in enumerate(positives[-1 - spare].tolist())
+    ]
+    stages += [
+        ThresholdStage(feature=i + 1, direction=">=", cut=cut) for i, cut in enumerate(positives[spare].tolist())
+    ]
     return min(stages, key=lambda stage: int(stage.passes(features).sum()))

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..edge import HanetError
 from ..edge.backends.base import score_of
 from ..edge.bundle.manifest import Verdict
+from ..edge.core.errors import HanetError, counted
 from ..edge.imaging.frames import Floats
 from .metrics import Estimate, Flags, Judged, estimate
 
@@ -98,16 +98,24 @@ def judge(truth: Flags, margins: Floats, threshold: float, areas: Floats | None 
     return Judged(truth, np.nan_to_num(score_of(margins), nan=0.0), threshold, areas)
 
 
-def reference_problem(truth: Flags, margins: Floats) -> str | None:
+@dataclass(frozen=True)
+class WeakReference:
     """Matching a reference that cannot tell ulcers from normal frames proves nothing."""
+
+    auc: float
+    inverted: bool
+
+    def __str__(self) -> str:
+        how = "is inverted" if self.inverted else "is no better than chance"
+        return f"the FP32 reference {how} (AUC {self.auc:.3f}): `hanet export --check DATA` looks for a wrong option"
+
+
+def reference_problem(truth: Flags, margins: Floats) -> WeakReference | None:
     from scipy.stats import mannwhitneyu
 
     test = mannwhitneyu(margins[truth], margins[~truth], alternative="greater", method="asymptotic")
     auc = test.statistic / (truth.sum() * (~truth).sum())
-    if test.pvalue < 0.025:
-        return None
-    how = "is inverted" if auc < 0.5 and test.pvalue > 0.975 else "is no better than chance"
-    return f"the FP32 reference {how} (AUC {auc:.3f}): `hanet export --check DATA` looks for a wrong option"
+    return None if test.pvalue < 0.025 else WeakReference(auc, bool(auc < 0.5 and test.pvalue > 0.975))
 
 
 @dataclass(frozen=True)
@@ -125,7 +133,9 @@ class Comparison:
     weak_reference: bool
 
 
-def decide(losses: Losses, limits: Limits, weak_reference: str | None) -> tuple[Verdict, list[str]]:
+def decide(losses: Losses, limits: Limits, weak: WeakReference | None) -> tuple[Verdict, list[str]]:
+    if weak:
+        return "fail", [str(weak)]
     too_few = [
         f"{count} {what}; it takes {frames_needed(limit)} to tell a loss of {limit:.1%}"
         for count, what, limit in (
@@ -134,10 +144,6 @@ def decide(losses: Losses, limits: Limits, weak_reference: str | None) -> tuple[
         )
         if count < frames_needed(limit)
     ]
-    # On a handful of frames no reference can show that it beats chance, but an inverted one still shows itself.
-    judgeable = min(losses.ulcer_frames, losses.normal_frames) >= frames_needed(1)
-    if weak_reference and (judgeable or "inverted" in weak_reference):
-        return "fail", [weak_reference]
     if breaches := losses.breaches(limits):
         return "fail", breaches
     return ("inconclusive", too_few) if too_few else ("pass", [])
@@ -163,8 +169,11 @@ def compare(
         return {name: value - old[name] for name, value in after.metrics(weights).items()}
 
     problem = reference_problem(truth, reference)
-    verdict, reasons = decide(losses, limits, problem)
-    count = len(set(cases))
+    # On a handful of frames no reference can show that it beats chance, but an inverted one still shows itself.
+    enough = min(losses.ulcer_frames, losses.normal_frames) >= frames_needed(1)
+    weak = problem is not None and (enough or problem.inverted)
+    verdict, reasons = decide(losses, limits, problem if weak else None)
+    over_frames = "frames, as the set names no cases: they are too narrow"
     return Comparison(
         verdict,
         reasons,
@@ -174,8 +183,6 @@ def compare(
         reference=estimate(before.metrics, cases),
         engine=estimate(after.metrics, cases),
         difference=estimate(difference, cases),
-        weak_reference=problem in reasons,
-        intervals_over=f"{count} case{'s' * (count > 1)}"
-        if any(cases)
-        else "frames, as the set names no cases: they are too narrow",
+        weak_reference=weak,
+        intervals_over=counted(len(set(cases)), "case") if any(cases) else over_frames,
     )

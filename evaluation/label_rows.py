@@ -5,8 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from ..edge import HanetError
-from ..edge.core.errors import listing
+from ..edge.core.errors import HanetError, listing
 from ..edge.sources import is_image, visible_files
 from .tables import Table, key, parse_number, read_table
 

@@ -10,8 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, TypeAlias
 
-from ..edge import HanetError
-from ..edge.core.errors import listing
+from ..edge.core.errors import HanetError, listing
 from ..edge.core.files import sha256_file, sha256_text
 from ..edge.imaging.frames import Image
 from ..edge.imaging.image_files import read_image

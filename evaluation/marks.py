@@ -5,8 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
-from ..edge import HanetError
-from ..edge.core.errors import listing
+from ..edge.core.errors import HanetError, listing
 from .tables import key, parse_number, read_table
 
 _RECORDING = ("recording", "video", "videoid", "videoname", "file", "filename", "path", "source")
@@ -54,7 +53,7 @@ class Marks:
                 )
             # 1.200 could be frame 1 or, in much of Europe, frame 1200.
             if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", row[frame]) or re.fullmatch(
-                r"[1-9]\d{0,2},\d{3}", row[time] * (not row[frame])
+                r"[1-9]\d{0,2},\d{3}", "" if row[frame] else row[time]
             ):
                 raise HanetError(
                     f"{table.name}, row {row.number}: {row[frame] or row[time]!r} is ambiguous; write "
@@ -95,6 +94,5 @@ class Marks:
 
     def notes(self) -> list[str]:
         others = self.other_recordings
-        return [
-            f"{sum(others.values())} labels are for other recordings, and are left out: {listing(list(others))}"
-        ] * bool(others)
+        note = f"{sum(others.values())} labels are for other recordings, and are left out: {listing(list(others))}"
+        return [note] if others else []

@@ -44,7 +44,7 @@ def _curves(gate: Verification) -> dict[str, Curve]:
 
 
 def _roc_plot(gate: Verification, synthetic: bool) -> bytes:
-    axes = new_plot("ROC" + " (synthetic model)" * synthetic, "false flag rate", "sensitivity")
+    axes = new_plot("ROC (synthetic model)" if synthetic else "ROC", "false flag rate", "sensitivity")
     for (side, curve), metrics, style in zip(
         _curves(gate).items(), (gate.comparison.reference, gate.comparison.engine), ("-", "--"), strict=True
     ):
@@ -67,7 +67,7 @@ def _lost_pictures(gate: Verification) -> list[bytes]:
 def describe_release(bundle: Bundle, gates: Sequence[Verification], warnings: Sequence[str]) -> dict[str, Any]:
     manifest, last = bundle.manifest, gates[-1]
     data = fitted_on(manifest) | {"verify": last.frames.used}
-    tuned = bundle.is_tuned_to(last.record.threshold)
+    untuned = [] if bundle.is_tuned_to(last.record.threshold) else ["untuned threshold"]
     backends = (reference_spec(bundle).backend, last.spec.backend)
     return {
         "verdict": last.verdict,
@@ -79,7 +79,7 @@ def describe_release(bundle: Bundle, gates: Sequence[Verification], warnings: Se
         "created": utc_now(),
         "model": manifest.network.name,
         "synthetic": manifest.synthetic,
-        "warnings": manifest.warnings + ["untuned threshold"] * (not tuned) + [*warnings, *last.warnings],
+        "warnings": [*manifest.warnings, *untuned, *warnings, *last.warnings],
         "system": platform.platform(),
         "versions": {
             "python": platform.python_version(),

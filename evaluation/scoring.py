@@ -1,8 +1,10 @@
 """Running engines over a labelled set, one frame in memory at a time."""
 
+import shutil
+import tempfile
+import weakref
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -13,46 +15,57 @@ from ..edge.bundle.manifest import Preprocessing, Used
 from ..edge.core.errors import listing
 from ..edge.imaging.frames import Floats, Image, blank_reason, cropped, frame_hash, small_copy
 from ..edge.inference.engines import EngineSpec
-from .labels import LabelledSet, Sample, case_hash
+from .labels import LabelledSet, case_hash
 from .metrics import Flags
 
+MAX_KEPT_BYTES = 4 << 30
 
-@dataclass(frozen=True)
+
 class Frames:
-    """A set's ulcer and normal frames, all known to be readable."""
+    """A set's ulcer and normal frames, all known to be readable.
 
-    data: LabelledSet
-    samples: Sequence[Sample]
-    hashes: Sequence[str]
-    preprocessing: Preprocessing
-    crop: Crop | None = None
+    Each is decoded once and then waits in a temporary file, up to 4 GB or half the free space. Any more are decoded
+    again when they are needed.
+    """
 
-    @classmethod
-    def check(
-        cls, data: LabelledSet, preprocessing: Preprocessing, progress: Progress, crop: Crop | None = None
-    ) -> "Frames":
+    def __init__(
+        self,
+        data: LabelledSet,
+        preprocessing: Preprocessing,
+        progress: Progress,
+        crop: Crop | None = None,
+        most_bytes: int = MAX_KEPT_BYTES,
+    ) -> None:
         """Decode every frame first: that takes seconds, and scoring a set that cannot be used takes minutes."""
-        samples = data.judged()
+        self.data, self.samples, self.preprocessing, self.crop = data, data.judged(), preprocessing, crop
         for note in data.notes:
             progress.note(note)
         if others := Counter(sample.label for sample in data.samples if sample.kind == "other"):
-            progress.note(
-                f"Left out of {data.name}: {listing([f'{n} {label!r}' for label, n in others.most_common()], 20)}"
-            )
+            labels = [f"{count} {label!r}" for label, count in others.most_common()]
+            progress.note(f"Left out of {data.name}: {listing(labels, 20)}")
         if data.duplicates:
             progress.note(f"Counted once in {data.name}: {listing(data.duplicates, 3)}")
-        hashes, blank = [], []
-        for sample in progress.track(samples, "Checking frames", len(samples)):
-            image = sample.read()
-            hashes.append(frame_hash(image))
-            if blank_reason(small_copy(prepare(cropped(image, crop), preprocessing.size)), preprocessing.mask_share):
+        self._kept = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (it lives as long as this object)
+        weakref.finalize(self, self._kept.close)
+        room = min(most_bytes, shutil.disk_usage(tempfile.gettempdir()).free // 2)
+        self.hashes, blank = [], []
+        for sample in progress.track(self.samples, f"Checking {data.name}", len(self.samples)):
+            self.hashes.append(frame_hash(image := sample.read()))
+            frame = prepare(cropped(image, crop), preprocessing.size)
+            if blank_reason(small_copy(frame), preprocessing.mask_share):
                 blank.append(sample)
+            if len(self.hashes) * frame.size <= room:
+                self._kept.write(frame.data)
         if blank:
             raise HanetError(f"{data.name} has blank frames, which a run never scores: {listing(blank, 3)}")
-        return cls(data, samples, hashes, preprocessing, crop)
 
     def __getitem__(self, place: int) -> Image:
-        return prepare(cropped(self.samples[place].read(), self.crop), self.preprocessing.size)
+        side = self.preprocessing.size
+        frame = np.empty((side, side, 3), np.uint8)
+        self._kept.seek(place * frame.size)
+        if self._kept.readinto(frame.data) == frame.size:
+            return frame
+        return prepare(cropped(self.samples[place].read(), self.crop), side)
 
     def __iter__(self) -> Iterator[Image]:
         return (self[place] for place in range(len(self.samples)))

@@ -12,8 +12,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from ..edge import HanetError
-from ..edge.core.errors import first_line, listing
+from ..edge.core.errors import HanetError, first_line, listing
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 MAX_BYTES = 256 << 20
@@ -31,7 +30,7 @@ def key(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     number: int
     """As a spreadsheet shows it."""
     cells: Sequence[str]
@@ -44,7 +43,7 @@ class Row:
 class Table:
     name: str
     header: Sequence[str]
-    rows: Sequence[Row]
+    rows: Sequence[TableRow]
 
     def column(self, usual: Sequence[str], option: str, given: str | None = None) -> int | None:
         """The column that was named or, failing that, the one with the first of the usual names that is there."""
@@ -59,14 +58,14 @@ class Table:
         return keys.index(wanted)
 
 
-def _rows(cells: Iterable[Iterable[object]], name: str) -> list[Row]:
+def _rows(cells: Iterable[Iterable[object]], name: str) -> list[TableRow]:
     rows = []
     for number, values in enumerate(cells, 1):
         if number > MAX_ROWS:
             raise HanetError(f"{name} is past the limit of {MAX_ROWS:,} rows")
         texts = ["" if value is None else str(value).strip() for value in values]
         if any(texts):
-            rows.append(Row(number, texts))
+            rows.append(TableRow(number, texts))
     return rows
 
 
@@ -76,7 +75,7 @@ def _as_shown(cell: Any) -> object:
     return f"{100 * cell.value:.12g}%" if is_percent else cell.value
 
 
-def _workbook_rows(path: Path, sheet: str | None) -> list[Row]:
+def _workbook_rows(path: Path, sheet: str | None) -> list[TableRow]:
     import openpyxl
 
     try:
@@ -98,7 +97,7 @@ def _workbook_rows(path: Path, sheet: str | None) -> list[Row]:
         raise HanetError(f"{path.name} is not an xlsx workbook: {first_line(error)}") from error
 
 
-def _text_rows(path: Path, is_heading: Callable[[str], bool], is_entry: Callable[[str], bool]) -> list[Row]:
+def _text_rows(path: Path, is_heading: Callable[[str], bool], is_entry: Callable[[str], bool]) -> list[TableRow]:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -146,16 +145,14 @@ def read_table(
     def is_heading(cell: str) -> bool:
         return key(cell) in header_names
 
-    if path.suffix.lower().startswith(".xls"):
-        rows = _workbook_rows(path, sheet)
-    else:
-        rows = _text_rows(path, is_heading, is_entry)
+    is_workbook = path.suffix.lower().startswith(".xls")
+    rows = _workbook_rows(path, sheet) if is_workbook else _text_rows(path, is_heading, is_entry)
     top = rows[:_HEADER_WITHIN]
     first = next((place for place, row in enumerate(top) if any(map(is_entry, row.cells))), 0)
     headers = [row for row in top if any(map(is_heading, row.cells))] or top[:first][-1:]
     if not headers:
         found = f"its first row is {listing(rows[0].cells, 8)}" if rows else "it is empty"
-        other = " If the labels are on another sheet, name it with --sheet." * path.suffix.lower().startswith(".xls")
+        other = " If the labels are on another sheet, name it with --sheet." if is_workbook else ""
         raise HanetError(
             f"{path.name} has no header with a column such as {listing(list(header_names), 4)}: {found}.{other}"
         )

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..edge import Bundle, Crop, HanetError, Progress
 from ..edge.backends.base import score_of
-from ..edge.bundle.folder import check_threshold
+from ..edge.bundle.folder import Bundle, check_threshold
 from ..edge.bundle.manifest import Manifest, Used, VerdictRecord
-from ..edge.core.errors import listing
-from ..edge.core.progress import SILENT
-from ..edge.imaging.frames import Floats, crop_text
+from ..edge.core.errors import HanetError, listing
+from ..edge.core.progress import SILENT, Progress
+from ..edge.imaging.frames import Crop, Floats, crop_text
 from ..edge.inference.engines import EngineSpec, candidates, median_latencies
 from .gate import Comparison, Limits, compare
 from .labels import LabelledSet, case_hash
@@ -143,7 +142,7 @@ def verify(
     spec = next(candidates(bundle, backend, precision))
     if "auto" in (backend, precision):
         progress.note(f"auto chose {spec} on {spec.backend.processor()}")
-    frames = Frames.check(data, bundle.manifest.preprocessing, progress, crop)
+    frames = Frames(data, bundle.manifest.preprocessing, progress, crop)
     refuse_fitted(bundle, frames)
     reference = reference_margins(bundle, frames, progress)
     return verify_engine(spec, frames, reference, threshold or bundle.threshold, limits, progress)

@@ -13,10 +13,9 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from ..edge import HanetError, Progress
 from ..edge.bundle.manifest import Baseline, BaselineArch, Network
-from ..edge.core.errors import first_line, listing
-from ..edge.core.progress import SILENT
+from ..edge.core.errors import HanetError, first_line, listing
+from ..edge.core.progress import SILENT, Progress
 from .architectures import FUSED
 from .network import BLOCKS, Net, layer_width, new_network
 from .recorded import is_safetensors
@@ -143,7 +142,7 @@ def recognise(weights: Mapping[str, Tensor], order: Sequence[str] | None, ulcer_
     if fc is None or fc.ndim != 2:
         raise HanetError(f"the checkpoint has no {linear}.weight; it must end in one linear layer called {linear}")
     if len(fc) != 2:
-        hint = " Is this an ImageNet checkpoint?" * (len(fc) == 1000)
+        hint = " Is this an ImageNet checkpoint?" if len(fc) == 1000 else ""
         raise HanetError(f"{linear}.weight is {len(fc)} x {fc.shape[1]}; a HAnet has 2 rows, one for each class.{hint}")
     if isinstance(backbone, Baseline):
         if order not in (None, ["l4"], ("l4",)):

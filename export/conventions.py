@@ -44,7 +44,7 @@ def _preprocessings(own: Preprocessing) -> Iterator[tuple[list[str], Preprocessi
     for channels in dict.fromkeys((own.channels, "rgb", "bgr")):
         usual = [pair for pair in _NORMALISATIONS if channels == "bgr" or pair != _NORMALISATIONS[1]]
         for mean, std in dict.fromkeys([(own.mean, own.std), *usual]):
-            options = [f"--channels {channels}"] * (channels != own.channels)
+            options = [] if channels == own.channels else [f"--channels {channels}"]
             if (mean, std) != (own.mean, own.std):
                 options.append(f"--mean {','.join(map(str, mean))} --std {','.join(map(str, std))}")
             yield options, own.model_copy(update={"channels": channels, "mean": mean, "std": std})
@@ -88,7 +88,8 @@ def try_conventions(net: Net, preprocessing: Preprocessing, data: LabelledSet, p
         ):
             margins = np.hstack([pooled[layer] for layer in order]) @ (weight[index] - weight[1 - index])
             own = own or Judged(truth, np.nan_to_num(margins), 0)
-            options = [f"--order {','.join(order)}"] * (order != network.order)
-            options += [f"--ulcer-index {index}"] * (index != network.ulcer_index)
+            options = [] if order == network.order else [f"--order {','.join(order)}"]
+            if index != network.ulcer_index:
+                options.append(f"--ulcer-index {index}")
             trials.append(_trial(options + changes, truth, margins, own))
     return [trials[0], *sorted(trials[1:], key=lambda t: (not t.clearly_better, 0.01 * t.options.count("--") - t.auc))]

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
-from ..edge import Bundle, CheckFailedError, HanetError, Progress
-from ..edge.bundle.folder import WEIGHTS, write_manifest
+from ..edge.bundle.folder import WEIGHTS, Bundle, write_manifest
 from ..edge.bundle.manifest import Graph, Manifest, Precision, Preprocessing, Used
-from ..edge.core.errors import require, validation_message
+from ..edge.core.errors import CheckFailedError, HanetError, require, validation_message
 from ..edge.core.files import refuse_occupied, sha256_file, staged_folder
-from ..edge.core.progress import SILENT
+from ..edge.core.progress import SILENT, Progress
 from .architectures import architecture, check_size
 from .recorded import Recorded, read_recorded, read_trained
 

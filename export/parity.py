@@ -56,10 +56,10 @@ class Parity:
         )
         most_score, most_value = _TOLERANCES[precision]
         if not (score_error <= most_score and value_error <= most_value):
+            advice = ". Export with --no-fp16 to leave it out" if precision == "fp16" else ""
             raise CheckFailedError(
-                f"the {precision.upper()} graph does not match PyTorch: scores differ by up to "
-                f"{score_error:.2g} (the limit "
-                f"is {most_score}), logits and heat maps by {value_error:.2g} of their "
-                f"range (the limit is {most_value})" + ". Export with --no-fp16 to leave it out" * (precision == "fp16")
+                f"the {precision.upper()} graph does not match PyTorch: scores differ by up to {score_error:.2g} "
+                f"(the limit is {most_score}), logits and heat maps by {value_error:.2g} of their range "
+                f"(the limit is {most_value}){advice}"
             )
         return score_error

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..edge import Bundle
-from ..edge.bundle.folder import WEIGHTS, write_manifest
+from ..edge.bundle.folder import WEIGHTS, Bundle, write_manifest
 from ..edge.bundle.manifest import Graph, Manifest, Network, Precision, Preprocessing
 from ..edge.core.errors import is_installed
 from ..edge.core.files import sha256_file

@@ -5,9 +5,8 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from ..edge import HanetError
 from ..edge.bundle.manifest import Baseline, Network, Preprocessing, Record, Used
-from ..edge.core.errors import require, validation_message
+from ..edge.core.errors import HanetError, require, validation_message
 
 KEY = "hanet"
 TRAINED_KEY = "hanet_trained"

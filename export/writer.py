@@ -31,7 +31,7 @@ class NetworkWriter(GraphBuilder):
     def normalised_input(self) -> str:
         """Always RGB: a BGR network's first weights and statistics are reversed instead of every frame."""
         pre = self.preprocessing
-        mean, std = (np.reshape(levels, (1, 3, 1, 1)) for levels in pre.rgb_levels)
+        mean, std = (np.reshape(values, (1, 3, 1, 1)) for values in pre.rgb_statistics)
         x = self.node("Cast", ["frame"], "input.float", to=onnx.TensorProto.FLOAT)
         x = self.node("Transpose", [x], "input.planar", perm=[0, 3, 1, 2])
         mask = self.constant("input.mask", disc(pre.size, pre.size, pre.mask_diameter)[None, None])

@@ -12,7 +12,7 @@ from tools import SIZE
 
 from hanet.calibration import calibrate
 from hanet.edge import Bundle
-from hanet.edge.bundle.manifest import PrefilterCuts, PrefilterPrice, PrefilterRecord
+from hanet.edge.bundle.manifest import PrefilterCost, PrefilterLimits, PrefilterRecord
 from hanet.edge.core import machine
 from hanet.evaluation import read_labels
 from hanet.evaluation.synthetic import SyntheticStudy, write_labelled_set
@@ -20,8 +20,12 @@ from hanet.export import ExportOptions, export_bundle
 from hanet.training.demo_model import train_demo_model
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The longest tests start first, and far apart, so that each falls to a process of its own."""
+    for item in items:
+        if "once" in item.fixturenames or item.get_closest_marker("long"):
+            item.add_marker("integration")
     long = [item for item in items if item.get_closest_marker("long")]
     items[:] = [item for item in items if item not in long]
     for place, item in enumerate(long):
@@ -97,11 +101,9 @@ def bundle(calibrated, tmp_path):
 
 @pytest.fixture
 def prefiltered(bundle):
-    price = PrefilterPrice(frames=1, skipped=0, findings=0, findings_lost=0, mean_delay_s=0, max_delay_s=0)
-    cuts = PrefilterCuts(local_change=5, global_change=1, doubt=0)
-    bundle.store_prefilter(
-        PrefilterRecord(cuts=cuts, threshold=0.5, graph_sha256="0" * 64, fitted=price, held_out=price)
-    )
+    cost = PrefilterCost(frames=1, skipped=0, findings=0, findings_lost=0, mean_delay_s=0, max_delay_s=0)
+    cuts = PrefilterLimits(local_change=5, global_change=1, doubt=0)
+    bundle.store_prefilter(PrefilterRecord(cuts=cuts, threshold=0.5, graph_sha256="0" * 64, fitted=cost, held_out=cost))
     return bundle
 
 

@@ -1,12 +1,14 @@
 """Rules for the project as a whole."""
 
 import ast
+import graphlib
 import importlib
 import os
 import shutil
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,7 @@ from tools import hanet_without
 ROOT = Path(__file__).parents[1]
 ROWS = [["cli"], ["benchmarks", "training", "contractions"], ["calibration"], ["export"], ["evaluation"], ["edge"]]
 ROW = {package: row for row, packages in enumerate(ROWS) for package in packages}
+SOURCE = [path for package in ROW for path in (ROOT / package).rglob("*.py")]
 TORCH = ["torch", "timm", "torchvision", "safetensors"]
 
 
@@ -37,6 +40,44 @@ def test_a_folder_imports_only_from_the_rows_below_it(package):
         if name[0] == "hanet" and name[1] != package:
             assert ROW[name[1]] > ROW[package], f"{path} imports {'.'.join(name)}"
         assert name[0] not in TORCH or package in ("export", "training"), f"{path} imports {name[0]}"
+
+
+def test_each_part_of_edge_imports_only_from_those_below_it():
+    rows = "bedside", "pipeline", "study", "inference", "backends sources", "bundle", "imaging rendering", "core"
+    row = {part: number for number, parts in enumerate(rows) for part in parts.split()}
+    assert {path.name for path in (ROOT / "edge").iterdir()} - {"__init__.py", "__pycache__", "py.typed"} == set(row)
+    for part in row:
+        for path in (ROOT / "edge" / part).rglob("*.py"):
+            for name in (name for name in imports(path) if name[0] == "hanet" and name[2] != part):
+                assert row[name[2]] > row[part], f"{path} imports {'.'.join(name)}"
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    modules = {("hanet", *path.relative_to(ROOT).with_suffix("").parts): path for path in SOURCE}
+    uses = {
+        module: {used for name in imports(path) for used in (tuple(name), tuple(name[:-1])) if used in modules}
+        for module, path in modules.items()
+    }
+    assert any(uses.values())
+    graphlib.TopologicalSorter(uses).prepare()
+
+
+def test_no_two_classes_share_a_name():
+    nodes = (node for path in SOURCE for node in ast.walk(ast.parse(path.read_text())))
+    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_a_backend_written_for_the_first_release_finds_its_imports():
+    from hanet.edge import machine
+    from hanet.edge.backends.base import Backend, Engine
+    from hanet.edge.bundle import Bundle
+    from hanet.edge.errors import install_command, is_installed
+    from hanet.edge.frames import Floats, Image
+    from hanet.edge.manifest import Precision, Preprocessing
+
+    assert all((machine.cpu_name, Backend, Engine, Bundle, install_command, is_installed, Floats, Image, Precision))
+    assert Preprocessing is importlib.import_module("hanet.edge.bundle.manifest").Preprocessing
 
 
 @pytest.mark.parametrize("package", ROW)

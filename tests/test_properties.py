@@ -14,7 +14,7 @@ from tools import FakeClock, InlineWorker, ScriptedEngine, some_frames, write_im
 from hanet.edge import Bundle, HanetError, Monitor, Source
 from hanet.edge.bundle.folder import write_manifest
 from hanet.edge.pipeline.findings import Findings
-from hanet.edge.study.overview import Digest
+from hanet.edge.study.overview import Overview
 from hanet.evaluation import read_labels
 
 seeded = settings(
@@ -156,5 +156,5 @@ def test_every_frame_gets_exactly_one_status(prefiltered, tmp_path, monkeypatch,
         assert (frame.status == "scored") == (frame.score is not None) == (frame.reason is None)
         assert frame.flagged == (kind == "ulcer" if frame.status == "scored" else None)
     counts = {status: count for status, count in events[-1].counts.items() if count}
-    assert (counts, sum(counts.values())) == (Digest.read(monitor.study).counts, len(kinds))
+    assert (counts, sum(counts.values())) == (Overview.read(monitor.study).counts, len(kinds))
     shutil.rmtree(folder.parent)

@@ -18,7 +18,7 @@ def real(real_data, once):
     """The bundle, the frames, and a function for their FP32 margins, which only one test process works out."""
     checkpoint = real_data / "hanet18-crohnipi.safetensors"
     bundle = Bundle(once("real", lambda to: export_bundle(checkpoint, to)))
-    frames = Frames.check(read_labels(real_data / "crohnipi/val.csv"), bundle.manifest.preprocessing, Progress())
+    frames = Frames(read_labels(real_data / "crohnipi/val.csv"), bundle.manifest.preprocessing, Progress())
 
     def reference():
         return np.load(once("real.npy", lambda to: np.save(to, reference_margins(bundle, frames, Progress()))))

@@ -4,10 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..edge import Progress
 from ..edge.bundle.manifest import Network, Preprocessing
 from ..edge.core.errors import require
-from ..edge.core.progress import SILENT
+from ..edge.core.progress import SILENT, Progress
 from ..evaluation.synthetic import labelled_frames
 from ..export.recorded import KEY, Recorded
 

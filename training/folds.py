@@ -58,7 +58,7 @@ def cross_validate(
             "--weights tells ulcers already, and may have seen the folds' test cases: start from ImageNet's"
         )
     fitter = trainers[0].fitter
-    frames, seed = Frames.check(data, fitter.preprocessing, fitter.progress), fitter.settings.seed
+    frames, seed = Frames(data, fitter.preprocessing, fitter.progress, most_bytes=0), fitter.settings.seed
     splits = [
         (*hold_out(rest, seed + repeat, _ADVICE), test)
         for repeat in range(repeats)

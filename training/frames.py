@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from ..edge import prepare
 from ..edge.core.machine import cpu_count
-from ..edge.imaging.frames import Image
+from ..edge.imaging.frames import Image, prepare
 from ..evaluation.labels import Sample
 
 
@@ -22,7 +21,7 @@ def augment(frame: Image, random: np.random.Generator) -> Image:
     return np.ascontiguousarray(cv2.warpAffine(frame, turn, (side, side))[::down, ::across], np.uint8)
 
 
-class _Frames(Dataset[tuple[Image, int]]):
+class _FrameDataset(Dataset[tuple[Image, int]]):
     def __init__(self, samples: Sequence[Sample], size: int, seed: Sequence[int] | None) -> None:
         self._samples, self._size, self._seed = samples, size, seed
 
@@ -42,7 +41,10 @@ def batches(
     groups = [group.tolist() for group in np.array_split(order, batch_count(len(samples), batch))]
     on_gpu = device.type == "cuda"
     loader = DataLoader(
-        _Frames(samples, size, seed), batch_sampler=groups, num_workers=min(8, cpu_count()) * on_gpu, pin_memory=on_gpu
+        _FrameDataset(samples, size, seed),
+        batch_sampler=groups,
+        num_workers=min(8, cpu_count()) if on_gpu else 0,
+        pin_memory=on_gpu,
     )
     for frames, labels in loader:
         yield frames.to(device, non_blocking=True), labels.to(device, non_blocking=True)

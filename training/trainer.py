@@ -91,7 +91,7 @@ def open_work(work: Path, trainers: Sequence[Trainer], sets: Sequence[Frames], r
 
 def train(trainer: Trainer, data: LabelledSet, val: LabelledSet | None, out: Path, *, resume: bool) -> dict[str, Any]:
     fitter = trainer.fitter
-    sets = [Frames.check(each, fitter.preprocessing, fitter.progress) for each in (data, val) if each]
+    sets = [Frames(each, fitter.preprocessing, fitter.progress, most_bytes=0) for each in (data, val) if each]
     if val:
         refuse_overlap(sets[1], sets[0].used, "train", "--val")
         fitted, chosen_on = sets[0].samples, sets[1].samples

@@ -28,7 +28,7 @@ class CpuEngine(Engine):
         super().__init__(size := preprocessing.size)
         self._canvas: Image | None = None
         if side:
-            mean = np.array(preprocessing.rgb_levels[0], np.float32)
+            mean = np.array(preprocessing.rgb_statistics[0], np.float32)
             self._canvas, pad = np.full((1, side, side, 3), mean.round(), np.uint8), (side - size) // 2
             self._inside = self._canvas[0, pad : pad + size, pad : pad + size]
             self._stencil = stencil(size, size, preprocessing.mask_diameter)

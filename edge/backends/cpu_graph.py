@@ -26,7 +26,7 @@ def _is_rectified(index: GraphIndex, tensor: str) -> bool:
 
 
 def _grids(index: GraphIndex, integer_adds: bool) -> dict[str, _Grid]:
-    """The uint8 grid of each tensor that is rounded."""
+    """The uint8 grid of each tensor that is quantised."""
     scales = {node.input[0]: float(index.array(node.input[1])) for node in index.of_type("QuantizeLinear")}
     grids = {name: _Grid(scale, 0 if _is_rectified(index, name) else 128) for name, scale in scales.items()}
     for node in reversed(index.nodes):
@@ -48,8 +48,8 @@ def _take_pixels(builder: GraphBuilder, index: GraphIndex, integer_outputs: bool
     The stem then reads the bytes themselves, not less 128, and its bias makes up for that.
     """
     stem = next(node for node in builder.nodes if node.op_type == "Conv")
-    levels, scales = map(index.array, index.producer[index.producer[stem.name].input[1]].input[:2])
-    builder.constant(stem.input[2], index.array(stem.input[2]) - 128.0 * levels.sum((1, 2, 3)) * scales.astype(float))
+    integers, scales = map(index.array, index.producer[index.producer[stem.name].input[1]].input[:2])
+    builder.constant(stem.input[2], index.array(stem.input[2]) - 128.0 * integers.sum((1, 2, 3)) * scales.astype(float))
     rest, builder.nodes, to_planar = builder.nodes, [], {"perm": [0, 3, 1, 2]}
     # Each runtime reduces only its own one of these two spellings to nothing.
     if integer_outputs:
@@ -62,13 +62,10 @@ def _take_pixels(builder: GraphBuilder, index: GraphIndex, integer_outputs: bool
             "Transpose", [builder.quantise(floats, 1, PIXELS, np.uint8(0))], "pixels.planar", **to_planar
         )
     builder.nodes += rest
-    model, side = (
-        builder.derived_from(index),
-        index.array("input.mask").shape[-1] + 2 * int(index.array("input.pads")[-1]),
-    )
-    model.graph.input[0].CopyFrom(
-        onnx.helper.make_tensor_value_info(PIXELS, onnx.TensorProto.UINT8, ["N", side, side, 3])
-    )
+    side = index.array("input.mask").shape[-1] + 2 * int(index.array("input.pads")[-1])
+    pixels = onnx.helper.make_tensor_value_info(PIXELS, onnx.TensorProto.UINT8, ["N", side, side, 3])
+    model = builder.derived_from(index)
+    model.graph.input[0].CopyFrom(pixels)
     return model
 
 
@@ -76,23 +73,23 @@ def for_cpu(model: onnx.ModelProto, *, integer_outputs: bool) -> onnx.ModelProto
     """Activations become uint8, which x86 multiplies natively, and the MaxPool runs on integers.
 
     `integer_outputs` is for onnxruntime, whose integer convolutions can only write integers. Their outputs are then
-    rounded before each residual Add too, or half of them would run in float. One that has no grid to write to, such as
-    the network's last, computes in float from its rounded weights.
+    quantised before each residual Add too, or half of them would run in float. One that has no grid to write to, such
+    as the network's last, computes in float from its quantised weights.
     """
     index, builder = GraphIndex(model), GraphBuilder()
     grids = _grids(index, integer_outputs)
-    rounded: dict[str, str] = {}
+    quantised: dict[str, str] = {}
     for node in index.nodes:
         if node.op_type in ("QuantizeLinear", "DequantizeLinear") and node.input[0] not in index.constants:
-            rounded[node.name] = rounded[node.input[0]]
+            quantised[node.name] = quantised[node.input[0]]
             continue
-        inputs = [rounded.get(name, name) for name in node.input]
+        inputs = [quantised.get(name, name) for name in node.input]
         if integer_outputs and node.op_type == "Conv" and (weights := index.producer.get(node.input[1])):
             reader = index.consumers[node.name][0]
             if node.name not in grids and not (reader.op_type == "Relu" and reader.name in grids):
-                levels, scales = map(index.array, weights.input[:2])
-                inputs[1] = builder.constant(f"{node.name}.weight", levels * scales[:, None, None, None])
+                integers, scales = map(index.array, weights.input[:2])
+                inputs[1] = builder.constant(f"{node.name}.weight", integers * scales[:, None, None, None])
         builder.copy(node, inputs)
         if grid := grids.get(node.name):
-            rounded[node.name] = builder.quantise(node.name, grid.scale, f"{node.name}.unsigned", np.uint8(grid.zero))
+            quantised[node.name] = builder.quantise(node.name, grid.scale, f"{node.name}.unsigned", np.uint8(grid.zero))
     return _take_pixels(builder, index, integer_outputs) if "input.pixels" in grids else builder.derived_from(index)

@@ -70,11 +70,10 @@ class OpenVinoBackend(CpuBackend):
     suffix = ".blob"
 
     def problem(self) -> str | None:
-        if is_installed("openvino"):
-            return None
-        if platform.machine() != "x86_64":
-            return "it is installed on x86-64 only: use onnxruntime"
-        return "openvino is not installed: run pip install openvino"
+        advice = (
+            "run pip install openvino" if platform.machine() == "x86_64" else "it is for x86-64, so use onnxruntime"
+        )
+        return None if is_installed("openvino") else f"openvino is not installed: {advice}"
 
     def _compile(self, model: bytes, settings: dict[str, Any]) -> Any:
         core = runtimes.openvino().Core()

@@ -8,18 +8,19 @@ from typing import Any
 from ..core.errors import HanetError
 from ..core.files import staged_folder
 from ..rendering.spreadsheets import csv_bytes
+from ..sources import SYNTHETIC_RECORDING
 from ..study.database import Mark, Study
-from ..study.overview import Digest
+from ..study.overview import Overview
 
 _LABELS = {"confirmed": "ulcer", "dismissed": "normal"}
 
 
-def marked(digest: Digest, number: int, mark: Mark | None) -> dict[str, Any]:
+def marked(overview: Overview, number: int, mark: Mark | None) -> dict[str, Any]:
     """A finding with its mark. That lapses if the finding then gets a flag, since nobody has looked at that frame."""
-    finding, lapsed = digest.findings[number], False
+    finding, lapsed = overview.findings[number], False
     if mark and mark.decision:
         if mark.last_index is None:
-            grew = mark.utc < digest.last_flag_utc[number]
+            grew = mark.utc < overview.last_flag_utc[number]
         else:
             grew = mark.last_index < finding.last_index
         lapsed = grew or mark.frame_index != finding.peak_index
@@ -38,7 +39,7 @@ def export_marks(studies: Sequence[Study], out: Path) -> dict[str, Any]:
     with staged_folder(out) as folder:
         for study in {study.id: study for study in studies}.values():
             marks = {number: mark for number, mark in study.marks().items() if mark.decision}
-            made_up = any("synthetic recording" in run.start.warnings for run in Digest.read(study).runs)
+            made_up = any(SYNTHETIC_RECORDING in run.start.warnings for run in Overview.read(study).runs)
             synthetic |= made_up
             left_out += len(marks)
             for number, index, jpeg, _ in study.key_frames(sorted(marks)):

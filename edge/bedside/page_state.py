@@ -15,7 +15,7 @@ from ..imaging.frames import encode_jpeg, masked
 from ..rendering.pages import data_url
 from ..study.database import Decision, Entry, KeyFrame, Mark, Picture, Study
 from ..study.events import FindingEvent, FrameEvent
-from ..study.overview import Digest
+from ..study.overview import Overview
 from .marks import marked
 from .pictures import decode_jpeg, heat_overlay, shrunk
 from .report import study_state, study_warnings
@@ -26,7 +26,7 @@ _KEPT_KEY_FRAMES = 16
 """In memory, so that the newest findings have their pictures even when the disk is full."""
 
 
-class Board:
+class PageState:
     """Live if it is given the diameter to mask frames with; otherwise it shows the study as it is stored."""
 
     def __init__(self, study: Study, mask_diameter: int | None = None) -> None:
@@ -35,11 +35,11 @@ class Board:
         self.marking: Callable[[int], object] = lambda finding: None
         """Is told of a finding that is being confirmed or dismissed."""
         self._mask_diameter, self._live = mask_diameter or 0, mask_diameter is not None
-        self._digest, self._marks = Digest.read(study), study.marks()
-        self._touched = dict.fromkeys(self._digest.findings, 1)
+        self._overview, self._marks = Overview.read(study), study.marks()
+        self._touched = dict.fromkeys(self._overview.findings, 1)
         """The version in which each finding last changed."""
         self._lock = threading.Lock()
-        self._state = "recording" if self._live else study_state(study, self._digest)
+        self._state = "recording" if self._live else study_state(study, self._overview)
         self._frame: FrameEvent | None = None
         self._picture: Picture | None = None
         self._heard = time.monotonic()
@@ -51,13 +51,14 @@ class Board:
             self.version += 1
             for entry in entries:
                 event = entry.event
-                self._digest.add(event, entry.utc)
+                self._overview.add(event, entry.utc)
                 if isinstance(event, FrameEvent):
                     self._frame, self._picture, self._heard = event, picture, time.monotonic()
-                    self._latencies.extend([event.latency_ms] * (event.status == "scored"))
+                    if event.status == "scored":
+                        self._latencies.append(event.latency_ms)
                 elif event.type == "summary":
                     self._state = "interrupted" if event.ended == "interrupted" else "finished"
-                if finding := event if isinstance(event, FindingEvent) else self._digest.open:
+                if finding := event if isinstance(event, FindingEvent) else self._overview.open:
                     self._touched[finding.id] = self.version
                 if entry.key_frame:
                     if self._keys and self._keys[-1].finding == entry.key_frame.finding:
@@ -66,11 +67,11 @@ class Board:
         self.changed()
 
     def mark(self, finding: int, frame_index: int, decision: Decision | None, note: str) -> None:
-        if finding not in self._digest.findings:
+        if finding not in self._overview.findings:
             raise HanetError(f"the study has no finding {finding}")
         if decision:
             self.marking(finding)
-        mark = Mark(finding, frame_index, decision, note, utc_now(), self._digest.findings[finding].last_index)
+        mark = Mark(finding, frame_index, decision, note, utc_now(), self._overview.findings[finding].last_index)
         self.study.store_mark(mark)
         with self._lock:
             self.version += 1
@@ -80,10 +81,10 @@ class Board:
     def state(self, since: int) -> dict[str, Any]:
         """Everything, but only those findings that have changed since that version."""
         with self._lock:
-            digest, frame, picture = self._digest, self._frame, self._picture
+            overview, frame, picture = self._overview, self._frame, self._picture
             quiet_s = time.monotonic() - self._heard if self._live and self._state == "recording" else 0
-            end_s = digest.end_s + max(0, quiet_s - digest.period) * bool(digest.faults)
-            start = digest.runs[-1].start if digest.runs else None
+            end_s = overview.end_s + (max(0, quiet_s - overview.period) if overview.faults else 0)
+            start = overview.runs[-1].start if overview.runs else None
             state = {
                 "study": self.study.id,
                 "boot": self.boot,
@@ -92,20 +93,20 @@ class Board:
                 "state": self._state,
                 "title": self.study.title,
                 "start": start and start.model_dump(),
-                "warnings": study_warnings(digest),
+                "warnings": study_warnings(overview),
                 "frame": frame and frame.model_dump(),
                 "quiet_s": quiet_s,
-                "faults": {kind: gap.reason for kind, gap in digest.faults.items()},
-                "counts": dict(digest.counts),
-                "gaps": len(digest.unexamined),
+                "faults": {kind: gap.reason for kind, gap in overview.faults.items()},
+                "counts": dict(overview.counts),
+                "gaps": len(overview.unexamined),
                 "latency_ms": statistics.median(self._latencies) if self._latencies else None,
                 "findings": [
-                    marked(digest, number, self._marks.get(number))
+                    marked(overview, number, self._marks.get(number))
                     for number, version in self._touched.items()
                     if version > since
                 ],
-                "whole": timeline(digest, 0, end_s),
-                "recent": timeline(digest, end_s - _RECENT_S, end_s) if self._live and end_s > _RECENT_S else None,
+                "whole": timeline(overview, 0, end_s),
+                "recent": timeline(overview, end_s - _RECENT_S, end_s) if self._live and end_s > _RECENT_S else None,
             }
         if picture and frame and start:
             shown = masked(picture.frame, self._mask_diameter)

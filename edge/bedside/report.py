@@ -5,11 +5,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
 
+from ..core.errors import counted
 from ..core.files import refuse_foreign, write_atomically
 from ..rendering.pages import render
 from ..rendering.spreadsheets import csv_bytes
 from ..study.database import NEIGHBOURS, Study
-from ..study.overview import Digest
+from ..study.events import explain
+from ..study.overview import Overview
 from ..study.reading_time import SECONDS_PER_FLAG, clock_time, duration, manual_seconds
 from .marks import marked
 from .pictures import decode_jpeg, heat_overlay, shrunk
@@ -24,52 +26,52 @@ _COLUMNS = (
 )
 
 
-def study_state(study: Study, digest: Digest) -> Literal["recording", "interrupted", "finished"]:
+def study_state(study: Study, overview: Overview) -> Literal["recording", "interrupted", "finished"]:
     if study.is_recording():
         return "recording"
-    summary = digest.runs[-1].summary if digest.runs else None
+    summary = overview.runs[-1].summary if overview.runs else None
     return "finished" if summary and summary.ended != "interrupted" else "interrupted"
 
 
-def study_warnings(digest: Digest) -> list[str]:
-    warnings = [warning for run in digest.runs for warning in run.start.warnings]
-    for run in digest.runs:
+def study_warnings(overview: Overview) -> list[str]:
+    warnings = [warning for run in overview.runs for warning in run.start.warnings]
+    for run in overview.runs:
         warnings += [f"from frame {run.first_index}, {change}" for change in run.start.changes]
     return list(dict.fromkeys(warnings))
 
 
-def describe(study: Study, digest: Digest) -> dict[str, Any]:
+def describe(study: Study, overview: Overview) -> dict[str, Any]:
     """All that the report says, but for its pictures."""
     marks = study.marks()
-    frames, state = digest.counts.total(), study_state(study, digest)
-    unscored = frames - digest.counts["scored"] - digest.counts["skipped"]
-    shares = [run.summary.unexamined_share or 0 for run in digest.runs if run.summary]
+    frames, state = overview.counts.total(), study_state(study, overview)
+    unscored = frames - overview.counts["scored"] - overview.counts["skipped"]
+    shares = [run.summary.unexamined_share or 0 for run in overview.runs if run.summary]
     return {
         "study": study.id,
         "title": study.title,
         "created": study.created,
         "state": state,
-        "complete": state == "finished" and digest.complete,
-        "warnings": study_warnings(digest),
-        "duration_s": digest.end_s,
+        "complete": state == "finished" and overview.complete,
+        "warnings": study_warnings(overview),
+        "duration_s": overview.end_s,
         "frames": frames,
-        "counts": dict(digest.counts),
+        "counts": dict(overview.counts),
         "unscored": unscored,
-        "flagged": digest.flagged,
+        "flagged": overview.flagged,
         "unexamined_share": max(shares, default=None),
-        "gaps": [asdict(gap) for gap in sorted(digest.gaps, key=lambda gap: gap.from_s)],
+        "gaps": [asdict(gap) for gap in sorted(overview.gaps, key=lambda gap: gap.from_s)],
         "reading_s": {
-            "findings": SECONDS_PER_FLAG * len(digest.findings) + manual_seconds(unscored),
-            "flags": SECONDS_PER_FLAG * digest.flagged + manual_seconds(unscored),
+            "findings": SECONDS_PER_FLAG * len(overview.findings) + manual_seconds(unscored),
+            "flags": SECONDS_PER_FLAG * overview.flagged + manual_seconds(unscored),
             "everything": manual_seconds(frames),
         },
         "runs": [
             {"began": run.began, "start": run.start.model_dump(), "summary": run.summary and run.summary.model_dump()}
-            for run in digest.runs
+            for run in overview.runs
         ],
         "findings": [
-            marked(digest, number, marks.get(number)) | {"peak_name": digest.flagged_names.get(finding.peak_index)}
-            for number, finding in digest.findings.items()
+            marked(overview, number, marks.get(number)) | {"peak_name": overview.flagged_names.get(finding.peak_index)}
+            for number, finding in overview.findings.items()
         ],
     }
 
@@ -97,8 +99,8 @@ def write_report(study: Study, page: Path, order: str = "score") -> dict[str, An
     refuse_foreign(page, b"<title>Capsule study", "report")
     refuse_foreign(page.with_suffix(".csv"), ",".join(_COLUMNS[:4]).encode(), "report")
     refuse_foreign(page.with_suffix(".json"), b'{\n "study": ', "report")
-    digest = Digest.read(study)
-    facts = describe(study, digest)
+    overview = Overview.read(study)
+    facts = describe(study, overview)
     findings = _illustrated(study, facts["findings"])
     if order == "time":
         findings.sort(key=lambda finding: finding["id"])
@@ -107,15 +109,15 @@ def write_report(study: Study, page: Path, order: str = "score") -> dict[str, An
         "report.html",
         **facts | {"findings": findings},
         order=order,
-        timeline=timeline(digest, 0, digest.end_s),
+        timeline=timeline(overview, 0, overview.end_s),
         limits={"illustrated": ILLUSTRATED, "gaps": GAPS_LISTED, "neighbours": NEIGHBOURS},
         clock_time=clock_time,
         duration=duration,
+        counted=counted,
+        explained=map(explain, facts["warnings"]),
     )
-    context = {
-        "study": study.title,
-        "warnings": "; ".join(facts["warnings"] + ["incomplete"] * (not facts["complete"])),
-    }
+    warnings = facts["warnings"] if facts["complete"] else [*facts["warnings"], "incomplete"]
+    context = {"study": study.title, "warnings": "; ".join(warnings)}
     page.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(page, html)
     write_atomically(page.with_suffix(".csv"), csv_bytes(_COLUMNS, (f | context for f in facts["findings"])))

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, ValidationError
 from ..core.errors import HanetError, validation_message
 from ..study.database import Decision
 from .access import Access
-from .page_state import Board
+from .page_state import PageState
 
 HEARTBEAT_S = 1.0
 """The longest that a request for news is held. After three times that, the page calls the server dead."""
@@ -45,8 +45,8 @@ class _MarkRequest(BaseModel):
 
 
 class _Site:
-    def __init__(self, board: Board, access: Access, port: int) -> None:
-        self._board, self._access, self._cookie = board, access, f"hanet-{port}"
+    def __init__(self, page_state: PageState, access: Access, port: int) -> None:
+        self._page_state, self._access, self._cookie = page_state, access, f"hanet-{port}"
         self._news = asyncio.Event()
         self._assets = {
             path: (files(__package__) / "templates" / name).read_bytes() for path, (name, _) in _ASSETS.items()
@@ -87,25 +87,25 @@ class _Site:
     async def _state(self, request: web.Request) -> web.Response:
         since = 0
         with suppress(ValueError):
-            since = int(request.query.get("since", 0)) if request.query.get("boot") == self._board.boot else 0
-        if since == self._board.version:
+            since = int(request.query.get("since", 0)) if request.query.get("boot") == self._page_state.boot else 0
+        if since == self._page_state.version:
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._news.wait(), HEARTBEAT_S)
-        state = self._board.state(since)
+        state = self._page_state.state(since)
         self.served = state["version"]
         return web.json_response(state)
 
     async def _pictures(self, request: web.Request) -> web.Response:
-        return web.json_response(await asyncio.to_thread(self._board.pictures, int(request.match_info["id"])))
+        return web.json_response(await asyncio.to_thread(self._page_state.pictures, int(request.match_info["id"])))
 
     async def _mark(self, request: web.Request) -> web.Response:
         if request.content_type != "application/json":
             raise web.HTTPUnsupportedMediaType(text="a mark is sent as application/json")
         try:
             mark = _MarkRequest.model_validate_json(await request.read())
-            if mark.study != self._board.study.id:
+            if mark.study != self._page_state.study.id:
                 raise HanetError("this page shows another study: reload it")
-            await asyncio.to_thread(self._board.mark, mark.finding, mark.frame_index, mark.decision, mark.note)
+            await asyncio.to_thread(self._page_state.mark, mark.finding, mark.frame_index, mark.decision, mark.note)
         except ValidationError as error:
             raise web.HTTPBadRequest(text=validation_message(error)) from error
         except HanetError as error:
@@ -114,9 +114,9 @@ class _Site:
 
 
 @contextmanager
-def serving(board: Board, access: Access, listener: socket.socket) -> Iterator[None]:
+def serving(page_state: PageState, access: Access, listener: socket.socket) -> Iterator[None]:
     loop = asyncio.new_event_loop()
-    site = _Site(board, access, listener.getsockname()[1])
+    site = _Site(page_state, access, listener.getsockname()[1])
     runner = web.AppRunner(site.application(), access_log=None, shutdown_timeout=0.1)
 
     async def start() -> None:
@@ -125,7 +125,7 @@ def serving(board: Board, access: Access, listener: socket.socket) -> Iterator[N
 
     async def stop() -> None:
         for _ in range(20):  # An open page is given a moment to learn how the run ended.
-            if site.served not in (0, board.version):
+            if site.served not in (0, page_state.version):
                 await asyncio.sleep(0.05)
         await runner.cleanup()
         if unfinished := asyncio.all_tasks() - {asyncio.current_task()}:  # Requests that were held, and are cancelled.
@@ -133,12 +133,12 @@ def serving(board: Board, access: Access, listener: socket.socket) -> Iterator[N
 
     thread = threading.Thread(target=loop.run_forever, name="hanet-page", daemon=True)
     thread.start()
-    board.changed = lambda: loop.call_soon_threadsafe(site.wake)
+    page_state.changed = lambda: loop.call_soon_threadsafe(site.wake)
     try:
         asyncio.run_coroutine_threadsafe(start(), loop).result()
         yield
     finally:
-        board.changed = lambda: None
+        page_state.changed = lambda: None
         asyncio.run_coroutine_threadsafe(stop(), loop).result()
         loop.call_soon_threadsafe(loop.stop)
         thread.join()

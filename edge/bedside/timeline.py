@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from ..study.overview import Digest
+from ..study.overview import Overview
 from ..study.reading_time import clock_time
 
 _COLUMNS = 600
@@ -24,25 +24,25 @@ def _bars(kind: str, heights: Iterable[tuple[int, float]]) -> str:
     return f'<path class="{kind}" d="{path}"/>'
 
 
-def timeline(digest: Digest, from_s: float, to_s: float) -> str:
+def timeline(overview: Overview, from_s: float, to_s: float) -> str:
     """Each column shows its highest score. One frame that was not examined hatches its column, however long that is."""
-    span = max(to_s - from_s, digest.period)
-    columns = min(_COLUMNS, round(span / digest.period))
+    span = max(to_s - from_s, overview.period)
+    columns = min(_COLUMNS, round(span / overview.period))
 
     def column(time_s: NDArray[np.floating]) -> NDArray[np.intp]:
         return ((time_s - from_s) / span * columns + 0.01).astype(np.intp).clip(0, columns - 1)
 
-    times = np.array(digest.times)
+    times = np.array(overview.times)
     shown = times >= from_s
-    places, scores, flags = column(times[shown]), np.array(digest.scores)[shown], np.array(digest.flags)[shown] > 0
+    places, scores, flags = column(times[shown]), np.array(overview.scores)[shown], np.array(overview.flags)[shown] > 0
     peaks = np.full(columns, -1.0)
     np.fmax.at(peaks, places, scores.astype(np.float64))
     flagged, skipped, unexamined = (np.zeros(columns, bool) for _ in range(3))
     flagged[places[flags]], skipped[places[np.isnan(scores)]] = True, True
-    for gap in digest.unexamined:
+    for gap in overview.unexamined:
         end = to_s if gap.to_s is None else gap.to_s
         if end >= from_s:
-            first, last = column(np.array([gap.from_s, max(gap.from_s, end - digest.period / 2)]))
+            first, last = column(np.array([gap.from_s, max(gap.from_s, end - overview.period / 2)]))
             unexamined[first : last + 1] = True
 
     def spans(marked: NDArray[np.bool_], attributes: str) -> str:
@@ -51,7 +51,7 @@ def timeline(digest: Digest, from_s: float, to_s: float) -> str:
             for a, b in _runs(marked)
         )
 
-    level = 100 * (1 - digest.runs[-1].start.threshold) if digest.runs else 50
+    level = 100 * (1 - overview.runs[-1].start.threshold) if overview.runs else 50
     label = f"Scores from {clock_time(from_s)} to {clock_time(to_s)}"
     ticks = "".join(f"<span>{clock_time(from_s + span * step / 4)[:-2]}</span>" for step in range(5))
     return (

@@ -69,8 +69,8 @@ class GraphBuilder:
         """A Q/DQ pair, symmetric int8 unless another zero point is given."""
         zero = np.int8(0) if zero_point is None else zero_point
         grid = [self.constant(f"{name}.scale", scale), self.constant(f"{name}.zero", zero, zero.dtype)]
-        levels = self.node("QuantizeLinear", [tensor, *grid], f"{name}.q")
-        return self.node("DequantizeLinear", [levels, *grid], f"{name}.dq")
+        integers = self.node("QuantizeLinear", [tensor, *grid], f"{name}.q")
+        return self.node("DequantizeLinear", [integers, *grid], f"{name}.dq")
 
     def model(self, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]) -> onnx.ModelProto:
         """The finished graph, without the nodes and constants that no output depends on."""

@@ -48,16 +48,16 @@ def _conv_problems(index: GraphIndex, conv: onnx.NodeProto) -> Iterator[str]:
 
 
 def _residual_problems(index: GraphIndex, node: onnx.NodeProto, float_inputs: Collection[str]) -> Iterator[str]:
-    """A convolution's result must reach its ReLU or Add unrounded, and an Add's skip input must be rounded."""
+    """A convolution's result must reach its ReLU or Add unquantised, and an Add's skip input must be quantised."""
 
-    def rounds_a_conv(tensor: str) -> bool:
+    def quantises_a_conv(tensor: str) -> bool:
         if index.made_by(tensor) != "DequantizeLinear":
             return False
         quantise = index.producer.get(index.producer[tensor].input[0])
         return quantise is not None and index.made_by(quantise.input[0]) == "Conv"
 
     direct = [name for name in node.input if index.made_by(name) == "Conv"]
-    if not direct and any(map(rounds_a_conv, node.input)):
+    if not direct and any(map(quantises_a_conv, node.input)):
         yield "has Q/DQ between it and its convolution"
     elif direct and node.op_type == "Add" and "DequantizeLinear" not in map(index.made_by, node.input):
         # A block's input, and any downsampling of it, is in float when its first convolution is.

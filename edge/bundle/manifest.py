@@ -11,6 +11,7 @@ from ..core.files import sha256_text
 
 FORMAT_VERSION = 3
 """Each format has only added fields with defaults, so an earlier manifest is read as it is."""
+SYNTHETIC_MODEL = "synthetic model"
 
 Precision: TypeAlias = Literal["fp32", "fp16", "int8"]
 Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
@@ -50,7 +51,7 @@ class Preprocessing(Record):
         return self.mask_diameter / self.size
 
     @property
-    def rgb_levels(self) -> tuple[list[float], list[float]]:
+    def rgb_statistics(self) -> tuple[list[float], list[float]]:
         """The mean and the deviation for RGB pixels in 0..255, whatever order the network was trained in."""
         step = -1 if self.channels == "bgr" else 1
         return [255 * value for value in self.mean[::step]], [255 * value for value in self.std[::step]]
@@ -200,7 +201,7 @@ class VerdictRecord(Record):
         return self.graph_sha256, self.backend, self.processor
 
 
-class Cut(Record):
+class OutlierBound(Record):
     """Skip a frame whose feature lies outside `low` to `high`."""
 
     feature: str
@@ -208,16 +209,17 @@ class Cut(Record):
     high: float | None = None
 
 
-class PrefilterCuts(Record):
-    """A view is still while both changes stay within their cuts. Nothing is skipped within `doubt` of a flag."""
+class PrefilterLimits(Record):
+    """A view is still while both changes stay within these."""
 
     local_change: float = Field(ge=0)
     global_change: float = Field(ge=0)
     doubt: float = Field(ge=0)
-    outliers: tuple[Cut, ...] = ()
+    """The guard band, in logits: nothing is skipped after a score this close to a flag."""
+    outliers: tuple[OutlierBound, ...] = ()
 
 
-class PrefilterPrice(Record):
+class PrefilterCost(Record):
     frames: int
     skipped: int
     findings: int
@@ -227,11 +229,11 @@ class PrefilterPrice(Record):
 
 
 class PrefilterRecord(Record):
-    cuts: PrefilterCuts
+    cuts: PrefilterLimits
     threshold: float
     graph_sha256: Sha256
-    fitted: PrefilterPrice
-    held_out: PrefilterPrice
+    fitted: PrefilterCost
+    held_out: PrefilterCost
     crop: str | None = None
 
 
@@ -261,6 +263,17 @@ class Manifest(Record):
     """How `deploy` divided a labelled set: the hashes of each part's cases."""
 
     @property
+    def model_hashes(self) -> dict[str, str]:
+        """What makes a model the same one, whichever engine runs it."""
+        return {
+            "checkpoint": self.checkpoint_sha256,
+            "weights": self.weights_sha256,
+            "network": sha256_text(self.network.model_dump_json()),
+            "preprocessing": self.preprocessing.sha256,
+        }
+
+    @property
     def warnings(self) -> list[str]:
         """What must be said wherever this model shows."""
-        return ["untrained model, for timing alone"] * self.untrained + ["synthetic model"] * self.synthetic
+        warnings = ["untrained model, for timing alone"] if self.untrained else []
+        return [*warnings, SYNTHETIC_MODEL] if self.synthetic else warnings

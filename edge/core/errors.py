@@ -64,4 +64,8 @@ def first_line(error: BaseException) -> str:
 def validation_message(error: ValidationError) -> str:
     problem = error.errors()[0]
     where = ".".join(str(part) for part in problem["loc"])
-    return f"{where}: " * bool(where) + problem["msg"].removeprefix("Value error, ")
+    return ": ".join(filter(None, (where, problem["msg"].removeprefix("Value error, "))))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

@@ -18,8 +18,7 @@ _NO_DEVICE = 100
 @functools.cache
 def cpu_name() -> str:
     """For example `AMD EPYC (x86_64: avx2)`. Virtual machines share model names, so the features are part of it."""
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    lines = system_text("/proc/cpuinfo").splitlines()
     fields = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
     arm_part = f"Arm {fields['CPU implementer']}/{fields['CPU part']}" if "CPU part" in fields else None
     model = arm_part or fields.get("model name") or platform.processor() or "CPU"
@@ -47,9 +46,9 @@ def _driver() -> ctypes.CDLL | None:
         return None
 
 
-def _text(path: str) -> str:
+def system_text(path: str) -> str:
     try:
-        return Path(path).read_text().strip()
+        return Path(path).read_text().strip("\0\n ")
     except OSError:
         return ""
 
@@ -72,7 +71,7 @@ def gpu_name() -> str | None:
     if integrated.value:  # From the Nano to the AGX, every Orin has one name.
         driver.cuDeviceGetAttribute(ctypes.byref(count), _MULTIPROCESSORS, device)
         driver.cuDeviceTotalMem_v2(ctypes.byref(memory), device)
-        parts += re.findall(r"\+(p\d{4}-\d{4})", _text("/proc/device-tree/compatible"))[:1]
+        parts += re.findall(r"\+(p\d{4}-\d{4})", system_text("/proc/device-tree/compatible"))[:1]
         parts += [f"{count.value} multiprocessors", f"{math.ceil(memory.value / 2**30)} GB"]
     return f"{', '.join(parts)} (SM {major.value}{minor.value})"
 
@@ -81,7 +80,7 @@ def gpu_problem() -> str | None:
     """Why a GPU that is there cannot be used."""
     if gpu_name() or (driver := _driver()) is None or not (status := driver.cuInit(0)):
         return None
-    jetson = bool(_text("/etc/nv_tegra_release"))
+    jetson = bool(system_text("/etc/nv_tegra_release"))
     if status == _NO_DEVICE and (not jetson or "CUDA_VISIBLE_DEVICES" in os.environ):
         return None
     name = ctypes.c_char_p()
@@ -92,4 +91,4 @@ def gpu_problem() -> str | None:
 
 def has_cores_off() -> bool:
     """As in a Jetson's lower power modes."""
-    return _text("/sys/devices/system/cpu/online") != _text("/sys/devices/system/cpu/present")
+    return system_text("/sys/devices/system/cpu/online") != system_text("/sys/devices/system/cpu/present")

@@ -12,7 +12,7 @@ from ..core.lazy import cv2
 from .frames import SMALL, Floats, Image, disc, resize
 
 WINDOW = 9
-_LEVELS = np.arange(256.0)
+_VALUES = np.arange(256.0)
 _EDGES = np.arange(257.0) - 0.5
 
 
@@ -32,7 +32,7 @@ class Descriptors(NamedTuple):
 
 
 class Change(NamedTuple):
-    """Between two frames, in levels of the colour that differs most, over cells a sixtieth of the frame wide."""
+    """Between two frames, in values of the colour that differs most, over cells a sixtieth of the frame wide."""
 
     largest: float
     mean: float
@@ -49,14 +49,14 @@ def describe(small: Image, mask_share: float) -> Descriptors:
     shares = cv2.calcHist([grey], [0], _field(SMALL, mask_share, 1), [256], [0, 256]).ravel().astype(np.float64)
     below = np.concatenate([[0], shares.cumsum()]) / shares.sum()
     shares /= shares.sum()
-    intensity = float(shares @ _LEVELS)
+    intensity = float(shares @ _VALUES)
     p5, p50, p90, p95 = np.interp([0.05, 0.5, 0.9, 0.95], below, _EDGES).clip(min=0).tolist()
     edges = cv2.meanStdDev(cv2.Laplacian(grey, cv2.CV_16S), mask=_field(SMALL, mask_share, 2))[1]
     return Descriptors(
         intensity=intensity,
         hole=float(np.interp(p90 / 2, _EDGES, below)),
         contrast=(p95 - p5) / max(p95 + p5, 1),
-        variance=float(shares @ (_LEVELS - intensity) ** 2),
+        variance=float(shares @ (_VALUES - intensity) ** 2),
         exposure=p50,
         sharpness=float(edges[0, 0]) / max(intensity, 1),
     )

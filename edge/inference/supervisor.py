@@ -10,48 +10,48 @@ from ..imaging.frames import Image
 from ..sources.base import FAULT_AFTER_S
 from .worker import EngineError, Worker
 
-LOAD_S = 300.0
+LOAD_TIMEOUT_S = 300.0
 """TensorRT-RTX compiles its kernels when it first loads, and cuDNN tries each of its own."""
-_PATIENT_HANG_S = 30.0
+_SCAN_TIMEOUT_S = 30.0
 _PROMPT_RESTARTS = 3
-_PATIENT_RESTARTS = 9
+_AWAITED_RESTARTS = 9
 """After this many in a row, no frame waits for the next, or a dead engine would take days over a recording."""
 _PAUSE_S = 10.0
 """Between restarts, once the prompt ones have not helped."""
 
 
 class Supervisor:
-    """With `patient`, a frame waits for a restart and is tried once more. Without, it fails at once, so that later
-    frames are not held up. A patient stream, whose frames are files in a watched folder, waits however long it takes.
+    """With `waits`, a frame waits for a restart and is tried once more. Without, it fails at once, so that later
+    frames are not held up. A stream waits only if its frames are files in a watched folder, and then without a limit.
     """
 
     def __init__(
-        self, start: Callable[[], Worker], *, realtime: bool, patient: bool, clock: Clock, stop: threading.Event
+        self, start: Callable[[], Worker], *, realtime: bool, waits: bool, clock: Clock, stop: threading.Event
     ) -> None:
-        self._endless = patient and realtime
-        self._start, self._patient, self._clock, self._stop = start, patient, clock, stop
+        self._endless = waits and realtime
+        self._start, self._waits, self._clock, self._stop = start, waits, clock, stop
         self._worker: Worker | None = start()
         self._since, self._failures, self._cause = clock.now(), 0, ""
-        self._hang_s = FAULT_AFTER_S if realtime else _PATIENT_HANG_S
+        self._timeout_s = FAULT_AFTER_S if realtime else _SCAN_TIMEOUT_S
         self._frame_s = 0.0
 
     def wait_for_the_first(self) -> Worker:
         """An engine that cannot load even once is bad input, not a fault."""
         assert self._worker is not None
-        if not self._worker.ready(LOAD_S):
-            raise HanetError(f"the engine did not load in {LOAD_S:.0f} s")
+        if not self._worker.ready(LOAD_TIMEOUT_S):
+            raise HanetError(f"the engine did not load in {LOAD_TIMEOUT_S:.0f} s")
         self._frame_s = self._worker.engine_s
         return self._worker
 
     def infer(self, frames: list[Image], retrying: Callable[[str], object] = lambda reason: None) -> Prediction:
         """`retrying` hears of a failure before the frame waits for its next try. A batch gets one try."""
-        tries = 2 if self._patient and len(frames) == 1 else 1
+        tries = 2 if self._waits and len(frames) == 1 else 1
         while True:
             worker = None
             try:
                 if (worker := self._loaded()) is None:
                     break
-                prediction = worker.infer(frames, max(self._hang_s, 10 * self._frame_s * len(frames)))
+                prediction = worker.infer(frames, max(self._timeout_s, 10 * self._frame_s * len(frames)))
             except (EngineError, OSError) as error:
                 self._replace(str(error))
                 if worker or not self._endless:
@@ -65,14 +65,14 @@ class Supervisor:
         raise EngineError(f"the engine is restarting, after it failed: {self._cause}")
 
     def _loaded(self) -> Worker | None:
-        if self._worker is None and (self._endless or (self._patient and self._failures <= _PATIENT_RESTARTS)):
+        if self._worker is None and (self._endless or (self._waits and self._failures <= _AWAITED_RESTARTS)):
             self._clock.wait_until(self._since + _PAUSE_S, self._stop)
         if self._worker is None and self._clock.now() >= self._since + _PAUSE_S - 1e-3:
             self._worker, self._since = self._start(), self._clock.now()
-        while self._worker and not self._worker.ready(0.2 if self._patient else 0):
-            if self._clock.now() - self._since > LOAD_S:
-                raise EngineError(f"it did not load in {LOAD_S:.0f} s")
-            if not self._patient or self._stop.is_set():
+        while self._worker and not self._worker.ready(0.2 if self._waits else 0):
+            if self._clock.now() - self._since > LOAD_TIMEOUT_S:
+                raise EngineError(f"it did not load in {LOAD_TIMEOUT_S:.0f} s")
+            if not self._waits or self._stop.is_set():
                 return None
         return self._worker
 

@@ -1,14 +1,13 @@
 """The reasons why a quiet screen may not mean a healthy bowel."""
 
-import threading
-
 from ..core.lazy import cv2
 from ..imaging.frames import Image
 from ..sources.base import FAULT_AFTER_S, silence_limit
 from ..study.events import FaultEvent, FaultKind, hides_frames
+from .feed import Arrival
 from .findings import TIME_TOLERANCE_S
 
-# Mean absolute difference in grey levels. A resting capsule's sensor noise alone is several times this.
+# Mean absolute difference in grey values. A resting capsule's sensor noise alone is several times this.
 _FROZEN_CHANGE = 0.02
 
 _MESSAGES: dict[FaultKind, tuple[str, str]] = {
@@ -17,7 +16,6 @@ _MESSAGES: dict[FaultKind, tuple[str, str]] = {
     "blank": ("frames have been blank or unreadable for 5 s", "frames are readable again"),
     "engine": ("the engine failed", "the engine is scoring again"),
     "damaged": ("these frames build on a damaged one, so they may hide an ulcer", "the picture is whole again"),
-    "not_recording": ("not recording", "recording again"),
     "source_lost": ("the source was lost", "the source is back"),
 }
 
@@ -31,7 +29,6 @@ class Faults:
         self.time_s = self._waited_until = time_s
         self.source_gaps = 0
         self._active: set[FaultKind] = set()
-        self._lock = threading.Lock()
         self._since: dict[FaultKind, float] = {}
         self._previous: Image | None = None
 
@@ -40,11 +37,10 @@ class Faults:
         return "frozen" in self._active or "blank" in self._active
 
     def set(self, kind: FaultKind, present: bool, message: str | None = None) -> list[FaultEvent]:
-        with self._lock:
-            if present == (kind in self._active):
-                return []
-            self.source_gaps += kind in self._gap_kinds and not self._active & self._gap_kinds
-            self._active ^= {kind}
+        if present == (kind in self._active):
+            return []
+        self.source_gaps += kind in self._gap_kinds and not self._active & self._gap_kinds
+        self._active ^= {kind}
         began, ended = _MESSAGES[kind]
         if present:
             since = self._since.get(kind, self.time_s)
@@ -67,8 +63,11 @@ class Faults:
             self._waited_until = time_s
         return events
 
-    def frame(self, time_s: float, small: Image | None) -> list[FaultEvent]:
-        """Take the next frame's small copy, or None if it was blank or unreadable."""
+    def picture(self, arrival: Arrival) -> list[FaultEvent]:
+        """What is wrong with the pictures, up to this one."""
+        if arrival.dropped:
+            return []
+        time_s, small = arrival.time_s, arrival.small
         previous, self._previous = self._previous, small
         same = (
             small is not None
@@ -82,4 +81,5 @@ class Faults:
         else:
             self._since.setdefault("blank", time_s)
         lasted = {kind: time_s - since >= FAULT_AFTER_S - TIME_TOLERANCE_S for kind, since in self._since.items()}
-        return self.set("frozen", lasted["frozen"]) + self.set("blank", lasted.get("blank", False))
+        events = self.set("frozen", lasted["frozen"]) + self.set("blank", lasted.get("blank", False))
+        return events if small is None else events + self.set("damaged", arrival.suspect)

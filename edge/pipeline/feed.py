@@ -37,7 +37,7 @@ class Reading:
     @property
     def timing(self) -> str:
         """The options that decide which frames there are, and their times."""
-        return f"--fps {self.fps:g}" + " --timestamps" * self.timestamps + " --sample" * self.sample
+        return f"--fps {self.fps:g}" + "".join(f" --{flag}" for flag in ("timestamps", "sample") if getattr(self, flag))
 
     def check(self, source: Source) -> None:
         if (self.timestamps or self.sample) and not source.has_timestamps:
@@ -54,15 +54,15 @@ class Arrival:
     time_s: float
     name: str | None
     arrived: float
+    suspect: bool = False
+    checksum: str | None = None
+    written: float | None = None
+    overdue: bool = False
     frame: Image | None = None
     small: Image | None = None
     reason: str | None = None
     dropped: bool = False
-    suspect: bool = False
     lit: tuple[int, int] = (0, 0)
-    checksum: str | None = None
-    written: float | None = None
-    overdue: bool = False
 
 
 def _prepared(arrival: Arrival, capture: Capture, preprocessing: Preprocessing, crop: Crop | None) -> Arrival:
@@ -112,16 +112,8 @@ def arrivals(
         if index < skip:
             origin = time_s
         else:
-            arrival = Arrival(
-                index - skip,
-                round(time_s - origin, 6),
-                capture.name,
-                now,
-                suspect=capture.suspect,
-                checksum=capture.checksum,
-                written=capture.written,
-                overdue=capture.overdue,
-            )
+            facts = capture.suspect, capture.checksum, capture.written, capture.overdue
+            arrival = Arrival(index - skip, round(time_s - origin, 6), capture.name, now, *facts)
             yield _prepared(arrival, capture, preprocessing, reading.crop)
         index += 1
 

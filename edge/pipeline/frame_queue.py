@@ -5,11 +5,13 @@ import threading
 from collections import deque
 from dataclasses import dataclass, replace
 
+from ..backends.base import MAX_BATCH
+from ..sources import Source
 from .feed import Arrival
 
-STREAM_WAITING = 2
-SCAN_READ_AHEAD = 24
-LIVE_SCAN_WAITING = 256
+STREAM_QUEUE = 2
+SCAN_QUEUE = 24
+LIVE_SCAN_QUEUE = 256
 """A live source cannot be made to wait: it would lose frames unseen. So even a scan must drop in the end."""
 
 
@@ -21,11 +23,17 @@ class Outage:
     frame: None = None
 
 
-class Mailbox:
+class FrameQueue:
     """The frames that wait for the scorer, in order.
 
     Past `drop_beyond` pictures the oldest is dropped, and keeps its place as a notice. With None, the reader waits.
     """
+
+    @classmethod
+    def suited_to(cls, source: Source, realtime: bool) -> "FrameQueue":
+        if source.watched or not (realtime or source.live):  # These frames can wait on the disk.
+            return cls(None)
+        return cls(STREAM_QUEUE if realtime else LIVE_SCAN_QUEUE)
 
     def __init__(self, drop_beyond: int | None) -> None:
         self._most = drop_beyond
@@ -35,10 +43,10 @@ class Mailbox:
         self._closed = False
 
     def put(self, arrival: Arrival | Outage) -> bool:
-        """False if the mailbox is closed."""
+        """False if the queue is closed."""
         with self._changed:
             if self._most is None:
-                self._changed.wait_for(lambda: len(self._waiting) < SCAN_READ_AHEAD or self._closed)
+                self._changed.wait_for(lambda: len(self._waiting) < SCAN_QUEUE or self._closed)
             if self._closed:
                 return False
             self._waiting.append(arrival)
@@ -59,13 +67,13 @@ class Mailbox:
             self._changed.notify_all()
             return queue.popleft() if queue else None
 
-    def upcoming(self, most: int) -> list[Arrival]:
-        """The next frames that have a picture. They stay in the mailbox."""
+    def upcoming(self) -> list[Arrival]:
+        """The next frames that have a picture. They stay in the queue."""
         with self._changed:
             pictures = (
                 waiting for waiting in self._waiting if isinstance(waiting, Arrival) and waiting.frame is not None
             )
-            return list(itertools.islice(pictures, most))
+            return list(itertools.islice(pictures, MAX_BATCH - 1))
 
     def close(self) -> None:
         """Take no more frames. Those that wait are still handed out."""

@@ -3,42 +3,48 @@
 import math
 import queue
 import threading
-import time
 from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack
-from importlib.metadata import version
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
-from ..backends.base import MAX_BATCH
 from ..bundle.folder import Bundle, check_threshold
 from ..core.clock import Clock
 from ..core.errors import HanetError
 from ..core.files import refuse_occupied
 from ..core.progress import SILENT, Progress
-from ..imaging.frames import crop_text
 from ..inference.engines import choose_engine
 from ..inference.supervisor import Supervisor
 from ..inference.worker import Worker
 from ..sources import Source
 from ..study.database import Entry, Picture, Study, entries
-from ..study.events import Event, StartEvent, SummaryEvent
-from ..study.overview import Digest
+from ..study.events import Event, FrameEvent, SummaryEvent
+from ..study.key_frames import KeyFrameSelector
+from ..study.overview import Overview
 from ..study.recorder import Recorder
+from .batching import Batcher
 from .faults import Faults
 from .feed import Arrival, Reading
-from .frame_queue import LIVE_SCAN_WAITING, STREAM_WAITING, Mailbox, Outage
+from .findings import Findings
+from .frame_queue import FrameQueue, Outage
 from .prefilter import Prefilter
-from .provenance import hashes, model_warnings
-from .reader import Intake
+from .provenance import start_event
+from .reader import Reader
 from .resume import Position, resume_position
 from .scorer import Scorer
 from .tally import Tally
 
 _TICK_S = 0.2
-_GATHER_S = 0.05
+_SCAN_COMMIT_S = 0.05
 """In a scan, between commits. One for each frame would cost more than decoding it."""
 Listener: TypeAlias = Callable[[Sequence[Entry], Picture | None], None]
+
+
+def _claimed(study: Study, opened: ExitStack) -> Study:
+    study.claim()
+    opened.callback(study.close)
+    return study
 
 
 class Monitor:
@@ -71,21 +77,15 @@ class Monitor:
     ) -> None:
         check_threshold(threshold)
         threshold = bundle.threshold if threshold is None else threshold
-        self._source, self._reading, self._clock = source, reading or Reading(), clock or Clock()
-        self._realtime, self.preprocessing = realtime, bundle.manifest.preprocessing
-        self._stop, period = threading.Event(), self._reading.period
-        # A watched folder's frames wait on the disk, so none has to give way.
-        drops = None if source.watched else STREAM_WAITING if realtime else LIVE_SCAN_WAITING if source.live else None
-        self._reading.check(source)
-        self._digest, self._position = Digest(), Position()
-        with ExitStack() as undo:
+        reading, self._clock, self._stop = reading or Reading(), clock or Clock(), threading.Event()
+        reading.check(source)
+        self.preprocessing, self._overview, self._position = bundle.manifest.preprocessing, Overview(), Position()
+        with ExitStack() as opened:
             if resume:
-                self.study = Study(out)
-                self.study.claim()
-                undo.callback(self.study.close)
-                identity, self._digest = source.identity(), Digest.read(self.study)
+                self.study = _claimed(Study(out), opened)
+                self._overview = Overview.read(self.study)
                 self._position = resume_position(
-                    self.study, self._digest, source, self._reading, bundle.manifest, title, allow_change
+                    self.study, self._overview, source, reading, bundle.manifest, title, allow_change
                 )
             else:
                 refuse_occupied(Path(out))
@@ -94,78 +94,47 @@ class Monitor:
             self._engine = Supervisor(
                 lambda: Worker(spec, batches=not realtime),
                 realtime=realtime,
-                patient=drops != STREAM_WAITING,
+                waits=bool(source.watched) or not realtime,
                 clock=self._clock,
                 stop=self._stop,
             )
-            undo.callback(self._engine.close)
-            identity = identity if resume else source.identity()
+            opened.callback(self._engine.close)
+            self.start = start_event(
+                spec, threshold, source, reading, self._position, realtime=realtime, prefilter=prefilter
+            )
             self._engine.wait_for_the_first()
             if not resume:
-                self.study = Study.create(out, title)
-                self.study.claim()
-            undo.pop_all()
-
-        own_times = self._reading.timestamps or self._reading.sample
-        crop = crop_text(self._reading.crop)
-        warnings = model_warnings(spec, threshold, crop) + source.warnings(None if own_times else self._reading.fps)
-        fitted = bundle.manifest.prefilter if prefilter else None
-        if fitted and fitted.threshold != threshold:
-            warnings.append(f"the prefilter is off: it was fitted at the threshold {fitted.threshold:.4g}")
-            fitted = None
-        if fitted and fitted.crop != crop:
-            warnings.append("the prefilter is off: it was fitted with another --crop")
-            fitted = None
-        skip = self._position.skip
-        if source.count == skip:
+                self.study = _claimed(Study.create(out, title), opened)
+            self._connect(bundle, source, reading, give_up_after)
+            self._unused = opened.pop_all()
+        if self.start.frames == 0:
             progress.note("The study holds all of this recording already.")
-        self.start = StartEvent(
-            mode="stream" if realtime else "scan",
-            model=bundle.manifest.network.name,
-            backend=spec.backend.name,
-            precision=spec.precision,
-            device=spec.backend.processor(),
-            threshold=threshold,
-            fps=self._reading.fps,
-            prefilter=fitted is not None,
-            frames=max(source.count - skip, 0) if source.count is not None and not self._reading.sample else None,
-            hashes=hashes(spec),
-            warnings=warnings,
-            resumed_after_s=self._position.gap_s,
-            source=source.labels,
-            source_id=identity,
-            first_frame=skip + len(self._position.done),
-            timing=self._reading.timing,
-            release=version("hanet-edge"),
-            live=source.live,
-            address_id=source.address_id,
-            crop=crop,
-            continues=self._position.continues,
-            changes=self._position.changes,
-        )
-        self._faults = Faults(self._position.time_s, live=source.live, period=period)
-        self._tally = Tally(1000 * period if realtime else math.inf)
+
+    def _connect(self, bundle: Bundle, source: Source, reading: Reading, give_up_after: float | None) -> None:
+        self._realtime, fitted = self.start.mode == "stream", self.start.prefilter and bundle.manifest.prefilter
+        frames = FrameQueue.suited_to(source, self._realtime)
+        faults = Faults(self._position.time_s, live=source.live, period=reading.period)
+        mask_share = self.preprocessing.mask_share
+        prefilter = Prefilter(fitted.cuts, fitted.threshold, reading.period, mask_share) if fitted else None
+        self._reader = Reader(source, reading, frames, faults, self._clock, self._stop, give_up_after)
         self._scorer = Scorer(
-            self._engine,
-            threshold,
-            prefilter=Prefilter(fitted.cuts, threshold, period, self.preprocessing.mask_share) if fitted else None,
-            mask_diameter=self.preprocessing.mask_diameter,
-            tally=self._tally,
-            faults=self._faults,
-            clock=self._clock,
-            start=self._position,
+            self.start.threshold,
+            prefilter,
+            Batcher(self._engine, prefilter, list if self._realtime else frames.upcoming),
+            Findings(self._position.finding),
+            KeyFrameSelector(self.preprocessing.mask_diameter),
+            faults,
+            Tally(1000 * reading.period if self._realtime else math.inf),
+            self._clock,
+            self._record,
         )
-        self._scorer.announce = self._send
-        self._mailbox = Mailbox(drops)
-        if not realtime:
-            self._scorer.look_ahead = lambda: self._mailbox.upcoming(MAX_BATCH - 1)
-        self._intake = Intake(
-            source, self._reading, self._mailbox, clock=self._clock, stop=self._stop, give_up_after=give_up_after
-        )
-        self._has_run = False
+        self._recorder = Recorder(self.study, self._show, pause_s=0 if self._realtime else _SCAN_COMMIT_S)
         self._listeners: list[Listener] = []
-        self._to_record: queue.SimpleQueue[tuple[list[Entry], Picture | None] | SummaryEvent] = queue.SimpleQueue()
-        self._to_show: queue.SimpleQueue[Event | BaseException] = queue.SimpleQueue()
+        self._picture: Picture | None = None
+        self._shown: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._used = False
+        self._error: BaseException | None = None
 
     def listen(self, listener: Listener) -> None:
         """Hear of each event once it is stored, with the latest picture, however slowly `events` is consumed."""
@@ -179,87 +148,94 @@ class Monitor:
         """End the run after the frames that have already arrived. Safe from any thread or a signal handler."""
         self._stop.set()
 
+    def close(self) -> None:
+        """Stop, wait for the study to get its summary, and free the study and the engine."""
+        self._used = True
+        self.stop()
+        self._unused.close()
+        for thread, timeout in zip(self._threads, (None, 1, 1), strict=False):  # A disk or a source may hang.
+            thread.join(timeout)
+
+    def __enter__(self) -> "Monitor":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
     def events(self) -> Generator[Event, None, None]:
-        """Run, once. The first event is `start` and the last is the summary."""
-        if self._has_run:
+        """Run, once. The first event is `start` and the last is the summary. An error in any thread is raised here."""
+        if self._used:
             raise HanetError("a Monitor runs once")
-        self._has_run = True
-        left_open = self._position.left_open
-        self._send(entries([self.start, *([left_open.model_copy(update={"state": "closed"})] if left_open else [])]))
-        for job in (self._read, self._score, self._record):
-            threading.Thread(target=self._guarded, args=(job,), name=f"hanet{job.__name__}", daemon=True).start()
-        event: Event | BaseException | None = None
+        self._used, left_open = True, self._position.left_open
+        self._record(entries([self.start, *([left_open.model_copy(update={"state": "closed"})] if left_open else [])]))
+        self._unused.pop_all()  # From here on, the threads close what they use.
+        for job in (self._score, self._recorder.run, self._read):
+            self._threads.append(threading.Thread(target=self._guarded, args=(job,), name="hanet", daemon=True))
+            self._threads[-1].start()
         try:
-            while not isinstance(event, SummaryEvent):
-                event = self._to_show.get()
-                if isinstance(event, BaseException):
-                    raise event
-                yield event
+            while self._threads[0].is_alive() or not self._shown.empty():
+                with suppress(queue.Empty):
+                    if isinstance(event := self._shown.get(timeout=_TICK_S), SummaryEvent):
+                        break
+                    yield event
+                self._recorder.check()
         finally:
-            self.stop()
-            # A caller that leaves early still gets a study that ends with its summary.
-            while not isinstance(event, SummaryEvent | BaseException):
-                event = self._to_show.get()
+            self.close()  # A caller that leaves early still gets a study that ends with its summary.
+        if self._error:
+            raise self._error
+        yield event
 
     def _guarded(self, job: Callable[[], None]) -> None:
         try:
             job()
         except BaseException as error:
-            self._to_show.put(error)
-
-    def _send(self, made: list[Entry]) -> None:
-        if made:
-            self._to_record.put((made, self._scorer.picture if self._listeners else None))
+            self._error = self._error or error
+            self.stop()
 
     def _read(self) -> None:
-        self._intake.run(self.preprocessing, self._realtime, self._position.skip)
+        self._reader.run(self.preprocessing, self._realtime, self._position)
 
     def _score(self) -> None:
-        faults, heard, live = self._faults, self._clock.now(), self._source.live
-        seeking = self._position.skip > 0  # The frames that are passed over take time to decode.
-        try:
-            while not self._mailbox.finished:
-                if self._stop.is_set():
-                    self._mailbox.close()
-                match self._mailbox.take(_TICK_S):
-                    case Arrival() as arrival:
-                        heard = self._clock.now() if self._source.watched else arrival.arrived
-                        seeking = False
-                        self._send(self._scorer.process(arrival))
-                        self._intake.picture_is_dead = faults.picture_is_dead
-                    case Outage(message=message):
-                        self._send(entries([*faults.set("source_lost", True, message)]))
-                    case None if (self._realtime or live) and not seeking:
-                        quiet = self._clock.now() - heard
-                        silent = faults.waited(quiet)
-                        self._send(
-                            (self._scorer.wait_until(faults.time_s + quiet) if live else []) + entries([*silent])
-                        )
-            end_s = round(faults.time_s + (self._clock.now() - heard if live else 0), 3)
-        finally:
-            self._engine.close()
-        self._send(self._scorer.finish())
-        self._to_record.put(self._tally.summary(self._intake.ended, end_s, faults.source_gaps))
+        self._heard = self._clock.now()
+        self._guarded(self._score_the_queue)
+        faults, live = self._scorer.faults, self.start.live
+        end_s = round(faults.time_s + (self._clock.now() - self._heard if live else 0), 3)
+        self._reader.queue.close()
+        self._guarded(self._engine.close)
+        self._guarded(lambda: self._record(entries(self._scorer.findings.close())))
+        summary = self._scorer.tally.summary(
+            "interrupted" if self._error else self._reader.ended, end_s, faults.source_gaps
+        )
+        self._show(entries([self._recorder.finish(self._overview.whole_study(summary))]))
 
-    def _record(self) -> None:
-        recorder, picture, summary = Recorder(self.study, self._faults), None, None
-        while summary is None:
-            batch: list[Entry] = []
-            # Whatever has piled up goes into one transaction, so a slow disk falls no further behind.
-            for _ in range(max(1, self._to_record.qsize())):
-                if isinstance(item := self._to_record.get(), SummaryEvent):
-                    summary = item
-                else:
-                    batch += item[0]
-                    picture = item[1]
-            for entry in batch:
-                self._digest.add(entry.event, entry.utc)
-            shown = recorder.record(batch) if batch else []
-            if summary:
-                shown += recorder.finish(self._digest.whole_study(summary))
-            for listener in self._listeners:
-                listener(shown, picture)
-            for entry in shown:
-                self._to_show.put(entry.event)
-            if not self._realtime and summary is None:
-                time.sleep(_GATHER_S)
+    def _score_the_queue(self) -> None:
+        frames, faults, source = self._reader.queue, self._scorer.faults, self._reader.source
+        seeking = self._position.skip > 0  # The frames that are passed over take time to decode.
+        while not frames.finished:
+            if self._stop.is_set():
+                frames.close()
+            match frames.take(_TICK_S):
+                case Arrival() as arrival:
+                    self._heard, seeking = self._clock.now() if source.watched else arrival.arrived, False
+                    self._scorer.process(arrival)
+                case Outage(message=message):
+                    self._record(entries(faults.set("source_lost", True, message)))
+                case None if (self._realtime or source.live) and not seeking:
+                    quiet_s = self._clock.now() - self._heard
+                    closed = self._scorer.findings.wait_until(faults.time_s + quiet_s) if source.live else []
+                    self._record(entries([*closed, *faults.waited(quiet_s)]))
+            self._recorder.check()
+
+    def _record(self, news: list[Entry]) -> None:
+        for entry in news:
+            self._overview.add(entry.event, entry.utc)
+        self._recorder.add(news)
+
+    def _show(self, news: list[Entry]) -> None:
+        for entry in news:
+            if isinstance(entry.event, FrameEvent):
+                self._picture = entry.picture
+        for listener in self._listeners:
+            self._guarded(partial(listener, news, self._picture))
+        for entry in news:
+            self._shown.put(entry.event)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..bundle.manifest import PrefilterCuts
+from ..bundle.manifest import PrefilterLimits
 from ..imaging.descriptors import WINDOW, Change, cells, change, describe, standardise
 from ..imaging.frames import Image
 from .findings import TIME_TOLERANCE_S
@@ -14,7 +14,7 @@ from .findings import TIME_TOLERANCE_S
 MAX_GAP_S = 2.0
 # Whatever was fitted, a cell that changes by more than this is something new, and the view is not still.
 MAX_LOCAL_CHANGE = 16.0
-# The outlier cuts hold only when the whole view has changed, so they cannot hide what appears in a still one.
+# The outlier bounds hold only when the whole view has changed, so they cannot hide what appears in a still one.
 _NEW_VIEW = 8.0
 
 
@@ -60,11 +60,11 @@ class TrailingFeatures:
 
 
 class SkipRule:
-    """The guards and the cuts. Fitting replays recordings through this same object."""
+    """The guards and the limits. Fitting replays recordings through this same object."""
 
-    def __init__(self, cuts: PrefilterCuts, threshold: float, period: float) -> None:
-        self._cuts, self._period = cuts, period
-        self._clear_below = logit(threshold) - cuts.doubt
+    def __init__(self, limits: PrefilterLimits, threshold: float, period: float) -> None:
+        self._limits, self._period = limits, period
+        self._clear_below = logit(threshold) - limits.doubt
         self._time_s: float | None = None
         self._cleared_at: float | None = None
 
@@ -78,15 +78,16 @@ class SkipRule:
             return None
         if time_s + step - self._cleared_at > MAX_GAP_S + TIME_TOLERANCE_S:
             return None  # The next frame would be too late.
-        if moved.largest <= min(self._cuts.local_change, MAX_LOCAL_CHANGE) and moved.mean <= self._cuts.global_change:
-            return (
-                f"still: within {moved.largest:.0f} levels of the frame scored "
-                f"{time_s - self._cleared_at:.1f} s earlier"
-            )
-        for cut in self._cuts.outliers if moved.mean > _NEW_VIEW else ():
-            value = features.get(cut.feature, math.nan)
-            if (cut.low is not None and value < cut.low) or (cut.high is not None and value > cut.high):
-                return f"outlier: {cut.feature} is {value:.2f}, far from every flagged frame of the fit"
+        if (
+            moved.largest <= min(self._limits.local_change, MAX_LOCAL_CHANGE)
+            and moved.mean <= self._limits.global_change
+        ):
+            earlier = time_s - self._cleared_at
+            return f"still: within {moved.largest:.0f} grey values of the frame scored {earlier:.1f} s earlier"
+        for bound in self._limits.outliers if moved.mean > _NEW_VIEW else ():
+            value = features.get(bound.feature, math.nan)
+            if (bound.low is not None and value < bound.low) or (bound.high is not None and value > bound.high):
+                return f"outlier: {bound.feature} is {value:.2f}, far from every flagged frame of the fit"
         return None
 
     def observe(self, score: float | None) -> None:
@@ -97,9 +98,9 @@ class SkipRule:
 class Prefilter:
     """The skip rule on live frames. Call `observe` after every frame that `skip` did not skip, or never saw."""
 
-    def __init__(self, cuts: PrefilterCuts, threshold: float, period: float, mask_share: float) -> None:
-        self._rule, self._mask_share = SkipRule(cuts, threshold, period), mask_share
-        self._cuts, self._features = cuts, TrailingFeatures(mask_share)
+    def __init__(self, limits: PrefilterLimits, threshold: float, period: float, mask_share: float) -> None:
+        self._rule, self._mask_share = SkipRule(limits, threshold, period), mask_share
+        self._limits, self._features = limits, TrailingFeatures(mask_share)
         self._latest: Image | None = None
         self._scored: Image | None = None
 
@@ -108,10 +109,12 @@ class Prefilter:
         moved = None if self._scored is None else change(self._scored, self._latest, self._mask_share)
         return self._rule.skip(time_s, self._features.update(small), moved, finding_open)
 
-    def surely_moved(self, before: Image, after: Image) -> bool:
+    def surely_moved(self, before: Image | None, after: Image | None) -> bool:
         """Whether the second of two frames in a row cannot be still, whatever is decided about the first."""
+        if before is None or after is None:
+            return False
         moved = change(cells(before), cells(after), self._mask_share)
-        return moved.largest > 2 * self._cuts.local_change or moved.mean > 2 * self._cuts.global_change
+        return moved.largest > 2 * self._limits.local_change or moved.mean > 2 * self._limits.global_change
 
     def observe(self, score: float | None) -> None:
         self._rule.observe(score)

@@ -1,9 +1,14 @@
-"""What a run says of its engine, so that every flag can be traced and weighed."""
+"""What a run says of its engine and its source, so that every flag can be traced and weighed."""
 
-from ..bundle.manifest import Manifest
+from importlib.metadata import version
+
 from ..core import machine
-from ..core.files import sha256_text
+from ..imaging.frames import crop_text
 from ..inference.engines import EngineSpec
+from ..sources import Source
+from ..study.events import StartEvent
+from .feed import Reading
+from .resume import Position
 
 
 def model_warnings(spec: EngineSpec, threshold: float, crop: str | None = None) -> list[str]:
@@ -24,22 +29,57 @@ def _crop_words(crop: str | None) -> str:
     return f"--crop {crop}" if crop else "no --crop"
 
 
-def model_hashes(manifest: Manifest) -> dict[str, str]:
-    """What makes a model the same one, whichever engine runs it."""
-    return {
-        "checkpoint": manifest.checkpoint_sha256,
-        "weights": manifest.weights_sha256,
-        "network": sha256_text(manifest.network.model_dump_json()),
-        "preprocessing": manifest.preprocessing.sha256,
-    }
-
-
 def hashes(spec: EngineSpec) -> dict[str, str | None]:
     manifest = spec.bundle.manifest
     return {
-        **model_hashes(manifest),
+        **manifest.model_hashes,
         "graph": spec.graph_sha256,
         "calibration": manifest.calibration.used.sha256 if manifest.calibration and spec.precision == "int8" else None,
         "engine": spec.built().sha256,
         "tuning": manifest.threshold.used.sha256 if manifest.threshold else None,
     }
+
+
+def start_event(
+    spec: EngineSpec,
+    threshold: float,
+    source: Source,
+    reading: Reading,
+    position: Position,
+    *,
+    realtime: bool,
+    prefilter: bool,
+) -> StartEvent:
+    """`prefilter` is whether one is wanted. The event says whether the bundle's suits this run."""
+    manifest, crop = spec.bundle.manifest, crop_text(reading.crop)
+    own_times = reading.timestamps or reading.sample
+    warnings = model_warnings(spec, threshold, crop) + source.warnings(None if own_times else reading.fps)
+    fitted = manifest.prefilter if prefilter else None
+    if fitted and (fitted.threshold, fitted.crop) != (threshold, crop):
+        setting = f"at the threshold {fitted.threshold:.4g}, with {_crop_words(fitted.crop)}"
+        warnings.append(f"the prefilter is off: it was fitted {setting}")
+        fitted = None
+    return StartEvent(
+        mode="stream" if realtime else "scan",
+        model=manifest.network.name,
+        backend=spec.backend.name,
+        precision=spec.precision,
+        device=spec.backend.processor(),
+        threshold=threshold,
+        fps=reading.fps,
+        prefilter=fitted is not None,
+        frames=None if source.count is None or reading.sample else max(source.count - position.skip, 0),
+        hashes=hashes(spec),
+        warnings=warnings,
+        resumed_after_s=position.gap_s,
+        source=source.labels,
+        source_id=source.identity(),
+        first_frame=position.skip + len(position.done),
+        timing=reading.timing,
+        release=version("hanet-edge"),
+        live=source.live,
+        address_id=source.address_id,
+        crop=crop,
+        continues=position.continues,
+        changes=position.changes,
+    )

@@ -16,9 +16,8 @@ from ..sources import Source, SourceLostError
 from ..sources.base import file_checksum
 from ..study.database import Study
 from ..study.events import FindingEvent, FrameEvent, StartEvent, Status
-from ..study.overview import Digest
+from ..study.overview import Overview
 from .feed import Reading, arrivals
-from .provenance import model_hashes
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class _OtherSourceError(Exception):
 
 def resume_position(
     study: Study,
-    digest: Digest,
+    overview: Overview,
     source: Source,
     reading: Reading,
     manifest: Manifest,
@@ -65,16 +64,16 @@ def resume_position(
     Another source, model or title may mean another patient, and is refused unless `allow_change` says that it is meant.
     """
     changes = []
-    if title and storable(title) != study.title and not any(_retitled(title) in r.start.changes for r in digest.runs):
+    if title and storable(title) != study.title and not any(_retitled(title) in r.start.changes for r in overview.runs):
         changes.append(_retitled(title))
     position = Position()
-    if digest.runs:
-        before = digest.runs[-1].start
-        if any(before.hashes.get(name, own) != own for name, own in model_hashes(manifest).items()):
+    if overview.runs:
+        before = overview.runs[-1].start
+        if any(before.hashes.get(name, own) != own for name, own in manifest.model_hashes.items()):
             changes.append(f"the model is another one ({manifest.network.name}, after {before.model})")
-        position = _after_a_gap(digest, source, reading)
+        position = _after_a_gap(overview, source, reading)
         try:
-            continued = _continued(position, study, digest, source, reading, manifest.preprocessing)
+            continued = _continued(position, study, overview, source, reading, manifest.preprocessing)
         except _OtherSourceError as error:
             changes.append(str(error))
         else:
@@ -91,8 +90,8 @@ def resume_position(
     if position.done:
         source.pass_over(position.done)
     if source.watched and position.continues:
-        last = digest.last
-        heard = datetime.fromisoformat(digest.last_utc or digest.runs[0].began).timestamp()
+        last = overview.last
+        heard = datetime.fromisoformat(overview.last_utc or overview.runs[0].began).timestamp()
         source.watched.go_on_from((last and last.written) or heard)
     return replace(position, changes=changes)
 
@@ -105,22 +104,22 @@ def _renamed(before: StartEvent, source: Source) -> str:
     return f"the source is {', '.join(source.labels)}, after {', '.join(before.source) or 'one that was not recorded'}"
 
 
-def _after_a_gap(digest: Digest, source: Source, reading: Reading) -> Position:
+def _after_a_gap(overview: Overview, source: Source, reading: Reading) -> Position:
     now = utc_now()
-    if digest.last:
-        time_s = digest.last.time_s + max(reading.period, seconds_between(digest.last_utc, now))
+    if overview.last:
+        time_s = overview.last.time_s + max(reading.period, seconds_between(overview.last_utc, now))
     else:
-        time_s = seconds_between(digest.runs[0].began, now) if source.live else 0.0
-    gap_s = seconds_between(digest.runs[-1].last_heard, now)
-    return Position(digest.next_index, time_s, max(digest.findings, default=0) + 1, gap_s, digest.open)
+        time_s = seconds_between(overview.runs[0].began, now) if source.live else 0.0
+    gap_s = seconds_between(overview.runs[-1].last_heard, now)
+    return Position(overview.next_index, time_s, max(overview.findings, default=0) + 1, gap_s, overview.open)
 
 
 def _continued(
-    position: Position, study: Study, digest: Digest, source: Source, reading: Reading, preprocessing: Preprocessing
+    position: Position, study: Study, overview: Overview, source: Source, reading: Reading, preprocessing: Preprocessing
 ) -> Position:
-    runs = [run for run in digest.runs if run.start.source == source.labels]
+    runs = [run for run in overview.runs if run.start.source == source.labels]
     if not runs:
-        raise _OtherSourceError(_renamed(digest.runs[-1].start, source))
+        raise _OtherSourceError(_renamed(overview.runs[-1].start, source))
     if source.live and not source.watched:
         if runs[-1].start.address_id not in (None, source.address_id):
             raise _OtherSourceError(f"the hidden part of the address {source.labels[0]} is another one")
@@ -128,7 +127,7 @@ def _continued(
     frames = _stored_frames(study, source)
     if frames and not source.live and runs[-1].start.timing != reading.timing:
         raise HanetError(f"this recording was read with {runs[-1].start.timing}, and must be resumed with the same")
-    last_s = digest.last.time_s if digest.last else 0.0
+    last_s = overview.last.time_s if overview.last else 0.0
     files = None if reading.timestamps or reading.sample else source.files()
     # Older studies hold neither checksums nor subfolders, so their files are known by their place alone.
     if files is not None and (source.watched or all(run.start.continues is not None for run in runs)):
@@ -138,7 +137,7 @@ def _continued(
         # Files that were listed but never read, and are gone now, leave a gap.
         known = files.keys() | {frame.name for frame in frames}
         whole = len(known) >= max(run.start.first_frame + (run.start.frames or 0) for run in runs)
-        return replace(position, time_s=last_s + reading.period if digest.last else 0.0, done=done, continues=whole)
+        return replace(position, time_s=last_s + reading.period if overview.last else 0.0, done=done, continues=whole)
     if frames and runs[-1].start.source_id != source.identity():
         raise _OtherSourceError(f"{', '.join(source.labels)} begins with another picture than before")
     skip = _check_frames(frames, source, reading, preprocessing)

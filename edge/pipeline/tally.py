@@ -6,7 +6,7 @@ from typing import get_args
 
 import numpy as np
 
-from ..study.events import Ending, FrameEvent, Status, SummaryEvent
+from ..study.events import Ending, FindingEvent, FrameEvent, Status, SummaryEvent
 
 
 class Tally:
@@ -14,9 +14,10 @@ class Tally:
         self._late_ms = late_ms
         self._counts: Counter[Status] = Counter()
         self._latencies = array("f")
-        self._flagged = self._late = self._lit = self._unexamined = self.findings = 0
+        self._flagged = self._late = self._lit = self._unexamined = self._findings = 0
 
-    def add(self, event: FrameEvent, lit: tuple[int, int]) -> None:
+    def add(self, event: FrameEvent, lit: tuple[int, int], findings: list[FindingEvent]) -> None:
+        self._findings += sum(finding.state == "open" for finding in findings)
         self._counts[event.status] += 1
         self._flagged += bool(event.flagged)
         self._late += event.latency_ms > self._late_ms
@@ -32,7 +33,7 @@ class Tally:
             counts={status: self._counts[status] for status in get_args(Status)},
             flagged=self._flagged,
             late=self._late,
-            findings=self.findings,
+            findings=self._findings,
             latency_ms={
                 name: round(float(np.percentile(self._latencies, point)), 1) if self._latencies else None
                 for name, point in points.items()

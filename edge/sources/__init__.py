@@ -8,7 +8,7 @@ from collections.abc import Collection, Generator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
-from ..core.errors import HanetError, listing
+from ..core.errors import HanetError, counted, listing
 from ..core.files import sha256_text
 from ..imaging.frames import Image, frame_hash
 from .base import Capture, Part, SourceLostError, in_sequence, redact
@@ -18,6 +18,7 @@ from .video import CameraMode, Video
 from .watch import WatchedFolder
 
 __all__ = ["Capture", "Source", "SourceLostError", "is_image", "natural_key", "redact", "visible_files"]
+SYNTHETIC_RECORDING = "synthetic recording"
 
 
 def _common_folder(locations: Sequence[str | Path]) -> Path:
@@ -92,6 +93,7 @@ class Source:
         self.labels = [part.label for part in self._parts]
         counts = [part.count or 0 for part in self._parts]
         self.count = sum(counts) if all(counts) else None
+        self._identity: str | None = None
         self.reopens = self._parts[0].reopens
         self.synthetic = any(part.synthetic for part in self._parts)
         self.has_timestamps = all(part.has_timestamps for part in self._parts)
@@ -99,9 +101,8 @@ class Source:
     def first_picture(self) -> Image | None:
         """Of a recording, if one of its first frames is readable."""
         with suppress(SourceLostError), closing(self.captures()) as captures:
-            return next(
-                (c.image for c in itertools.islice(captures, 0 if self.live else 10) if c.image is not None), None
-            )
+            first = itertools.islice(captures, 0 if self.live else 10)
+            return next((capture.image for capture in first if capture.image is not None), None)
         return None
 
     def files(self) -> dict[str, Path] | None:
@@ -115,27 +116,30 @@ class Source:
 
     def pass_over(self, names: Collection[str]) -> None:
         """Leave out these of its `files`."""
+        self.identity()  # It is that of the whole.
         for part in self._parts:
             part.pass_over(names)
         self.count = None if self.live else sum(part.count or 0 for part in self._parts)
 
     def identity(self) -> str:
         """The same for the same recording, wherever it is copied to."""
-        first = self.first_picture()
-        return sha256_text(*self.labels, "" if first is None else frame_hash(first))
+        if self._identity is None:
+            first = self.first_picture()
+            self._identity = sha256_text(*self.labels, "" if first is None else frame_hash(first))
+        return self._identity
 
     def warnings(self, fps: float | None) -> list[str]:
         """`fps` is the capture rate that times are worked out from, if they are."""
-        found = ["synthetic recording"] * self.synthetic
+        found = [SYNTHETIC_RECORDING] if self.synthetic else []
         for part in self._parts:
             if fps and part.rate and not self.live and abs(part.rate / fps - 1) > 0.01:
                 found.append(
                     f"{part.label} plays at {part.rate:.4g} frames a second; each frame is "
                     f"taken as one capture at {fps:g}"
                 )
-            found += part.doubts
+            found += part.warnings
             if part.ignored:
-                found.append(f"{part.label} holds {part.ignored} files that are not images, which are left out")
+                found.append(f"{part.label} holds {counted(part.ignored, 'file')} of other kinds than images, left out")
         return found
 
     def captures(self, period: float = 0.5, stop: threading.Event | None = None) -> Generator[Capture, None, None]:

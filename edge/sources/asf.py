@@ -18,10 +18,7 @@ def asf_damage(path: Path) -> str | None:
     head = content[: 1 << 20].tobytes()
     if len(properties := head.partition(_FILE_PROPERTIES)[2]) < 80:
         return None
-    (blocks,), (flags, block_bytes) = (
-        struct.unpack_from("<Q", properties, 40),
-        struct.unpack_from("<II", properties, 72),
-    )
+    blocks, flags, block_bytes = struct.unpack_from("<40xQ24xII", properties)
     if flags & _BROADCAST or not block_bytes:
         return None
     data = content[int.from_bytes(head[16:24], "little") + _DATA_HEADER_BYTES :]

@@ -62,7 +62,7 @@ class Part(ABC):
     has_timestamps = False
     ignored = 0
     synthetic = False
-    doubts: Sequence[str] = ()
+    warnings: Sequence[str] = ()
 
     @abstractmethod
     def captures(self, period: float, stop: threading.Event) -> Generator[Capture, None, None]:
@@ -101,11 +101,8 @@ def in_sequence(parts: Sequence[Generator[Capture, None, None]], period: float) 
                         time += step
                     else:
                         offset = time + step - own if own < last else offset
-                        time, step, last = (
-                            max(time, offset + own),
-                            own - last if 0 < own - last < math.inf else step,
-                            own,
-                        )
+                        step = own - last if 0 < own - last < math.inf else step
+                        time, last = max(time, offset + own), own
                     if capture.checksum is None and capture.image is not None:
                         capture = replace(capture, checksum=picture_checksum(capture.image))
                     yield replace(capture, timestamp=time)

@@ -100,19 +100,19 @@ class Video(Part):
             # An AVI file counts slots of time, of which those between the frames of a varying rate are empty.
             in_slots = container.format.name == "avi"
             self.count = None if in_slots else stream.frames or None
-            self._slots_s = float(stream.frames * stream.time_base) * in_slots
+            self._slots_s = float(stream.frames * stream.time_base) if in_slots else 0
             self._is_asf = container.format.name == "asf" and not self._remote
             codec = stream.codec_context
-            doubts: list[str] = []
+            warnings: list[str] = []
             if codec.height >= 720 and codec.colorspace == UNSTATED and "yuv" in str(codec.pix_fmt):
-                doubts.append(
+                warnings.append(
                     f"{self.label} does not state its colour matrix: BT.601 is assumed, but HD is often BT.709"
                 )
             if codec.color_primaries in _WIDE_GAMUTS:
-                doubts.append(f"{self.label} has a wide colour gamut, which is not converted: colours will be pale")
+                warnings.append(f"{self.label} has a wide colour gamut, which is not converted: colours will be pale")
             if self._tracks > 1:
-                doubts.append(f"{self.label} holds {self._tracks} video tracks, and only track {track} is examined")
-            self.doubts = doubts
+                warnings.append(f"{self.label} holds {self._tracks} video tracks, and only track {track} is examined")
+            self.warnings = warnings
 
     def _checked(self) -> Any:
         with ExitStack() as closing:

@@ -68,6 +68,8 @@ class Entry:
     utc: str
     key_frame: KeyFrame | None = None
     thumbnails: Sequence[Picture] = ()
+    picture: Picture | None = None
+    """A frame's own, for a live page. It is not masked, and is never stored."""
 
 
 def entries(events: Sequence[Event]) -> list[Entry]:

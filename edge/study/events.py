@@ -8,6 +8,20 @@ Status: TypeAlias = Literal["scored", "skipped", "dropped", "unreadable", "faile
 FaultKind: TypeAlias = Literal["silent", "frozen", "blank", "engine", "not_recording", "source_lost", "damaged"]
 Ending: TypeAlias = Literal["end", "stopped", "interrupted", "source_lost"]
 
+_EXPLAINED = {
+    "untuned": "the threshold is untuned: hanet tune chooses one on labelled frames",
+    "unverified": "this engine is unverified: it has not passed hanet verify here at this threshold",
+    "failed verification": "this engine has failed verification",
+    "synthetic model": "this is a synthetic model, which says nothing about patients",
+    "synthetic recording": "this is a synthetic recording",
+    "untrained model, for timing alone": "this is an untrained model, for timing alone",
+}
+
+
+def explain(warning: str) -> str:
+    """A warning as a sentence. Events hold the short form, which scripts rely on."""
+    return _EXPLAINED.get(warning, warning)
+
 
 class _Event(BaseModel):
     model_config = ConfigDict(frozen=True)

@@ -9,7 +9,7 @@ from .events import FindingEvent
 THUMBNAIL = 160
 
 
-class Keepsakes:
+class KeyFrameSelector:
     def __init__(self, mask_diameter: int) -> None:
         self._mask_diameter = mask_diameter
         self._unkept: deque[Picture] = deque(maxlen=NEIGHBOURS)

@@ -13,7 +13,7 @@ _ONE_GAP_S = 5.0
 
 
 @dataclass
-class Run:
+class StudyRun:
     start: StartEvent
     began: str
     last_heard: str
@@ -37,9 +37,9 @@ class Gap:
     """False for a fault that hid nothing by itself. The frames that it cost, if any, are a gap of their own."""
 
 
-class Digest:
+class Overview:
     def __init__(self) -> None:
-        self.runs: list[Run] = []
+        self.runs: list[StudyRun] = []
         self.findings: dict[int, FindingEvent] = {}
         self.last_flag_utc: dict[int, str] = {}
         """For each finding."""
@@ -60,11 +60,11 @@ class Digest:
         self._latest: dict[str, Gap] = {}
 
     @classmethod
-    def read(cls, study: Study) -> "Digest":
-        digest = cls()
+    def read(cls, study: Study) -> "Overview":
+        overview = cls()
         for event, utc in study.dated_events():
-            digest.add(event, utc)
-        return digest
+            overview.add(event, utc)
+        return overview
 
     @property
     def period(self) -> float:
@@ -95,7 +95,7 @@ class Digest:
         match event:
             case StartEvent():
                 self._resume(event)
-                self.runs.append(Run(event, utc, utc, self.next_index))
+                self.runs.append(StudyRun(event, utc, utc, self.next_index))
             case FrameEvent():
                 self._frame(event, utc)
             case FindingEvent():

@@ -12,7 +12,7 @@ def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:
         return "{} h {} min".format(*divmod(round(seconds / 60), 60))
-    return f"{minutes} min {rest} s"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
 
 
 def clock_time(seconds: float) -> str:

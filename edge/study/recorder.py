@@ -1,88 +1,134 @@
 """Storing each event before it is shown, without letting a bad disk hold up a flag."""
 
-import queue
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ..core.clock import utc_now
 from ..core.errors import first_line
-from ..pipeline.faults import Faults
-from .database import Entry, Study
-from .events import SummaryEvent
+from .database import Entry, Study, entries
+from .events import FaultEvent, FrameEvent, SummaryEvent
 
 STALL_S = 1.0
-"""The longest that an event waits for the disk before it is shown anyway."""
+"""How long a write may take before its events are shown anyway."""
 _LAST_WAIT_S = 10.0
+_TRANSACTION = 1000
 _BACKLOG = 100_000
 _BACKLOG_PICTURES = 64
 
 
 class Recorder:
-    """Writes on a thread of its own. What the disk refuses is kept in memory, and tried again with the next event."""
+    """`run` needs a thread of its own, and passes entries to `show` in order. It pauses for `pause_s` between commits.
 
-    def __init__(self, study: Study, faults: Faults, stall_s: float = STALL_S) -> None:
-        self._study, self._faults, self._stall_s = study, faults, stall_s
-        self._backlog: list[Entry] = []
-        self._lock = threading.Lock()
+    What the disk refuses is shown at once, kept in memory, and tried again with the next event.
+    """
+
+    def __init__(
+        self, study: Study, show: Callable[[list[Entry]], None], *, pause_s: float = 0, stall_s: float = STALL_S
+    ) -> None:
+        self._study, self._show, self._pause_s, self._stall_s = study, show, pause_s, stall_s
+        self._unstored: list[Entry] = []
+        self._unshown: list[Entry] = []
+        self._changed, self._showing = threading.Condition(), threading.Lock()
+        self._due = self._failing = self._closing = False
+        self._writing_since: float | None = None
         self._lost = self._pictures = 0
-        self._error: str | None = None
-        self._idle = threading.Event()
-        self._idle.set()
-        self._wake: queue.SimpleQueue[bool] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._write, name="hanet-recorder", daemon=True)
-        self._thread.start()
+        self._time_s = 0.0
 
-    def record(self, entries: Sequence[Entry]) -> list[Entry]:
-        """Store the entries, and return those to show: the same, with any news of the disk."""
-        stored = self._store(entries, self._stall_s if self._idle.is_set() else 0)
-        message = f"not recording: {self._error or 'the disk has stalled'}"
-        news = [Entry(event, utc_now()) for event in self._faults.set("not_recording", not stored, message)]
-        if news:
-            self._store(news, self._stall_s if stored else 0)
-        return [*entries, *news] if entries and entries[0].event.type == "start" else [*news, *entries]
-
-    def finish(self, summary: SummaryEvent) -> list[Entry]:
-        """Store the summary, with the count of events that never reached the disk."""
-        self._idle.wait(_LAST_WAIT_S * self._stall_s)
-        news = self.record([])
-        summary = summary.model_copy(update={"not_recorded": self._lost + len(self._backlog)})
-        news += self.record([Entry(summary, utc_now())])[:-1]
-        self._wake.put(False)
-        self._thread.join(self._stall_s)
-        return [*news, Entry(summary.model_copy(update={"not_recorded": self._lost + len(self._backlog)}), utc_now())]
-
-    def _store(self, entries: Sequence[Entry], wait_s: float) -> bool:
-        with self._lock:
-            behind = bool(self._backlog)
-            for entry in entries:
-                if len(self._backlog) >= _BACKLOG:
+    def add(self, news: Sequence[Entry]) -> None:
+        """It never waits for the disk."""
+        with self._changed:
+            self._unshown += news
+            for entry in news:
+                if isinstance(entry.event, FrameEvent):
+                    self._time_s = entry.event.time_s
+                self._pictures += self._failing and entry.key_frame is not None
+                if len(self._unstored) >= _BACKLOG:
                     self._lost += 1
-                    continue
-                self._pictures += behind and entry.key_frame is not None
-                if self._pictures > _BACKLOG_PICTURES:
+                elif self._pictures > _BACKLOG_PICTURES:
                     self._lost += entry.key_frame is not None
-                    entry = replace(entry, key_frame=None, thumbnails=())
-                self._backlog.append(entry)
-            self._idle.clear()
-        self._wake.put(True)
-        return self._idle.wait(wait_s) and self._error is None
-
-    def _write(self) -> None:
-        while self._wake.get():
-            with self._lock:
-                batch = self._backlog[:1000]
-            try:
-                self._study.append(batch)
-                self._error = None
-            except Exception as error:  # Whatever the disk does, flagging goes on.
-                self._error = first_line(error)
-            with self._lock:
-                if self._error is None:
-                    del self._backlog[: len(batch)]
-                    self._pictures = 0
-                if self._error is None and self._backlog:
-                    self._wake.put(True)
+                    self._unstored.append(Entry(entry.event, entry.utc))
                 else:
-                    self._idle.set()
-        self._study.close()
+                    self._unstored.append(replace(entry, picture=None))
+            self._due |= bool(news)
+            self._changed.notify_all()
+
+    def check(self) -> None:
+        """Call this often from another thread. If the disk has stalled, it shows what was waiting for it."""
+        with self._changed:
+            stalled = self._writing_since is not None and time.monotonic() - self._writing_since >= self._stall_s
+            if stalled:
+                self._report("the disk has stalled")
+        if stalled:
+            self._release()
+
+    def run(self) -> None:
+        try:
+            while batch := self._next_batch():
+                try:
+                    self._study.append(batch)
+                except Exception as error:  # Whatever the disk does, flagging goes on.
+                    self._written(0, first_line(error))
+                else:
+                    self._written(len(batch), None)
+                self._release()
+                time.sleep(self._pause_s)
+        finally:
+            self._study.close()
+
+    def finish(self, summary: SummaryEvent) -> SummaryEvent:
+        """Store the summary, and return it with the count of events that never reached the disk. It is not shown."""
+        self._wait_for_the_disk(_LAST_WAIT_S * self._stall_s)
+        self.check()
+        self._release()
+        with self._changed:
+            self._unstored += entries([self._counted(summary)])
+            self._due = self._closing = True
+        self._wait_for_the_disk(self._stall_s)
+        return self._counted(summary)
+
+    def _counted(self, summary: SummaryEvent) -> SummaryEvent:
+        return summary.model_copy(update={"not_recorded": self._lost + len(self._unstored)})
+
+    def _wait_for_the_disk(self, timeout: float) -> None:
+        with self._changed:
+            self._due |= bool(self._unstored)
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: not self._due and self._writing_since is None, timeout)
+
+    def _next_batch(self) -> list[Entry]:
+        """All that has piled up goes into one transaction, so a slow disk falls no further behind."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._due or self._closing)
+            if not self._due:
+                return []
+            self._due, self._writing_since = False, time.monotonic()
+            return self._unstored[:_TRANSACTION]
+
+    def _written(self, count: int, error: str | None) -> None:
+        with self._changed:
+            del self._unstored[:count]
+            self._writing_since = None
+            if not error:
+                self._due, self._pictures = bool(self._unstored), 0
+            if count < _TRANSACTION:
+                self._report(error)
+            self._changed.notify_all()
+
+    def _report(self, trouble: str | None) -> None:
+        if bool(trouble) != self._failing and not self._closing:
+            self._failing = bool(trouble)
+            message = f"not recording: {trouble}" if trouble else "recording again"
+            fault = FaultEvent(
+                kind="not_recording", state="began" if trouble else "ended", message=message, time_s=self._time_s
+            )
+            self.add(entries([fault]))
+
+    def _release(self) -> None:
+        with self._showing:
+            with self._changed:
+                count = len(self._unshown) - (0 if self._failing else len(self._unstored))
+                ready = self._unshown[: max(count, 0)]
+                del self._unshown[: len(ready)]
+            if ready:
+                self._show(ready)

@@ -5,12 +5,18 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from tools import hanet, hanet_json
+from tools import FakeClock, InlineWorker, ScriptedEngine, hanet, hanet_json, some_frames, write_images
 
-from hanet.benchmarks import paper, power
+from hanet.benchmarks import paper, power, stages
 from hanet.benchmarks.choice import Needs, by_basis, entries, pareto_front, recommend
 from hanet.benchmarks.device import describe_device
+from hanet.benchmarks.report import _escaped
 from hanet.benchmarks.results import Accuracy, Latency, Results, Row, Run, Speed, Timing
+from hanet.edge import Source, Study
+from hanet.edge.bundle.manifest import Preprocessing
+from hanet.edge.pipeline import feed
+from hanet.edge.pipeline.prefilter import Prefilter
+from hanet.edge.sources import images
 from hanet.evaluation.metrics import Estimate
 
 QUICK = "--frames", 2, "--fps", 50, "--deadline", 60_000
@@ -60,7 +66,6 @@ def test_every_engine_is_measured_and_a_failing_one_ends_nothing(prefiltered, se
     assert (rows["openvino", "fp32"]["accuracy"]["margin_deviation"], ours["published"]) == (0, None)
     for timing in (ours["speed"]["paced"], ours["speed"]["back_to_back"]):
         assert list(timing["stages_ms"]) == ["decode", "prepare", "prefilter", "engine", "handover", "store"]
-        assert timing["event_ms"]["p50"] == pytest.approx(sum(timing["stages_ms"].values()), abs=0.01)
         assert (timing["frames"], timing["watts"] is None) == (
             2,
             power.find_meter() is None or power.find_meter().gpu_only,
@@ -71,6 +76,44 @@ def test_every_engine_is_measured_and_a_failing_one_ends_nothing(prefiltered, se
         "plot-1.png",
         *(f"bench.{kind}" for kind in ("html", "md", "csv", "json")),
     }
+
+
+def test_each_stage_is_charged_the_time_that_it_takes(tmp_path, monkeypatch):
+    """On a clock that only the stages move, each by a different amount."""
+    clock = FakeClock()
+
+    def taking(seconds, function):
+        def slow(*arguments):
+            clock.time += seconds
+            return function(*arguments)
+
+        return slow
+
+    worker = InlineWorker(ScriptedEngine(taking(0.008 + 0.016, lambda frame: -3)))
+    worker.engine_s, worker.preparing_s, worker.pid = 0.008, 0, os.getpid()
+    monkeypatch.setattr(stages, "Worker", lambda job: worker)
+    monkeypatch.setattr(stages, "time", SimpleNamespace(perf_counter=clock.now, sleep=lambda seconds: None))
+    for owner, name, seconds in (
+        (images, "read_image", 0.001),
+        (feed, "small_copy", 0.002),
+        (Prefilter, "skip", 0.004),
+        (Study, "append", 0.032),
+    ):
+        monkeypatch.setattr(owner, name, taking(seconds, getattr(owner, name)))
+    source = Source(write_images(tmp_path, some_frames(3)))
+    with stages.TimedPipeline(None, Preprocessing(size=96, mask_diameter=84), source, None, rival=False) as pipeline:
+        pipeline.load()
+        for period in (0, 0.5):
+            pipeline.turn(3, period)
+        pipeline.time_a_batch()
+        timing = pipeline.speed(1).paced
+    assert timing.stages_ms == {"decode": 1, "prepare": 2, "prefilter": 4, "engine": 8, "handover": 16, "store": 32}
+    assert timing.event_ms.p50 == 63
+
+
+def test_markdown_escapes_only_what_it_would_act_on():
+    assert _escaped("x86_64 [a] #2 R&D") == "x86_64 [a] #2 R&D"
+    assert _escaped("_a_ [b](c) &lt; a|b") == r"\_a_ [b\](c) \&lt; a\|b"
 
 
 def test_the_rivals_run_the_same_network(bundle, sets, tmp_path, monkeypatch):
@@ -93,6 +136,7 @@ def test_the_rivals_run_the_same_network(bundle, sets, tmp_path, monkeypatch):
     assert (nvidia["backend"], nvidia["alone_ms"]["p50"]) == ("trtexec", 2.5)
 
 
+@pytest.mark.integration
 def test_the_papers_accuracy_is_labelled_and_never_recommended(tmp_path, monkeypatch):
     monkeypatch.setattr(paper, "SIZE", 96)
     monkeypatch.setattr(paper, "MODELS", {"vgg16": paper.MODELS["vgg16"], "hanet18": paper.MODELS["hanet34"]})

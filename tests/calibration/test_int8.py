@@ -6,7 +6,7 @@ import pytest
 from onnx import numpy_helper
 from tools import SIZE, hanet, hanet_json, snapshot, some_frames, write_images
 
-from hanet.calibration.equalisation import channel_gains, conditioned
+from hanet.calibration.equalisation import channel_gains, equalised
 from hanet.calibration.ranges import Histogram
 from hanet.calibration.rounding import ConvFit
 from hanet.calibration.sampling import sample_frames
@@ -23,7 +23,7 @@ def test_conditioning_changes_neither_logits_nor_heat_map(exported):
     gains = channel_gains(fp32, FRAMES[:8])
     before, after = (
         cpu_backend().from_graph(g.model, exported.manifest.preprocessing).infer(FRAMES[:4])
-        for g in (fp32, conditioned(fp32, gains))
+        for g in (fp32, equalised(fp32, gains))
     )
     assert gains["conv1"].max() > 1.5
     np.testing.assert_allclose(after.logits, before.logits, atol=0.01)
@@ -52,9 +52,9 @@ def test_compensated_rounding_beats_the_nearest_level_and_removes_the_mean_error
     fit = ConvFit(weight)
     fit.add(patches, targets)
     conv = fit.solve()
-    errors = patches @ (conv.levels.reshape(6, -1).T * conv.scales) + conv.bias - targets
+    errors = patches @ (conv.integers.reshape(6, -1).T * conv.scales) + conv.bias - targets
     nearest = patches @ (np.rint(weight.reshape(6, -1).T / conv.scales) * conv.scales) + 1 - targets
-    assert np.abs(conv.levels).max() <= 63
+    assert np.abs(conv.integers).max() <= 63
     assert errors.std() < nearest.std(0).mean() / 3
     assert np.abs(errors.mean(0)).max() < 1e-3
 

@@ -8,10 +8,10 @@ import pytest
 from tools import SIZE, FakeClock, ScriptedEngine, hanet, hanet_events, hanet_json, some_frames, write_images
 
 from hanet.calibration import fit_prefilter, tune
-from hanet.calibration.prefilter import fit_cuts
-from hanet.calibration.replay import Step, price, record_steps, replay
+from hanet.calibration.prefilter import fit_limits
+from hanet.calibration.replay import Step, record_steps, replay, replay_cost
 from hanet.edge import Bundle, Monitor, Progress, Reading, Source, choose_engine
-from hanet.edge.bundle.manifest import Cut, PrefilterCuts
+from hanet.edge.bundle.manifest import OutlierBound, PrefilterLimits
 from hanet.edge.imaging.descriptors import Change, describe
 from hanet.edge.imaging.frames import SMALL, disc, small_copy
 from hanet.edge.pipeline.feed import arrivals
@@ -19,7 +19,9 @@ from hanet.edge.pipeline.prefilter import Prefilter
 from hanet.evaluation import read_labels
 from hanet.evaluation.synthetic import SyntheticStudy, Ulcer, write_recordings
 
-LOOSEST = PrefilterCuts(local_change=255, global_change=255, doubt=0.5, outliers=(Cut(feature="hole", high=-1),))
+LOOSEST = PrefilterLimits(
+    local_change=255, global_change=255, doubt=0.5, outliers=(OutlierBound(feature="hole", high=-1),)
+)
 STILL = small_copy(some_frames(1)[0])
 
 
@@ -127,20 +129,20 @@ def steps_of(scores, moved=0.0, features=None):
 def test_the_price_counts_lost_findings_and_delay():
     scores = [0.01] * 24
     scores[2] = scores[11] = scores[12] = 0.9
-    cost = price([steps_of(scores)], LOOSEST, 0.5, 0.5)
+    cost = replay_cost([steps_of(scores)], LOOSEST, 0.5, 0.5)
     assert (cost.findings, cost.findings_lost, cost.max_delay_s) == (2, 1, 0.5)
-    assert fit_cuts([steps_of(scores)], 0.5, 0.5, Progress()) is None
+    assert fit_limits([steps_of(scores)], 0.5, 0.5, Progress()) is None
 
 
 def test_the_doubt_covers_how_far_noise_moves_the_margin_of_a_still_view():
     scores = 1 / (1 + np.exp(6 + 1.5 * (np.arange(100) % 2)))
-    assert fit_cuts([steps_of(scores.tolist())], 0.5, 0.5, Progress()).doubt == pytest.approx(1.5)
+    assert fit_limits([steps_of(scores.tolist())], 0.5, 0.5, Progress()).doubt == pytest.approx(1.5)
 
 
 def test_frames_far_from_every_flagged_one_get_a_cut_of_their_own():
     scores = [0.9 if i % 40 < 10 else 0.01 for i in range(480)]
     steps = steps_of(scores, 50.0, lambda i: {"log_exposure": 2 if i % 40 > 20 else 4 + i % 2})
-    assert fit_cuts([steps], 0.5, 0.5, Progress()).outliers == (Cut(feature="log_exposure", low=3.75),)
+    assert fit_limits([steps], 0.5, 0.5, Progress()).outliers == (OutlierBound(feature="log_exposure", low=3.75),)
 
 
 def test_cuts_that_lose_held_out_findings_are_not_stored(filtered, tmp_path, monkeypatch):
@@ -155,7 +157,7 @@ def test_cuts_that_lose_held_out_findings_are_not_stored(filtered, tmp_path, mon
         "hanet.edge.inference.engines.EngineSpec.open", lambda *_: ScriptedEngine(lambda frame: next(margins))
     )
     assert (
-        "Nothing will be skipped: the best cuts lose 1 of the 1"
+        "Nothing will be skipped: the best limits lose 1 of the 1"
         in hanet("prefilter", "fit", bundle.path, *folders, status=1).stdout
     )
     assert Bundle(bundle.path).manifest.prefilter is None

@@ -1,10 +1,13 @@
+from collections import Counter
 from pathlib import Path
 
 import pytest
 from tools import SIZE, damage, hanet, hanet_events, hanet_json
 
+from hanet.calibration import deploy
 from hanet.edge import Bundle
 from hanet.edge.backends.base import Backend
+from hanet.edge.imaging.image_files import read_image
 from hanet.evaluation.synthetic import write_labelled_set
 
 
@@ -47,6 +50,14 @@ def test_one_command_on_the_workstation_and_one_on_the_board(checkpoint, whole_s
     assert (again["verdict"], again["device"], again["data"]) == ("pass", "the board", record["data"])
     assert (after.graphs, after.threshold, after.split) == (before.graphs, before.threshold, before.split)
     assert len(list((tmp_path / "bundle-records").glob("*.html"))) == 2
+
+
+def test_the_library_call_decodes_each_frame_once(float_bundle, sets, monkeypatch):
+    reads = Counter()
+    monkeypatch.setattr("hanet.evaluation.labels.read_image", lambda path: reads.update([path]) or read_image(path))
+    done = deploy(float_bundle.path, **sets, frames=20, sensitivity=0.99)
+    assert (done.verdict, done.calibration.fitted_frames, done.bundle.threshold) == ("pass", 15, done.tuning.threshold)
+    assert (len(reads), set(reads.values())) == ((4 + 6 + 8) * 16, {1})
 
 
 def test_when_int8_fails_the_next_precision_is_verified(bundle, sets, tmp_path):

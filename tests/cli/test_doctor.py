@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from tools import hanet_json, hanet_without
 
 from hanet.benchmarks import self_test
@@ -7,6 +8,8 @@ from hanet.cli import doctor
 from hanet.edge.bundle.manifest import Preprocessing
 from hanet.edge.core import machine
 from hanet.export import probe
+
+pytestmark = pytest.mark.integration
 
 
 def test_the_self_test_needs_no_torch_and_writes_one_file(tmp_path):

@@ -2,11 +2,13 @@
 
 import errno
 import json
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-from tools import hanet, snapshot
+from tools import hanet, hanet_json, snapshot
 
+from hanet.cli.terminal import Terminal
 from hanet.edge import Study
 from hanet.edge.backends.onnxruntime import OnnxRuntimeBackend
 from hanet.edge.core.files import staged_folder, write_atomically
@@ -46,3 +48,22 @@ def test_a_report_replaces_an_earlier_one_and_nothing_else(suffix, tmp_path):
 def test_a_self_test_overwrites_no_other_file(tmp_path):
     (tmp_path / "notes.json").write_text("{}")
     assert "notes.json exists" in hanet("doctor", "--self-test", "--out", tmp_path / "notes.json", status=2).stderr
+
+
+def test_the_version():
+    assert hanet("--version").stdout == f"hanet-edge {version('hanet-edge')}\n"
+
+
+def test_info_says_what_is_left_to_do(float_bundle, video, tmp_path):
+    steps = [line.split()[1] for line in hanet_json("info", float_bundle.path)["left_to_do"]]
+    assert steps == ["calibrate", "tune", "verify"]
+    said = hanet("scan", float_bundle.path, video, "--out", tmp_path / "study").stdout
+    assert "warning: this engine is unverified: it has not passed hanet verify" in said
+    hanet("report", tmp_path / "study")
+    assert hanet("info", tmp_path / "study").stdout.endswith(f"3 findings, run: hanet review {tmp_path / 'study'}\n")
+    assert "neither a bundle nor a study" in hanet("info", tmp_path, status=2).stderr
+
+
+def test_progress_in_a_log_is_one_line_a_step(capsys):
+    assert list(Terminal(as_json=False).track(range(100), "Counting", 100)) == list(range(100))
+    assert capsys.readouterr().err == "Counting...\n"

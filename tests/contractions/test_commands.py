@@ -13,17 +13,20 @@ from hanet.evaluation.synthetic import SyntheticStudy, write_recordings
 
 
 @pytest.fixture(scope="module")
-def recordings(tmp_path_factory):
-    out = tmp_path_factory.mktemp("contractions")
-    videos = write_recordings(out, (SyntheticStudy(s, 1500, size=SIZE, contraction_every=30) for s in (1, 2, 3)))
-    return [*videos, "--labels", out / "contractions.csv"]
+def recordings(once):
+    def write(out):
+        out.mkdir()
+        write_recordings(out, (SyntheticStudy(s, 1500, size=SIZE, contraction_every=30) for s in (1, 2, 3)))
+
+    out = once("contractions", write)
+    return [*sorted(out.glob("*.mp4")), "--labels", out / "contractions.csv"]
 
 
 @pytest.fixture(scope="module")
-def detector(recordings, tmp_path_factory):
-    path = tmp_path_factory.mktemp("detector") / "detector.json"
-    hanet("contractions", "fit", *recordings, "--out", path, "--sensitivity", 0.85)
-    return path
+def detector(recordings, once):
+    return once(
+        "detector.json", lambda to: hanet("contractions", "fit", *recordings, "--out", to, "--sensitivity", 0.85)
+    )
 
 
 def test_evaluate_writes_the_table_and_the_plots(recordings, tmp_path):
@@ -81,6 +84,7 @@ def test_short_black_constant_and_broken_recordings(detector, study, tmp_path):
     assert detect("gap", [frame] * 10 + [frame * 0] + [frame] * 9, 3)["examined_frames"] == 3
 
 
+@pytest.mark.integration
 def test_one_recording_is_enough_to_fit_with_a_warning(tmp_path):
     videos = hanet_json("synthetic", "--out", tmp_path / "s", "--videos", 1, "--frames", 2200, "--size", 64)["videos"]
     fitted = hanet_json(

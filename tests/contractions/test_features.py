@@ -5,7 +5,7 @@ import pytest
 
 from hanet.contractions.classifiers import ENSEMBLES, MODELS, balanced_rows, model_output
 from hanet.contractions.detection import Contraction, merge
-from hanet.contractions.examples import Video
+from hanet.contractions.examples import LabelledVideo
 from hanet.contractions.features import Windows
 from hanet.contractions.stage import fit_stage
 
@@ -47,7 +47,7 @@ def test_constant_frames_give_zeros_and_gaps_give_no_window():
 
 
 def test_windows_beside_a_label_are_left_out_and_a_label_without_a_window_still_counts():
-    video = Video.label(Windows.over(np.ones((30, 4))), [1, 15], range(30))
+    video = LabelledVideo.label(Windows.over(np.ones((30, 4))), [1, 15], range(30))
     assert video.windows.centres.tolist() == [6, 7, 8, 9, 10, 15, 20, 21, 22, 23, 24, 25]
     assert (video.truth.sum(), video.contractions) == (1, 2)
 

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 from tools import damage, hanet, hanet_json, snapshot
 
-from hanet.calibration.equalisation import conditioned, stored_gains
+from hanet.calibration.equalisation import equalised, stored_gains
 from hanet.calibration.scheme import Scheme, layers
 from hanet.edge import Bundle, Crop, Monitor, Reading, Source, choose_engine
 from hanet.edge.backends import get_backend
@@ -151,7 +151,7 @@ def test_a_graph_within_the_limits_is_left_alone(bundle, sets):
 
 def test_any_layer_can_be_kept_in_float_and_all_of_them_give_fp32_back(calibrated):
     fp32, int8 = (GraphIndex(onnx.load(calibrated.graph_path(precision))) for precision in ("fp32", "int8"))
-    base, scheme = conditioned(fp32, stored_gains(int8.model)), Scheme.read(int8)
+    base, scheme = equalised(fp32, stored_gains(int8.model)), Scheme.read(int8)
     assert scheme.graph(base) == int8.model
     for layer in layers(base):
         assert problems(scheme.without(base, [layer]).graph(base), [layer]) == [], layer

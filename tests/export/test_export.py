@@ -77,6 +77,7 @@ IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
         (50, [3, 4], {**IMAGENET, "size": 64, "fp16": False}),
     ],
 )
+@pytest.mark.integration
 def test_the_graph_computes_what_torchvision_does_and_its_heat_map_averages_to_the_margin(
     depth, layers, options, tmp_path
 ):

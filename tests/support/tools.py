@@ -10,6 +10,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from hanet.cli.main import app
+from hanet.edge import FrameEvent
 from hanet.edge.backends.base import Engine
 from hanet.edge.core.clock import Clock
 from hanet.edge.inference.worker import EngineError
@@ -119,3 +120,7 @@ def damage(bundle, constant, factor):
     tensor = next(tensor for tensor in model.graph.initializer if tensor.name == constant)
     tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor) * np.float32(factor), constant))
     bundle.store_int8(model.SerializeToString(), bundle.manifest.calibration)
+
+
+def frame_event(index, **fields):
+    return FrameEvent(**{"index": index, "time_s": 0, "name": None, "status": "scored", "latency_ms": 1} | fields)

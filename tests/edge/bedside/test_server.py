@@ -15,14 +15,14 @@ from tools import SIZE, hanet, some_frames
 
 from hanet.edge import FrameEvent, StartEvent, Study
 from hanet.edge.bedside.access import Access
-from hanet.edge.bedside.page_state import Board
+from hanet.edge.bedside.page_state import PageState
 from hanet.edge.bedside.pictures import heat_overlay
 from hanet.edge.bedside.server import serving
 from hanet.edge.bedside.timeline import timeline
 from hanet.edge.pipeline.findings import Findings
 from hanet.edge.study.database import Entry, Picture, entries
-from hanet.edge.study.key_frames import Keepsakes
-from hanet.edge.study.overview import Digest
+from hanet.edge.study.key_frames import KeyFrameSelector
+from hanet.edge.study.overview import Overview
 
 TOKEN = "0123456789abcdef"
 FRAME = some_frames(1)[0]
@@ -47,19 +47,19 @@ def frame(index, score=0.1, status="scored"):
 
 
 @pytest.fixture
-def board(tmp_path):
-    made = Board(Study.create(tmp_path / "study"), SIZE * 7 // 8)
+def page_state(tmp_path):
+    made = PageState(Study.create(tmp_path / "study"), SIZE * 7 // 8)
     made.hear(entries([START, frame(0, 0.6), *Findings().update(0, 0, 0.6)]), Picture(0, FRAME))
     return made
 
 
 @pytest.fixture
-def serve(board):
+def serve(page_state):
     with ExitStack() as stack:
 
         def start(**options):
             listener = stack.enter_context((access := Access(port=0, **options)).listen())
-            stack.enter_context(serving(board, access, listener))
+            stack.enter_context(serving(page_state, access, listener))
 
             def ask(path="/state", body=None, **headers):
                 with closing(http.client.HTTPConnection("127.0.0.1", ask.port, timeout=20)) as connection:
@@ -75,8 +75,8 @@ def serve(board):
         yield start
 
 
-def test_host_and_origin_are_checked(serve, board):
-    ask, mark = serve(), {"study": board.study.id, "finding": 1, "frame_index": 0, "decision": "confirmed"}
+def test_host_and_origin_are_checked(serve, page_state):
+    ask, mark = serve(), {"study": page_state.study.id, "finding": 1, "frame_index": 0, "decision": "confirmed"}
     assert [ask(Host=host).status for host in ("localhost:9", "[::1]", "other.invalid", "127.0.0.1.invalid")] == [
         200,
         200,
@@ -88,9 +88,9 @@ def test_host_and_origin_are_checked(serve, board):
     assert ask("/marks", mark, Content_Type="text/plain").status == 415
     wrong = [{"study": "another"}, {"finding": 2}, {"decision": "maybe"}, {"note": "x" * 501}]
     assert [ask("/marks", mark | change).status for change in wrong] == [409, 409, 400, 400]
-    assert not board.study.marks()
+    assert not page_state.study.marks()
     assert ask("/marks", mark, Origin=f"http://127.0.0.1:{ask.port}").status == 200
-    assert board.study.marks()[1].decision == "confirmed"
+    assert page_state.study.marks()[1].decision == "confirmed"
 
 
 def test_a_token_guards_every_route(serve):
@@ -114,54 +114,56 @@ def test_another_address_needs_a_token_and_a_taken_port_costs_no_study(bundle, v
     assert not (tmp_path / "study").exists()
 
 
-def test_a_browser_that_reads_nothing_holds_up_no_event_and_no_other_browser(serve, board):
+def test_a_browser_that_reads_nothing_holds_up_no_event_and_no_other_browser(serve, page_state):
     ask = serve()
     with socket.create_connection(("127.0.0.1", ask.port)) as stalled:
         stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
         stalled.sendall(b"GET /state HTTP/1.1\r\nHost: localhost\r\n\r\n" * 1000)
         for index in range(1, 1000):
-            board.hear(entries([frame(index)]), Picture(index, FRAME))
+            page_state.hear(entries([frame(index)]), Picture(index, FRAME))
         assert ask().status == 200
-    assert board.state(0)["frame"]["index"] == 999
+    assert page_state.state(0)["frame"]["index"] == 999
 
 
 @pytest.mark.parametrize("decision", ["dismissed", "confirmed"])
-def test_no_mark_covers_a_flag_that_came_after_it(decision, board):
-    board.mark(1, 0, decision, "")
-    board.hear(entries([frame(1, 0.1)]), None)
-    assert board.state(0)["findings"][0]["mark"] == decision
-    board.hear(entries([frame(2, 0.55)]), None)  # Lower than the key frame's score.
-    assert board.state(board.version - 1)["findings"][0].items() >= {"mark": None, "mark_lapsed": True}.items()
+def test_no_mark_covers_a_flag_that_came_after_it(decision, page_state):
+    page_state.mark(1, 0, decision, "")
+    page_state.hear(entries([frame(1, 0.1)]), None)
+    assert page_state.state(0)["findings"][0]["mark"] == decision
+    page_state.hear(entries([frame(2, 0.55)]), None)  # Lower than the key frame's score.
+    assert (
+        page_state.state(page_state.version - 1)["findings"][0].items() >= {"mark": None, "mark_lapsed": True}.items()
+    )
 
 
-def test_a_mark_ends_its_finding_so_that_the_next_flag_opens_another(board):
+def test_a_mark_ends_its_finding_so_that_the_next_flag_opens_another(page_state):
     findings = Findings()
     findings.update(0, 0, 0.6)
-    board.marking = findings.marked
-    board.mark(1, 0, "dismissed", "")
-    board.hear(entries([frame(1, 0.9), *findings.update(1, 0.5, 0.9)]), None)
-    assert [(f["id"], f["last_index"], f["mark"]) for f in board.state(0)["findings"]] == [
+    page_state.marking = findings.marked
+    page_state.mark(1, 0, "dismissed", "")
+    page_state.hear(entries([frame(1, 0.9), *findings.update(1, 0.5, 0.9)]), None)
+    assert [(f["id"], f["last_index"], f["mark"]) for f in page_state.state(0)["findings"]] == [
         (1, 0, "dismissed"),
         (2, 1, None),
     ]
 
 
 def test_one_unscored_frame_in_eight_hours_shows_on_the_timeline():
-    digest = Digest()
+    overview = Overview()
     for event in [
         START,
         frame(0),
         *(frame(i, status="dropped" if i == 28_800 else "scored") for i in range(1, 57_600)),
     ]:
-        digest.add(event, "")
-    assert re.findall(r'x="([\d.]+)%"[^>]*unscored', timeline(digest, 0, digest.end_s)) == ["50.00"]
+        overview.add(event, "")
+    assert re.findall(r'x="([\d.]+)%"[^>]*unscored', timeline(overview, 0, overview.end_s)) == ["50.00"]
 
 
 def test_frames_that_the_disk_lost_are_a_gap():
-    digest = Digest()
+    overview = Overview()
     for event in (START, frame(0), frame(4)):
-        digest.add(event, "")
-    assert [(gap.kind, gap.from_s, gap.to_s, gap.frames) for gap in digest.gaps] == [("not recorded", 0.5, 2, 3)]
+        overview.add(event, "")
+    assert [(gap.kind, gap.from_s, gap.to_s, gap.frames) for gap in overview.gaps] == [("not recorded", 0.5, 2, 3)]
 
 
 def test_the_heat_map_lies_where_the_evidence_is():
@@ -173,11 +175,11 @@ def test_the_heat_map_lies_where_the_evidence_is():
 
 def test_thumbnails_surround_each_key_frame_within_their_budget(tmp_path, monkeypatch):
     def kept(name):
-        study, keepsakes, findings = Study.create(tmp_path / name), Keepsakes(84), Findings()
+        study, selector, findings = Study.create(tmp_path / name), KeyFrameSelector(84), Findings()
         for index in range(12):
             findings.update(index, index / 2, {5: 0.6, 6: 0.9, 7: 0.7}.get(index))
             study.append(
-                [Entry(frame(index), "", *keepsakes.choose(Picture(index, FRAME, np.ones((4, 4))), findings.open))]
+                [Entry(frame(index), "", *selector.choose(Picture(index, FRAME, np.ones((4, 4))), findings.open))]
             )
         return study.neighbours(6)
 

@@ -43,7 +43,7 @@ def jetson(monkeypatch):
         )
         machine.gpu_name.cache_clear()
 
-    monkeypatch.setattr(machine, "_text", lambda path: files.get(path, ""))
+    monkeypatch.setattr(machine, "system_text", lambda path: files.get(path, ""))
     yield become
     machine.gpu_name.cache_clear()
 
@@ -77,7 +77,7 @@ def test_an_onnxruntime_that_aborts_with_cores_off_is_a_message(monkeypatch, req
     request.addfinalizer(runtimes.onnxruntime_problem.cache_clear)
     runtimes.onnxruntime_problem.cache_clear()
     monkeypatch.setattr("platform.machine", lambda: "aarch64")
-    monkeypatch.setattr(machine, "_text", lambda path: "0-3" if path.endswith("online") else "0-5")
+    monkeypatch.setattr(machine, "system_text", lambda path: "0-3" if path.endswith("online") else "0-5")
     monkeypatch.setattr(subprocess, "run", lambda *arguments, **options: SimpleNamespace(returncode=-6))
     assert "cores turned off" in get_backend("onnxruntime").problem()
     with pytest.raises(HanetError, match="nvpmodel"):

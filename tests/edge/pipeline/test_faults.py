@@ -31,7 +31,7 @@ def gaps(tmp_path):
 def assert_whole(run, tmp_path):
     assert [frame["index"] for frame in run.frames()] == list(range(run.events[-1]["frames"]))
     stored = [event.model_dump() for event in Study(tmp_path / "study").events()]
-    assert sorted(map(str, stored)) == sorted(map(str, run.events))
+    assert stored == run.events
 
 
 def test_a_source_that_is_down_on_opening_or_hangs_up_is_retried(stream, camera, tmp_path):
@@ -130,7 +130,7 @@ def test_restarts_that_do_not_help_are_spaced_out():
         started.append(clock.time - 100)
         return InlineWorker(ScriptedEngine(lambda frame: 1 / 0))
 
-    supervisor = Supervisor(start, realtime=True, patient=False, clock=clock, stop=None)
+    supervisor = Supervisor(start, realtime=True, waits=False, clock=clock, stop=None)
     for _ in range(30):
         with pytest.raises(EngineError, match="division by zero"):
             supervisor.infer([np.zeros((96, 96, 3), np.uint8)])
@@ -141,7 +141,7 @@ def test_restarts_that_do_not_help_are_spaced_out():
 def test_a_scan_waits_out_the_pause_between_restarts():
     clock, margins = FakeClock(), iter([None] * 4 + [3])
     engine = ScriptedEngine(lambda frame: next(margins) + 0)
-    supervisor = Supervisor(lambda: InlineWorker(engine), realtime=False, patient=True, clock=clock, stop=None)
+    supervisor = Supervisor(lambda: InlineWorker(engine), realtime=False, waits=True, clock=clock, stop=None)
     for _ in range(2):  # Each is tried twice.
         with pytest.raises(EngineError, match="the engine failed"):
             supervisor.infer(list(some_frames(1)))

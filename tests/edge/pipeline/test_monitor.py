@@ -4,9 +4,9 @@ import sqlite3
 import threading
 
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
-from rich.console import Console
 from tools import (
     SIZE,
     FakeClock,
@@ -20,16 +20,13 @@ from tools import (
     write_images,
 )
 
-from hanet.cli.live_view import LiveView
-from hanet.edge import FaultEvent, FrameEvent, HanetError, Monitor, Source, Study
+from hanet.edge import HanetError, Monitor, Source, Study
 from hanet.edge.imaging.frames import small_copy
+from hanet.edge.inference.worker import Worker
 from hanet.edge.pipeline.faults import Faults
 from hanet.edge.pipeline.feed import Arrival, paced
 from hanet.edge.pipeline.findings import Findings
-from hanet.edge.pipeline.frame_queue import STREAM_WAITING, Mailbox
-from hanet.edge.pipeline.tally import Tally
-from hanet.edge.study.database import entries
-from hanet.edge.study.recorder import Recorder
+from hanet.edge.pipeline.frame_queue import STREAM_QUEUE, FrameQueue
 
 FRAMES = some_frames(14)
 
@@ -75,7 +72,7 @@ def test_scan_flags_the_synthetic_ulcers_and_stores_what_it_shows(bundle, study,
 
 
 def test_unscored_never_means_normal_and_the_run_goes_on(scripted, monkeypatch):
-    monkeypatch.setattr(Mailbox, "upcoming", lambda self, most: [])  # A failed batch would be a fault of its own.
+    monkeypatch.setattr(FrameQueue, "upcoming", lambda self: [])  # A failed batch would be a fault of its own.
     margins = {
         frame.tobytes(): margin for frame, margin in zip(FRAMES, [-3, math.nan, math.inf, None, 3], strict=False)
     }
@@ -91,17 +88,27 @@ def test_unscored_never_means_normal_and_the_run_goes_on(scripted, monkeypatch):
     assert not events[-1].complete
 
 
-def test_batches_change_no_status_and_no_score(prefiltered, tmp_path):
+def test_batches_change_no_status_and_no_score(prefiltered, tmp_path, monkeypatch):
     moving_and_resting = write_images(tmp_path / "images", [*FRAMES, *[FRAMES[0]] * 8, *FRAMES])
+    infer, take, sizes = Worker.infer, FrameQueue.take, []
+
+    def once_frames_wait(self, timeout):
+        with self._changed:
+            assert self._changed.wait_for(lambda: len(self._waiting) > 8 or self._closed, 20)
+        return take(self, timeout)
+
+    monkeypatch.setattr(FrameQueue, "take", once_frames_wait)
+    monkeypatch.setattr(Worker, "infer", lambda self, batch, s: sizes.append(len(batch)) or infer(self, batch, s))
 
     def frames(name):
+        sizes.clear()
         events = Monitor(prefiltered, Source(moving_and_resting), tmp_path / name, realtime=False).events()
         return [(frame.status, frame.score) for frame in of_type(events, "frame")]
 
     together = frames("together")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Mailbox, "upcoming", lambda self, most: [])
-        assert frames("singly") == together
+    assert max(sizes) == 8
+    monkeypatch.setattr(FrameQueue, "upcoming", lambda self: [])
+    assert (frames("singly"), max(sizes)) == (together, 1)
     assert {status for status, _ in together} == {"scored", "skipped"}
 
 
@@ -145,13 +152,21 @@ def test_a_finding_ends_when_the_view_changes_but_not_when_the_light_does(script
 @pytest.mark.parametrize(("kind", "stuck"), [("frozen", small_copy(FRAMES[0])), ("blank", None)])
 def test_five_seconds_of_frozen_or_blank_input_is_a_fault(kind, stuck):
     faults, inputs = Faults(), [stuck] * 12 + [small_copy(FRAMES[1])]
-    seen = [(i, event.kind, event.state) for i, small in enumerate(inputs) for event in faults.frame(i / 2, small)]
+    seen = [
+        (i, event.kind, event.state)
+        for i, small in enumerate(inputs)
+        for event in faults.picture(Arrival(i, i / 2, None, 0, small=small))
+    ]
     assert seen == [(10, kind, "began"), (12, kind, "ended")]
 
 
 def test_a_resting_capsule_is_not_frozen(study):
     faults, shot = Faults(), study.shots[0]
-    assert not [event for i in range(20) for event in faults.frame(i / 2, small_copy(study.render(shot, i)))]
+    assert not [
+        event
+        for i in range(20)
+        for event in faults.picture(Arrival(i, i / 2, None, 0, small=small_copy(study.render(shot, i))))
+    ]
 
 
 def test_pacing_does_not_drift_though_every_wait_overshoots():
@@ -162,10 +177,10 @@ def test_pacing_does_not_drift_though_every_wait_overshoots():
 
 
 def test_at_most_two_frames_wait_and_the_oldest_gives_way():
-    mailbox = Mailbox(STREAM_WAITING)
+    frame_queue = FrameQueue(STREAM_QUEUE)
     for index in range(6):
-        mailbox.put(Arrival(index, 0, None, 0, frame=None if index == 1 else FRAMES[0]))
-    taken = [mailbox.take(0) for _ in range(6)]
+        frame_queue.put(Arrival(index, 0, None, 0, frame=None if index == 1 else FRAMES[0]))
+    taken = [frame_queue.take(0) for _ in range(6)]
     assert [(a.index, a.dropped, a.frame is not None) for a in taken] == [
         (0, True, False),
         (1, False, False),
@@ -193,8 +208,8 @@ def test_the_frames_that_a_slow_engine_misses_are_dropped(scripted):
 
     def slow(frame):
         clock.proceed.set()
-        with monitor._mailbox._changed:
-            assert monitor._mailbox._changed.wait_for(lambda: monitor._mailbox._closed, 20)
+        with monitor._reader.queue._changed:
+            assert monitor._reader.queue._changed.wait_for(lambda: monitor._reader.queue._closed, 20)
         return -3
 
     monitor = scripted(FRAMES, slow, realtime=True, clock=clock)
@@ -234,49 +249,8 @@ def test_a_stopped_run_ends_with_a_summary_that_says_so(scripted, tmp_path):
     assert (finding.state, summary.frames, summary.ended, summary.complete) == ("closed", 1, "interrupted", False)
 
 
-def frame_event(index, **fields):
-    return FrameEvent(**{"index": index, "time_s": 0, "name": None, "status": "scored", "latency_ms": 1} | fields)
-
-
-def shown(recorder, index):
-    return [entry.event for entry in recorder.record(entries([frame_event(index)]))]
-
-
-class Disk(Study):
-    trouble = None
-
-    def append(self, batch):
-        if self.trouble:
-            self.trouble()
-        super().append(batch)
-
-
 def full():
     raise sqlite3.OperationalError("database or disk is full")
-
-
-def test_an_event_is_stored_before_it_is_shown_and_a_full_disk_loses_none_once_it_recovers(tmp_path):
-    disk = Disk.create(tmp_path / "study")
-    recorder = Recorder(disk, Faults(), stall_s=20)
-    assert shown(recorder, 0) == list(disk.events()) == [frame_event(0)]
-    disk.trouble = full
-    fault, frame = shown(recorder, 1)
-    assert (fault.state, fault.message, frame.index) == ("began", "not recording: database or disk is full", 1)
-    recorder._idle.wait(20)
-    disk.trouble = None
-    assert shown(recorder, 2)[0].state == "ended"
-    assert recorder.finish(Tally(500).summary("end"))[-1].event.not_recorded == 0
-    assert [event.index for event in of_type(disk.events(), "frame")] == [0, 1, 2]
-
-
-def test_a_stalled_disk_holds_up_no_event(tmp_path):
-    disk, released = Disk.create(tmp_path / "study"), threading.Event()
-    disk.trouble = released.wait
-    recorder = Recorder(disk, Faults(), stall_s=0)
-    assert "stalled" in shown(recorder, 0)[0].message
-    assert shown(recorder, 1) == [frame_event(1)]
-    assert recorder.finish(Tally(500).summary("end"))[-1].event.not_recorded >= 2
-    released.set()
 
 
 def test_flagging_goes_on_without_a_disk_and_the_exit_status_says_so(bundle, video, tmp_path, monkeypatch):
@@ -301,25 +275,35 @@ def test_a_study_is_never_overwritten_and_a_finished_recording_is_not_added_twic
     assert len(list(Study(tmp_path / "study").events())) == len(first) + len(second)
 
 
-def test_a_study_from_a_newer_release_is_refused(tmp_path):
-    sqlite3.connect(Study.create(tmp_path / "study").path).execute("PRAGMA user_version = 4").connection.close()
-    with pytest.raises(HanetError, match="newer release"):
-        Study(tmp_path / "study")
+@pytest.mark.parametrize("where", ["reader", "scorer", "listener"])
+def test_an_error_in_any_thread_ends_the_run_and_frees_its_study_and_engine(where, scripted, monkeypatch):
+    class BugError(BaseException):
+        pass
+
+    def bug(*arguments):
+        raise BugError
+
+    closed = []
+    monkeypatch.setattr(InlineWorker, "close", lambda self: closed.append(self))
+    monitor = scripted(FRAMES, bug if where == "scorer" else lambda frame: 3, realtime=True, clock=GatedClock())
+    if where == "reader":
+        monkeypatch.setattr("hanet.edge.pipeline.feed.small_copy", bug)
+    elif where == "listener":
+        monitor.listen(bug)
+    with pytest.raises(BugError):
+        list(monitor.events())
+    monitor._clock.proceed.set()
+    assert (len(closed), monitor.study.is_recording()) == (1, False)
+    assert list(monitor.study.events())[-1].ended == "interrupted"
 
 
-def test_the_live_view_is_green_only_while_frames_are_scored():
-    view = LiveView()
-
-    def screen(*events):
-        for event in events:
-            view.update(event)
-        console = Console(file=io.StringIO(), width=120)
-        console.print(view)
-        return console.file.getvalue()
-
-    assert "no flag" not in screen()
-    assert "scoring, no flag" in screen(frame_event(0, score=0.1, flagged=False))
-    assert "NOT SCORED: dropped" in screen(frame_event(1, status="dropped", reason="overload"))
-    faulty = screen(frame_event(2, score=0.1), FaultEvent(kind="frozen", state="began", message="frozen"))
-    assert "FAULT" in faulty
-    assert "no flag" not in faulty
+@pytest.mark.parametrize("started", [False, True])
+def test_leaving_a_monitors_block_frees_its_study_and_engine(started, bundle, video, tmp_path):
+    before = set(psutil.Process().children())
+    with Monitor(bundle, Source(video), tmp_path / "study", realtime=True) as monitor:
+        (engine,), events = set(psutil.Process().children()) - before, monitor.events()
+        assert not started or next(events).type == "start"
+    assert (engine.is_running(), monitor.study.is_recording()) == (False, False)
+    assert [event.type for event in monitor.study.events()][-1:] == (["summary"] if started else [])
+    with pytest.raises(HanetError, match="runs once"):
+        next(monitor.events())

@@ -24,7 +24,7 @@ FRAMES, OTHERS = some_frames(8), some_frames(8, seed=6)
 def engine(monkeypatch):
     made = ScriptedEngine(lambda frame: -3)
     monkeypatch.setattr("hanet.edge.pipeline.monitor.Worker", lambda job, batches: InlineWorker(made))
-    monkeypatch.setattr("hanet.edge.pipeline.feed.Mailbox.upcoming", lambda self, most: [])
+    monkeypatch.setattr("hanet.edge.pipeline.frame_queue.FrameQueue.upcoming", lambda self: [])
     return made
 
 

@@ -81,7 +81,7 @@ def test_a_folder_is_read_in_natural_order_and_nothing_is_left_out_silently(tmp_
     source = Source(tmp_path)
     found = [(capture.name, capture.image is not None) for capture in source.captures()]
     assert found == [("F1.jpg", True), ("f2.jpeg", True), ("f3.jpg", False), ("f10.JPG", True)]
-    assert "1 files that are not images" in source.warnings(2)[0]
+    assert "1 file of other kinds" in source.warnings(2)[0]
 
 
 def test_each_frame_of_a_file_is_one_capture_whatever_its_rate(tmp_path):

@@ -1,0 +1,180 @@
+"""`deploy`: export, calibrate, build, tune and verify, or whatever of those is left."""
+
+import shutil
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..edge import Bundle, CheckFailedError, Crop, HanetError, Progress, Reading
+from ..edge.bundle.manifest import Calibration, Part
+from ..edge.core.errors import counted
+from ..edge.core.files import refuse_occupied, staged_folder
+from ..edge.core.progress import SILENT
+from ..edge.inference.engines import candidates, usable_backends
+from ..evaluation import LabelOptions, Limits, read_labels
+from ..evaluation.labels import LabelledSet
+from ..evaluation.record import record_folder, write_record
+from ..evaluation.scoring import Frames, reference_margins
+from ..evaluation.splits import SHARES, recorded_cases, split_by_case, trained_cases
+from ..evaluation.verification import Verification, fitted_on, refuse_overlap, verify_engine
+from ..export import ExportOptions, export_bundle
+from ..export.recorded import read_recorded, read_trained
+from .int8 import DEFAULT_FRAMES, check_frames, quantise, scratch_folder
+from .sampling import StoredFrame, calibration_data, sample_frames, used
+from .threshold import DEFAULT_SENSITIVITY, Tuning, check_sensitivity, tune_on
+
+
+@dataclass
+class Deployment:
+    """What `deploy` did. A step that was done already, or was not needed, is None."""
+
+    bundle: Bundle
+    calibration: Calibration | None
+    tuning: Tuning | None
+    verifications: list[Verification] = field(default_factory=list)
+    """The last one gives the verdict."""
+    record: dict[str, Any] = field(default_factory=dict)
+    """The release record, with the paths of its files."""
+
+    @property
+    def verdict(self) -> str:
+        return self.verifications[-1].verdict
+
+
+def deploy(
+    model: str | Path,
+    data: str | Path | None = None,
+    *,
+    out: str | Path | None = None,
+    calibration: str | Path | None = None,
+    tune: str | Path | None = None,
+    verify: str | Path | None = None,
+    backend: str = "auto",
+    precision: str = "auto",
+    sensitivity: float | None = None,
+    frames: int = DEFAULT_FRAMES,
+    crop: Crop | None = None,
+    export: ExportOptions | None = None,
+    labels: LabelOptions | None = None,
+    limits: Limits | None = None,
+    records: Path | None = None,
+    progress: Progress = SILENT,
+) -> Deployment:
+    """From a checkpoint or a bundle to a verified engine. `data` is split by case for each step with no set of its own.
+
+    Input is checked first, and a new bundle appears only once it is ready for the gate. Without `out`, a bundle is
+    changed in place.
+    """
+    check_frames(frames)
+    check_sensitivity(DEFAULT_SENSITIVITY if sensitivity is None else sensitivity)
+    backend = next(usable_backends(backend, precision)).name
+    model, export = Path(model), export or ExportOptions()
+    given, out = _given_bundle(model, export), Path(out or model)
+    in_place, records = out.resolve() == model.resolve(), record_folder(out, records)
+    if in_place and not given:
+        raise HanetError("give --out, the folder for the new bundle")
+    if not in_place:
+        refuse_occupied(out)
+    own: dict[Part, str | Path | None] = {"calibration": calibration, "tune": tune, "verify": verify}
+    left = _steps_left(given, precision, sensitivity)
+    for part in (part for part in SHARES if own[part] and part not in left):
+        progress.note(f"--{part} is not used: that step is done already, or not needed")
+    seen = fitted_on(given.manifest) if given else {"train": read_trained(model)}
+    recorded = recorded_cases(given.manifest) if given else trained_cases(seen["train"])
+    sets = _split(data, [part for part in left if not own[part]], recorded, labels, progress)
+    split = {part: tuple(sorted({s.case_hash for s in each.samples if s.case_hash})) for part, each in sets.items()}
+    sets |= {part: read_labels(path, labels) for part in left if part != "calibration" and (path := own[part])}
+    view = given.manifest.preprocessing if given else export.preprocessing(read_recorded(model))
+    gate = Frames(sets["verify"], view, progress, crop)
+    tuning = Frames(sets["tune"], view, progress, crop) if "tune" in left else None
+
+    with scratch_folder() as scratch:
+        chosen: list[StoredFrame] = []
+        offered: list[StoredFrame] = []
+        if "calibration" in left:
+            pictures = calibration_data(Path(calibration), labels) if calibration else sets["calibration"]
+            chosen = sample_frames(pictures, frames, view, scratch, progress, crop, offered)
+        for step, hashes in (
+            ("calibrate", used(offered)),
+            ("tune", tuning.used if tuning else used([])),
+            *seen.items(),
+        ):
+            refuse_overlap(gate, hashes, step, "The gate")
+        with nullcontext(out) if in_place else staged_folder(out) as folder:
+            if not given:
+                export_bundle(model, folder, export, progress=progress)
+            elif not in_place:
+                hidden = shutil.ignore_patterns(".*")
+                shutil.copytree(model, folder, dirs_exist_ok=True, copy_function=shutil.copyfile, ignore=hidden)
+            bundle, wanted = Bundle(folder), sensitivity or DEFAULT_SENSITIVITY
+            calibrated = quantise(bundle, chosen, scratch, crop, progress) if chosen else None
+            tuned = tune_on(bundle, tuning, wanted, Reading().period, progress) if tuning else None
+            bundle.store_split({**split, **bundle.manifest.split})
+    done = Deployment(Bundle(out), calibrated, tuned)
+    setbacks = _verify(done, gate, backend, precision, limits, progress)
+    done.record = write_record(done.bundle, done.verifications, records, (tuned.warnings if tuned else []) + setbacks)
+    return done
+
+
+def _given_bundle(model: Path, export: ExportOptions) -> Bundle | None:
+    if not model.exists():
+        raise HanetError(f"{model} does not exist: give a checkpoint or a bundle")
+    if not model.is_dir():
+        return None
+    (bundle := Bundle(model)).require_trained()
+    if export != ExportOptions():
+        raise HanetError(f"{model} is exported already, so the export options cannot apply: give the checkpoint")
+    return bundle
+
+
+def _steps_left(given: Bundle | None, precision: str, sensitivity: float | None) -> list[Part]:
+    tuned, left = given.manifest.threshold if given else None, list(SHARES)
+    if precision not in ("auto", "int8") or (given and given.manifest.calibration):
+        left.remove("calibration")
+    if tuned and sensitivity in (None, tuned.wanted_sensitivity):
+        left.remove("tune")
+    return left
+
+
+def _split(
+    data: str | Path | None,
+    parts: list[Part],
+    recorded: Mapping[str, Part],
+    labels: LabelOptions | None,
+    progress: Progress,
+) -> dict[Part, LabelledSet]:
+    if parts and data is None:
+        raise HanetError(f"give DATA to split by case, or {' and '.join(f'--{part}' for part in parts)}")
+    sets = split_by_case(read_labels(data, labels), parts, recorded) if parts and data else {}
+    for part, subset in sets.items():
+        cases, counts = counted(len({s.case for s in subset.samples if s.case}), "case"), subset.counts()
+        progress.note(
+            f"The {part} part has {cases}, with {counts['ulcer']} ulcer and {counts['normal']} normal frames."
+        )
+    return sets
+
+
+def _verify(
+    done: Deployment, frames: Frames, backend: str, precision: str, limits: Limits | None, progress: Progress
+) -> list[str]:
+    """Verify the precisions, fastest first, up to the one that `auto` will run. Returns why any was passed over."""
+    specs, setbacks = list(candidates(done.bundle, backend, precision)), []
+    reference = reference_margins(done.bundle, frames, progress)
+    for spec, following in zip(specs, [*specs[1:], None], strict=True):
+        try:
+            gate = verify_engine(spec, frames, reference, done.bundle.threshold, limits, progress)
+        except CheckFailedError as error:
+            if following is None:
+                raise
+            setback = str(error)
+        else:
+            done.verifications.append(gate)
+            slower = gate.verdict == "pass" and gate.record.speedup is not None and gate.record.speedup <= 1
+            if following is None or not (gate.verdict == "fail" or slower) or gate.record.weak_reference:
+                break
+            setback = f"{spec} passed, but is no faster" if slower else f"{spec} failed the gate"
+        setbacks.append(f"{setback}; {following} was verified instead")
+        progress.note(f"{setback}: verifying {following}")
+    return setbacks
