@@ -37,7 +37,7 @@ RIVALS: tuple[tuple[str, Precision], ...] = (
 
 
 def _planar(frames: Image, pre: Preprocessing) -> Floats:
-    mean, std = (np.array(levels, np.float32)[:, None, None] for levels in pre.rgb_statistics)
+    mean, std = (np.array(values, np.float32)[:, None, None] for values in pre.rgb_statistics)
     planar = np.stack([masked(frame, pre.mask_diameter).transpose(2, 0, 1) for frame in frames]).astype(np.float32, "C")
     return np.asarray((planar - mean) / std)
 
@@ -73,7 +73,7 @@ class Rival:
         if self.name == NNCF:
             request = runtimes.openvino().Core().compile_model(self.file, "CPU").create_infer_request()
             return _StockEngine(lambda planar: request.infer([planar])[0], preprocessing)
-        # Its default counts the host's cores, even in a container that may use fewer, which would be no fair race.
+        # Its default counts the host's cores, even in a container that may use fewer, which would be no fair comparison.
         options = runtimes.onnxruntime().SessionOptions()
         options.intra_op_num_threads = cpu_count()
         session = runtimes.session(str(self.file), options)

@@ -22,7 +22,7 @@ from .base import MAX_BATCH, Engine
 from .cpu import CpuBackend, CpuEngine
 from .cpu_graph import PIXELS
 
-# Left to itself, OpenVINO computes in BF16 or FP16 where the processor has them.
+# Left to itself, OpenVINO computes in BF16 or FP16 where the processor has them. Pinning threads gains nothing.
 _CONFIG = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
 _PRECISIONS = {"u8": "int8", "i8": "int8", "f32": "fp32"}
 
