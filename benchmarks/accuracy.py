@@ -24,7 +24,7 @@ class Evaluator:
 
     def __init__(self, bundle: Bundle, data: LabelledSet, period: float, progress: Progress) -> None:
         self._bundle, self._period, self._progress = bundle, period, progress
-        self._frames = Frames(data, bundle.manifest.preprocessing, progress)
+        self._frames = Frames(data, bundle.manifest.preprocessing, progress, classes=bundle.manifest.classes)
         self._reference: Floats | None = None
         self._fitted_on = False
         try:

@@ -125,7 +125,7 @@ class _Bench:
 
     def enter(self, bundle: Bundle, with_published: bool) -> None:
         figures = paper.published(bundle) if with_published else None
-        for backend in self.backends:
+        for backend in (backend for backend in self.backends if backend.can_load(bundle)):
             for precision in backend.precisions():
                 if precision in self.plan.precisions or (
                     not self.plan.precisions and precision in bundle.manifest.graphs

@@ -73,7 +73,7 @@ class Rival:
         if self.name == NNCF:
             request = runtimes.openvino().Core().compile_model(self.file, "CPU").create_infer_request()
             return _StockEngine(lambda planar: request.infer([planar])[0], preprocessing)
-        # Its default counts the host's cores, even in a container that may use fewer, which would be no fair comparison.
+        # Its default counts the host's cores, even in a container that may use fewer, which would not be fair.
         options = runtimes.onnxruntime().SessionOptions()
         options.intra_op_num_threads = cpu_count()
         session = runtimes.session(str(self.file), options)
@@ -83,11 +83,11 @@ class Rival:
 def _write_plain_graph(bundle: Bundle, path: Path) -> None:
     """Normalised floats in, logits out, and no heat map."""
     fp32, size = GraphIndex(onnx.load(bundle.graph_path("fp32"))), bundle.manifest.preprocessing.size
-    builder = GraphBuilder()
+    builder = GraphBuilder(fp32.opset)
     builder.nodes, builder.constants = [node for node in fp32.nodes if node.name != "input"], fp32.constants
     given, made = (
         onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
-        for name, shape in (("input", [1, 3, size, size]), ("logits", [1, 2]))
+        for name, shape in (("input", [1, 3, size, size]), ("logits", None))
     )
     path.write_bytes(builder.model([given], [made]).SerializeToString())
 

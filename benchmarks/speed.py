@@ -19,7 +19,8 @@ from ..edge.pipeline.prefilter import Prefilter
 def engines(bundle: Path, rounds: int = 15) -> dict[str, Any]:
     """Every usable engine of a bundle at batch 1, taking turns, each against its own backend's FP32."""
     opened = Bundle(bundle)
-    specs = [spec for name in backend_names() if not get_backend(name).problem() for spec in candidates(opened, name)]
+    usable = (each for each in map(get_backend, backend_names()) if not each.problem() and each.can_load(opened))
+    specs = [spec for backend in usable for spec in candidates(opened, backend.name)]
     with ExitStack() as stack:
         seconds = median_latencies([stack.enter_context(spec.open()) for spec in specs], rounds)
     timed = list(zip(specs, seconds, strict=True))

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 import psutil
 
 from ..edge import FrameEvent, HanetError, Reading, Source, Study
-from ..edge.bundle.manifest import PrefilterLimits, Preprocessing
+from ..edge.bundle.manifest import Classes, PrefilterLimits, Preprocessing
 from ..edge.core.clock import Clock
 from ..edge.imaging.frames import Image
 from ..edge.inference.supervisor import Supervisor
@@ -84,7 +84,7 @@ class TimedPipeline(ExitStack):
         self._worker = self.engine.wait_for_the_first()
         self._startup_s = time.perf_counter() - start
         self._prefilter = _TimedPrefilter(_NEVER_SKIPS, 1.0, 0.5, self._preprocessing.mask_share)
-        parts = Batcher(self.engine, None), Findings(), KeyFrameSelector(0), Faults(), tally, clock
+        parts = Batcher(self.engine, Classes(), None), Findings(), KeyFrameSelector(0), Faults(), tally, clock
         self._scorer = Scorer(1.0, self._prefilter, *parts, self._entries.extend)
         self._study = Study.create(self.enter_context(tempfile.TemporaryDirectory()))
         self.callback(self._study.close)

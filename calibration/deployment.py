@@ -1,5 +1,6 @@
 """`deploy`: export, calibrate, build, tune and verify, or whatever of those is left."""
 
+import functools
 import shutil
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -12,15 +13,16 @@ from ..edge.bundle.manifest import Calibration, Part
 from ..edge.core.errors import counted
 from ..edge.core.files import refuse_occupied, staged_folder
 from ..edge.core.progress import SILENT
+from ..edge.imaging.frames import lit_pixels
 from ..edge.inference.engines import candidates, usable_backends
 from ..evaluation import LabelOptions, Limits, read_labels
 from ..evaluation.labels import LabelledSet
 from ..evaluation.record import record_folder, write_record
-from ..evaluation.scoring import Frames, reference_margins
+from ..evaluation.scoring import Frames, reference_scores
 from ..evaluation.splits import SHARES, recorded_cases, split_by_case, trained_cases
 from ..evaluation.verification import Verification, fitted_on, refuse_overlap, verify_engine
-from ..export import ExportOptions, export_bundle
-from ..export.recorded import read_recorded, read_trained
+from ..export import ExportOptions
+from ..export.exporter import Exporter
 from .int8 import DEFAULT_FRAMES, check_frames, quantise, scratch_folder
 from .sampling import StoredFrame, calibration_data, sample_frames, used
 from .threshold import DEFAULT_SENSITIVITY, Tuning, check_sensitivity, tune_on
@@ -69,7 +71,7 @@ def deploy(
     """
     check_frames(frames)
     check_sensitivity(DEFAULT_SENSITIVITY if sensitivity is None else sensitivity)
-    backend = next(usable_backends(backend, precision)).name
+    next(usable_backends(backend, precision))
     model, export = Path(model), export or ExportOptions()
     given, out = _given_bundle(model, export), Path(out or model)
     in_place, records = out.resolve() == model.resolve(), record_folder(out, records)
@@ -81,21 +83,28 @@ def deploy(
     left = _steps_left(given, precision, sensitivity)
     for part in (part for part in SHARES if own[part] and part not in left):
         progress.note(f"--{part} is not used: that step is done already, or not needed")
-    seen = fitted_on(given.manifest) if given else {"train": read_trained(model)}
-    recorded = recorded_cases(given.manifest) if given else trained_cases(seen["train"])
-    sets = _split(data, [part for part in left if not own[part]], recorded, labels, progress)
+    read = functools.cache(lambda path: read_labels(path, labels))
+    shared = [part for part in left if not own[part]]
+    if shared and data is None:
+        raise HanetError(f"give DATA to split by case, or {' and '.join(f'--{part}' for part in shared)}")
+    # The field of view is measured on frames that the gate does not judge, if there is a set of those.
+    pictures = read(tune or data or verify).some_pictures(crop) if export.mask_diameter == "auto" else None
+    origin = given.manifest if given else Exporter(model, export, pictures, progress)
+    view, classes = origin.preprocessing, origin.classes
+    seen = fitted_on(given.manifest) if given else {"train": origin.trained}
+    recorded = recorded_cases(given.manifest) if given else trained_cases(origin.trained)
+    sets = _split(read(data).for_classes(classes), shared, recorded, progress) if shared else {}
     split = {part: tuple(sorted({s.case_hash for s in each.samples if s.case_hash})) for part, each in sets.items()}
-    sets |= {part: read_labels(path, labels) for part in left if part != "calibration" and (path := own[part])}
-    view = given.manifest.preprocessing if given else export.preprocessing(read_recorded(model))
-    gate = Frames(sets["verify"], view, progress, crop)
-    tuning = Frames(sets["tune"], view, progress, crop) if "tune" in left else None
+    sets |= {part: read(own[part]) for part in left if part != "calibration" and own[part]}
+    gate = Frames(sets["verify"], view, progress, crop, classes=classes)
+    tuning = Frames(sets["tune"], view, progress, crop, classes=classes) if "tune" in left else None
 
     with scratch_folder() as scratch:
         chosen: list[StoredFrame] = []
         offered: list[StoredFrame] = []
         if "calibration" in left:
-            pictures = calibration_data(Path(calibration), labels) if calibration else sets["calibration"]
-            chosen = sample_frames(pictures, frames, view, scratch, progress, crop, offered)
+            offer = calibration_data(Path(calibration), labels) if calibration else sets["calibration"]
+            chosen = sample_frames(offer, frames, view, scratch, progress, crop, offered)
         for step, hashes in (
             ("calibrate", used(offered)),
             ("tune", tuning.used if tuning else used([])),
@@ -103,8 +112,8 @@ def deploy(
         ):
             refuse_overlap(gate, hashes, step, "The gate")
         with nullcontext(out) if in_place else staged_folder(out) as folder:
-            if not given:
-                export_bundle(model, folder, export, progress=progress)
+            if isinstance(origin, Exporter):
+                origin.write(folder)
             elif not in_place:
                 hidden = shutil.ignore_patterns(".*")
                 shutil.copytree(model, folder, dirs_exist_ok=True, copy_function=shutil.copyfile, ignore=hidden)
@@ -113,15 +122,16 @@ def deploy(
             tuned = tune_on(bundle, tuning, wanted, Reading().period, progress) if tuning else None
             bundle.store_split({**split, **bundle.manifest.split})
     done = Deployment(Bundle(out), calibrated, tuned)
-    setbacks = _verify(done, gate, backend, precision, limits, progress)
-    done.record = write_record(done.bundle, done.verifications, records, (tuned.warnings if tuned else []) + setbacks)
+    warnings = [*_hidden_field(gate), *(tuned.warnings if tuned else [])]
+    warnings += _verify(done, gate, backend, precision, limits, progress)
+    done.record = write_record(done.bundle, done.verifications, records, warnings)
     return done
 
 
 def _given_bundle(model: Path, export: ExportOptions) -> Bundle | None:
     if not model.exists():
-        raise HanetError(f"{model} does not exist: give a checkpoint or a bundle")
-    if not model.is_dir():
+        raise HanetError(f"{model} does not exist: give a model or a bundle")
+    if not model.is_dir() or (model / "config.json").exists():
         return None
     (bundle := Bundle(model)).require_trained()
     if export != ExportOptions():
@@ -138,20 +148,22 @@ def _steps_left(given: Bundle | None, precision: str, sensitivity: float | None)
     return left
 
 
+def _hidden_field(frames: Frames) -> list[str]:
+    places = range(0, len(frames.samples), max(1, len(frames.samples) // 64))
+    counts = [lit_pixels(frames[place], frames.preprocessing.mask_share) for place in places]
+    lit, hidden = map(sum, zip(*counts, strict=True))
+    cure = "Train with --mask-diameter auto, or deploy with it if the model was trained on whole frames"
+    return [f"the mask hides {hidden / lit:.0%} of the lit field. {cure}"] if hidden > lit / 10 else []
+
+
 def _split(
-    data: str | Path | None,
-    parts: list[Part],
-    recorded: Mapping[str, Part],
-    labels: LabelOptions | None,
-    progress: Progress,
+    data: LabelledSet, parts: list[Part], recorded: Mapping[str, Part], progress: Progress
 ) -> dict[Part, LabelledSet]:
-    if parts and data is None:
-        raise HanetError(f"give DATA to split by case, or {' and '.join(f'--{part}' for part in parts)}")
-    sets = split_by_case(read_labels(data, labels), parts, recorded) if parts and data else {}
+    sets = split_by_case(data, parts, recorded)
     for part, subset in sets.items():
         cases, counts = counted(len({s.case for s in subset.samples if s.case}), "case"), subset.counts()
         progress.note(
-            f"The {part} part has {cases}, with {counts['ulcer']} ulcer and {counts['normal']} normal frames."
+            f"The {part} part has {cases}, with {counts['ulcer']} lesion and {counts['normal']} normal frames."
         )
     return sets
 
@@ -160,8 +172,9 @@ def _verify(
     done: Deployment, frames: Frames, backend: str, precision: str, limits: Limits | None, progress: Progress
 ) -> list[str]:
     """Verify the precisions, fastest first, up to the one that `auto` will run. Returns why any was passed over."""
-    specs, setbacks = list(candidates(done.bundle, backend, precision)), []
-    reference = reference_margins(done.bundle, frames, progress)
+    best = next(candidates(done.bundle, backend, precision)).backend.name
+    specs, setbacks = list(candidates(done.bundle, best, precision)), []
+    reference = reference_scores(done.bundle, frames, progress)
     for spec, following in zip(specs, [*specs[1:], None], strict=True):
         try:
             gate = verify_engine(spec, frames, reference, done.bundle.threshold, limits, progress)

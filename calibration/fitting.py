@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..edge import HanetError, Progress
 from ..edge.backends import runtimes
-from ..edge.bundle.graphs import GraphBuilder, GraphIndex, attribute
+from ..edge.bundle.graphs import GraphBuilder, GraphIndex, attribute, is_layer
 from ..edge.core.lazy import onnx
 from ..edge.imaging.frames import Floats, Image
 from .ranges import Histogram
@@ -23,6 +23,8 @@ from .rounding import ConvFit
 from .scheme import Scheme, quantised_tensors
 
 PATCHES = 800
+_HEADROOM = 1.5
+"""A shift centres each channel on the range of a few dozen frames, which other frames will exceed on both sides."""
 Tensors = dict[str, NDArray[Any]]
 
 
@@ -69,6 +71,8 @@ class _Spool:
 
 def patches_at(x: NDArray[Any], conv: onnx.NodeProto, rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[Any]:
     """The inputs of a convolution's outputs at these positions, one row each, in the order of its weights."""
+    if conv.op_type == "Gemm":
+        return np.asarray(x[rows])
     kernel, strides, pads = (attribute(conv, name) for name in ("kernel_shape", "strides", "pads"))
     padded = np.pad(x[0], ((0, 0), pads[::2], pads[1::2]))
     windows = np.lib.stride_tricks.sliding_window_view(padded, kernel, axis=(1, 2))
@@ -77,12 +81,12 @@ def patches_at(x: NDArray[Any], conv: onnx.NodeProto, rows: NDArray[Any], column
 
 def _segments(fp32: GraphIndex) -> list[list[onnx.NodeProto]]:
     """The nodes that any convolution's fit depends on, cut before each convolution."""
-    needed = {node.name for node in (*fp32.of_type("Conv"), *fp32.residual_adds())}
+    needed = {node.name for node in (*fp32.layers(), *fp32.residual_adds())}
     for node in reversed(fp32.nodes):
-        needed.update(node.input if node.name in needed else ())
+        needed.update(node.input if needed.intersection(node.output) else ())
     segments: list[list[onnx.NodeProto]] = [[]]
-    for node in (node for node in fp32.nodes if node.name in needed):
-        if node.op_type == "Conv":
+    for node in (node for node in fp32.nodes if needed.intersection(node.output)):
+        if is_layer(node):
             segments.append([])
         segments[-1].append(node)
     return segments
@@ -94,7 +98,7 @@ class _LayerFitter:
         self.skips = {add.input[0]: add.input[1] for add in fp32.residual_adds()}
         self.quantised = quantised_tensors(fp32)
         # The equalised graph's input is whole pixel values, which a scale of 1 keeps exactly.
-        self.scheme = Scheme({fp32.of_type("Conv")[0].input[0]: 1.0})
+        self.scheme = Scheme({"input.pixels": 1.0} if "input.pixels" in self.quantised else {})
         self.exact, self.int8 = _Spool(scratch / "fp32"), _Spool(scratch / "int8")
         self.random = np.random.default_rng(0)
         self.frames = []
@@ -106,7 +110,7 @@ class _LayerFitter:
     def advance(self, segment: Sequence[onnx.NodeProto], results: Sequence[str]) -> None:
         """Run the FP32 network through a segment, and fit its convolution and the scales of its results."""
         conv = segment[0]
-        fit = ConvFit(self.fp32.array(conv.input[1])) if conv.op_type == "Conv" else None
+        fit = ConvFit(self.fp32.array(conv.input[1]), attribute(conv, "group", 1)) if is_layer(conv) else None
         outputs = dict.fromkeys([conv.name, *results] if fit else results, onnx.TensorProto.FLOAT)
         reference = self.exact.stretch(Scheme().write(self.fp32, segment), self.fp32, outputs)
         histograms = {name: Histogram() for name in results if name in self.quantised - self.scheme.scales.keys()}
@@ -115,17 +119,19 @@ class _LayerFitter:
             if fit:
                 if not np.isfinite(tensors[conv.name]).all():
                     raise HanetError(f"the FP32 network overflows at {conv.name} on these frames")
-                fit.add(*self.examples(conv, tensors[conv.name][0], frame))
+                output = tensors[conv.name]
+                fit.add(*self.examples(conv, output[0] if output.ndim == 4 else output.T[..., None], frame))
             for name, histogram in histograms.items():
                 histogram.add(tensors[name])
             for name in results:
                 self.exact.put(name, frame, tensors[name])
         if fit:
             self.scheme.convs[conv.name] = fit.solve()
-        self.scheme.scales |= {name: histogram.scale() for name, histogram in histograms.items()}
+        for name, histogram in histograms.items():
+            self.scheme.scales[name] = histogram.scale() * (_HEADROOM if name.endswith(".shifted") else 1)
 
     def follow(self, segment: Sequence[onnx.NodeProto], results: Sequence[str]) -> None:
-        """Run the INT8 network through it. A result that is quantised is spooled as integers."""
+        """Run the INT8 network through it. A quantised result is spooled as integers."""
         outputs = {f"{name}.q": onnx.TensorProto.INT8 for name in results if name in self.quantised}
         outputs |= {name: onnx.TensorProto.FLOAT for name in results if name not in self.quantised}
         run = self.int8.stretch(self.scheme.write(self.fp32, segment), self.fp32, outputs)
@@ -139,10 +145,10 @@ class _LayerFitter:
         chosen = np.sort(self.random.choice(positions, min(PATCHES, positions), replace=False))
         rows, columns = np.divmod(chosen, output.shape[2])
         targets = output[:, rows, columns]
-        if skip := self.skips.get(conv.name):
-            exact = self.exact.get(skip, frame)[0][:, rows, columns]
-            integers = self.int8.get(f"{skip}.q", frame)[0][:, rows, columns]
-            targets = targets + exact - integers * np.float32(self.scheme.scales[skip])
+        if (skip := self.skips.get(conv.name, "")) in self.exact.types:
+            scale = np.float32(self.scheme.scales[skip])
+            error = self.exact.get(skip, frame) - self.int8.get(f"{skip}.q", frame) * scale
+            targets = targets + np.broadcast_to(error, (1, *output.shape))[0][:, rows, columns]
         source = conv.input[0]
         patches = patches_at(self.int8.get(f"{source}.q", frame), conv, rows, columns)
         return patches * np.float32(self.scheme.scales[source]), targets.T
@@ -157,7 +163,7 @@ def fit_scheme(fp32: GraphIndex, frames: Iterable[Image], scratch: Path, progres
     fitter, segments = _LayerFitter(fp32, frames, scratch), _segments(fp32)
     for done, segment in enumerate(progress.track(segments, "Fitting layers", len(segments)), 1):
         needed = {name for later in segments[done:] for node in later for name in node.input}
-        results = [node.name for node in segment if node.name in needed]
+        results = [name for node in segment for name in node.output if name in needed]
         fitter.advance(segment, results)
         if results:
             fitter.follow(segment, results)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..edge import Bundle, CheckFailedError, Crop, HanetError, Progress, Source
 from ..edge.backends import cpu_backend
-from ..edge.bundle.graphs import GraphIndex
+from ..edge.bundle.graphs import GraphIndex, is_layer
 from ..edge.bundle.int8_rules import check_int8
 from ..edge.bundle.manifest import Calibration, MarginError, Preprocessing
 from ..edge.core.files import naming
@@ -79,6 +79,8 @@ def quantise(
         return (frame.load() for frame in progress.track(frames, label, len(frames)))
 
     fp32, view = GraphIndex(onnx.load(bundle.graph_path("fp32"))), bundle.manifest.preprocessing
+    if not fp32.layers():
+        raise HanetError("the model has no convolution or linear layer that INT8 could speed up: use a float precision")
     count = round(len(chosen) * _HELD_OUT_SHARE)
     held_out, fitted = chosen[:count], chosen[count:]
     base = equalised(fp32, channel_gains(fp32, loaded(fitted[:32], "Measuring channels")))
@@ -86,6 +88,13 @@ def quantise(
     check_int8(int8)
     exact = graph_margins(fp32.model, view, loaded(held_out, "Scoring held-out frames in FP32"))
     error = margin_error(graph_margins(int8, view, loaded(held_out, "Scoring held-out frames in INT8")) - exact)
-    calibration = Calibration(used=used(chosen), fitted_frames=len(fitted), margin_error=error, crop=crop_text(crop))
+    products = (node for node in fp32.nodes if node.op_type in ("Conv", "MatMul") and not is_layer(node))
+    calibration = Calibration(
+        used=used(chosen),
+        fitted_frames=len(fitted),
+        margin_error=error,
+        unquantised=tuple(node.name for node in products if "cam" not in node.name.split(".")),
+        crop=crop_text(crop),
+    )
     bundle.store_int8(int8.SerializeToString(), calibration)
     return calibration

@@ -46,7 +46,7 @@ def repair(
     base = equalised(GraphIndex(onnx.load(bundle.graph_path("fp32"))), stored_gains(int8.model))
     scheme, calibration = Scheme.read(int8), manifest.calibration
     assert calibration is not None  # It is stored with the graph.
-    frames = Frames(data, manifest.preprocessing, progress, crop)
+    frames = Frames(data, manifest.preprocessing, progress, crop, classes=manifest.classes)
     refuse_overlap(frames, manifest.gated, "verify", "A repair")
     reference = reference_margins(bundle, frames, progress)
 

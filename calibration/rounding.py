@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 from ..edge.imaging.frames import Floats
 
 WEIGHT_TOP = 63
-"""Seven bits: without VNNI, x86 adds pairs of uint8 x int8 products in 16 bits, and eight would saturate."""
+"""Seven bits, for the processors that would overflow with eight. All others get twice as many steps."""
 DAMPING = 0.002
+_SCARCE_DAMPING = 0.1
+"""With as many inputs as patches, as in the last layers at a small size. A fit would otherwise follow the noise."""
 _CHUNK_VALUES = 1 << 24
 _BLOCK = 64
 _MOST_INPUTS = 8192
@@ -22,6 +24,8 @@ class IntegerConv:
     scales: Floats
     """One for each output channel."""
     bias: Floats
+    narrow: "IntegerConv | None" = None
+    """The same layer with 7-bit weights, at twice the scales."""
 
 
 class ConvFit:
@@ -30,13 +34,13 @@ class ConvFit:
     Each layer thereby undoes what it can of the error made before it. Only sums are kept, never the patches.
     """
 
-    def __init__(self, weight: Floats) -> None:
-        self._shape = weight.shape
+    def __init__(self, weight: Floats, groups: int = 1) -> None:
+        self._shape, self._groups = weight.shape, groups
         self._weight = weight.reshape(len(weight), -1).T.astype(np.float32)
         inputs, outputs = self._weight.shape
-        self._fitted = inputs <= _MOST_INPUTS
+        self._fitted = inputs <= _MOST_INPUTS and groups == 1
         self._gram, self._cross = (np.zeros((inputs, width) if self._fitted else 0) for width in (inputs, outputs))
-        self._patch_sum, self._error_sum, self._count = np.zeros(inputs), np.zeros(outputs), 0
+        self._patch_sum, self._error_sum, self._count = np.zeros(inputs * groups), np.zeros(outputs), 0
         self._pending: list[tuple[Floats, Floats]] = []
 
     def add(self, patches: Floats, targets: Floats) -> None:
@@ -44,12 +48,18 @@ class ConvFit:
         if len(self._pending) * patches.size >= _CHUNK_VALUES:
             self._accumulate()
 
+    def _product(self, patches: Floats, weight: Floats) -> Floats:
+        """Each group's inputs reach that group's outputs alone."""
+        by_group = patches.reshape(len(patches), self._groups, -1).transpose(1, 0, 2)
+        products = by_group @ weight.reshape(len(weight), self._groups, -1).transpose(1, 0, 2)
+        return np.reshape(products.transpose(1, 0, 2), (len(patches), -1))
+
     def _accumulate(self) -> None:
         if not self._pending:
             return
         patches, targets = (np.concatenate(part) for part in zip(*self._pending, strict=True))
         self._pending.clear()
-        errors = targets - patches @ self._weight
+        errors = targets - self._product(patches, self._weight)
         if self._fitted:
             self._gram += patches.T @ patches
             self._cross += patches.T @ errors
@@ -61,14 +71,21 @@ class ConvFit:
         self._accumulate()
         patch_mean, error_mean = self._patch_sum / self._count, self._error_sum / self._count
         if self._fitted:
-            integers, scales = self._fit(patch_mean, error_mean)
+            both, scales = self._fit(patch_mean, error_mean)
         else:
             scales = _scales(self._weight)
-            integers = np.rint(self._weight / scales).astype(np.int8)
-        bias = error_mean + patch_mean @ (self._weight - integers * scales)
-        return IntegerConv(np.ascontiguousarray(integers.T).reshape(self._shape), scales, bias.astype(np.float32))
+            both = np.rint(np.hstack([2 * self._weight, self._weight]) / np.tile(scales, 2)).astype(np.int8)
+
+        def layer(integers: NDArray[np.int8], steps: Floats, narrow: IntegerConv | None) -> IntegerConv:
+            bias = error_mean + self._product(patch_mean[None], self._weight - integers * steps)[0]
+            shaped = np.ascontiguousarray(integers.T).reshape(self._shape)
+            return IntegerConv(shaped, steps, bias.astype(np.float32), narrow)
+
+        wide, narrow = np.hsplit(both, 2)
+        return layer(wide, scales / 2, layer(narrow, scales, None))
 
     def _fit(self, patch_mean: Floats, error_mean: Floats) -> tuple[NDArray[np.int8], Floats]:
+        """The 8-bit and the 7-bit weights side by side, and the scales of the second."""
         from scipy.linalg import cho_solve, cholesky
 
         covariance = self._gram
@@ -77,13 +94,15 @@ class ConvFit:
         variances = covariance.diagonal().copy()
         # The floor outweighs the FP32 sums' rounding where the inputs hardly vary.
         floor = 1e-5 * self._count * (patch_mean @ patch_mean) / len(patch_mean) ** 0.5 + 1e-12
-        covariance[np.diag_indices_from(covariance)] += max(DAMPING * variances.mean(), floor)
+        damping = max(DAMPING, _SCARCE_DAMPING * len(variances) / self._count)
+        covariance[np.diag_indices_from(covariance)] += max(damping * variances.mean(), floor)
         # Rounding runs from the last row up, so the inputs that vary most get the most rows to make up for them.
         order = np.argsort(variances, kind="stable")
         factor = cholesky(covariance[np.ix_(order, order)].T, lower=True, overwrite_a=True, check_finite=False)
         wanted = self._weight[order] + cho_solve((factor, True), cross[order], check_finite=False)
-        integers, scales = np.empty(wanted.shape, np.int8), _scales(wanted)
-        integers[order] = round_with_compensation(wanted / scales, factor)
+        steps = wanted / (scales := _scales(wanted))
+        integers, tops = np.empty((len(steps), 2 * len(scales)), np.int8), np.repeat([127, WEIGHT_TOP], len(scales))
+        integers[order] = round_with_compensation(np.hstack([2 * steps, steps]), factor, tops)
         return integers, scales
 
 
@@ -92,7 +111,7 @@ def _scales(weights: Floats) -> Floats:
     return np.asarray(np.maximum(peaks, 1e-6 * peaks.max() + 1e-20) / WEIGHT_TOP, np.float32)
 
 
-def round_with_compensation(weights: Floats, factor: Floats) -> NDArray[np.int8]:
+def round_with_compensation(weights: Floats, factor: Floats, tops: NDArray[np.integer]) -> NDArray[np.int8]:
     """Round one input's weights at a time, each making up for the errors so far (Frantar et al., GPTQ, 2022).
 
     `weights` is inputs x outputs, and `factor` is the lower Cholesky factor L of the inputs' covariance. The output
@@ -105,6 +124,6 @@ def round_with_compensation(weights: Floats, factor: Floats) -> NDArray[np.int8]
         carried = factor[end:, start:end].T @ errors[end:]
         for row in range(end - 1, start - 1, -1):
             owed = carried[row - start] + factor[row + 1 : end, row] @ errors[row + 1 : end]
-            integers[row] = np.rint(weights[row] + owed / factor[row, row]).clip(-WEIGHT_TOP, WEIGHT_TOP)
+            integers[row] = np.rint(weights[row] + owed / factor[row, row]).clip(-tops, tops)
             errors[row] = weights[row] - integers[row]
     return integers.astype(np.int8)

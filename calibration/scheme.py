@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..edge.bundle.graphs import GraphBuilder, GraphIndex
+from ..edge.bundle.graphs import GraphBuilder, GraphIndex, is_layer
 from ..edge.core.lazy import onnx
 from .rounding import IntegerConv
 
@@ -20,16 +20,16 @@ def layers(fp32: GraphIndex) -> dict[str, list[str]]:
     """
     found: dict[str, list[str]] = {}
     skips = {add.input[1] for add in fp32.residual_adds()}
-    for conv in fp32.of_type("Conv"):
+    for conv in fp32.layers():
         if conv.name not in skips and not any(conv.name in owned for owned in found.values()):
-            readers = [node.name for node in fp32.consumers[conv.input[0]] if node.op_type == "Conv"]
+            readers = [node.name for node in fp32.consumers[conv.input[0]] if is_layer(node)]
             found[conv.name] = [conv.input[0], *readers]
     return found
 
 
 def quantised_tensors(fp32: GraphIndex) -> set[str]:
     """The input of every convolution, and the skip input of every residual Add."""
-    return {conv.input[0] for conv in fp32.of_type("Conv")} | {add.input[1] for add in fp32.residual_adds()}
+    return {conv.input[0] for conv in fp32.layers()} | {add.input[1] for add in fp32.residual_adds()}
 
 
 @dataclass
@@ -41,9 +41,15 @@ class Scheme:
     def read(cls, int8: GraphIndex) -> Scheme:
         scales = {node.input[0]: float(int8.array(node.input[1])) for node in int8.of_type("QuantizeLinear")}
         convs = {}
-        for conv in int8.of_type("Conv"):
+        for conv in int8.layers():
             if weights := int8.producer.get(conv.input[1]):
-                convs[conv.name] = IntegerConv(*map(int8.array, (*weights.input[:2], conv.input[2])))
+                integers, steps, bias = map(int8.array, (*weights.input[:2], conv.input[2]))
+                narrow = None
+                if f"{conv.name}.levels7" in int8.constants:  # Earlier releases made the 7-bit weights alone.
+                    narrow = IntegerConv(
+                        int8.array(f"{conv.name}.levels7"), 2 * steps, int8.array(f"{conv.name}.bias7")
+                    )
+                convs[conv.name] = IntegerConv(integers, steps, bias, narrow)
         return cls(scales, convs)
 
     def without(self, fp32: GraphIndex, float_layers: Collection[str]) -> Scheme:
@@ -56,8 +62,8 @@ class Scheme:
 
     def write(self, fp32: GraphIndex, nodes: Sequence[onnx.NodeProto] = ()) -> GraphBuilder:
         """These nodes, or all of the graph's, with this scheme applied. What it does not name stays in float."""
-        builder, nodes = GraphBuilder(), nodes or fp32.nodes
-        given = {name for node in nodes for name in node.input} - {node.name for node in nodes}
+        builder, nodes = GraphBuilder(fp32.opset), nodes or fp32.nodes
+        given = {name for node in nodes for name in node.input} - {name for node in nodes for name in node.output}
         quantised = {
             name: builder.quantise(name, self.scales[name], name) for name in sorted(given & self.scales.keys())
         }
@@ -72,9 +78,16 @@ class Scheme:
                 inputs[1] = builder.node("DequantizeLinear", weights, f"{node.name}.weight.dq", axis=0)
                 inputs[2] = builder.constant(f"{node.name}.bias", conv.bias)
             builder.copy(node, inputs)
-            if node.name in self.scales:
-                quantised[node.name] = builder.quantise(node.name, self.scales[node.name], node.name)
+            for name in (name for name in node.output if name in self.scales):
+                quantised[name] = builder.quantise(name, self.scales[name], name)
         return builder
 
     def graph(self, fp32: GraphIndex) -> onnx.ModelProto:
-        return self.write(fp32).derived_from(fp32)
+        """No node reads the 7-bit weights. A CPU backend that needs them takes them when it builds."""
+        model = self.write(fp32).derived_from(fp32)
+        for name, conv in self.convs.items():
+            for part, value in (
+                {"levels7": conv.narrow.integers, "bias7": conv.narrow.bias}.items() if conv.narrow else ()
+            ):
+                model.graph.initializer.append(onnx.numpy_helper.from_array(value, f"{name}.{part}"))
+        return model

@@ -65,7 +65,7 @@ def tune(
     """Choose the threshold and store it in the bundle, where it replaces earlier passes and the prefilter."""
     check_sensitivity(sensitivity)
     period = Reading(fps).period
-    frames = Frames(data, bundle.manifest.preprocessing, progress, crop)
+    frames = Frames(data, bundle.manifest.preprocessing, progress, crop, classes=bundle.manifest.classes)
     return tune_on(bundle, frames, sensitivity, period, progress)
 
 
@@ -77,13 +77,18 @@ def tune_on(bundle: Bundle, frames: Frames, sensitivity: float, period: float, p
     if problem and problem.inverted:
         raise CheckFailedError(str(problem))
     threshold = threshold_for(truth, margins, sensitivity)
-    judged = judge(truth, margins, threshold, frames.areas)
+    judged = judge(truth, margins, threshold, frames.areas, frames.by_class)
     reached = judged.metrics(np.ones(len(truth)))
     ulcers, found = int(truth.sum()), int((truth & judged.flags).sum())
     warnings = [str(problem)] if problem else []
     if ulcers < (needed := ulcers_needed(sensitivity)):
         enough = f"it takes at least {needed}" if sensitivity < 1 else "no number can"
         warnings.append(f"{ulcers} ulcer frames are too few to support a sensitivity of {sensitivity:.1%}: {enough}")
+    for name, members in frames.by_class.items():
+        if not members.any():
+            warnings.append(f"no frame is labelled {name}, so nothing shows that this class is found")
+        elif (share := judged.flags[members].mean()) < sensitivity:
+            warnings.append(f"only {share:.0%} of the {name} frames are flagged at this threshold")
     bundle.store_threshold(
         Threshold(
             value=threshold,

@@ -106,7 +106,8 @@ def marks(
 ) -> None:
     """Export the marked key frames as a labelled set for `tune` and `verify`."""
     result = export_marks([Study(study) for study in studies], out)
-    terminal.say("Wrote {ulcer} ulcer and {normal} normal frames to {labels}.".format(**result["counts"], **result))
+    counts = " and ".join(f"{count} {label}" for label, count in result["counts"].items() if count)
+    terminal.say(f"Wrote {counts} frames to {result['labels']}.")
     warnings = [SYNTHETIC_RECORDING] if result["synthetic"] else []
     warnings.append("these are flagged frames alone: they hold no ulcer that was missed, and no easy normal frame")
     if result["left_out"]:

@@ -10,7 +10,8 @@ from ..calibration.int8 import DEFAULT_FRAMES, calibrate
 from ..calibration.layer_repair import repair
 from ..calibration.sampling import calibration_data
 from ..edge import Bundle, HanetError
-from ..edge.bundle.manifest import Calibration, Manifest
+from ..edge.bundle.manifest import Calibration, Imported, Manifest
+from ..edge.core.errors import counted
 from ..edge.inference.engines import candidates
 from ..evaluation.labels import read_labels
 from ..export.architectures import NAMES
@@ -24,8 +25,15 @@ def show_export(terminal: Terminal, manifest: Manifest) -> None:
     graphs = manifest.graphs.items()
     errors = [f"{g.max_score_error:.1e} in {name.upper()}" for name, g in graphs if g.max_score_error is not None]
     weights = f", from the checkpoint's {manifest.state_dict}" if manifest.state_dict else ""
-    terminal.say(f"The model is a {manifest.network.name}{weights}.")
-    terminal.say(f"Its scores differ from PyTorch's by at most {' and '.join(errors)}.")
+    view = manifest.preprocessing
+    mean, std = (", ".join(f"{value:g}" for value in each) for each in (view.mean, view.std))
+    mask = f"a mask of {view.mask_diameter}" if view.mask_diameter else "no mask"
+    terminal.say(f"Model: {manifest.network.name}{weights}. It flags {' and '.join(manifest.classes.flagged)}.")
+    terminal.say(f"It is taken to need {view.channels.upper()} frames of {view.size} pixels, with {mask},")
+    terminal.say(f"normalised by the mean {mean} and the deviation {std}.")
+    if isinstance(manifest.network, Imported) and not manifest.network.heat_map:
+        terminal.say("It has no heat map, since it does not end in average pooling and a linear layer.")
+    terminal.say(f"Its scores differ from the original's by at most {' and '.join(errors)}.")
     terminal.warn(manifest.warnings)
 
 
@@ -35,24 +43,32 @@ def export(
     out: Annotated[Path, Option(help="The new bundle's folder.")],
     options: Export,
     labels: Labels,
-    checkpoint: Annotated[Path | None, Argument(help="A PyTorch or safetensors file.")] = None,
-    arch: Annotated[str | None, Option(help=f"With --untrained: {NAMES}.")] = None,
-    untrained: Annotated[bool, Option("--untrained", help="Random weights, for timing alone.")] = False,
+    checkpoint: Annotated[Path | None, Argument(metavar="MODEL", help="A checkpoint, ONNX file or folder.")] = None,
+    untrained: Annotated[bool, Option("--untrained", help=f"To time an --arch: {NAMES}.")] = False,
     check: Annotated[Path | None, Option(metavar="DATA", help="Try the other options on labelled frames.")] = None,
 ) -> None:
-    """Write a checkpoint as FP32 and FP16 ONNX, checked against PyTorch."""
-    if checkpoint and not (arch or untrained):
+    """Write a model as a bundle, with FP32 and FP16 graphs that are checked against it."""
+    if checkpoint and not untrained:
         data = read_labels(check, labels) if check else None
         exported = export_bundle(checkpoint, out, options, check=data, progress=terminal)
-    elif arch and untrained and not (checkpoint or check):
-        exported = export_untrained(arch, out, options, progress=terminal)
+    elif options.arch and untrained and not (checkpoint or check):
+        exported = export_untrained(options.arch, out, options, progress=terminal)
     else:
-        raise HanetError("give either CHECKPOINT, whose network is recognised, or --arch NAME --untrained")
+        raise HanetError("give either a model, or --arch NAME --untrained")
     show_export(terminal, exported.bundle.manifest)
     if exported.trials:
         terminal.say("No other option scores clearly better.")
         terminal.table(["options", "AUC"], [[t.options or "as given", f"{t.auc:.3f}"] for t in exported.trials[:4]])
-    fields = {"network", "preprocessing", "graphs", "checkpoint_sha256", "state_dict", "synthetic", "untrained"}
+    fields = {
+        "network",
+        "classes",
+        "preprocessing",
+        "graphs",
+        "checkpoint_sha256",
+        "state_dict",
+        "synthetic",
+        "untrained",
+    }
     described = exported.bundle.manifest.model_dump(include=fields)
     terminal.result({"bundle": str(out), **described, "check": [asdict(trial) for trial in exported.trials]})
 
@@ -64,6 +80,8 @@ def show_calibration(terminal: Terminal, calibration: Calibration) -> None:
         f"{error.backend}.\nIts logits are off by {error.shift:+.3f} on average, with a deviation of "
         f"{error.deviation:.3f} and at most {error.largest:.3f}."
     )
+    if kept := calibration.unquantised:
+        terminal.say(f"It keeps {counted(len(kept), 'layer')} in float, where INT8 would gain little or lose much.")
 
 
 @command("hanet calibrate bundle frames/")
@@ -83,7 +101,7 @@ def calibrate_command(
         raise HanetError("give DATA to calibrate on, or --repair DATA to mend the present INT8 graph")
     tuning = read_labels(repair_data, labels) if repair_data else None
     if tuning:
-        tuning.judged()
+        tuning.for_classes(opened.manifest.classes).judged()
     terminal.warn(opened.manifest.warnings)
     result: dict[str, Any] = {"warnings": opened.manifest.warnings}
     if data:

@@ -19,7 +19,7 @@ def show_deployment(terminal: Terminal, done: Deployment) -> None:
     if done.calibration:
         show_calibration(terminal, done.calibration)
     if done.tuning:
-        show_tuning(terminal, done.tuning)
+        show_tuning(terminal, done.tuning, done.bundle.manifest.classes)
     for gate in done.verifications:
         show_verification(terminal, gate)
     terminal.warn(done.record["warnings"])
@@ -29,7 +29,7 @@ def show_deployment(terminal: Terminal, done: Deployment) -> None:
 @command("hanet deploy model.pt labels.csv --out bundle")
 def deploy_command(
     terminal: Terminal,
-    model: Annotated[Path, Argument(metavar="CHECKPOINT|BUNDLE", help="Given a bundle, it does what is left.")],
+    model: Annotated[Path, Argument(metavar="MODEL|BUNDLE", help="Given a bundle, it does what is left.")],
     target: TargetOption,
     export: Export,
     labels: Labels,

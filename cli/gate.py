@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 from ..calibration.threshold import DEFAULT_SENSITIVITY, Tuning, tune
 from ..edge import Bundle, HanetError
+from ..edge.bundle.manifest import Classes
 from ..edge.core.errors import counted, listing
 from ..evaluation.labels import read_labels
 from ..evaluation.metrics import Estimate
@@ -56,12 +57,18 @@ def data_command(terminal: Terminal, data: DataPath, labels: Labels) -> int:
     return HanetError.exit_status if described["problems"] else 0
 
 
-def show_tuning(terminal: Terminal, tuning: Tuning) -> None:
+def _positives(classes: Classes) -> str:
+    return classes.flagged[0] if len(classes.flagged) == 1 else "lesion"
+
+
+def show_tuning(terminal: Terminal, tuning: Tuning, classes: Classes) -> None:
     terminal.say(
-        f"The threshold is {tuning.threshold:.4g}, chosen on {tuning.counts['ulcer']} ulcer and "
+        f"The threshold is {tuning.threshold:.4g}, chosen on {tuning.counts['ulcer']} {_positives(classes)} and "
         f"{tuning.counts['normal']} normal frames.\nIts sensitivity is {tuning.metrics['sensitivity']}.\n"
         f"Its specificity is {tuning.metrics['specificity']}, or {tuning.false_flags_per_hour:.0f} false flags an hour."
     )
+    for name in classes.flagged if len(classes.flagged) > 1 else ():
+        terminal.say(f"Its sensitivity for {name} is {tuning.metrics[f'sensitivity, {name}']}.")
     terminal.warn(tuning.warnings)
 
 
@@ -79,7 +86,7 @@ def tune_command(
     opened = Bundle(bundle)
     tuning = tune(opened, read_labels(data, labels), sensitivity=sensitivity, fps=fps, crop=crop, progress=terminal)
     terminal.warn(opened.manifest.warnings)
-    show_tuning(terminal, tuning)
+    show_tuning(terminal, tuning, opened.manifest.classes)
     reached = {name: tuning.metrics[name].value for name in ("sensitivity", "specificity")}
     terminal.result(asdict(tuning) | reached | {"synthetic": opened.manifest.synthetic})
 
@@ -92,8 +99,9 @@ def show_verification(terminal: Terminal, gate: Verification) -> None:
     ]
     terminal.table(["", "reference", str(gate.spec), "difference (95% interval)"], rows)
     terminal.say(
-        f"The engine loses {losses.ulcers_lost} of the reference's {losses.reference_found} ulcer frames, and gains "
-        f"{losses.ulcers_gained}.\nIt adds {counted(losses.false_flags_added, 'false flag')}, and removes "
+        f"The engine loses {losses.ulcers_lost} of the reference's {losses.reference_found} "
+        f"{_positives(gate.frames.classes)} frames, and gains {losses.ulcers_gained}.\n"
+        f"It adds {counted(losses.false_flags_added, 'false flag')}, and removes "
         f"{losses.false_flags_removed}. No score changes by more than {losses.largest_score_change:.3f}.\n"
         f"The intervals are over {comparison.intervals_over}."
     )

@@ -29,7 +29,7 @@ def _bundle(bundle: Bundle, name: str) -> Described:
     if not ("verified" in engines.values() or manifest.untrained):
         left[f"hanet verify {name} DATA"] = "pass the gate on this machine"
     said = [
-        f"It is a bundle with a {manifest.network.name}, for frames of {manifest.preprocessing.size} pixels.",
+        f"It is a bundle of the model {manifest.network.name}, for frames of {manifest.preprocessing.size} pixels.",
         f"Its threshold is {bundle.threshold:.4g}, and it has {'a' if manifest.prefilter else 'no'} prefilter.",
         *(f"On this machine, {engine}: {state}." for engine, state in engines.items()),
     ]

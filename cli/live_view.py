@@ -66,7 +66,7 @@ class LiveView:
                 self._finding = event
                 self._counts["findings"] += 1
                 return (
-                    f"{clock_time(event.first_time_s)}  ULCER FLAG: finding {event.id} opens at frame "
+                    f"{clock_time(event.first_time_s)}  {event.label.upper()} FLAG: finding {event.id} opens at frame "
                     f"{event.first_index}, score {event.peak_score:.2f}",
                     "bold red",
                 )
@@ -90,7 +90,9 @@ class LiveView:
     def _state(self) -> Text:
         state = Text()
         if self._finding:
-            state.append(f" ULCER FLAG: finding {self._finding.id} ", "bold white on red")
+            state.append(
+                f" {plain(self._finding.label).upper()} FLAG: finding {self._finding.id} ", "bold white on red"
+            )
         for message in list(self._faults.values()):
             state.append(f" FAULT: {plain(message)} ", "bold black on yellow")
         if self._last is None:

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -55,14 +55,27 @@ def export_options(
     channels: Annotated[str | None, _trained(help="rgb (the default) or bgr, as in training.")] = None,
     mean: Annotated[str | None, _trained(help="Of pixels in 0..1, in channel order; ImageNet's by default.")] = None,
     std: Annotated[str | None, _trained(help="As for --mean.")] = None,
-    size: Annotated[int | None, _trained(help="The side of a frame: 480 pixels by default.")] = None,
-    mask_diameter: Annotated[int | None, _trained(help="7/8 of the size by default; 0 for no mask.")] = None,
+    size: Annotated[int | None, _trained(help="The side of a frame: the model's own, or 480.")] = None,
+    mask_diameter: Annotated[str | None, _trained(help="In pixels; auto for the lit field; 0 for no mask.")] = None,
+    arch: Annotated[str | None, _trained(help="A timm or torchvision name, for a bare state dict.")] = None,
+    classes: Annotated[list[str] | None, _trained(help="The outputs' names, in order, separated by commas.")] = None,
+    multi_label: Annotated[bool, _trained("--multi-label", help="Each output has a sigmoid of its own.")] = False,
+    flag: Annotated[list[str] | None, Option(help="The classes that raise a flag: ulcer by default.")] = None,
     fp16: Annotated[bool, Option(help="Also write the FP16 graph.")] = True,
     state_dict: Annotated[str | None, Option(help="Which one, of several: such as `state_dict_ema`.")] = None,
 ) -> ExportOptions:
     layers = None if order is None else _items(order.lower().replace("layer", "l"))
     colours = channels and channels.lower(), _numbers("--mean", mean), _numbers("--std", std)
-    return ExportOptions(layers, ulcer_index, *colours, size, mask_diameter, fp16, state_dict)
+    outputs = listed(classes) or None, listed(flag) or None, multi_label
+    return ExportOptions(layers, ulcer_index, *colours, size, diameter(mask_diameter), fp16, state_dict, arch, *outputs)
+
+
+def diameter(text: str | None) -> int | Literal["auto"] | None:
+    if text is None or text.strip().isdecimal():
+        return None if text is None else int(text)
+    if text.lower() != "auto":
+        raise HanetError(f"--mask-diameter is {text!r}; expected a number of pixels, auto or 0")
+    return "auto"
 
 
 def listed(given: list[str] | None) -> list[str]:

@@ -1,5 +1,6 @@
 """`hanet train`."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,7 +16,7 @@ from ..export.architectures import NAMES, architecture, plain
 from ..export.exporter import ExportOptions
 from ..training.settings import Settings
 from .command import Group, command
-from .options import DataPath, Labels, listed
+from .options import DataPath, Labels, diameter, listed
 from .terminal import Terminal
 
 _option = partial(Option, rich_help_panel="The recipe; the defaults are the paper's")
@@ -30,7 +31,7 @@ def settings_options(
         ),
     ] = None,
     size: Annotated[int, _option(help="The side of a frame, in pixels.")] = 480,
-    mask_diameter: Annotated[int | None, _option(help="7/8 of the size by default; 0 for no mask.")] = None,
+    mask_diameter: Annotated[str, _option(help="In pixels; auto for the lit field; 0 for no mask.")] = "auto",
     epochs: Annotated[int, _option(help="From ImageNet weights.", min=1, max=10_000)] = 40,
     head_epochs: Annotated[
         int | None, _option(help="Then as a HAnet: 10 for fc-only, 40 for all-update.", min=1, max=10_000)
@@ -41,8 +42,7 @@ def settings_options(
     batch: Annotated[int, _option(help="Frames a step.", min=2, max=4096)] = 16,
     seed: Annotated[int, _option(help="Of the splits, the order and the augmentation.", min=0, max=1 << 30)] = 0,
 ) -> Settings:
-    view = ExportOptions(size=size, mask_diameter=mask_diameter)
-    view.preprocessing()
+    view = ExportOptions(size=size, mask_diameter=diameter(mask_diameter))
     return Settings(
         recipe.lower(), weights, view, epochs, head_epochs, optimiser.lower(), learning_rate, freeze, batch, seed
     )
@@ -98,6 +98,8 @@ def train_command(
         refuse_occupied(out)
     frames, chooser = read_labels(data, labels), read_labels(val, labels) if val else None
     frames.judged()
+    mask_diameter = settings.view.preprocessing(None, frames.some_pictures()).mask_diameter
+    settings = replace(settings, view=replace(settings.view, mask_diameter=mask_diameter))
     require("export")
     from ..training.folds import RESULTS, cross_validate
     from ..training.trainer import Trainer, train

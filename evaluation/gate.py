@@ -1,7 +1,7 @@
 """The release gate's arithmetic and its rule: an engine's scores against the reference's, frame by frame."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -94,8 +94,30 @@ class Losses:
         return found
 
 
-def judge(truth: Flags, margins: Floats, threshold: float, areas: Floats | None = None) -> Judged:
-    return Judged(truth, np.nan_to_num(score_of(margins), nan=0.0), threshold, areas)
+@dataclass(frozen=True)
+class ClassLoss:
+    """Of the frames that the reference flags as their own class: those that the engine misses or calls another."""
+
+    name: str
+    found: int
+    lost: int
+
+    def exceeds(self, limits: Limits) -> bool:
+        """In a rare class one frame is already past the limit, so one alone fails only if it is all there is."""
+        return self.lost > limits.ulcers * self.found + _ROUNDING and (self.lost > 1 or self.lost == self.found)
+
+    def __str__(self) -> str:
+        return f"{self.lost} of the reference's {self.found} {self.name} frames are lost, or given another class"
+
+
+def judge(
+    truth: Flags,
+    margins: Floats,
+    threshold: float,
+    areas: Floats | None = None,
+    by_class: Mapping[str, Flags] | None = None,
+) -> Judged:
+    return Judged(truth, np.nan_to_num(score_of(margins), nan=0.0), threshold, areas, by_class)
 
 
 @dataclass(frozen=True)
@@ -131,6 +153,7 @@ class Comparison:
     """The engine's minus the reference's, paired: both are measured on the same draws."""
     intervals_over: str
     weak_reference: bool
+    class_losses: Sequence[ClassLoss] = ()
 
 
 def decide(losses: Losses, limits: Limits, weak: WeakReference | None) -> tuple[Verdict, list[str]]:
@@ -158,11 +181,13 @@ def compare(
     cases: Sequence[str | None],
     areas: Floats | None = None,
     limits: Limits | None = None,
+    by_class: Mapping[str, Flags] | None = None,
+    class_losses: Sequence[ClassLoss] = (),
 ) -> Comparison:
     """Judge an engine's margins against the reference's."""
     limits = limits or Limits()
     losses = Losses.measure(truth, reference, engine, threshold)
-    before, after = judge(truth, reference, threshold, areas), judge(truth, engine, threshold, areas)
+    before, after = (judge(truth, margins, threshold, areas, by_class) for margins in (reference, engine))
 
     def difference(weights: Floats) -> dict[str, float]:
         old = before.metrics(weights)
@@ -173,6 +198,8 @@ def compare(
     enough = min(losses.ulcer_frames, losses.normal_frames) >= frames_needed(1)
     weak = problem is not None and (enough or problem.inverted)
     verdict, reasons = decide(losses, limits, problem if weak else None)
+    if lost_classes := [str(loss) for loss in class_losses if loss.exceeds(limits) and not weak]:
+        verdict, reasons = "fail", (reasons if verdict == "fail" else []) + lost_classes
     over_frames = "frames, as the set names no cases: they are too narrow"
     return Comparison(
         verdict,
@@ -184,5 +211,6 @@ def compare(
         engine=estimate(after.metrics, cases),
         difference=estimate(difference, cases),
         weak_reference=weak,
+        class_losses=class_losses,
         intervals_over=counted(len(set(cases)), "case") if any(cases) else over_frames,
     )

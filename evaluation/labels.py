@@ -5,14 +5,15 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, TypeAlias
 
+from ..edge.bundle.manifest import Classes
 from ..edge.core.errors import HanetError, listing
 from ..edge.core.files import sha256_file, sha256_text
-from ..edge.imaging.frames import Image
+from ..edge.imaging.frames import Crop, Image, cropped
 from ..edge.imaging.image_files import read_image
 from ..edge.sources import is_image, visible_files
 from .label_rows import LabelOptions, LabelRow, folder_rows, table_rows
@@ -23,12 +24,17 @@ Kind: TypeAlias = Literal["ulcer", "normal", "other"]
 # CrohnIPI's grades are among these: aphthoid ulcers, ulcers of 3 to 10 mm and of over 10 mm, and N.
 _ULCER = ("ulcer", "ulcers", "ulceration", "aphthoid ulcer", "aphthoid ulceration", "AU", "U3-10", "U>10")
 _NORMAL = ("normal", "normal clean mucosa", "normal mucosa", "healthy", "N")
+_JUDGED: tuple[Kind, ...] = ("ulcer", "normal")
 _NUMBERED = re.compile(r"(.+?)(?:[-_ .]+(?:frame|image|img|f)?[-_ ]?|frame)\d+(?:\.[a-z]\w*)?", re.IGNORECASE)
 _NO_VIDEO = (
     *("frame", "frames", "f", "image", "images", "img", "im", "pic", "picture", "photo", "capture", "screenshot"),
     *("sample", "file", "out", "output", "train", "val", "test", *"0123456789", *map(key, (*_ULCER, *_NORMAL))),
 )
 """Prefixes that tell nothing of where a frame is from."""
+
+
+def _is_normal(name: str) -> bool:
+    return key(name) in map(key, _NORMAL)
 
 
 def case_hash(case: str | None) -> str | None:
@@ -63,6 +69,11 @@ class Sample:
         found = _NUMBERED.fullmatch(self.name)
         return found[1] if found and key(found[1]) not in (*_NO_VIDEO, key(self.label)) else None
 
+    def shows(self, name: str) -> bool:
+        """Whether it is labelled as a model's class of this name, in any of the usual spellings."""
+        ulcers = set(map(key, _ULCER))
+        return not set(map(key, self.label.split(" + "))).isdisjoint(ulcers if key(name) == "ulcer" else [key(name)])
+
     def read(self) -> Image:
         if self.path is None:
             raise HanetError(f"the image of {self} is missing")
@@ -85,6 +96,30 @@ class LabelledSet:
     ignored_files: int = 0
     notes: Sequence[str] = ()
     """Which columns were chosen by what they hold."""
+    chosen: Collection[Kind] = ()
+    """The kinds whose labels the user has named."""
+
+    def for_classes(self, classes: Classes) -> "LabelledSet":
+        """With a model's flagged classes as the positives. If it has no normal class, its other classes are that."""
+        if classes.flagged == ("ulcer",) and any(map(_is_normal, classes.names)):
+            return self
+        unflagged = [] if any(map(_is_normal, classes.names)) else set(classes.names) - set(classes.flagged)
+
+        def kind(sample: Sample) -> Kind:
+            if sample.kind in self.chosen:
+                return sample.kind
+            if "ulcer" not in self.chosen and any(map(sample.shows, classes.flagged)):
+                return "ulcer"
+            counts = sample.kind == "normal" or ("normal" not in self.chosen and any(map(sample.shows, unflagged)))
+            return "normal" if counts else "other"
+
+        return replace(self, samples=[replace(sample, kind=kind(sample)) for sample in self.samples])
+
+    def some_pictures(self, crop: Crop | None = None) -> Iterator[Image]:
+        """About 64, spread over the set."""
+        self.require_images(chosen := self.samples[:: max(1, len(self.samples) // 64)])
+        for sample in chosen:
+            yield cropped(sample.read(), crop)
 
     def subset(self, name: str, samples: Iterable[Sample]) -> "LabelledSet":
         return replace(self, name=name, samples=list(samples))
@@ -265,7 +300,8 @@ def read_labels(path: str | Path, options: LabelOptions | None = None) -> Labell
         area = max((row.area for row in group if row.area is not None), default=None)
         where = image if isinstance(image, Path) else None
         samples.append(Sample(first.where, first.file, where, " + ".join(labels), kind, next(iter(cases), None), area))
-    return _merge_copies(LabelledSet(path.name, samples, columns, duplicates, conflicts, ignored, notes))
+    chosen = [kind for kind in _JUDGED if getattr(options, kind)]
+    return _merge_copies(LabelledSet(path.name, samples, columns, duplicates, conflicts, ignored, notes, chosen))
 
 
 def _merge_copies(data: LabelledSet) -> LabelledSet:

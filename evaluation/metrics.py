@@ -40,13 +40,21 @@ def _ratio(part: float, whole: float) -> float:
 class Judged:
     """Scores against the truth. Every metric takes weights, so that a resample needs no new sort."""
 
-    def __init__(self, truth: Flags, scores: Floats, threshold: float, areas: Floats | None = None) -> None:
+    def __init__(
+        self,
+        truth: Flags,
+        scores: Floats,
+        threshold: float,
+        areas: Floats | None = None,
+        by_class: Mapping[str, Flags] | None = None,
+    ) -> None:
         self.truth, self.flags = truth, scores >= threshold
         self._ranks = np.unique(scores, return_inverse=True)[1]
-        self._bands = {}
+        self._bands = dict(by_class or {})
         if areas is not None and (truth & (areas > 0)).any():
-            self._bands = {
-                name: truth & (areas > 0) & (areas >= low) & (areas < high) for name, (low, high) in AREA_BANDS.items()
+            self._bands |= {
+                f"area {name}": truth & (areas > 0) & (areas >= low) & (areas < high)
+                for name, (low, high) in AREA_BANDS.items()
             }
 
     def auc(self, weights: Floats) -> float:
@@ -57,7 +65,7 @@ class Judged:
     def metrics(self, weights: Floats) -> dict[str, float]:
         tn, fp, fn, tp = np.bincount(2 * self.truth + self.flags, weights, minlength=4).tolist()
         by_area = {
-            f"sensitivity, area {name}": _ratio(float(weights[band & self.flags].sum()), float(weights[band].sum()))
+            f"sensitivity, {name}": _ratio(float(weights[band & self.flags].sum()), float(weights[band].sum()))
             for name, band in self._bands.items()
         }
         return {

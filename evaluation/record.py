@@ -17,7 +17,8 @@ import numpy as np
 from ..edge import Bundle, HanetError
 from ..edge.core.clock import utc_now
 from ..edge.core.files import write_atomically
-from ..edge.imaging.frames import encode_jpeg, masked, resize
+from ..edge.imaging.field import shown
+from ..edge.imaging.frames import encode_jpeg, resize
 from ..edge.rendering.pages import new_plot, plot_png, render
 from .roc import Curve, roc_curve
 from .scoring import reference_spec
@@ -61,7 +62,7 @@ def _roc_plot(gate: Verification, synthetic: bool) -> bytes:
 def _lost_pictures(gate: Verification) -> list[bytes]:
     pre = gate.frames.preprocessing
     frames = (gate.frames[place] for place in gate.lost()[:_MOST_PICTURES])
-    return [encode_jpeg(resize(masked(frame, pre.mask_diameter), 240)) for frame in frames]
+    return [encode_jpeg(resize(shown(frame, pre.mask_diameter), 240)) for frame in frames]
 
 
 def describe_release(bundle: Bundle, gates: Sequence[Verification], warnings: Sequence[str]) -> dict[str, Any]:
@@ -78,6 +79,7 @@ def describe_release(bundle: Bundle, gates: Sequence[Verification], warnings: Se
         "crop": last.record.crop,
         "created": utc_now(),
         "model": manifest.network.name,
+        "flagged": manifest.classes.flagged,
         "synthetic": manifest.synthetic,
         "warnings": [*manifest.warnings, *untuned, *warnings, *last.warnings],
         "system": platform.platform(),

@@ -5,13 +5,15 @@ import tempfile
 import weakref
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..edge import Bundle, Crop, HanetError, Progress, prepare
 from ..edge.backends import cpu_backend
 from ..edge.backends.base import Engine
-from ..edge.bundle.manifest import Preprocessing, Used
+from ..edge.bundle.manifest import Classes, Preprocessing, Used
 from ..edge.core.errors import listing
 from ..edge.imaging.frames import Floats, Image, blank_reason, cropped, frame_hash, small_copy
 from ..edge.inference.engines import EngineSpec
@@ -19,6 +21,11 @@ from .labels import LabelledSet, case_hash
 from .metrics import Flags
 
 MAX_KEPT_BYTES = 4 << 30
+
+
+class Scored(NamedTuple):
+    margins: Floats
+    labels: NDArray[np.str_]
 
 
 class Frames:
@@ -35,8 +42,11 @@ class Frames:
         progress: Progress,
         crop: Crop | None = None,
         most_bytes: int = MAX_KEPT_BYTES,
+        classes: Classes | None = None,
     ) -> None:
         """Decode every frame first: that takes seconds, and scoring a set that cannot be used takes minutes."""
+        self.classes = classes or Classes()
+        data = data.for_classes(self.classes)
         self.data, self.samples, self.preprocessing, self.crop = data, data.judged(), preprocessing, crop
         for note in data.notes:
             progress.note(note)
@@ -86,8 +96,22 @@ class Frames:
     def used(self) -> Used:
         return Used.of(self.hashes, (s.case_hash for s in self.samples), (case_hash(s.video) for s in self.samples))
 
+    @property
+    def by_class(self) -> dict[str, Flags]:
+        """The frames of each flagged class, if there are several such classes."""
+        flagged = self.classes.flagged if len(self.classes.flagged) > 1 else ()
+        return {name: self.truth & [sample.shows(name) for sample in self.samples] for name in flagged}
+
     def margins(self, engine: Engine, label: str, progress: Progress) -> Floats:
-        return np.array([engine.margin(frame) for frame in progress.track(self, label, len(self.samples))])
+        return self.scored(engine, label, progress).margins
+
+    def scored(self, engine: Engine, label: str, progress: Progress) -> Scored:
+        margins, labels = [], []
+        for frame in progress.track(self, label, len(self.samples)):
+            prediction = engine.infer(frame[None])
+            margins.append(prediction.margins[0])
+            labels.append(self.classes.label(prediction.logits[0]))
+        return Scored(np.array(margins), np.array(labels))
 
 
 def reference_spec(bundle: Bundle) -> EngineSpec:
@@ -96,9 +120,13 @@ def reference_spec(bundle: Bundle) -> EngineSpec:
 
 
 def reference_margins(bundle: Bundle, frames: Frames, progress: Progress) -> Floats:
+    return reference_scores(bundle, frames, progress).margins
+
+
+def reference_scores(bundle: Bundle, frames: Frames, progress: Progress) -> Scored:
     bundle.require_trained()
     with reference_spec(bundle).open(progress) as engine:
-        margins = frames.margins(engine, "Scoring with the FP32 reference", progress)
-    if broken := [sample for sample, margin in zip(frames.samples, margins, strict=True) if not np.isfinite(margin)]:
+        scored = frames.scored(engine, "Scoring with the FP32 reference", progress)
+    if broken := [frames.samples[place] for place in np.flatnonzero(~np.isfinite(scored.margins))]:
         raise HanetError(f"the FP32 reference gives no finite score for {listing(broken, 3)}")
-    return margins
+    return scored

@@ -12,9 +12,9 @@ from ..edge.core.errors import HanetError, listing
 from ..edge.core.progress import SILENT, Progress
 from ..edge.imaging.frames import Crop, Floats, crop_text
 from ..edge.inference.engines import EngineSpec, candidates, median_latencies
-from .gate import Comparison, Limits, compare
+from .gate import ClassLoss, Comparison, Limits, compare
 from .labels import LabelledSet, case_hash
-from .scoring import Frames, reference_margins, reference_spec
+from .scoring import Frames, Scored, reference_scores, reference_spec
 
 
 @dataclass(frozen=True)
@@ -94,20 +94,32 @@ def refuse_fitted(bundle: Bundle, frames: Frames) -> None:
 
 
 def verify_engine(
-    spec: EngineSpec, frames: Frames, reference: Floats, threshold: float, limits: Limits | None, progress: Progress
+    spec: EngineSpec, frames: Frames, reference: Scored, threshold: float, limits: Limits | None, progress: Progress
 ) -> Verification:
     """Score `frames` with one engine, judge it against the reference's margins, and store the verdict."""
     speedup = None
     with spec.open(progress) as engine:
         is_reference = str(spec) == str(reference_spec(spec.bundle))
-        margins = reference if is_reference else frames.margins(engine, f"Scoring with {spec}", progress)
+        scored = reference if is_reference else frames.scored(engine, f"Scoring with {spec}", progress)
         if spec.precision == "int8":
             floating = next(other for other in candidates(spec.bundle, spec.backend.name) if other.precision != "int8")
             with floating.open(progress) as baseline:
                 own, other = median_latencies([engine, baseline])
             speedup = round(other / own, 2)
+    class_losses = []
+    for name, members in frames.by_class.items():
+        before, after = (members & (score_of(s.margins) >= threshold) & (s.labels == name) for s in (reference, scored))
+        class_losses.append(ClassLoss(name, int(before.sum()), int((before & ~after).sum())))
     comparison = compare(
-        frames.truth, reference, margins, threshold=threshold, cases=frames.cases, areas=frames.areas, limits=limits
+        frames.truth,
+        reference.margins,
+        scored.margins,
+        threshold=threshold,
+        cases=frames.cases,
+        areas=frames.areas,
+        limits=limits,
+        by_class=frames.by_class,
+        class_losses=class_losses,
     )
     record = VerdictRecord(
         verdict=comparison.verdict,
@@ -123,7 +135,7 @@ def verify_engine(
         crop=crop_text(frames.crop),
     )
     spec.bundle.store_verdict(record, frames.used)
-    return Verification(spec, record, comparison, frames, reference, margins)
+    return Verification(spec, record, comparison, frames, reference.margins, scored.margins)
 
 
 def verify(
@@ -142,7 +154,7 @@ def verify(
     spec = next(candidates(bundle, backend, precision))
     if "auto" in (backend, precision):
         progress.note(f"auto chose {spec} on {spec.backend.processor()}")
-    frames = Frames(data, bundle.manifest.preprocessing, progress, crop)
+    frames = Frames(data, bundle.manifest.preprocessing, progress, crop, classes=bundle.manifest.classes)
     refuse_fitted(bundle, frames)
-    reference = reference_margins(bundle, frames, progress)
+    reference = reference_scores(bundle, frames, progress)
     return verify_engine(spec, frames, reference, threshold or bundle.threshold, limits, progress)

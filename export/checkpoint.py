@@ -4,9 +4,9 @@ import argparse
 import pickle
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -21,7 +21,11 @@ from .network import BLOCKS, Net, layer_width, new_network
 from .recorded import is_safetensors
 
 _NESTS = ("state_dict", "model", "model_state_dict", "model_state", "net")
+AnyNet = TypeVar("AnyNet", bound=torch.nn.Module)
 _DEEPEST = 4
+_OUTSIDE = "."
+"""Begins the name of a tensor that lies beside the network, and not under its prefix."""
+_LAYER_WORDS = re.compile("attention|attn|block|bn|classifier|conv|fc|head|layer|linear|norm|proj")
 _WRAPPERS = ("module", "_orig_mod")
 # A weight that each family alone has, and the name of its linear layer.
 _RESNET_SIGN = "layer1.0.conv1.weight"
@@ -71,39 +75,44 @@ def _load(path: Path) -> tuple[Any, dict[str, str]]:
         raise HanetError(f"{path} is truncated, or is not a PyTorch or safetensors checkpoint{cause}") from error
 
 
-def _state_dicts(content: Any, place: tuple[str, ...] = ()) -> Iterator[tuple[str, dict[str, Tensor]]]:
+def _state_dicts(
+    content: Any, signs: Collection[str], place: tuple[str, ...] = ()
+) -> Iterator[tuple[str, dict[str, Tensor]]]:
     """Every network in a checkpoint, by the keys that lead to it and without any wrapper's prefix. Usual keys lead."""
     if not isinstance(content, Mapping) or len(place) > _DEEPEST:
         return
     for key in dict.fromkeys([*(key for key in _NESTS if key in content), *content]):
-        yield from _state_dicts(content[key], (*place, str(key)))
+        yield from _state_dicts(content[key], signs, (*place, str(key)))
     weights = {
         ".".join(part for part in str(name).split(".") if part not in _WRAPPERS): tensor
         for name, tensor in content.items()
         if isinstance(tensor, Tensor) and not str(name).endswith("num_batches_tracked")
     }
-    signs = (_RESNET_SIGN, *_BASELINE_SIGNS)
     prefixes = dict.fromkeys(name.removesuffix(sign) for name in weights for sign in signs if name.endswith(sign))
 
     def owner(name: str) -> str | None:
         return max((prefix for prefix in prefixes if name.startswith(prefix)), key=len, default=None)
 
     for prefix in prefixes:
-        own = {name.removeprefix(prefix): tensor for name, tensor in weights.items() if owner(name) in (prefix, None)}
+        own = {name.removeprefix(prefix): tensor for name, tensor in weights.items() if owner(name) == prefix}
+        own |= {_OUTSIDE + name: tensor for name, tensor in weights.items() if owner(name) is None}
         yield ".".join((*place, prefix)).strip(".") or "top", own
 
 
 def read_weights(
-    path: Path, choice: str | None = None, progress: Progress = SILENT
+    path: Path, choice: str | None = None, progress: Progress = SILENT, signs: Mapping[str, str] | None = None
 ) -> tuple[dict[str, Tensor], dict[str, str], str | None]:
-    """A network's tensors in FP32, the file's metadata and, if the file holds several networks, this one's key."""
+    """A network's tensors in FP32, the file's metadata and, if the file holds several networks, this one's key.
+
+    `signs` gives a weight by which the network is known, with the network's name. By default it is one of our own.
+    """
     content, metadata = _load(path)
-    networks = dict(_state_dicts(content))
+    networks = dict(_state_dicts(content, signs or (_RESNET_SIGN, *_BASELINE_SIGNS)))
     if not networks:
         found = f"it holds {listing(list(content), 4)}" if isinstance(content, Mapping) else "it holds no state dict"
-        raise HanetError(
-            f"{path} is not a HAnet, a ResNet or one of timm's baselines: there is no {_RESNET_SIGN}; {found}"
-        )
+        for sign, name in (signs or {}).items():
+            raise HanetError(f"{path} is not a {name}: there is no {sign}; {found}")
+        raise HanetError(f"{path} is not a HAnet or a ResNet: {found}. Name a timm or torchvision network with --arch")
     named = [key for key in networks if choice is None or f"{key}.".startswith(f"{choice}.")]
     if not named:
         raise HanetError(f"{path} has no state dict called {choice!r}; it holds {listing(list(map(repr, networks)))}")
@@ -111,7 +120,7 @@ def read_weights(
     if len(named) > 1 and choice != key:
         progress.note(f"warning: {path.name} holds {listing(named)}. {key} is taken; export's --state-dict chooses")
     weights = {name: tensor.float() for name, tensor in networks[key].items()}
-    if broken := [name for name, tensor in weights.items() if not tensor.isfinite().all()]:
+    if broken := [name for name, tensor in weights.items() if name[0] != _OUTSIDE and not tensor.isfinite().all()]:
         raise HanetError(f"{path} has NaN or infinite weights in {listing(broken)}. Did training diverge?")
     if broken := [name for name, tensor in weights.items() if name.endswith("running_var") and (tensor < 0).any()]:
         raise HanetError(f"{path} has negative variances in {listing(broken)}")
@@ -141,9 +150,6 @@ def recognise(weights: Mapping[str, Tensor], order: Sequence[str] | None, ulcer_
     fc = weights.get(f"{linear}.weight")
     if fc is None or fc.ndim != 2:
         raise HanetError(f"the checkpoint has no {linear}.weight; it must end in one linear layer called {linear}")
-    if len(fc) != 2:
-        hint = " Is this an ImageNet checkpoint?" if len(fc) == 1000 else ""
-        raise HanetError(f"{linear}.weight is {len(fc)} x {fc.shape[1]}; a HAnet has 2 rows, one for each class.{hint}")
     if isinstance(backbone, Baseline):
         if order not in (None, ["l4"], ("l4",)):
             raise HanetError(f"--order does not apply: {backbone.name} fuses no layers")
@@ -162,16 +168,31 @@ def recognise(weights: Mapping[str, Tensor], order: Sequence[str] | None, ulcer_
     )
 
 
-def load_network(weights: Mapping[str, Tensor], network: Network | Baseline) -> Net:
-    net = new_network(network)
-    wanted = {name: tensor for name, tensor in net.state_dict().items() if not name.endswith("num_batches_tracked")}
-    if missing := [name for name in wanted if name not in weights]:
-        raise HanetError(f"the checkpoint is not a whole {network.name}: it lacks {listing(missing)}")
-    if extra := [name for name in weights if name not in wanted]:
-        raise HanetError(f"the checkpoint has weights that no {network.name} has: {listing(extra)}")
-    for name, tensor in wanted.items():
-        if weights[name].shape != tensor.shape:
-            found, expected = (" x ".join(map(str, t.shape)) for t in (weights[name], tensor))
-            raise HanetError(f"{name} is {found}; in a {network.name} it is {expected}")
+def load_into(net: AnyNet, weights: Mapping[str, Tensor], name: str, progress: Progress = SILENT) -> AnyNet:
+    """What belongs to a loss or a metric is left out. What looks like a layer is not: the scores would be wrong."""
+    wanted = {key: tensor for key, tensor in net.state_dict().items() if not key.endswith("num_batches_tracked")}
+    if missing := [key for key in wanted if key not in weights]:
+        raise HanetError(f"the checkpoint is not a whole {name}: it lacks {listing(missing)}")
+    modules, extra = {key.partition(".")[0] for key in wanted}, [key for key in weights if key not in wanted]
+
+    def is_layer(key: str) -> bool:
+        module = key.lstrip(_OUTSIDE).partition(".")[0]
+        matrix = key.endswith(".weight") and weights[key].ndim > 1
+        return matrix or key.partition(".")[0] in modules or bool(_LAYER_WORDS.search(module.lower()))
+
+    if layers := [key.lstrip(_OUTSIDE) for key in extra if is_layer(key)]:
+        raise HanetError(f"the checkpoint has weights that no {name} has: {listing(layers)}")
+    if extra:
+        progress.note(f"Left out, as no part of the network: {listing([key.lstrip(_OUTSIDE) for key in extra], 20)}")
+    for key, tensor in wanted.items():
+        if weights[key].shape != tensor.shape:
+            found, expected = (" x ".join(map(str, t.shape)) for t in (weights[key], tensor))
+            raise HanetError(f"{key} is {found}; in a {name} it is {expected}")
     net.load_state_dict(weights, strict=False)
     return net.eval().requires_grad_(False)
+
+
+def load_network(weights: Mapping[str, Tensor], network: Network | Baseline, progress: Progress = SILENT) -> Net:
+    return load_into(
+        new_network(network, len(weights[f"{backbone_of(weights)[1]}.weight"])), weights, network.name, progress
+    )

@@ -5,8 +5,9 @@ import time
 import numpy as np
 import torch
 
-from ..edge import Bundle
+from ..edge import Bundle, HanetError
 from ..edge.backends.base import Engine
+from ..edge.bundle.manifest import Imported
 from ..edge.imaging.frames import Floats, Image
 from .checkpoint import load_network, read_weights
 from .network import FrameModel
@@ -17,6 +18,8 @@ class EagerEngine(Engine):
 
     def __init__(self, bundle: Bundle) -> None:
         super().__init__(bundle.manifest.preprocessing.size)
+        if isinstance(bundle.manifest.network, Imported):
+            raise HanetError("the bundle holds this model as ONNX alone")
         net = load_network(read_weights(bundle.weights_path())[0], bundle.manifest.network)
         self._normalise = FrameModel(net, bundle.manifest.preprocessing).normalise
         self._device = "cuda" if torch.cuda.is_available() else "cpu"

@@ -51,11 +51,11 @@ class Net(nn.Module):
 class HAnet(Net, ResNet):
     """Its weights have torchvision's names."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, classes: int = 2) -> None:
         block = Bottleneck if network.depth == 50 else BasicBlock
         ResNet.__init__(self, block, BLOCKS[network.depth], channels=network.widths, num_classes=2)  # type: ignore[arg-type]
         self.network = network
-        self.fc = nn.Linear(sum(layer_width(network.depth, network.widths, layer) for layer in network.order), 2)
+        self.fc = nn.Linear(sum(layer_width(network.depth, network.widths, layer) for layer in network.order), classes)
 
     def fused_maps(self, x: Tensor) -> list[Tensor]:
         x = self.maxpool(self.act1(self.bn1(self.conv1(x))))
@@ -68,9 +68,9 @@ class HAnet(Net, ResNet):
 class TimmNet(Net):
     """A baseline. It adopts the layers of timm's network, so its weights have timm's names."""
 
-    def __init__(self, network: Baseline) -> None:
+    def __init__(self, network: Baseline, classes: int = 2) -> None:
         super().__init__()
-        model: Any = timm.create_model(network.arch, num_classes=2)
+        model: Any = timm.create_model(network.arch, num_classes=classes)
         for name, child in model.named_children():
             self.add_module(name, child)
         self.network, self.linear_name = network, model.pretrained_cfg["classifier"]
@@ -80,8 +80,8 @@ class TimmNet(Net):
         return [getattr(self, "pre_logits", nn.Identity())(self._features(x))]
 
 
-def new_network(network: Network | Baseline) -> Net:
-    return TimmNet(network) if isinstance(network, Baseline) else HAnet(network)
+def new_network(network: Network | Baseline, classes: int = 2) -> Net:
+    return TimmNet(network, classes) if isinstance(network, Baseline) else HAnet(network, classes)
 
 
 class FrameModel(nn.Module):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..edge import Bundle
 from ..edge.backends.base import Backend, Engine
-from ..edge.bundle.manifest import Precision
+from ..edge.bundle.manifest import Imported, Precision
 from ..edge.core import machine
 from ..edge.core.errors import missing
 
@@ -16,6 +16,9 @@ class TorchBackend(Backend):
 
     def problem(self) -> str | None:
         return missing("export")
+
+    def can_load(self, bundle: Bundle) -> bool:
+        return not isinstance(bundle.manifest.network, Imported)
 
     def _gpu(self) -> str | None:
         if not machine.gpu_name():
@@ -42,6 +45,7 @@ class TorchBackend(Backend):
         from .checkpoint import load_network, read_weights
         from .torch_engine import CudaEngine, TorchEngine
 
+        assert not isinstance(bundle.manifest.network, Imported)
         net = load_network(read_weights(engine)[0], bundle.manifest.network)
         if self._gpu():
             return CudaEngine(net, bundle.manifest.preprocessing, half=precision == "fp16")

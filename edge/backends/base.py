@@ -31,9 +31,9 @@ def score_of(margin: Floats) -> Floats:
 @dataclass(frozen=True)
 class Prediction:
     logits: Floats
-    """N x 2, with ulcer at index 1."""
+    """N x 2, with the flagged classes at index 1. If there are several of those, the model's own logits follow."""
     cam: Floats
-    """N x h x w: each place's evidence for ulcer over normal."""
+    """N x h x w: each place's evidence for a flag. It is 1 x 1 for a model that has no heat map."""
 
     @property
     def margins(self) -> Floats:
@@ -96,6 +96,9 @@ class Backend(ABC):
     @abstractmethod
     def problem(self) -> str | None:
         """Why it cannot run engines here, and what to install."""
+
+    def can_load(self, bundle: Bundle) -> bool:
+        return True
 
     def build_problem(self) -> str | None:
         return self.problem()

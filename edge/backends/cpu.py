@@ -61,8 +61,8 @@ class CpuBackend(Backend):
         model = self.adapted(onnx.load(bundle.graph_path(precision)))
         asked = Counter[str](convolution_precisions(GraphIndex(model)).values())
         got = Counter(self.write_engine(model.SerializeToString(), engine))
-        # onnxruntime also turns the heat map's products into FP32 convolutions, so there may be more than asked.
-        if asked - got or set(got) - {"fp32", *asked}:
+        # A runtime may turn float convolutions into matrix products, or the reverse, so only INT8 ones are counted.
+        if asked["int8"] > got["int8"] or set(got) - {"fp32", *asked}:
             raise CheckFailedError(
                 f"{self.name} compiled the convolutions as {dict(got)}; the graph asks for {dict(asked)}"
             )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..bundle.graphs import GraphBuilder, GraphIndex
+from ..core import machine
 from ..core.lazy import onnx
 
 PIXELS = "pixels"
@@ -69,6 +70,16 @@ def _take_pixels(builder: GraphBuilder, index: GraphIndex, integer_outputs: bool
     return model
 
 
+def _narrow_weights(index: GraphIndex) -> None:
+    """Take the 7-bit weights and their biases, which the graph carries beside its own."""
+    for node in index.layers():
+        if f"{node.name}.levels7" in index.constants:
+            scales = index.array(f"{node.name}.weight_scales") * 2
+            narrow = {name: index.array(f"{node.name}.{name}7") for name in ("levels", "bias")}
+            for name, value in (narrow | {"weight_scales": scales}).items():
+                index.constants[f"{node.name}.{name}"] = onnx.numpy_helper.from_array(value, f"{node.name}.{name}")
+
+
 def for_cpu(model: onnx.ModelProto, *, integer_outputs: bool) -> onnx.ModelProto:
     """Activations become uint8, which x86 multiplies natively, and the MaxPool runs on integers.
 
@@ -77,6 +88,8 @@ def for_cpu(model: onnx.ModelProto, *, integer_outputs: bool) -> onnx.ModelProto
     as the network's last, computes in float from its quantised weights.
     """
     index, builder = GraphIndex(model), GraphBuilder()
+    if machine.saturates_int8():
+        _narrow_weights(index)
     grids = _grids(index, integer_outputs)
     quantised: dict[str, str] = {}
     for node in index.nodes:
@@ -90,6 +103,7 @@ def for_cpu(model: onnx.ModelProto, *, integer_outputs: bool) -> onnx.ModelProto
                 integers, scales = map(index.array, weights.input[:2])
                 inputs[1] = builder.constant(f"{node.name}.weight", integers * scales[:, None, None, None])
         builder.copy(node, inputs)
-        if grid := grids.get(node.name):
-            quantised[node.name] = builder.quantise(node.name, grid.scale, f"{node.name}.unsigned", np.uint8(grid.zero))
+        for name in node.output:
+            if grid := grids.get(name):
+                quantised[name] = builder.quantise(name, grid.scale, f"{name}.unsigned", np.uint8(grid.zero))
     return _take_pixels(builder, index, integer_outputs) if "input.pixels" in grids else builder.derived_from(index)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import platform
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 
 from ..bundle.folder import Bundle
 from ..bundle.manifest import Precision, Preprocessing
-from ..core.errors import is_installed
+from ..core.errors import HanetError, is_installed
 from ..core.lazy import onnx
 from ..core.machine import cpu_count
 from ..imaging.frames import Floats, Image
@@ -77,10 +78,18 @@ class OpenVinoBackend(CpuBackend):
 
     def _compile(self, model: bytes, settings: dict[str, Any]) -> Any:
         core = runtimes.openvino().Core()
-        network = core.read_model(model)
+        try:
+            network = core.read_model(model)
+        except Exception as error:  # Its front ends have error classes of their own.
+            lacking = re.search(r"No conversion rule found for operations?: (.*)", str(error))
+            cause = f"it lacks the operator {lacking[1]}" if lacking else str(error).strip().splitlines()[-1]
+            raise HanetError(f"openvino cannot run this model: {cause}. Try --backend onnxruntime") from error
         network.reshape([1, *list(network.input().partial_shape)[1:]])
         # Its "snippets" would take each residual Add for themselves, which then is not fused into its convolution.
-        return core.compile_model(network, "CPU", _CONFIG | {"SNIPPETS_MODE": "DISABLE"} | settings)
+        # A transformer needs them, since they fuse its attention.
+        attends = any(operation.get_type_name() == "Softmax" for operation in network.get_ops())
+        snippets = {} if attends else {"SNIPPETS_MODE": "DISABLE"}
+        return core.compile_model(network, "CPU", _CONFIG | snippets | settings)
 
     def from_graph(self, model: onnx.ModelProto, preprocessing: Preprocessing) -> Engine:
         return OpenVinoEngine(partial(self._compile, self.adapted(model).SerializeToString()), preprocessing)

@@ -87,7 +87,8 @@ def build(module: str, graph: str, precision: str, size: int, plan: str, timing_
 
     loaders.util.TRT_LOGGER = Logger()
     typed = is_strongly_typed(trt.__version__, rtx)
-    one, most = (1, size, size, 3), (MAX_BATCH, size, size, 3)
+    network = loaders.network_from_onnx_path(graph, strongly_typed=typed)
+    one, most = (1, size, size, 3), (1 if network[1].get_input(0).shape[0] == 1 else MAX_BATCH, size, size, 3)
     cache = None if rtx else timing_cache
     config = loaders.CreateConfig(
         tf32=False,
@@ -97,7 +98,6 @@ def build(module: str, graph: str, precision: str, size: int, plan: str, timing_
         load_timing_cache=cache,
         **({} if typed or precision == "fp32" else {precision: True}),
     )
-    network = loaders.network_from_onnx_path(graph, strongly_typed=typed)
     serialised = bytes(loaders.engine_bytes_from_network(network, config, save_timing_cache=cache))
     Path(plan).write_bytes(serialised)
     if rtx:

@@ -42,6 +42,7 @@ class TensorRtEngine(Engine):
         self._engine = engine = runtime.deserialize_cuda_engine(plan.read_bytes())
         if engine is None:
             raise HanetError(f"TensorRT refuses {plan.name}: it is for another GPU or version. Run `hanet build` here")
+        self.max_batch = 1 if engine.get_tensor_shape("frame")[0] == 1 else MAX_BATCH
         for name, dtype in {"frame": np.uint8, **dict.fromkeys(_OUTPUTS, np.float32)}.items():
             self._buffers[name] = cuda.allocate((MAX_BATCH, *tuple(engine.get_tensor_shape(name))[1:]), dtype)
         if self._cache_path:

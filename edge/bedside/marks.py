@@ -12,8 +12,6 @@ from ..sources import SYNTHETIC_RECORDING
 from ..study.database import Mark, Study
 from ..study.overview import Overview
 
-_LABELS = {"confirmed": "ulcer", "dismissed": "normal"}
-
 
 def marked(overview: Overview, number: int, mark: Mark | None) -> dict[str, Any]:
     """A finding with its mark. That lapses if the finding then gets a flag, since nobody has looked at that frame."""
@@ -39,7 +37,8 @@ def export_marks(studies: Sequence[Study], out: Path) -> dict[str, Any]:
     with staged_folder(out) as folder:
         for study in {study.id: study for study in studies}.values():
             marks = {number: mark for number, mark in study.marks().items() if mark.decision}
-            made_up = any(SYNTHETIC_RECORDING in run.start.warnings for run in Overview.read(study).runs)
+            overview = Overview.read(study)
+            made_up = any(SYNTHETIC_RECORDING in run.start.warnings for run in overview.runs)
             synthetic |= made_up
             left_out += len(marks)
             for number, index, jpeg, _ in study.key_frames(sorted(marks)):
@@ -47,7 +46,8 @@ def export_marks(studies: Sequence[Study], out: Path) -> dict[str, Any]:
                 if mark.frame_index == index and mark.decision:
                     (folder / name).write_bytes(jpeg)
                     case = f"{'synthetic' if made_up else 'study'}-{study.id}"
-                    rows.append({"file": name, "label": _LABELS[mark.decision], "case": case})
+                    label = overview.findings[number].label if mark.decision == "confirmed" else "normal"
+                    rows.append({"file": name, "label": label, "case": case})
                     left_out -= 1
         if not rows:
             raise HanetError("no key frame has been confirmed or dismissed: mark the findings with `hanet review`")
@@ -55,7 +55,7 @@ def export_marks(studies: Sequence[Study], out: Path) -> dict[str, Any]:
     counts = Counter(row["label"] for row in rows)
     return {
         "labels": str(out / "labels.csv"),
-        "counts": {"ulcer": counts["ulcer"], "normal": counts["normal"]},
+        "counts": {"ulcer": 0, "normal": 0, **counts},
         "left_out": left_out,
         "synthetic": synthetic,
     }

@@ -11,7 +11,8 @@ from typing import Any
 
 from ..core.clock import utc_now
 from ..core.errors import HanetError
-from ..imaging.frames import encode_jpeg, masked
+from ..imaging.field import shown
+from ..imaging.frames import encode_jpeg
 from ..rendering.pages import data_url
 from ..study.database import Decision, Entry, KeyFrame, Mark, Picture, Study
 from ..study.events import FindingEvent, FrameEvent
@@ -109,10 +110,10 @@ class PageState:
                 "recent": timeline(overview, end_s - _RECENT_S, end_s) if self._live and end_s > _RECENT_S else None,
             }
         if picture and frame and start:
-            shown = masked(picture.frame, self._mask_diameter)
-            state["picture"] = data_url(shrunk(shown, 640, 80))
+            visible = shown(picture.frame, self._mask_diameter)
+            state["picture"] = data_url(shrunk(visible, 640, 80))
             if picture.cam is not None and frame.score is not None:
-                state["heat"] = data_url(heat_overlay(picture.cam, shown, frame.score / start.threshold))
+                state["heat"] = data_url(heat_overlay(picture.cam, visible, frame.score / start.threshold))
         return state
 
     def pictures(self, finding: int) -> dict[str, Any]:

@@ -21,8 +21,11 @@ def shrunk(frame: Image, side: int, quality: int) -> bytes:
 def heat_overlay(cam: Floats, frame: Image, strength: float = 1.0) -> bytes:
     """A transparent PNG: a tint that grows with the evidence for ulcer, outlined at half of its peak.
 
-    Every frame has a peak, so one that is not flagged is drawn with less `strength`, and no outline.
+    Every frame has a peak, so one that is not flagged is drawn with less `strength`, and no outline. It is empty for
+    a model that has no heat map.
     """
+    if cam.size == 1:
+        return b""
     evidence = cv2.GaussianBlur(np.nan_to_num(cam).astype(np.float32), (0, 0), max(len(cam) / 40, 0.5))
     evidence = cv2.resize(evidence, (_SIDE, _SIDE), interpolation=cv2.INTER_CUBIC).clip(min=0)
     evidence *= cv2.cvtColor(resize(frame, _SIDE), cv2.COLOR_RGB2GRAY) > 6  # Nothing is drawn on the mask.

@@ -22,7 +22,7 @@ ILLUSTRATED = 300
 GAPS_LISTED = 200
 _COLUMNS = (
     *("study", "id", "first_time_s", "last_time_s", "first_index", "last_index", "flags", "peak_score", "peak_index"),
-    *("peak_name", "mark", "note", "marked_utc", "warnings"),
+    *("peak_name", "mark", "note", "marked_utc", "warnings", "label"),
 )
 
 
@@ -80,14 +80,14 @@ def _illustrated(study: Study, findings: list[dict[str, Any]]) -> list[dict[str,
     """The findings with their pictures and their rank by score."""
     by_score = sorted(findings, key=lambda finding: -finding["peak_score"])
     shown: dict[int, dict[str, Any]] = {
-        f["id"]: f | {"rank": rank, "key": None, "heat": None, "around": {}} for rank, f in enumerate(by_score)
+        f["id"]: f | {"rank": rank, "key": None, "full": False, "around": {}} for rank, f in enumerate(by_score)
     }
     deserving = sorted(by_score, key=lambda f: ("confirmed", None, "dismissed").index(f["mark"]))
     full = {finding["id"] for finding in deserving[:ILLUSTRATED]}
     for number, index, jpeg, cam in study.key_frames(list(shown)):
         frame = decode_jpeg(jpeg)
         if number in full:
-            shown[number] |= {"key": shrunk(frame, 360, 80), "heat": heat_overlay(cam, frame)}
+            shown[number] |= {"key": shrunk(frame, 360, 80), "heat": heat_overlay(cam, frame), "full": True}
             shown[number]["around"] = study.neighbours(index)
         else:
             shown[number]["key"] = shrunk(frame, 80, 60)

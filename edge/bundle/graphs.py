@@ -12,14 +12,15 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from ..core.lazy import onnx
 
 OPSET = 17
-IR_VERSION = 8
+FLOAT_SUFFIX, LINEAR_SUFFIX = ".float", ".linear"
+"""In a node's name: a Conv that is not to be quantised, and a Gemm that is."""
 
 
 class GraphIndex:
     """Who makes and who reads each tensor of a graph."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
-        self.model = model
+        self.model, self.opset = model, next(entry.version for entry in model.opset_import if not entry.domain)
         self.nodes = list(model.graph.node)
         self.constants = {tensor.name: tensor for tensor in model.graph.initializer}
         self.producer = {name: node for node in self.nodes for name in node.output}
@@ -37,8 +38,26 @@ class GraphIndex:
     def made_by(self, tensor: str) -> str | None:
         return self.producer[tensor].op_type if tensor in self.producer else None
 
+    def layers(self) -> list[onnx.NodeProto]:
+        """The nodes that INT8 is for. Each reads an activation, weights with the outputs on axis 0, and a bias."""
+        return [node for node in self.nodes if is_layer(node)]
+
     def residual_adds(self) -> list[onnx.NodeProto]:
-        return [node for node in self.of_type("Add") if "Conv" in map(self.made_by, node.input)]
+        """Those that a runtime can fuse into the convolution that makes their first input."""
+        return [
+            add
+            for add in self.of_type("Add")
+            if self.made_by(add.input[0]) == "Conv"
+            and is_layer(self.producer[add.input[0]])
+            and len(self.consumers[add.input[0]]) == 1
+            and add.input[1] not in self.constants
+        ]
+
+
+def is_layer(node: onnx.NodeProto) -> bool:
+    if node.op_type == "Conv":
+        return not node.name.endswith(FLOAT_SUFFIX)
+    return node.op_type == "Gemm" and node.name.endswith(LINEAR_SUFFIX)
 
 
 def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
@@ -48,7 +67,8 @@ def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
 class GraphBuilder:
     """Collects nodes in order. A node is named after its one output."""
 
-    def __init__(self) -> None:
+    def __init__(self, opset: int = OPSET) -> None:
+        self.opset = opset
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, onnx.TensorProto] = {}
 
@@ -82,12 +102,13 @@ class GraphBuilder:
                 nodes.append(node)
         constants = [tensor for name, tensor in self.constants.items() if name in needed]
         graph = onnx.helper.make_graph(nodes[::-1], "hanet", inputs, outputs, constants)
-        opset = onnx.helper.make_opsetid("", OPSET)
-        return onnx.helper.make_model(graph, opset_imports=[opset], ir_version=IR_VERSION, producer_name="hanet-edge")
+        opsets = [onnx.helper.make_opsetid("", self.opset)]
+        ir_version = onnx.helper.find_min_ir_version_for(opsets)
+        return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=ir_version, producer_name="hanet-edge")
 
     def derived_from(self, source: GraphIndex) -> onnx.ModelProto:
         """The finished graph, with the inputs, outputs, metadata and remaining constants of `source`."""
-        self.constants = {**source.constants, **self.constants}
+        self.constants, self.opset = {**source.constants, **self.constants}, source.opset
         model = self.model(source.model.graph.input, source.model.graph.output)
         model.metadata_props.extend(source.model.metadata_props)
         return model

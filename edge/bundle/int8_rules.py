@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.errors import CheckFailedError, listing
 from ..core.lazy import onnx
-from .graphs import GraphIndex, attribute
+from .graphs import GraphIndex, attribute, is_layer
 from .manifest import Precision
 
 
@@ -47,11 +47,13 @@ def _conv_problems(index: GraphIndex, conv: onnx.NodeProto) -> Iterator[str]:
             yield "needs its bias in float"
 
 
-def _residual_problems(index: GraphIndex, node: onnx.NodeProto, float_inputs: Collection[str]) -> Iterator[str]:
+def _residual_problems(
+    index: GraphIndex, node: onnx.NodeProto, residual: Collection[str], float_inputs: Collection[str]
+) -> Iterator[str]:
     """A convolution's result must reach its ReLU or Add unquantised, and an Add's skip input must be quantised."""
 
     def quantises_a_conv(tensor: str) -> bool:
-        if index.made_by(tensor) != "DequantizeLinear":
+        if index.made_by(tensor) != "DequantizeLinear" or len(index.consumers[tensor]) > 1:
             return False
         quantise = index.producer.get(index.producer[tensor].input[0])
         return quantise is not None and index.made_by(quantise.input[0]) == "Conv"
@@ -59,7 +61,7 @@ def _residual_problems(index: GraphIndex, node: onnx.NodeProto, float_inputs: Co
     direct = [name for name in node.input if index.made_by(name) == "Conv"]
     if not direct and any(map(quantises_a_conv, node.input)):
         yield "has Q/DQ between it and its convolution"
-    elif direct and node.op_type == "Add" and "DequantizeLinear" not in map(index.made_by, node.input):
+    elif node.name in residual and "DequantizeLinear" not in map(index.made_by, node.input):
         # A block's input, and any downsampling of it, is in float when its first convolution is.
         skip = node.input[1]
         if (index.producer[skip].input[0] if skip in direct else skip) not in float_inputs:
@@ -69,7 +71,8 @@ def _residual_problems(index: GraphIndex, node: onnx.NodeProto, float_inputs: Co
 def problems(model: onnx.ModelProto, float_layers: Collection[str] = ()) -> list[str]:
     """Every breach of the rules. `float_layers` names the convolutions that are meant to stay in float."""
     index = GraphIndex(model)
-    float_inputs = {conv.input[0] for conv in index.of_type("Conv") if conv.name in float_layers}
+    residual = {add.name for add in index.residual_adds()}
+    float_inputs = {conv.input[0] for conv in index.layers() if conv.name in float_layers}
     found = [
         f"{reader.name} reads the uint8 frame, which must go straight into a Cast"
         for reader in index.consumers["frame"]
@@ -78,10 +81,10 @@ def problems(model: onnx.ModelProto, float_layers: Collection[str] = ()) -> list
     for node in index.nodes:
         if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
             found += [f"{node.name} {problem}" for problem in _grid_problems(index, node)]
-        elif node.op_type == "Conv" and node.input[0] not in float_inputs:
+        elif is_layer(node) and node.input[0] not in float_inputs:
             found += [f"{node.name} {problem}" for problem in _conv_problems(index, node)]
         elif node.op_type in ("Relu", "Add"):
-            found += [f"{node.name} {problem}" for problem in _residual_problems(index, node, float_inputs)]
+            found += [f"{node.name} {problem}" for problem in _residual_problems(index, node, residual, float_inputs)]
     return found
 
 

@@ -1,12 +1,13 @@
 """What `manifest.json` holds. It is a stored format: a change here needs a new version and a migration."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from typing import Annotated, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from ..core.clock import utc_now
+from ..core.errors import listing
 from ..core.files import sha256_text
 
 FORMAT_VERSION = 3
@@ -97,10 +98,41 @@ class Baseline(Record):
         return BASELINES[self.arch]
 
 
+class Imported(Record):
+    """Any other classifier. The bundle holds it as graphs alone, which take one frame at a time."""
+
+    name: str
+    heat_map: bool
+
+
+class Classes(Record):
+    """A model's outputs. With `multi_label` each has a sigmoid of its own; otherwise they share a softmax."""
+
+    names: tuple[str, ...] = ("normal", "ulcer")
+    flagged: tuple[str, ...] = ("ulcer",)
+    multi_label: bool = False
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "Classes":
+        if len({name.casefold() for name in self.names}) < len(self.names):
+            raise ValueError("--classes names a class twice")
+        if not self.flagged or not set(self.flagged) <= set(self.names):
+            raise ValueError(f"--flag must name some of the classes {listing(self.names, 20)}")
+        if not self.multi_label and len(self.flagged) == len(self.names):
+            raise ValueError("--flag names every class of a softmax, so every frame would be flagged")
+        return self
+
+    def label(self, logits: Sequence[float]) -> str:
+        """The likeliest flagged class, from a frame's row of a graph's `logits`."""
+        if len(self.flagged) == 1:
+            return self.flagged[0]
+        return max(self.flagged, key=lambda name: logits[2 + self.names.index(name)])
+
+
 class Graph(Record):
     sha256: Sha256
     max_score_error: float | None = None
-    """Against PyTorch, for the float graphs."""
+    """Against the original model, for the float graphs."""
 
 
 def _distinct(hashes: Iterable[str | None]) -> tuple[str, ...]:
@@ -143,6 +175,9 @@ class Calibration(Record):
     fitted_frames: int
     margin_error: MarginError
     float_layers: tuple[str, ...] = ()
+    """Those that a repair has moved to float."""
+    unquantised: tuple[str, ...] = ()
+    """The convolutions and matrix products that never were in INT8."""
     crop: str | None = None
 
 
@@ -249,7 +284,8 @@ class Manifest(Record):
     """What `hanet train` learnt from, or chose its epoch on."""
     synthetic: bool = False
     untrained: bool = False
-    network: Network | Baseline
+    network: Network | Baseline | Imported
+    classes: Classes = Classes()
     preprocessing: Preprocessing
     graphs: dict[Precision, Graph]
     calibration: Calibration | None = None
@@ -268,7 +304,7 @@ class Manifest(Record):
         return {
             "checkpoint": self.checkpoint_sha256,
             "weights": self.weights_sha256,
-            "network": sha256_text(self.network.model_dump_json()),
+            "network": sha256_text(self.network.model_dump_json(), self.classes.model_dump_json()),
             "preprocessing": self.preprocessing.sha256,
         }
 

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 _EXTRAS = {
     "export": ("torch", "timm", "safetensors"),
+    "huggingface": ("transformers",),
     "dicom": ("pydicom",),
     "rivals": ("nncf", "openvino"),
     "dev": ("playwright",),

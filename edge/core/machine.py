@@ -27,6 +27,11 @@ def cpu_name() -> str:
     return f"{model} ({platform.machine()}: {features or 'baseline'})"
 
 
+def saturates_int8() -> bool:
+    """Without VNNI, x86 adds pairs of uint8 x int8 products in 16 bits, which 8-bit weights would overflow."""
+    return platform.machine() == "x86_64" and "vnni" not in cpu_name()
+
+
 def cpu_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

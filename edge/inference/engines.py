@@ -158,7 +158,9 @@ def candidates(
 ) -> Iterator[EngineSpec]:
     """The engines that fit a request, best backend first and fastest precision first, whatever their verdicts."""
     for usable in usable_backends(backend, precision, to_run=to_run):
-        for offered in usable.precisions():
+        if backend != "auto" and not usable.can_load(bundle):
+            raise HanetError(f"{backend} cannot run {bundle.path}, which holds its model as ONNX alone")
+        for offered in usable.precisions() if usable.can_load(bundle) else ():
             if offered == precision or (precision == "auto" and offered in bundle.manifest.graphs):
                 bundle.graph(offered)
                 yield EngineSpec(bundle, usable, offered)

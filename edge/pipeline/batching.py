@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ..bundle.manifest import Classes
 from ..imaging.frames import Floats
 from ..inference.supervisor import Supervisor
 from ..inference.worker import BATCHES, EngineError
@@ -17,15 +18,21 @@ class Outcome(NamedTuple):
     reason: str | None = None
     score: float | None = None
     cam: Floats | None = None
+    label: str | None = None
 
 
 class Batcher:
     """`upcoming` gives the queued frames. Each still gets its own decision later, so batches change no status."""
 
     def __init__(
-        self, engine: Supervisor, prefilter: Prefilter | None, upcoming: Callable[[], list[Arrival]] = list
+        self,
+        engine: Supervisor,
+        classes: Classes,
+        prefilter: Prefilter | None,
+        upcoming: Callable[[], list[Arrival]] = list,
     ) -> None:
         self._engine, self._prefilter, self._upcoming = engine, prefilter, upcoming
+        self._classes = classes
         self._ahead: dict[int, Outcome] = {}
         self._singly_until = -1
 
@@ -55,5 +62,7 @@ class Batcher:
             prediction = self._engine.infer([each.frame for each in batch if each.frame is not None], retrying)
         except EngineError as error:  # One bad frame must not end an examination.
             return {each.index: Outcome("failed", str(error)) for each in batch}
-        scored = zip(batch, prediction.scores.tolist(), prediction.cam, strict=True)
-        return {each.index: Outcome("scored", None, score, cam) for each, score, cam in scored}
+        scored = zip(
+            batch, prediction.scores.tolist(), prediction.cam, map(self._classes.label, prediction.logits), strict=True
+        )
+        return {each.index: Outcome("scored", None, score, cam, label) for each, score, cam, label in scored}

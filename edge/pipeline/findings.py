@@ -10,7 +10,7 @@ TIME_TOLERANCE_S = 1e-6
 
 
 class Findings:
-    """A reader judges a finding by its key frame, so one ends when the view changes, and after 30 s at most."""
+    """A reader judges a finding by its key frame, so one ends when the view or class changes, or after 30 s."""
 
     def __init__(self, next_id: int = 1) -> None:
         self.open: FindingEvent | None = None
@@ -23,13 +23,14 @@ class Findings:
         self._marked.add(finding)
 
     def update(
-        self, index: int, time_s: float, flag_score: float | None, view: Floats | None = None
+        self, index: int, time_s: float, flag_score: float | None, view: Floats | None = None, label: str = "ulcer"
     ) -> list[FindingEvent]:
         """Take the next frame, with its score and view if it is flagged, and return what opened or closed."""
         if flag_score is None:
             return self.wait_until(time_s + TIME_TOLERANCE_S)
         events = self.wait_until(time_s - TIME_TOLERANCE_S)
         moved = view is not None and self._view is not None and view_changed(self._view, view)
+        moved |= self.open is not None and self.open.label != label
         self._view = view
         if self.open and (moved or self.open.id in self._marked or time_s - self.open.first_time_s > LONGEST_S):
             events += self.close()
@@ -44,6 +45,7 @@ class Findings:
                 flags=1,
                 peak_score=flag_score,
                 peak_index=index,
+                label=label,
             )
             self._next_id += 1
             return [*events, self.open]

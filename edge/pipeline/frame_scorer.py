@@ -24,8 +24,10 @@ class FrameScore:
     score: float | None = None
     flagged: bool | None = None
     heat_map: Floats | None = None
-    """Over the picture's centre square: each place's evidence for ulcer over normal."""
+    """Over the picture's centre square: each place's evidence for a flag. Some models have none."""
     reason: str | None = None
+    label: str | None = None
+    """The likeliest of the classes that raise a flag."""
 
 
 class FrameScorer:
@@ -44,6 +46,7 @@ class FrameScorer:
         self.threshold: float = bundle.threshold if threshold is None else threshold
         spec = choose_engine(bundle, backend, precision, self.threshold, progress)
         self._engine, self._view = spec.open(progress), bundle.manifest.preprocessing
+        self._classes = bundle.manifest.classes
         self.backend: str = spec.backend.name
         self.precision: str = spec.precision
         self.warnings: list[str] = model_warnings(spec, self.threshold)
@@ -65,7 +68,10 @@ class FrameScorer:
         prediction = self._engine.infer(frame[None])
         if not math.isfinite(score := float(prediction.scores[0])):
             return FrameScore("failed", reason="the score is not finite")
-        return FrameScore("scored", score, score >= self.threshold, prediction.cam[0])
+        heat_map, label = prediction.cam[0], self._classes.label(prediction.logits[0])
+        return FrameScore(
+            "scored", score, score >= self.threshold, heat_map if heat_map.size > 1 else None, label=label
+        )
 
     def close(self) -> None:
         self._engine.close()

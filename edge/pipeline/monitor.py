@@ -120,7 +120,7 @@ class Monitor:
         self._scorer = Scorer(
             self.start.threshold,
             prefilter,
-            Batcher(self._engine, prefilter, list if self._realtime else frames.upcoming),
+            Batcher(self._engine, bundle.manifest.classes, prefilter, list if self._realtime else frames.upcoming),
             Findings(self._position.finding),
             KeyFrameSelector(self.preprocessing.mask_diameter),
             faults,

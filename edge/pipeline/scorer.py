@@ -37,7 +37,8 @@ class Scorer:
             self.prefilter.observe(outcome.score)
         event = self._event(arrival, outcome)
         seen = view(arrival.small) if event.flagged and arrival.small is not None else None
-        findings = self.findings.update(event.index, event.time_s, event.score if event.flagged else None, seen)
+        score = event.score if event.flagged else None
+        findings = self.findings.update(event.index, event.time_s, score, seen, outcome.label or "")
         picture = None if arrival.frame is None else Picture(event.index, arrival.frame, outcome.cam)
         key_frame, thumbnails = self.key_frames.choose(picture, self.findings.open)
         faults = self.faults.picture(arrival)
@@ -68,6 +69,7 @@ class Scorer:
             status=outcome.status,
             score=outcome.score,
             flagged=None if outcome.score is None else outcome.score >= self.threshold,
+            label=outcome.label,
             reason=outcome.reason,
             latency_ms=round(1000 * (self.clock.now() - arrival.arrived), 1),
             checksum=arrival.checksum,

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
 
 
 def data_url(picture: bytes) -> str:
+    if not picture:
+        return ""
     return f"data:image/{'png' if picture[1:4] == b'PNG' else 'jpeg'};base64,{base64.b64encode(picture).decode()}"
 
 

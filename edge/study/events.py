@@ -66,6 +66,8 @@ class FrameEvent(_Event):
     status: Status
     score: float | None = None
     flagged: bool | None = None
+    label: str | None = None
+    """Of a scored frame: the likeliest of the classes that raise a flag."""
     reason: str | None = None
     latency_ms: float
     checksum: str | None = None
@@ -85,6 +87,7 @@ class FindingEvent(_Event):
     flags: int
     peak_score: float
     peak_index: int
+    label: str = "ulcer"
 
 
 class FaultEvent(_Event):

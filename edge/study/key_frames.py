@@ -2,7 +2,8 @@
 
 from collections import deque
 
-from ..imaging.frames import masked, resize
+from ..imaging.field import shown
+from ..imaging.frames import resize
 from .database import NEIGHBOURS, KeyFrame, Picture
 from .events import FindingEvent
 
@@ -21,7 +22,7 @@ class KeyFrameSelector:
             return None, []
         key, around = None, []
         if finding and finding.peak_index == picture.index and picture.cam is not None:
-            key = KeyFrame(finding.id, picture.index, masked(picture.frame, self._mask_diameter), picture.cam)
+            key = KeyFrame(finding.id, picture.index, shown(picture.frame, self._mask_diameter), picture.cam)
             around, self._peak = [p for p in self._unkept if picture.index - p.index <= NEIGHBOURS], picture.index
             self._unkept.clear()
         if key is None and self._peak is not None and picture.index - self._peak <= NEIGHBOURS:
@@ -31,5 +32,5 @@ class KeyFrameSelector:
         return key, [self._thumbnail(neighbour) for neighbour in around]
 
     def _thumbnail(self, picture: Picture) -> Picture:
-        frame = masked(picture.frame, self._mask_diameter)
+        frame = shown(picture.frame, self._mask_diameter)
         return Picture(picture.index, resize(frame, min(THUMBNAIL, len(frame))))

@@ -51,7 +51,7 @@ def test_compensated_rounding_beats_the_nearest_level_and_removes_the_mean_error
     targets = patches @ weight.reshape(6, -1).T + 1
     fit = ConvFit(weight)
     fit.add(patches, targets)
-    conv = fit.solve()
+    conv = fit.solve().narrow
     errors = patches @ (conv.integers.reshape(6, -1).T * conv.scales) + conv.bias - targets
     nearest = patches @ (np.rint(weight.reshape(6, -1).T / conv.scales) * conv.scales) + 1 - targets
     assert np.abs(conv.integers).max() <= 63

@@ -112,7 +112,7 @@ export class Findings {
     card.classList.toggle("marked", Boolean(finding.mark));
     setText(card.querySelector("h3"), `Finding ${finding.id}: ${standing}`);
     const span = `${clockTime(finding.first_time_s)} to ${clockTime(finding.last_time_s)}`;
-    setText(card.querySelector(".facts"), `${span}, peak score ${finding.peak_score.toFixed(2)}, flagged frames: ${finding.flags}`);
+    setText(card.querySelector(".facts"), `${finding.label}, ${span}, peak score ${finding.peak_score.toFixed(2)}, flagged frames: ${finding.flags}`);
     for (const button of card.querySelectorAll("button")) button.setAttribute("aria-pressed", button.dataset.decision === finding.mark);
     const note = card.querySelector(".note");
     if (document.activeElement !== note) note.value = finding.note;

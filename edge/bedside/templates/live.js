@@ -35,7 +35,7 @@ function troubles() {
 function banner() {
   const found = troubles();
   const open = state?.live && !dead() && !ended() && [...findings.all.values()].findLast((finding) => finding.state === "open");
-  const flag = open ? `▲ ULCER FLAG: finding ${open.id}` : "";
+  const flag = open ? `▲ ${open.label.toUpperCase()} FLAG: finding ${open.id}` : "";
   if (found.length) return ["fault", `⚠ ${found[0][0]}${flag && " " + flag}`, [...new Set(found.map(([, words]) => words))].join("; ")];
   if (open) return ["flag", flag, `peak score ${open.peak_score.toFixed(2)}, since ${clockTime(open.first_time_s)}`];
   if (state.live) return ["normal", "✓ Scoring, no flag", unscored() ? `${unscored()} earlier frames were not scored` : ""];
@@ -97,7 +97,7 @@ function showFinding(finding, pictures) {
   if (state.live) return;
   setPicture(byId("picture"), pictures.key);
   setPicture(byId("heat"), pictures.heat);
-  setText(byId("caption"), `Finding ${finding.id}, frame ${finding.peak_index}, score ${finding.peak_score.toFixed(2)}`);
+  setText(byId("caption"), `Finding ${finding.id} (${finding.label}), frame ${finding.peak_index}, score ${finding.peak_score.toFixed(2)}`);
   const around = Object.entries(pictures.around ?? {}).sort(([a], [b]) => a - b).map(([offset, src]) => {
     const figure = document.createElement("figure"), alt = `${Math.abs(offset)} ${offset < 0 ? "before" : "after"}`;
     figure.append(Object.assign(new Image(), { src, alt: `The frame ${alt}` }), alt);

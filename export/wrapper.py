@@ -1,0 +1,146 @@
+"""Giving a simplified classifier the input and the outputs that every bundle's graphs have."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..edge.bundle.graphs import GraphIndex, attribute
+from ..edge.bundle.manifest import Classes, Preprocessing
+from ..edge.core.lazy import onnx
+from ..edge.imaging.frames import Floats
+from .heatmap import resampling
+from .onnx_file import last_operation
+from .simplify import shapes_of
+from .writer import FP16_MAX, NetworkWriter, fp16_overflow
+
+
+class _Wrapper(NetworkWriter):
+    def __init__(self, core: GraphIndex, preprocessing: Preprocessing, classes: Classes, half: bool) -> None:
+        super().__init__(preprocessing, half)
+        self.opset, self.core, self.classes, self.shapes = core.opset, core, classes, shapes_of(core.model)
+        self.flagged = [classes.names.index(name) for name in classes.flagged]
+        self.others = [place for place in range(len(classes.names)) if place not in self.flagged]
+
+    def backbone(self) -> None:
+        x = self.normalised_input()
+        self.constants |= self.core.constants
+        for node in self.core.nodes:
+            inputs = [x if name == "input" else name for name in node.input]
+            for place, name in enumerate(inputs if self.half else ()):
+                if name in self.core.constants and not (place and node.op_type == "Resize"):  # Its scales are FP32.
+                    inputs[place] = self._halved(name)
+            self.copy(node, inputs)
+            if self.half and node.op_type == "Cast" and attribute(node, "to") == onnx.TensorProto.FLOAT:
+                next(entry for entry in self.nodes[-1].attribute if entry.name == "to").i = onnx.TensorProto.FLOAT16
+
+    def _halved(self, name: str) -> str:
+        if (value := self.core.array(name)).dtype != np.float32:
+            return name
+        if name.endswith((".weight", ".bias")) and (peak := np.abs(value).max()) > FP16_MAX:
+            raise fp16_overflow(f"the values of {name} reach", peak)
+        # Any other such number stands for infinity, as in an attention mask.
+        return self.constant(f"{name}.half", value.clip(-FP16_MAX, FP16_MAX), np.float16)
+
+    def in_float(self, x: str) -> str:
+        return self.node("Cast", [x], f"{x}.fp32", to=onnx.TensorProto.FLOAT) if self.half else x
+
+    def _integers(self, name: str, *values: int) -> str:
+        return self.constant(name, values, np.int64)
+
+    def _pooled_logit(self, own: str, places: list[int], name: str) -> str:
+        x = self.node("Gather", [own, self._integers(f"{name}.places", *places)], name, axis=1)
+        if len(places) == 1:
+            return x
+        axis = self._integers(f"{name}.axis", 1)
+        top = self.node("ReduceMax", [x, axis], f"{name}.top")
+        if self.classes.multi_label:
+            return top
+        rest = self.node("ReduceLogSumExp", [self.node("Sub", [x, top], f"{name}.below"), axis], f"{name}.rest")
+        return self.node("Add", [top, rest], f"{name}.sum")
+
+    def logits(self) -> int:
+        """Two logits whose softmax is the score, so that all that reads a score serves any model. Returns the width."""
+        own = self.in_float("classes")
+        if self.classes.multi_label:
+            rest = self.constant("unflagged", [[0]])
+        else:
+            rest = self._pooled_logit(own, self.others, "unflagged")
+        parts = [rest, self._pooled_logit(own, self.flagged, "flagged")]
+        several = len(self.flagged) > 1
+        self.node("Concat", [*parts, own] if several else parts, "logits", axis=1)
+        return 2 + len(self.classes.names) if several else 2
+
+    def _pooled_maps(self, tensor: str) -> Iterator[tuple[str, bool] | None]:
+        """The maps whose means make up a vector, each with whether its channels come last. None for any other part."""
+        node = self.core.producer.get(self._before_transposes(tensor))
+        if node and node.op_type == "Concat":
+            for part in node.input:
+                yield from self._pooled_maps(part)
+            return
+        shape, result = (self.shapes.get(name, ()) for name in (node.input[0], node.output[0])) if node else ((), ())
+        pools = node and node.op_type in ("GlobalAveragePool", "AveragePool", "ReduceMean") and len(shape) == 4
+        last = bool(pools) and shape[2] != shape[3]
+        square = pools and len(set(shape[1:3] if last else shape[2:])) == 1 and shape[2] > 1
+        yield (node.input[0], last) if node and square and np.prod(result) == shape[3 if last else 1] else None
+
+    def heat_map(self) -> int:
+        """If the model ends in average pooling and a linear layer. Returns its side, which is 1 if it does not."""
+        head = self.core.producer[last_operation(self.core, "classes")]
+        if head.op_type not in ("Gemm", "Conv") or head.input[1] not in self.core.constants:
+            return self._no_heat_map()
+        weight = self.core.array(head.input[1]).reshape(len(self.classes.names), -1)
+        evidence = weight[self.flagged] - (0 if self.classes.multi_label else weight[self.others].mean(0))
+        features = self._before_transposes(head.input[0])
+        if self.core.made_by(features) == "LayerNormalization":  # But for a positive factor, it is linear too.
+            evidence = evidence * self.core.array(self.core.producer[features].input[1]).ravel()
+            evidence, features = evidence - evidence.mean(1, keepdims=True), self.core.producer[features].input[0]
+        maps = list(self._pooled_maps(features))
+        return self._sum_of_maps([each for each in maps if each], evidence) if all(maps) else self._no_heat_map()
+
+    def _before_transposes(self, vector: str) -> str:
+        """PyTorch also writes a change of memory layout as a Gather of every element in order."""
+        while node := self.core.producer.get(vector := last_operation(self.core, vector)):
+            in_order = node.op_type == "Gather" and node.input[1] in self.core.constants
+            in_order = in_order and np.array_equal(
+                self.core.array(node.input[1]).ravel(), range(np.prod(self.shapes[node.input[0]]))
+            )
+            if node.op_type != "Transpose" and not in_order:
+                break
+            vector = node.input[0]
+        return vector
+
+    def _sum_of_maps(self, maps: list[tuple[str, bool]], evidence: Floats) -> int:
+        grid, total, start = max(self.shapes[tensor][2] for tensor, _ in maps), "", 0
+        for number, (tensor, last) in enumerate(maps):
+            x, name, shape = self.in_float(tensor), f"cam.{number}", self.shapes[tensor]
+            side, width = shape[2], shape[3 if last else 1]
+            x = self.node("Transpose", [x], f"{name}.planar", perm=[0, 3, 1, 2]) if last else x
+            x = self.node("Reshape", [x, self._integers(f"{name}.flat", width, -1)], f"{name}.places")
+            x = self.node("MatMul", [self.constant(f"{name}.evidence", evidence[:, start : start + width]), x], name)
+            x = self.node("Reshape", [x, self._integers(f"{name}.square", -1, side, side)], f"{name}.map")
+            if side != grid:
+                spread = resampling(side, grid)
+                x = self.node("MatMul", [x, self.constant(f"{name}.across", spread.T)], f"{name}.wide")
+                x = self.node("MatMul", [self.constant(f"{name}.down", spread), x], f"{name}.full")
+            total, start = self.node("Add", [total, x], f"{name}.sum") if total else x, start + width
+        self.node("ReduceMax", [total, self._integers("cam.axis", 0)], "cam")
+        return grid
+
+    def _no_heat_map(self) -> int:
+        """A runtime may not write an output that is constant, so it is the first logit times zero."""
+        first = self.node("Gather", ["logits", self.constant("cam.place", [[0]], np.int64)], "cam.first", axis=1)
+        self.node("Mul", [first, self.constant("cam.zero", 0)], "cam")
+        return 1
+
+
+def wrapped(core: GraphIndex, preprocessing: Preprocessing, classes: Classes, half: bool) -> onnx.ModelProto:
+    wrapper, size = _Wrapper(core, preprocessing, classes, half), preprocessing.size
+    wrapper.backbone()
+    width, side = wrapper.logits(), wrapper.heat_map()
+    described, kinds = onnx.helper.make_tensor_value_info, onnx.TensorProto
+    return wrapper.model(
+        [described("frame", kinds.UINT8, [1, size, size, 3])],
+        [described("logits", kinds.FLOAT, [1, width]), described("cam", kinds.FLOAT, [1, side, side])],
+    )
