@@ -80,8 +80,9 @@ def repair(
     counts = [min(2**power, len(ranked) - 1) for power in range(len(ranked).bit_length() + 1)]
     kept = next((ranked[:count] for count in counts if not losses(ranked[:count]).breaches(limits)), None)
     if kept is None:
+        breach = before.breaches(limits, manifest.classes.lesion)[0]
         raise CheckFailedError(
-            f"no choice of float layers brings INT8 within the limits ({before.breaches(limits)[0]}): "
+            f"no choice of float layers brings INT8 within the limits ({breach}): "
             "calibrate on other frames, or ship a float precision"
         )
     for name in reversed(list(kept)):

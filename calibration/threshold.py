@@ -83,7 +83,8 @@ def tune_on(bundle: Bundle, frames: Frames, sensitivity: float, period: float, p
     warnings = [str(problem)] if problem else []
     if ulcers < (needed := ulcers_needed(sensitivity)):
         enough = f"it takes at least {needed}" if sensitivity < 1 else "no number can"
-        warnings.append(f"{ulcers} ulcer frames are too few to support a sensitivity of {sensitivity:.1%}: {enough}")
+        few = f"{ulcers} {frames.classes.lesion} frames are too few"
+        warnings.append(f"{few} to support a sensitivity of {sensitivity:.1%}: {enough}")
     for name, members in frames.by_class.items():
         if not members.any():
             warnings.append(f"no frame is labelled {name}, so nothing shows that this class is found")

@@ -116,7 +116,7 @@ def calibrate_command(
                 ["layer", "fall in logit error"], [[n, f"{c:.3f}"] for n, c in list(mended.costs.items())[:5]]
             )
             terminal.say(
-                f"Kept in float: {', '.join(mended.float_layers)}. Ulcer frames lost on these frames: "
+                f"Kept in float: {', '.join(mended.float_layers)}. Lesion frames lost on these frames: "
                 f"{mended.after.ulcers_lost}, down from {mended.before.ulcers_lost}. Now run `hanet verify`."
             )
         else:

@@ -57,13 +57,9 @@ def data_command(terminal: Terminal, data: DataPath, labels: Labels) -> int:
     return HanetError.exit_status if described["problems"] else 0
 
 
-def _positives(classes: Classes) -> str:
-    return classes.flagged[0] if len(classes.flagged) == 1 else "lesion"
-
-
 def show_tuning(terminal: Terminal, tuning: Tuning, classes: Classes) -> None:
     terminal.say(
-        f"The threshold is {tuning.threshold:.4g}, chosen on {tuning.counts['ulcer']} {_positives(classes)} and "
+        f"The threshold is {tuning.threshold:.4g}, chosen on {tuning.counts['ulcer']} {classes.lesion} and "
         f"{tuning.counts['normal']} normal frames.\nIts sensitivity is {tuning.metrics['sensitivity']}.\n"
         f"Its specificity is {tuning.metrics['specificity']}, or {tuning.false_flags_per_hour:.0f} false flags an hour."
     )
@@ -100,7 +96,7 @@ def show_verification(terminal: Terminal, gate: Verification) -> None:
     terminal.table(["", "reference", str(gate.spec), "difference (95% interval)"], rows)
     terminal.say(
         f"The engine loses {losses.ulcers_lost} of the reference's {losses.reference_found} "
-        f"{_positives(gate.frames.classes)} frames, and gains {losses.ulcers_gained}.\n"
+        f"{gate.frames.classes.lesion} frames, and gains {losses.ulcers_gained}.\n"
         f"It adds {counted(losses.false_flags_added, 'false flag')}, and removes "
         f"{losses.false_flags_removed}. No score changes by more than {losses.largest_score_change:.3f}.\n"
         f"The intervals are over {comparison.intervals_over}."

@@ -76,12 +76,12 @@ class Losses:
             margin_deviation=float(errors.std()),
         )
 
-    def breaches(self, limits: Limits) -> list[str]:
+    def breaches(self, limits: Limits, lesion: str = "ulcer") -> list[str]:
         found = [f"{self.unscored} frames got no finite score"] if self.unscored else []
         if self.ulcers_lost > limits.ulcers * self.reference_found + _ROUNDING:
             share = self.ulcers_lost / self.reference_found
             found.append(
-                f"{self.ulcers_lost} of the reference's {self.reference_found} ulcer frames are lost "
+                f"{self.ulcers_lost} of the reference's {self.reference_found} {lesion} frames are lost "
                 f"({share:.1%}; the limit is {limits.ulcers:.1%})"
             )
         specificity = (self.false_flags_added - self.false_flags_removed) / self.normal_frames
@@ -156,18 +156,18 @@ class Comparison:
     class_losses: Sequence[ClassLoss] = ()
 
 
-def decide(losses: Losses, limits: Limits, weak: WeakReference | None) -> tuple[Verdict, list[str]]:
+def decide(losses: Losses, limits: Limits, weak: WeakReference | None, lesion: str) -> tuple[Verdict, list[str]]:
     if weak:
         return "fail", [str(weak)]
     too_few = [
         f"{count} {what}; it takes {frames_needed(limit)} to tell a loss of {limit:.1%}"
         for count, what, limit in (
-            (losses.reference_found, "ulcer frames are flagged by the reference", limits.ulcers),
+            (losses.reference_found, f"{lesion} frames are flagged by the reference", limits.ulcers),
             (losses.normal_frames, "frames are normal", limits.specificity),
         )
         if count < frames_needed(limit)
     ]
-    if breaches := losses.breaches(limits):
+    if breaches := losses.breaches(limits, lesion):
         return "fail", breaches
     return ("inconclusive", too_few) if too_few else ("pass", [])
 
@@ -183,6 +183,7 @@ def compare(
     limits: Limits | None = None,
     by_class: Mapping[str, Flags] | None = None,
     class_losses: Sequence[ClassLoss] = (),
+    lesion: str = "ulcer",
 ) -> Comparison:
     """Judge an engine's margins against the reference's."""
     limits = limits or Limits()
@@ -197,7 +198,7 @@ def compare(
     # On a handful of frames no reference can show that it beats chance, but an inverted one still shows itself.
     enough = min(losses.ulcer_frames, losses.normal_frames) >= frames_needed(1)
     weak = problem is not None and (enough or problem.inverted)
-    verdict, reasons = decide(losses, limits, problem if weak else None)
+    verdict, reasons = decide(losses, limits, problem if weak else None, lesion)
     if lost_classes := [str(loss) for loss in class_losses if loss.exceeds(limits) and not weak]:
         verdict, reasons = "fail", (reasons if verdict == "fail" else []) + lost_classes
     over_frames = "frames, as the set names no cases: they are too narrow"

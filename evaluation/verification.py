@@ -120,6 +120,7 @@ def verify_engine(
         limits=limits,
         by_class=frames.by_class,
         class_losses=class_losses,
+        lesion=frames.classes.lesion,
     )
     record = VerdictRecord(
         verdict=comparison.verdict,

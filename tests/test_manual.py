@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import typer
 from PIL import Image
-from tools import hanet
+from tools import hanet, write_three_classes
 
 from hanet.cli.main import app
 from hanet.evaluation.synthetic import SyntheticStudy, write_labelled_set
@@ -35,10 +35,10 @@ def commands(page):
 
 
 @pytest.mark.long
-def test_the_readmes_commands_run_and_open_no_connection_but_to_the_page(checkpoint, study, tmp_path):
+def test_the_readmes_commands_run_and_open_no_connection_but_to_the_page(exported, study, tmp_path):
     if not shutil.which("unshare") or subprocess.run([*NAMESPACE, "true"], check=False).returncode:
         pytest.skip("a network namespace cannot be made here")
-    shutil.copy(checkpoint, tmp_path / "model.pt")
+    write_three_classes(exported, tmp_path / "model.onnx")
     write_labelled_set(tmp_path, 14, 12, 16, study.size)
     SyntheticStudy(3, 6, size=study.size, ulcer_every=0).write_video(tmp_path / "exam.mp4")
     programs = Path(sys.executable).parent

@@ -122,6 +122,11 @@ class Classes(Record):
             raise ValueError("--flag names every class of a softmax, so every frame would be flagged")
         return self
 
+    @property
+    def lesion(self) -> str:
+        """A word for whatever is flagged."""
+        return self.flagged[0] if len(self.flagged) == 1 else "lesion"
+
     def label(self, logits: Sequence[float]) -> str:
         """The likeliest flagged class, from a frame's row of a graph's `logits`."""
         if len(self.flagged) == 1:

@@ -9,7 +9,7 @@ from ..core.lazy import cv2
 from .frames import SMALL, Image, masked, prepare, resize, small_copy
 
 _LIT = 20
-_WIDEST_SHOWN = 1.1
+_WIDEST_SHOWN = 1.15
 """Of a frame's side. Capsules' fields reach about this far, and beyond it are only the corners."""
 
 

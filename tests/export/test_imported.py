@@ -12,9 +12,8 @@ import torchvision
 from onnx import TensorProto, helper, numpy_helper
 from safetensors.torch import load_file, save_file
 from scipy.special import expit, softmax
-from tools import SIZE, hanet, hanet_events, hanet_json, hanet_without, some_frames, write_images
+from tools import SIZE, hanet, hanet_events, hanet_json, hanet_without, some_frames, write_images, write_three_classes
 
-from hanet.benchmarks.rivals import _write_plain_graph
 from hanet.calibration import calibrate
 from hanet.edge import Bundle, FrameScorer, HanetError, Progress, choose_engine
 from hanet.edge.backends import get_backend, runtimes
@@ -165,13 +164,8 @@ def test_int8_covers_depthwise_and_grouped_convolutions_and_has_8_bits_where_the
 
 @pytest.fixture
 def three_classes(exported, tmp_path):
-    """The synthetic model as a plain ONNX file, whose ulcers are called bleeds. It has a third class, never likely."""
-    _write_plain_graph(exported, path := tmp_path / "model.onnx")
-    model = onnx.load(path)
-    for name, extra in (("fc.weight", 0), ("fc.bias", -9)):
-        value = numpy_helper.to_array(tensor := GraphIndex(model).constants[name])
-        tensor.CopyFrom(numpy_helper.from_array(np.concatenate([value, value[:1] + extra]), name))
-    onnx.save(model, path)
+    """Here the synthetic ulcers are called bleeds."""
+    path = write_three_classes(exported, tmp_path / "model.onnx")
     return path, "--classes=normal,bleed,ulcer", "--flag=bleed,ulcer", f"--mask-diameter={SIZE * 7 // 8}"
 
 
@@ -216,7 +210,7 @@ def test_a_transformer_in_a_timm_folder_has_no_heat_map_and_all_else_works(sets,
     assert "no heat map" in hanet("export", folder, "--out", tmp_path / "bundle").stdout
     bundle, expected = Bundle(tmp_path / "bundle"), net(torch.tensor(PLANAR)).softmax(1)[:, 0].tolist()
     assert [(r.score, r.heat_map) for r in scored(bundle)] == [(pytest.approx(e, abs=1e-5), None) for e in expected]
-    calibrate(bundle, read_labels(sets["calibration"]), frames=24)
+    calibrate(bundle, read_labels(sets["calibration"]), frames=64)
     assert len(GraphIndex(onnx.load(bundle.graph_path("int8"))).layers()) == 5
     options = "--out", tmp_path / "study", "--precision=int8", "--threshold=1e-6"
     events = hanet_events("scan", bundle.path, write_images(tmp_path / "frames", FRAMES), *options)

@@ -9,6 +9,7 @@ import onnx
 from PIL import Image
 from typer.testing import CliRunner
 
+from hanet.benchmarks.rivals import _write_plain_graph
 from hanet.cli.main import app
 from hanet.edge import FrameEvent
 from hanet.edge.backends.base import Engine
@@ -124,3 +125,15 @@ def damage(bundle, constant, factor):
 
 def frame_event(index, **fields):
     return FrameEvent(**{"index": index, "time_s": 0, "name": None, "status": "scored", "latency_ms": 1} | fields)
+
+
+def write_three_classes(bundle, path):
+    """A bundle's model as a user's ONNX file, with a third class that is never likely."""
+    _write_plain_graph(bundle, path)
+    model = onnx.load(path)
+    for tensor in model.graph.initializer:
+        if (extra := {"fc.weight": 0, "fc.bias": -9}.get(tensor.name)) is not None:
+            value = onnx.numpy_helper.to_array(tensor)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(np.concatenate([value, value[:1] + extra]), tensor.name))
+    onnx.save(model, path)
+    return path
