@@ -10,7 +10,7 @@ from ..edge.imaging.frames import Floats
 WEIGHT_TOP = 63
 """Seven bits, for the processors that would overflow with eight. All others get twice as many steps."""
 DAMPING = 0.002
-_SCARCE_DAMPING = 0.1
+SCARCE_DAMPING = 0.1
 """With as many inputs as patches, as in the last layers at a small size. A fit would otherwise follow the noise."""
 _CHUNK_VALUES = 1 << 24
 _BLOCK = 64
@@ -34,7 +34,8 @@ class ConvFit:
     Each layer thereby undoes what it can of the error made before it. Only sums are kept, never the patches.
     """
 
-    def __init__(self, weight: Floats, groups: int = 1) -> None:
+    def __init__(self, weight: Floats, groups: int = 1, scarce_damping: float = 0.0) -> None:
+        self._scarce_damping = scarce_damping
         self._shape, self._groups = weight.shape, groups
         self._weight = weight.reshape(len(weight), -1).T.astype(np.float32)
         inputs, outputs = self._weight.shape
@@ -94,7 +95,7 @@ class ConvFit:
         variances = covariance.diagonal().copy()
         # The floor outweighs the FP32 sums' rounding where the inputs hardly vary.
         floor = 1e-5 * self._count * (patch_mean @ patch_mean) / len(patch_mean) ** 0.5 + 1e-12
-        damping = max(DAMPING, _SCARCE_DAMPING * len(variances) / self._count)
+        damping = max(DAMPING, self._scarce_damping * len(variances) / self._count)
         covariance[np.diag_indices_from(covariance)] += max(damping * variances.mean(), floor)
         # Rounding runs from the last row up, so the inputs that vary most get the most rows to make up for them.
         order = np.argsort(variances, kind="stable")

@@ -91,3 +91,6 @@ class Scheme:
             ):
                 model.graph.initializer.append(onnx.numpy_helper.from_array(value, f"{name}.{part}"))
         return model
+
+    def narrowed(self) -> Scheme:
+        return Scheme(self.scales, {name: conv.narrow or conv for name, conv in self.convs.items()})
