@@ -20,7 +20,7 @@ from ..edge.core import machine
 from ..edge.core.lazy import onnx
 from ..edge.imaging.frames import Floats, Image
 from .ranges import Histogram
-from .rounding import SCARCE_DAMPING, ConvFit
+from .rounding import ConvFit
 from .scheme import Scheme, quantised_tensors
 
 PATCHES = 800
@@ -95,10 +95,10 @@ def _segments(fp32: GraphIndex) -> list[list[onnx.NodeProto]]:
 
 class _LayerFitter:
     def __init__(self, fp32: GraphIndex, frames: Iterable[Image], scratch: Path) -> None:
-        self.fp32, is_hanet = fp32, "fc.weight" in fp32.constants
+        self.fp32 = fp32
         # Later layers make up for the errors of one set of weights, the 8-bit or the 7-bit. A HAnet at 480 pixels loses
-        # too much with the other set, so it is fitted for the one that this processor runs, and with light damping.
-        self.narrow, self.damping = is_hanet and machine.saturates_int8(), 0 if is_hanet else SCARCE_DAMPING
+        # too much with the other set, so it is fitted for the one that this processor runs.
+        self.narrow = "fc.weight" in fp32.constants and machine.saturates_int8()
         self.skips = {add.input[0]: add.input[1] for add in fp32.residual_adds()}
         self.quantised = quantised_tensors(fp32)
         # The equalised graph's input is whole pixel values, which a scale of 1 keeps exactly.
@@ -114,11 +114,7 @@ class _LayerFitter:
     def advance(self, segment: Sequence[onnx.NodeProto], results: Sequence[str]) -> None:
         """Run the FP32 network through a segment, and fit its convolution and the scales of its results."""
         conv = segment[0]
-        fit = (
-            ConvFit(self.fp32.array(conv.input[1]), attribute(conv, "group", 1), self.damping)
-            if is_layer(conv)
-            else None
-        )
+        fit = ConvFit(self.fp32.array(conv.input[1]), attribute(conv, "group", 1)) if is_layer(conv) else None
         outputs = dict.fromkeys([conv.name, *results] if fit else results, onnx.TensorProto.FLOAT)
         reference = self.exact.stretch(Scheme().write(self.fp32, segment), self.fp32, outputs)
         histograms = {name: Histogram() for name in results if name in self.quantised - self.scheme.scales.keys()}

@@ -34,8 +34,7 @@ class ConvFit:
     Each layer thereby undoes what it can of the error made before it. Only sums are kept, never the patches.
     """
 
-    def __init__(self, weight: Floats, groups: int = 1, scarce_damping: float = 0.0) -> None:
-        self._scarce_damping = scarce_damping
+    def __init__(self, weight: Floats, groups: int = 1) -> None:
         self._shape, self._groups = weight.shape, groups
         self._weight = weight.reshape(len(weight), -1).T.astype(np.float32)
         inputs, outputs = self._weight.shape
@@ -95,7 +94,7 @@ class ConvFit:
         variances = covariance.diagonal().copy()
         # The floor outweighs the FP32 sums' rounding where the inputs hardly vary.
         floor = 1e-5 * self._count * (patch_mean @ patch_mean) / len(patch_mean) ** 0.5 + 1e-12
-        damping = max(DAMPING, self._scarce_damping * len(variances) / self._count)
+        damping = max(DAMPING, SCARCE_DAMPING * len(variances) / self._count)
         covariance[np.diag_indices_from(covariance)] += max(damping * variances.mean(), floor)
         # Rounding runs from the last row up, so the inputs that vary most get the most rows to make up for them.
         order = np.argsort(variances, kind="stable")
