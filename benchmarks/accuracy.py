@@ -24,21 +24,21 @@ class Evaluator:
 
     def __init__(self, bundle: Bundle, data: LabelledSet, period: float, progress: Progress) -> None:
         self._bundle, self._period, self._progress = bundle, period, progress
-        self._frames = Frames(data, bundle.manifest.preprocessing, progress, classes=bundle.manifest.classes)
+        self.frames = Frames(data, bundle.manifest.preprocessing, progress, classes=bundle.manifest.classes)
         self._reference: Floats | None = None
         self._fitted_on = False
         try:
-            refuse_fitted(bundle, self._frames)
+            refuse_fitted(bundle, self.frames)
         except HanetError:
             self._fitted_on = True
 
-    def _metrics(self, margins: Floats) -> dict[str, Estimate]:
-        frames = self._frames
-        return estimate(judge(frames.truth, margins, self._bundle.threshold, frames.areas).metrics, frames.cases)
+    def _metrics(self, margins: Floats, threshold: float | None = None) -> dict[str, Estimate]:
+        frames, threshold = self.frames, threshold or self._bundle.threshold
+        return estimate(judge(frames.truth, margins, threshold, frames.areas).metrics, frames.cases)
 
     def _skipped(self, scores: Floats) -> Flags | None:
         """Each case is replayed as a recording, in the natural order of its files."""
-        frames, fitted = self._frames, self._bundle.manifest.prefilter
+        frames, fitted = self.frames, self._bundle.manifest.prefilter
         if fitted is None:
             return None
         skipped = np.zeros(len(scores), bool)
@@ -51,13 +51,28 @@ class Evaluator:
             skipped[places] = replay(steps, fitted.cuts, fitted.threshold, self._period)
         return skipped
 
-    def evaluate(self, label: str, margin_of: Callable[[Image], float], has_prefilter: bool) -> Accuracy:
-        frames = self._frames
+    def _margins(self, label: str, margin_of: Callable[[Image], float]) -> Floats:
+        frames = self.frames
         margins = np.array(
             [margin_of(f) for f in self._progress.track(frames, f"Scoring with {label}", len(frames.samples))]
         )
         if not np.isfinite(margins).all():
             raise HanetError("it gives scores that are not finite")
+        return margins
+
+    def evaluate_baseline(self, label: str, margin_of: Callable[[Image], float]) -> Accuracy:
+        """At the SVM's own boundary."""
+        return Accuracy(
+            data=self.frames.data.name,
+            frames_sha256=self.frames.used.sha256,
+            threshold=0.5,
+            metrics=self._metrics(self._margins(label, margin_of), 0.5),
+            margin_shift=None,
+            margin_deviation=None,
+        )
+
+    def evaluate(self, label: str, margin_of: Callable[[Image], float], has_prefilter: bool) -> Accuracy:
+        frames, margins = self.frames, self._margins(label, margin_of)
         if self._reference is None:
             self._reference = reference_margins(self._bundle, frames, self._progress)
         errors, skipped = margins - self._reference, self._skipped(score_of(margins)) if has_prefilter else None

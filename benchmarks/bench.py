@@ -1,6 +1,7 @@
 """`bench`: every engine of some bundles, and their rivals, timed by turns. One that fails does not end the run."""
 
 import math
+import pickle
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +11,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 
 from ..calibration.int8 import DEFAULT_FRAMES
@@ -23,8 +25,11 @@ from ..edge.core.errors import first_line
 from ..edge.imaging.frames import Image
 from ..edge.inference.engines import EngineSpec, usable_backends
 from ..edge.inference.worker import Job
+from ..evaluation.baselines import HAND_CRAFTED, BagOfWords
 from ..evaluation.labels import LabelledSet, read_labels
+from ..evaluation.scoring import Frames
 from ..evaluation.synthetic import SyntheticStudy, write_labelled_set
+from ..evaluation.verification import refuse_overlap
 from ..export.architectures import architecture
 from . import paper
 from .accuracy import Evaluator
@@ -55,6 +60,8 @@ class Plan:
     calibration: LabelledSet | None = None
     """What the rivals' quantisers are given; by default synthetic frames."""
     device_name: str | None = None
+    baselines: LabelledSet | None = None
+    """What the hand-crafted baselines are fitted on."""
 
     def usable(self) -> list[Backend]:
         """What was named must be available."""
@@ -144,6 +151,18 @@ class _Bench:
         if self.plan.rivals:
             self._enter_rivals(bundle, Path(tempfile.mkdtemp(dir=self.scratch)))
 
+    def enter_baselines(self, bundle: Bundle, data: LabelledSet) -> None:
+        """They see frames as this bundle does."""
+        view = bundle.manifest.preprocessing
+        frames = Frames(data, view, self.progress, classes=bundle.manifest.classes)
+        refuse_overlap(self.evaluators[bundle].frames, frames.used, "fit the baselines", "--data")
+        for method in self.progress.track(HAND_CRAFTED.values(), "Fitting the baselines", len(HAND_CRAFTED)):
+            contender = self._add(bundle, "scikit-learn", "fp64", processor=machine.cpu_name(), rival=True)
+            contender.facts |= {"model": method.name, "bundle": f"fitted on {data.name}"}
+            with self.guarded(contender):
+                contender.job = method(view).fit(frames, np.arange(len(frames.samples)))
+                contender.facts["engine_mb"] = round(len(pickle.dumps(contender.job)) / 1e6, 1)
+
     def _enter_rivals(self, bundle: Bundle, folder: Path) -> None:
         frames: list[Callable[[], Image]] = []
         for name, precision in (rival for rival in RIVALS if self.plan.wants(rival[1])):
@@ -212,8 +231,11 @@ class _Bench:
                 with self.guarded(contender):
                     contender.facts["speed"] = pipeline.speed(group)
                     if evaluator := contender.bundle and self.evaluators.get(contender.bundle):
-                        contender.facts["accuracy"] = evaluator.evaluate(
-                            contender.label, partial(_margin, pipeline), not contender.facts.get("rival")
+                        label, margin_of = contender.label, partial(_margin, pipeline)
+                        contender.facts["accuracy"] = (
+                            evaluator.evaluate_baseline(label, margin_of)
+                            if isinstance(contender.job, BagOfWords)
+                            else evaluator.evaluate(label, margin_of, not contender.facts.get("rival"))
                         )
                 pipeline.close()
 
@@ -229,6 +251,10 @@ def bench(bundles: Sequence[Bundle], plan: Plan, progress: Progress, *, paper_in
         for bundle in bundles:
             if plan.data and not bundle.manifest.untrained:
                 run.evaluators[bundle] = Evaluator(bundle, plan.data, 1 / plan.fps, progress)
+        if plan.baselines:
+            if not run.evaluators:
+                raise HanetError("--baselines needs --data and a trained bundle, to compare them with")
+            run.enter_baselines(next(iter(run.evaluators)), plan.baselines)
         for bundle in bundles:
             run.enter(bundle, paper_in is not None)
         if paper_in and not bundles:

@@ -1,12 +1,12 @@
 """The report of one or several runs, as HTML, Markdown, CSV and JSON."""
 
 import json
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..edge.core.files import write_atomically
+from ..edge.rendering.markdown import escaped, markdown_table
 from ..edge.rendering.pages import render
 from ..edge.rendering.spreadsheets import csv_bytes
 from ..evaluation.metrics import Estimate
@@ -58,7 +58,10 @@ def _measured(metrics: Mapping[str, Estimate]) -> list[str]:
 def _accuracy(row: Row) -> list[str] | None:
     if (found := row.accuracy) is None:
         return None
-    margin_error = f"{found.margin_shift:+.2f}", f"{found.margin_deviation:.2f}"
+    margin_error = (
+        "" if found.margin_shift is None else f"{found.margin_shift:+.2f}",
+        _number(found.margin_deviation, 2),
+    )
     return [found.data, f"{found.threshold:.3g}", *_measured(found.metrics), *margin_error]
 
 
@@ -168,18 +171,12 @@ def _devices(runs: Sequence[Run]) -> ReportTable:
     )
 
 
-def _escaped(text: str) -> str:
-    """Only what Markdown would act on: an underscore inside a word, or a bracket that makes no link, is plain text."""
-    return re.sub(r"[\\`*<>|~$]|(?<![^\W_])_|\](?=\()|&(?=#?\w+;)", r"\\\g<0>", " ".join(text.split()))
-
-
 def _markdown(advice: str, plots: Sequence[str], shown: Sequence[ReportTable]) -> Iterator[str]:
-    yield from ("# Latency against accuracy", "", _escaped(advice), "")
+    yield from ("# Latency against accuracy", "", escaped(advice), "")
     yield from (f"![Time against accuracy]({name})\n" for name in plots)
     for table in shown:
         yield f"## {table.title}\n\n{table.note}\n" if table.note else f"## {table.title}\n"
-        lines = [f"| {' | '.join(map(_escaped, row))} |" for row in (table.header, *table.rows)]
-        yield from (lines[0], "|---" * len(table.header) + "|", *lines[1:], "")
+        yield from (*markdown_table(table.header, table.rows), "")
 
 
 def _flat(value: Any, name: str = "") -> dict[str, Any]:

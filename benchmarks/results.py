@@ -60,8 +60,9 @@ class Accuracy(Record):
     frames_sha256: str
     threshold: float
     metrics: dict[str, Estimate]
-    margin_shift: float
-    margin_deviation: float
+    margin_shift: float | None
+    margin_deviation: float | None
+    """None for a hand-crafted baseline, which has no FP32 reference."""
     with_prefilter: dict[str, Estimate] | None = None
     skipped_share: float | None = None
     fitted_on: bool = False

@@ -29,6 +29,9 @@ def bench_command(
     merge: Annotated[bool, Option("--merge", help="Join results from several devices in one report.")] = False,
     rivals: Annotated[bool, Option("--rivals", help="Also PyTorch, stock onnxruntime, NNCF and trtexec.")] = False,
     calibration: Annotated[Path | None, Option(metavar="DATA", help="Frames for the rivals' quantisers.")] = None,
+    baselines: Annotated[
+        Path | None, Option(metavar="DATA", help="Also the paper's two hand-crafted methods, fitted on these frames.")
+    ] = None,
     backend: Annotated[list[str] | None, Option(help="Only these; by default every usable one.")] = None,
     precision: Annotated[list[str] | None, Option(help="Only these; by default all that a bundle has.")] = None,
     frames: Annotated[int, Option(min=1, max=100_000, help="Timed for each row, at each pace.")] = 50,
@@ -44,7 +47,7 @@ def bench_command(
     refuse_occupied(out)
     if not given and (merge or not paper):
         raise HanetError("give the results to merge" if merge else "give BUNDLE, or --paper, which needs none")
-    if merge and (data or paper or rivals or backend or precision or source):
+    if merge and (data or paper or rivals or baselines or backend or precision or source):
         raise HanetError("--merge measures nothing, so of the options only --sensitivity and --deadline apply")
     if merge:
         runs = read_runs(given or [])
@@ -69,6 +72,7 @@ def bench_command(
             rivals=rivals,
             calibration=read_labels(calibration, labels) if calibration else None,
             device_name=device_name,
+            baselines=read_labels(baselines, labels) if baselines else None,
         )
         bundles = [Bundle(path) for path in dict.fromkeys(path.resolve() for path in given or [])]
         out.mkdir(parents=True, exist_ok=True)  # Found wanting now, not after an hour of measuring.

@@ -1,11 +1,8 @@
 """Labelled sets: the one reader behind every command that takes DATA."""
 
-import functools
-import os
 import re
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, TypeAlias
@@ -15,8 +12,8 @@ from ..edge.core.errors import HanetError, listing
 from ..edge.core.files import sha256_file, sha256_text
 from ..edge.imaging.frames import Crop, Image, cropped
 from ..edge.imaging.image_files import read_image
-from ..edge.sources import is_image, visible_files
 from .label_rows import LabelOptions, LabelRow, folder_rows, table_rows
+from .locator import Locator
 from .tables import key
 
 Kind: TypeAlias = Literal["ulcer", "normal", "other"]
@@ -24,6 +21,7 @@ Kind: TypeAlias = Literal["ulcer", "normal", "other"]
 # CrohnIPI's grades are among these: aphthoid ulcers, ulcers of 3 to 10 mm and of over 10 mm, and N.
 _ULCER = ("ulcer", "ulcers", "ulceration", "aphthoid ulcer", "aphthoid ulceration", "AU", "U3-10", "U>10")
 _NORMAL = ("normal", "normal clean mucosa", "normal mucosa", "healthy", "N")
+MARKED_FRAMES = "study-*-frame-*.jpg"
 _JUDGED: tuple[Kind, ...] = ("ulcer", "normal")
 _NUMBERED = re.compile(r"(.+?)(?:[-_ .]+(?:frame|image|img|f)?[-_ ]?|frame)\d+(?:\.[a-z]\w*)?", re.IGNORECASE)
 _NO_VIDEO = (
@@ -69,10 +67,15 @@ class Sample:
         found = _NUMBERED.fullmatch(self.name)
         return found[1] if found and key(found[1]) not in (*_NO_VIDEO, key(self.label)) else None
 
-    def shows(self, name: str) -> bool:
-        """Whether it is labelled as a model's class of this name, in any of the usual spellings."""
-        ulcers = set(map(key, _ULCER))
-        return not set(map(key, self.label.split(" + "))).isdisjoint(ulcers if key(name) == "ulcer" else [key(name)])
+    def classes(self, names: Sequence[str]) -> list[str]:
+        """Those of a model's classes that it shows: by name or, failing that, as one kind of ulcer or of normal."""
+        labels = set(map(key, self.label.split(" + ")))
+        if named := [name for name in names if key(name) in labels]:
+            return named
+        if self.kind == "normal":
+            return [name for name in names if _is_normal(name)][:1]
+        is_ulcer = self.kind == "ulcer" or not labels.isdisjoint(map(key, _ULCER))
+        return [name for name in names if is_ulcer and key(name) == "ulcer"]
 
     def read(self) -> Image:
         if self.path is None:
@@ -101,19 +104,29 @@ class LabelledSet:
 
     def for_classes(self, classes: Classes) -> "LabelledSet":
         """With a model's flagged classes as the positives. If it has no normal class, its other classes are that."""
-        if classes.flagged == ("ulcer",) and any(map(_is_normal, classes.names)):
-            return self
-        unflagged = [] if any(map(_is_normal, classes.names)) else set(classes.names) - set(classes.flagged)
+        has_normal = any(map(_is_normal, classes.names))
 
         def kind(sample: Sample) -> Kind:
             if sample.kind in self.chosen:
                 return sample.kind
-            if "ulcer" not in self.chosen and any(map(sample.shows, classes.flagged)):
-                return "ulcer"
-            counts = sample.kind == "normal" or ("normal" not in self.chosen and any(map(sample.shows, unflagged)))
-            return "normal" if counts else "other"
+            shown = sample.classes(classes.names)
+            if not set(shown).isdisjoint(classes.flagged):
+                return "other" if "ulcer" in self.chosen else "ulcer"
+            stands_for_normal = shown and not has_normal and "normal" not in self.chosen
+            return "normal" if sample.kind == "normal" or stands_for_normal else "other"
 
         return replace(self, samples=[replace(sample, kind=kind(sample)) for sample in self.samples])
+
+    def for_training(self, classes: Classes) -> "LabelledSet":
+        """Every frame of a class counts: as a positive if that is flagged, and otherwise as normal."""
+
+        def kind(sample: Sample) -> Kind:
+            shown = set(sample.classes(classes.names))
+            if not shown or (sample.kind == "other" and "ulcer" in self.chosen and shown == {"ulcer"}):
+                return "other"
+            return "normal" if shown.isdisjoint(classes.flagged) else "ulcer"
+
+        return replace(self, samples=[replace(sample, kind=kind(sample)) for sample in self.samples], chosen=_JUDGED)
 
     def some_pictures(self, crop: Crop | None = None) -> Iterator[Image]:
         """About 64, spread over the set."""
@@ -182,53 +195,6 @@ class LabelledSet:
         }
 
 
-def _folded(path: str) -> tuple[str, ...]:
-    return PurePosixPath(unicodedata.normalize("NFC", path).casefold()).parts
-
-
-class _Locator:
-    """Finds an image by its path from the root or, failing that, by the end of its path anywhere below the root."""
-
-    def __init__(self, root: Path) -> None:
-        if not root.is_dir():
-            raise HanetError(f"--root {root} is not a folder")
-        self._root = root
-
-    @functools.cached_property
-    def _by_name(self) -> dict[str, list[Path]]:
-        index = defaultdict(list)
-        for path in filter(is_image, visible_files(self._root)):
-            for name in (path.name, path.stem):
-                index[_folded(name)[0]].append(path)
-        return index
-
-    def find(self, row: LabelRow, is_foreign: Callable[[LabelRow, str], bool]) -> Path | None:
-        """`is_foreign` tells the name of a folder that holds another class's or case's images."""
-        if os.path.isfile(self._root / row.file):  # noqa: PTH113  (Path raises an error for a name that is too long)
-            return self._root / row.file
-        written = _folded(row.file)
-
-        def agrees(path: Path) -> bool:
-            """One path must end in the other: `ulcer/1.jpg` is never `normal/1.jpg`."""
-            found = _folded(str(self._root.resolve().name / path.relative_to(self._root)))[:-1]
-            shared = min(len(found), len(written) - 1)
-            unnamed = found[1 : len(found) - shared]
-            return found[len(found) - shared :] == written[-1 - shared : -1] and not any(
-                is_foreign(row, name) for name in unnamed
-            )
-
-        matches = [path for path in self._by_name.get(written[-1] if written else "", ()) if agrees(path)]
-        if len(matches) > 1 and len(set(map(sha256_file, matches))) > 1:
-            labels = set(map(key, row.labels))
-            in_class = [path for path in matches if labels.intersection(map(key, path.relative_to(self._root).parts))]
-            if len(in_class) != 1:
-                raise HanetError(
-                    f"{row.where}: {row.file} could be any of {listing(matches, 3)}. Narrow it with --root"
-                )
-            return in_class[0]
-        return matches[0] if matches else None
-
-
 def _kinds(options: LabelOptions) -> dict[str, Kind]:
     ulcer, normal = set(map(key, options.ulcer)), set(map(key, options.normal))
     if both := ulcer & normal:
@@ -262,7 +228,7 @@ def read_labels(path: str | Path, options: LabelOptions | None = None) -> Labell
         rows, ignored = folder_rows(path, kinds)
     else:
         rows, columns, notes = table_rows(path, options, kinds)
-    locator = _Locator(path if path.is_dir() else options.root or path.parent)
+    locator = Locator(path if path.is_dir() else options.root or path.parent)
     if options.case_pattern:
         rows = _cases_from_names(rows, options.case_pattern)
     present = {key(label) for row in rows for label in row.labels}
@@ -302,6 +268,30 @@ def read_labels(path: str | Path, options: LabelOptions | None = None) -> Labell
         samples.append(Sample(first.where, first.file, where, " + ".join(labels), kind, next(iter(cases), None), area))
     chosen = [kind for kind in _JUDGED if getattr(options, kind)]
     return _merge_copies(LabelledSet(path.name, samples, columns, duplicates, conflicts, ignored, notes, chosen))
+
+
+def read_together(paths: Sequence[Path], options: LabelOptions) -> LabelledSet:
+    """Several sets as one. What `hanet marks` wrote has a layout of its own, so the options are not for that."""
+    if len(paths) == 1:
+        return read_labels(paths[0], options)
+    sets = [read_labels(p, None if p.is_file() and any(p.parent.glob(MARKED_FRAMES)) else options) for p in paths]
+    samples, notes = [], [note for each in sets for note in each.notes]
+    any_cases = any(sample.case for each in sets for sample in each.samples)
+    for path, each in zip(paths, sets, strict=True):
+        if caseless := any_cases and not any(sample.case for sample in each.samples):
+            notes.append(f"{path} names no cases: a video in its file names counts as one, and so do all its others.")
+        for sample in each.samples:
+            case = (sample.video or str(path.resolve())) if caseless else sample.case
+            samples.append(replace(sample, where=f"{path}, {sample.where}", case=case))
+    joined = LabelledSet(
+        " with ".join(path.name for path in paths),
+        samples,
+        duplicates=[text for each in sets for text in each.duplicates],
+        conflicts=[text for each in sets for text in each.conflicts],
+        notes=notes,
+        chosen={kind for each in sets for kind in each.chosen},
+    )
+    return _merge_copies(joined)
 
 
 def _merge_copies(data: LabelledSet) -> LabelledSet:

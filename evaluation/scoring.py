@@ -1,5 +1,6 @@
 """Running engines over a labelled set, one frame in memory at a time."""
 
+import os
 import shutil
 import tempfile
 import weakref
@@ -41,7 +42,6 @@ class Frames:
         preprocessing: Preprocessing,
         progress: Progress,
         crop: Crop | None = None,
-        most_bytes: int = MAX_KEPT_BYTES,
         classes: Classes | None = None,
     ) -> None:
         """Decode every frame first: that takes seconds, and scoring a set that cannot be used takes minutes."""
@@ -57,7 +57,7 @@ class Frames:
             progress.note(f"Counted once in {data.name}: {listing(data.duplicates, 3)}")
         self._kept = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (it lives as long as this object)
         weakref.finalize(self, self._kept.close)
-        room = min(most_bytes, shutil.disk_usage(tempfile.gettempdir()).free // 2)
+        room = min(MAX_KEPT_BYTES, shutil.disk_usage(tempfile.gettempdir()).free // 2)
         self.hashes, blank = [], []
         for sample in progress.track(self.samples, f"Checking {data.name}", len(self.samples)):
             self.hashes.append(frame_hash(image := sample.read()))
@@ -72,8 +72,7 @@ class Frames:
     def __getitem__(self, place: int) -> Image:
         side = self.preprocessing.size
         frame = np.empty((side, side, 3), np.uint8)
-        self._kept.seek(place * frame.size)
-        if self._kept.readinto(frame.data) == frame.size:
+        if os.preadv(self._kept.fileno(), [frame.data], int(place) * frame.size) == frame.size:
             return frame
         return prepare(cropped(self.samples[place].read(), self.crop), side)
 
@@ -100,7 +99,7 @@ class Frames:
     def by_class(self) -> dict[str, Flags]:
         """The frames of each flagged class, if there are several such classes."""
         flagged = self.classes.flagged if len(self.classes.flagged) > 1 else ()
-        return {name: self.truth & [sample.shows(name) for sample in self.samples] for name in flagged}
+        return {name: self.truth & [name in s.classes(self.classes.names) for s in self.samples] for name in flagged}
 
     def margins(self, engine: Engine, label: str, progress: Progress) -> Floats:
         return self.scored(engine, label, progress).margins

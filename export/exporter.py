@@ -18,7 +18,7 @@ from .architectures import architecture, check_size
 from .foreign import ForeignModel
 from .imported import count_outputs, name_classes, write_graphs
 from .onnx_file import is_onnx, open_onnx
-from .recorded import Recorded, read_recorded, read_trained
+from .recorded import KEY, Recorded, read_recorded, read_trained
 
 if TYPE_CHECKING:
     from ..evaluation.labels import LabelledSet
@@ -125,7 +125,10 @@ class Exporter:
         weights, metadata, state_dict = read_weights(self._path, options.state_dict, self._progress)
         index = recorded.network.ulcer_index if recorded and options.ulcer_index is None else options.ulcer_index
         count = len(weights.get(f"{backbone_of(weights)[1]}.weight", "ab"))
-        self.classes = name_classes(count, options.classes, options.flag, options.multi_label, index)
+        names, flag = options.classes, options.flag
+        if recorded and not names and options.ulcer_index is None and len(recorded.classes.names) == count:
+            names, flag = recorded.classes.names, flag or recorded.classes.flagged
+        self.classes = name_classes(count, names, flag, options.multi_label, index)
         two_way = count == 2 and not self.classes.multi_label
         order = options.order or (recorded.network.order if recorded else None)
         network = recognise(weights, order, self.classes.names.index(self.classes.flagged[0]) if two_way else 1)
@@ -139,7 +142,9 @@ class Exporter:
         if not two_way:
             from .torch_models import traced
 
-            self._model = traced(self._model, network.name, self.preprocessing.size, "")
+            known = Recorded(network=network, preprocessing=self.preprocessing, classes=self.classes)
+            kept = _checkpoint(self._model, {KEY: known.model_dump_json()})
+            self._model = traced(self._model, network.name, self.preprocessing.size, "", weights=kept)
 
     def write(self, out: Path, check: "LabelledSet | None" = None) -> Exported:
         model, view, trials = self._model, self.preprocessing, []
@@ -205,14 +210,21 @@ def _write(
     with staged_folder(out) as folder:
         if isinstance(model, ForeignModel):
             network, graphs = write_graphs(model, view, classes, precisions, folder, progress)
-            weights_sha256 = graphs["fp32"].sha256
+            if model.weights:
+                (folder / WEIGHTS).write_bytes(model.weights)
         else:
             marks = {name: "true" for name in ("synthetic", "untrained") if facts.get(name)}
             network, graphs = model.network, _write_own(model, view, classes, precisions, folder, marks, progress)
-            weights_sha256 = sha256_file(folder / WEIGHTS)
+        weights_sha256 = sha256_file(folder / WEIGHTS) if (folder / WEIGHTS).exists() else graphs["fp32"].sha256
         facts = {"checkpoint_sha256": weights_sha256, "weights_sha256": weights_sha256} | facts
         write_manifest(folder, Manifest(network=network, classes=classes, preprocessing=view, graphs=graphs, **facts))
     return Bundle(out)
+
+
+def _checkpoint(net: "Net", metadata: dict[str, str]) -> bytes:
+    from safetensors.torch import save
+
+    return save({name: tensor.contiguous() for name, tensor in net.state_dict().items()}, metadata or None)
 
 
 def _write_own(
@@ -224,20 +236,16 @@ def _write_own(
     marks: dict[str, str],
     progress: Progress,
 ) -> dict[Precision, Graph]:
-    from safetensors.torch import save
-
     from .graph import build_graph
     from .network import HAnet
     from .parity import Parity
 
-    weights = {name: tensor.contiguous() for name, tensor in net.state_dict().items()}
-    (folder / WEIGHTS).write_bytes(save(weights, marks or None))
+    (folder / WEIGHTS).write_bytes(_checkpoint(net, marks))
     if not isinstance(net, HAnet):
         from .torch_models import traced
 
-        return write_graphs(traced(net, net.network.name, view.size, ""), view, classes, precisions, folder, progress)[
-            1
-        ]
+        foreign = traced(net, net.network.name, view.size, "")
+        return write_graphs(foreign, view, classes, precisions, folder, progress)[1]
     parity, graphs = Parity(net, view), {}
     for precision in progress.track(precisions, "Writing and checking graphs", len(precisions)):
         path = folder / f"{precision}.onnx"

@@ -26,3 +26,5 @@ class ForeignModel:
     """The ONNX operator that it ends in, if its outputs are not logits."""
     multi_label: bool = False
     state_dict: str | None = None
+    weights: bytes | None = None
+    """A checkpoint for the bundle to keep, if `hanet train` can go on from it."""

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from ..edge.bundle.manifest import Baseline, Network, Preprocessing, Record, Used
+from ..edge.bundle.manifest import Baseline, Classes, Network, Preprocessing, Record, Used
 from ..edge.core.errors import HanetError, require, validation_message
 
 KEY = "hanet"
@@ -16,6 +16,7 @@ _Kind = TypeVar("_Kind", bound=Record)
 class Recorded(Record):
     network: Network | Baseline
     preprocessing: Preprocessing
+    classes: Classes = Classes()
 
 
 def is_safetensors(path: Path) -> bool:

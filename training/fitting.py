@@ -1,6 +1,8 @@
 """One stage of a recipe. Its state is saved after every epoch, and a resumed run computes what an unbroken one does."""
 
+import itertools
 import math
+import time
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,123 +11,92 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..edge import CheckFailedError, Progress
-from ..edge.bundle.manifest import Preprocessing
+from ..edge.bundle.manifest import Classes, Preprocessing
 from ..edge.core.files import staged_file
 from ..edge.imaging.frames import Floats
 from ..evaluation.gate import judge
-from ..evaluation.labels import Sample
-from ..export.network import FrameModel, Net
-from .frames import batch_count, batches
-from .settings import MOMENTUM, ULCER_WEIGHT, Settings, Stage
+from ..evaluation.metrics import Flags
+from .frames import Examples
+from .learner import Learner
+from .settings import Settings, Stage
 from .start import started
 
-
-def weighted_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """-(w y log p + (1 - y) log(1 - p)) / (w + 1), averaged over the batch."""
-    weights = (1 + (ULCER_WEIGHT - 1) * labels) / (ULCER_WEIGHT + 1)
-    return (weights * nn.functional.cross_entropy(logits, labels, reduction="none")).mean()
+_STATISTICS_BATCHES = 100
 
 
-def _copied(net: Net) -> dict[str, Tensor]:
-    return {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in net.state_dict().items()}
+def measure(truth: Flags, margins: Floats) -> dict[str, float]:
+    """The paper's metrics at the threshold 0.5."""
+    return judge(truth, margins, 0.5).metrics(np.ones(len(truth)))
+
+
+def _summary(row: dict[str, Any], seconds_left: float) -> str:
+    text = f"  loss {row['loss']:.4f}"
+    if row["auc"] is not None:
+        text += f"; validation accuracy {row['accuracy']:.4f}, AUC {row['auc']:.4f}"
+    return f"{text}; about {math.ceil(seconds_left / 60)} min left" if seconds_left else text
 
 
 @dataclass(frozen=True)
 class Fitter:
     settings: Settings
     preprocessing: Preprocessing
+    classes: Classes
     device: torch.device
     progress: Progress
 
-    def _model(self, net: Net) -> FrameModel:
-        model = FrameModel(net, self.preprocessing).to(self.device)
-        for weight in (parameter for parameter in net.parameters() if parameter.ndim == 4):
-            weight.data = weight.data.contiguous(memory_format=torch.channels_last)
-        return model
+    def learner(self, stage: Stage, weights: Mapping[str, Tensor]) -> Learner:
+        torch.manual_seed(self.settings.seed)
+        net = started(stage.network, weights, len(self.classes.names))
+        return Learner(net, stage, self.settings, self.preprocessing, self.classes, self.device)
 
-    def _margins(self, model: FrameModel, samples: Sequence[Sample]) -> Floats:
-        model.eval()
-        with torch.no_grad():
-            loaded = batches(samples, self.preprocessing.size, self.settings.batch, self.device)
-            logits = torch.cat([model.net(model.normalise(frames)).cpu() for frames, _ in loaded]).double().numpy()
-        return np.asarray(logits[:, 1] - logits[:, 0])
+    def margins(self, learner: Learner, examples: Examples) -> Floats:
+        return learner.margins(pixels for pixels, _ in examples.batches(self.settings.batch, self.device))
 
-    def measure(self, net: Net, samples: Sequence[Sample]) -> dict[str, float]:
-        """The paper's metrics at the threshold 0.5."""
-        return self._measure(self._model(net), samples)
-
-    def _measure(self, model: FrameModel, samples: Sequence[Sample]) -> dict[str, float]:
-        truth = np.array([sample.kind == "ulcer" for sample in samples])
-        return judge(truth, self._margins(model, samples), 0.5).metrics(np.ones(len(samples)))
-
-    def _optimiser(self, net: Net, stage: Stage) -> torch.optim.Optimizer:
-        frozen = ("conv1.", "bn1.", *(f"layer{number}." for number in range(1, self.settings.freeze + 1)))
-        for name, parameter in net.named_parameters():
-            is_linear = name.startswith(f"{net.linear_name}.")
-            parameter.requires_grad_(
-                is_linear or not (stage.linear_only or (self.settings.freeze and name.startswith(frozen)))
-            )
-        free = [parameter for parameter in net.parameters() if parameter.requires_grad]
-        if self.settings.optimiser == "adamw":
-            return torch.optim.AdamW(free, stage.learning_rate, fused=True)
-        return torch.optim.SGD(free, stage.learning_rate, momentum=MOMENTUM)
-
-    def _epoch(
-        self, model: FrameModel, optimiser: torch.optim.Optimizer, stage: Stage, epoch: int, samples: Sequence[Sample]
-    ) -> float:
+    def epoch(self, learner: Learner, stage: Stage, epoch: int, examples: Examples) -> dict[str, Any]:
         seed, batch = (self.settings.seed, zlib.crc32(stage.name.encode()), epoch), self.settings.batch
         torch.manual_seed(int(np.random.default_rng(seed).integers(1 << 62)))
-        for group in optimiser.param_groups:
-            group["lr"] = stage.learning_rate / (10 if stage.drops_halfway and 2 * epoch >= stage.epochs else 1)
-        model.train(not stage.linear_only)  # Frozen layers keep their statistics too.
-        total, steps = torch.zeros((), device=self.device), batch_count(len(samples), batch)
-        loaded = batches(samples, self.preprocessing.size, batch, self.device, seed)
-        for frames, labels in self.progress.track(loaded, f"{stage.name}: epoch {epoch + 1} of {stage.epochs}", steps):
-            loss = weighted_loss(model.net(model.normalise(frames)), labels)
-            optimiser.zero_grad()
-            torch.autograd.backward(loss)
-            optimiser.step()
-            total += loss.detach()
-        if not math.isfinite(total):
+        steps, loaded = examples.batch_count(batch), examples.batches(batch, self.device, shuffle=True)
+        label, seen = f"{stage.name}: epoch {epoch + 1} of {stage.epochs}", []
+        for step, (pixels, targets) in enumerate(self.progress.track(loaded, label, steps)):
+            loss, margins = learner.step(pixels, targets, (epoch + step / steps) / stage.epochs)
+            seen.append((loss[None], margins, targets))
+        losses, scored, shares = (torch.cat(part).cpu().numpy() for part in zip(*seen, strict=True))
+        if not np.isfinite(losses).all():
             raise CheckFailedError(f"training diverged in epoch {epoch + 1} of {stage.name}: lower --learning-rate")
-        return float(total) / steps
+        truth = shares[:, np.isin(self.classes.names, self.classes.flagged)].any(1)
+        return {"loss": float(losses.mean()), "training_auc": measure(np.asarray(truth), scored)["auc"]}
+
+    def kept(self, history: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        """A few validation cases choose badly, so the quick recipe, whose rate ends at zero, keeps its last epoch."""
+        return history[-1] if self.settings.quick else best_epoch(history)
 
     def fit(
-        self, stage: Stage, weights: Mapping[str, Tensor], train: Sequence[Sample], val: Sequence[Sample], saved: Path
+        self, stage: Stage, weights: Mapping[str, Tensor], train: Examples, val: Examples | None, saved: Path
     ) -> tuple[dict[str, Tensor], list[dict[str, Any]]]:
-        """The weights of the epoch with the best validation accuracy, and every epoch's figures."""
+        """The weights of the epoch that is kept, and every epoch's figures."""
         state: dict[str, Any] = torch.load(saved, "cpu", weights_only=True) if saved.exists() else {"history": []}
         history = state["history"]
         if len(history) == stage.epochs:
             return state["best"], history
-        torch.manual_seed(self.settings.seed)
-        model = self._model(started(stage.network, weights))
-        optimiser = self._optimiser(model.net, stage)
+        learner, train = self.learner(stage, weights), train.oversampled() if self.settings.quick else train
         if history:
-            model.net.load_state_dict(state["weights"])
-            optimiser.load_state_dict(state["optimiser"])
+            learner.restore(state)
         for epoch in range(len(history), stage.epochs):
-            loss = self._epoch(model, optimiser, stage, epoch, train)
-            found = self._measure(model, val)
-            row = {
-                "stage": stage.name,
-                "epoch": epoch + 1,
-                "loss": loss,
-                "accuracy": found["accuracy"],
-                "auc": found["auc"],
-            }
-            self.progress.note(
-                f"  loss {loss:.4f}; validation accuracy {found['accuracy']:.4f}, AUC {found['auc']:.4f}"
-            )
+            start, left = time.perf_counter(), stage.epochs - epoch - 1
+            row = {"stage": stage.name, "epoch": epoch + 1, **self.epoch(learner, stage, epoch, train)}
+            if self.settings.quick and not left:
+                plain = (pixels for pixels, _ in train.batches(self.settings.batch, self.device, shuffle=True))
+                learner.recompute_statistics(itertools.islice(plain, _STATISTICS_BATCHES))
+            found = measure(val.truth, self.margins(learner, val)) if val else {}
+            row |= {"accuracy": found.get("accuracy"), "auc": found.get("auc")}
             history.append(row)
-            best = _copied(model.net) if best_epoch(history) is row else state["best"]
-            state = {"history": history, "best": best}
-            unfinished = {"weights": _copied(model.net), "optimiser": optimiser.state_dict()}
+            state = {"history": history, "best": learner.weights() if self.kept(history) is row else state["best"]}
             with staged_file(saved) as staged:
-                torch.save(state | (unfinished if epoch + 1 < stage.epochs else {}), staged)
+                torch.save(state | (learner.state() if left else {}), staged)
+            self.progress.note(_summary(row, left * (time.perf_counter() - start)))
         return state["best"], history
 
 

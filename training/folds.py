@@ -10,16 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from ..edge import HanetError
+from ..edge import HanetError, Progress
 from ..edge.core.files import write_atomically
+from ..edge.imaging.frames import Floats
+from ..edge.rendering.markdown import markdown_table
+from ..evaluation.baselines import BagOfWords
 from ..evaluation.labels import LabelledSet
-from ..evaluation.scoring import Frames
+from .fitting import measure
+from .frames import Examples
 from .paired_tests import corrected_p, holm
+from .settings import Settings
 from .splits import case_folds, has_both_classes, hold_out
-from .start import started
-from .trainer import Trainer, is_synthetic, open_work
+from .start import Start
+from .trainer import Trainer, choose_classes, choose_view, is_synthetic, open_work
 
-RESULTS = "folds.json"
+RESULTS, TABLE = "folds.json", "folds.md"
+_SHOWN = {name: name for name in ("accuracy", "sensitivity", "specificity")} | {"f1": "F1", "f2": "F2", "auc": "AUC"}
 _ADVICE = "add cases, or give fewer --folds"
 
 
@@ -49,42 +55,102 @@ def _compare(folds: Sequence[dict[str, Any]]) -> dict[str, Any]:
     return {"models": means, "tests": tests}
 
 
+def _hand_crafted(method: type[BagOfWords], train: Examples, test: Examples, seed: int) -> Floats:
+    model = method(train.frames.preprocessing).fit(train.frames, train.places, seed)
+    return np.array([model.margin(test.frames[place]) for place in test.places])
+
+
 def cross_validate(
-    trainers: Sequence[Trainer], data: LabelledSet, out: Path, *, folds: int, repeats: int, resume: bool
+    trainers: Sequence[Trainer],
+    baselines: Sequence[type[BagOfWords]],
+    settings: Settings,
+    data: LabelledSet,
+    out: Path,
+    progress: Progress,
+    *,
+    folds: int,
+    repeats: int,
+    resume: bool,
 ) -> dict[str, Any]:
     """Every model meets the same folds. A fold's test cases neither train it nor choose its epoch."""
-    if any(trainer.start.fine_tuned for trainer in trainers):
+    if any(trainer.start.classes for trainer in trainers):
         raise HanetError(
             "--weights tells ulcers already, and may have seen the folds' test cases: start from ImageNet's"
         )
-    fitter = trainers[0].fitter
-    frames, seed = Frames(data, fitter.preprocessing, fitter.progress, most_bytes=0), fitter.settings.seed
+    view = choose_view(settings, None, data)
+    examples, seed = Examples.read(data, choose_classes(settings, Start({})), view, progress), settings.seed
+    examples.require_every_class()
     splits = [
-        (*hold_out(rest, seed + repeat, _ADVICE), test)
+        (rest, [], test) if settings.quick or not trainers else (*hold_out(rest, seed + repeat, _ADVICE), test)
         for repeat in range(repeats)
-        for rest, test in case_folds(frames.samples, folds, seed + repeat, _ADVICE)
+        for rest, test in case_folds(examples.samples, folds, seed + repeat, _ADVICE)
     ]
-    if not has_both_classes(*(test for _, _, test in splits)):
+    if not has_both_classes(*(part for train, _, test in splits for part in (train, test))):
         raise HanetError(f"one of the {folds} folds of {data.name} has only ulcer or only normal frames: {_ADVICE}")
     work, results = out / "progress", []
-    open_work(work, trainers, [frames], resume, folds=folds, repeats=repeats)
-    for number, (train, val, test) in enumerate(splits):
+    names = [method.name for method in baselines] + [trainer.network.name for trainer in trainers]
+    starts = [trainer.start.sha256 for trainer in trainers]
+    open_work(work, settings, [examples], resume, arch=names, weights=starts, folds=folds, repeats=repeats)
+    for number, split in enumerate(splits):
         if not (done := work / f"{number}.json").exists():
-            fitter.progress.note(f"Fold {number + 1} of {len(splits)}")
-            metrics = {}
-            for trainer in trainers:
-                net = started(trainer.network, trainer.fit(train, val, work / str(number))[0])
-                metrics[trainer.network.name] = {k: _defined(v) for k, v in trainer.fitter.measure(net, test).items()}
-            parts = {"train": train, "validation": val, "test": test}
+            progress.note(f"Fold {number + 1} of {len(splits)}")
+            train, val, test = map(examples.only, split)
+            margins = (
+                [
+                    _hand_crafted(method, examples.only(split[0] + split[1]), test, seed)
+                    for method in progress.track(baselines, "Hand-crafted baselines", len(baselines))
+                ]
+                if baselines
+                else []
+            )
+            margins += [each.margins(each.fit(train, val, work / str(number))[0], test) for each in trainers]
+            parts = dict(zip(("train", "validation", "test"), split, strict=True))
             fold = {
                 "frames": {name: len(part) for name, part in parts.items()},
                 "cases": {name: sorted({str(sample.case_hash) for sample in part}) for name, part in parts.items()},
-                "metrics": metrics,
+                "metrics": {
+                    name: {metric: _defined(value) for metric, value in measure(test.truth, scored).items()}
+                    for name, scored in zip(names, margins, strict=True)
+                },
             }
             write_atomically(done, json.dumps(fold).encode())
-            shutil.rmtree(work / str(number))
+            shutil.rmtree(work / str(number), ignore_errors=True)
         results.append(json.loads(done.read_text()))
-    result = {"synthetic": is_synthetic(frames.samples), **_compare(results), "folds": results}
+    facts = {"synthetic": is_synthetic(examples.samples), "recipe": settings.recipe, "size": view.size}
+    result = {**facts, **_compare(results), "folds": results}
     write_atomically(out / RESULTS, json.dumps(result, indent=1).encode())
+    write_atomically(out / TABLE, _markdown(result).encode())
     shutil.rmtree(work)
     return result
+
+
+def _figure(value: float | None, sign: str = "") -> str:
+    return "undefined" if value is None else f"{value:{sign}.3f}"
+
+
+def tables(result: dict[str, Any]) -> list[list[list[str]]]:
+    """The models' means and deviations and, if there are several, their differences. Each starts with its header."""
+    means = [
+        [name, *(f"{_figure(found[metric]['mean'])} ± {_figure(found[metric]['deviation'])}" for metric in _SHOWN)]
+        for name, found in result["models"].items()
+    ]
+    tests = [
+        [
+            " less ".join(test["models"]),
+            _SHOWN[test["metric"]],
+            _figure(test["difference"], "+"),
+            _figure(test["p_holm"]),
+        ]
+        for test in result["tests"]
+        if test["metric"] in ("accuracy", "auc")
+    ]
+    headers = [f"over {len(result['folds'])} folds", *_SHOWN.values()], ["", "metric", "difference", "corrected p"]
+    return [[header, *rows] for header, rows in zip(headers, (means, tests), strict=True) if rows]
+
+
+def _markdown(result: dict[str, Any]) -> str:
+    frames = "synthetic frames" if result["synthetic"] else "frames"
+    lines = [f"Cross-validation by case, on {frames} of {result['size']} pixels, by the {result['recipe']} recipe."]
+    for header, *rows in tables(result):
+        lines += ["", *markdown_table(header, rows)]
+    return "\n".join([*lines, ""])

@@ -1,54 +1,87 @@
-"""Labelled frames as batches, with the paper's augmentation."""
+"""Labelled frames, each with its class, as batches."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
-import cv2
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from ..edge import HanetError, Progress
+from ..edge.bundle.manifest import Classes, Preprocessing
+from ..edge.core.errors import listing
 from ..edge.core.machine import cpu_count
-from ..edge.imaging.frames import Image, prepare
-from ..evaluation.labels import Sample
+from ..edge.imaging.frames import Floats, Image
+from ..evaluation.labels import LabelledSet, Sample
+from ..evaluation.metrics import Flags
+from ..evaluation.scoring import Frames
 
 
-def augment(frame: Image, random: np.random.Generator) -> Image:
-    """A turn of 0 to 90 degrees about the mask's centre, and each flip with probability 0.5."""
-    side = len(frame)
-    turn = cv2.getRotationMatrix2D(((side - 1) / 2,) * 2, random.uniform(0, 90), 1)
-    across, down = random.choice([1, -1], 2)
-    return np.ascontiguousarray(cv2.warpAffine(frame, turn, (side, side))[::down, ::across], np.uint8)
+@dataclass(frozen=True)
+class Examples(Dataset[tuple[Image, Floats]]):
+    """Some of a set's frames. They come from its cache of decoded frames."""
 
+    frames: Frames
+    places: NDArray[np.intp]
+    targets: Floats
+    """For every frame of the set, each class's share. A frame that shows two classes is half of each."""
 
-class _FrameDataset(Dataset[tuple[Image, int]]):
-    def __init__(self, samples: Sequence[Sample], size: int, seed: Sequence[int] | None) -> None:
-        self._samples, self._size, self._seed = samples, size, seed
+    @classmethod
+    def read(cls, data: LabelledSet, classes: Classes, view: Preprocessing, progress: Progress) -> "Examples":
+        frames = Frames(data.for_training(classes), view, progress, classes=classes)
+        shown = np.array([np.isin(classes.names, s.classes(classes.names)) for s in frames.samples], np.float32)
+        return cls(frames, np.arange(len(shown)), shown / shown.sum(1, keepdims=True))
 
-    def __getitem__(self, index: int) -> tuple[Image, int]:
-        sample = self._samples[index]
-        frame = prepare(sample.read(), self._size)
-        frame = frame.copy() if self._seed is None else augment(frame, np.random.default_rng([*self._seed, 1, index]))
-        return frame, int(sample.kind == "ulcer")
+    def __len__(self) -> int:
+        return len(self.places)
 
+    def __getitem__(self, index: int) -> tuple[Image, Floats]:
+        return self.frames[self.places[index]], self.targets[self.places[index]]
 
-def batches(
-    samples: Sequence[Sample], size: int, batch: int, device: torch.device, seed: Sequence[int] | None = None
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """Shuffled and augmented if there is a seed, on which alone that depends. Frames are read as they are needed."""
-    order = np.arange(len(samples)) if seed is None else np.random.default_rng([*seed, 0]).permutation(len(samples))
-    # Evenly sized, because a last batch of one frame has no statistics to be normalised by.
-    groups = [group.tolist() for group in np.array_split(order, batch_count(len(samples), batch))]
-    on_gpu = device.type == "cuda"
-    loader = DataLoader(
-        _FrameDataset(samples, size, seed),
-        batch_sampler=groups,
-        num_workers=min(8, cpu_count()) if on_gpu else 0,
-        pin_memory=on_gpu,
-    )
-    for frames, labels in loader:
-        yield frames.to(device, non_blocking=True), labels.to(device, non_blocking=True)
+    def only(self, samples: Sequence[Sample]) -> "Examples":
+        wanted = set(samples)
+        return replace(self, places=np.flatnonzero([sample in wanted for sample in self.frames.samples]))
 
+    @property
+    def samples(self) -> list[Sample]:
+        return [self.frames.samples[place] for place in self.places]
 
-def batch_count(frames: int, batch: int) -> int:
-    return max(1, frames // batch)
+    @property
+    def truth(self) -> Flags:
+        return self.frames.truth[self.places]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return dict(zip(self.frames.classes.names, (self.targets[self.places] > 0).sum(0).tolist(), strict=True))
+
+    def require_every_class(self) -> None:
+        if absent := [name for name, count in self.counts.items() if not count]:
+            labels = sorted({sample.label for sample in self.frames.data.samples})
+            raise HanetError(
+                f"no frame to train on is labelled {listing(absent)}; the labels are {listing(labels, 20)}"
+            )
+
+    def oversampled(self) -> "Examples":
+        """A class that is n times as rare as the commonest is repeated the square root of n times."""
+        counts = np.maximum(list(self.counts.values()), 1)
+        repeats = ((self.targets[self.places] > 0) * np.rint(np.sqrt(counts.max() / counts))).max(1)
+        return replace(self, places=self.places.repeat(repeats.astype(int)))
+
+    def batch_count(self, batch: int) -> int:
+        return max(1, len(self) // batch)
+
+    def batches(self, batch: int, device: torch.device, *, shuffle: bool = False) -> Iterator[tuple[Tensor, Tensor]]:
+        """Pixels, N x 3 x H x W in 0..1, and targets."""
+        order = torch.randperm(len(self)) if shuffle else torch.arange(len(self))
+        # Evenly sized, because a last batch of one frame has no statistics to be normalised by.
+        groups = [group.tolist() for group in order.tensor_split(self.batch_count(batch))]
+        on_gpu = device.type == "cuda"
+        workers = min(8, cpu_count()) if on_gpu else 0
+        context = "fork" if workers else None  # The cache is an open file with no name.
+        for frames, targets in DataLoader(
+            self, batch_sampler=groups, num_workers=workers, pin_memory=on_gpu, multiprocessing_context=context
+        ):
+            pixels = frames.to(device, non_blocking=True).permute(0, 3, 1, 2).float().div_(255)
+            yield pixels, targets.to(device, non_blocking=True)

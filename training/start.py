@@ -3,28 +3,31 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import timm
 import torch
 from torch import Tensor
 
-from ..edge import HanetError, Progress
-from ..edge.bundle.manifest import Baseline, Network, Used
+from ..edge import Bundle, HanetError, Progress
+from ..edge.bundle.folder import WEIGHTS
+from ..edge.bundle.manifest import Baseline, Classes, Imported, Network, Used
 from ..edge.core.errors import first_line, listing
 from ..edge.core.files import sha256_file
 from ..export.architectures import timm_name
 from ..export.checkpoint import backbone_of, read_weights
-from ..export.network import Net, new_network
-from ..export.recorded import read_trained
+from ..export.network import Net, layer_width, new_network
+from ..export.recorded import Recorded, read_recorded, read_trained
 
 
 @dataclass(frozen=True)
 class Start:
     weights: Mapping[str, Tensor]
     backbone: Network | Baseline | None = None
-    fine_tuned: bool = False
+    classes: Classes | None = None
+    """Those that it tells apart already; None for ImageNet's weights."""
+    recorded: Recorded | None = None
     sha256: str | None = None
     synthetic: bool = False
     trained: Used = field(default_factory=Used)
@@ -36,6 +39,22 @@ class Start:
         if isinstance(self.backbone, Network):
             return network.model_copy(update={"widths": self.backbone.widths})
         return network
+
+    def weights_for(self, classes: Classes) -> dict[str, Tensor]:
+        """With a linear layer in the usual order of layers, whose rows are these classes'; or with none."""
+        if not self.weights:
+            return {}
+        weights, linear = dict(self.weights), backbone_of(self.weights)[1]
+        weight, bias = (weights.pop(f"{linear}.{part}", None) for part in ("weight", "bias"))
+        known = [name.casefold() for name in self.classes.names] if self.classes else []
+        if weight is None or bias is None or sorted(known) != sorted(name.casefold() for name in classes.names):
+            return weights
+        if self.recorded and isinstance(network := self.recorded.network, Network):
+            widths = [layer_width(network.depth, network.widths, layer) for layer in network.order]
+            parts = dict(zip(network.order, torch.split(weight, widths, 1), strict=True))
+            weight = torch.cat([parts[layer] for layer in sorted(parts)], 1)
+        rows = [known.index(name.casefold()) for name in classes.names]
+        return weights | {f"{linear}.weight": weight[rows], f"{linear}.bias": bias[rows]}
 
 
 def _from_the_hub(repository: str, download: bool, progress: Progress) -> Path:
@@ -56,8 +75,30 @@ def _from_the_hub(repository: str, download: bool, progress: Progress) -> Path:
         raise HanetError(f"{repository} cannot be downloaded ({first_line(error)}): give --weights FILE") from error
 
 
+def _from_a_bundle(bundle: Bundle, progress: Progress) -> Start:
+    manifest = bundle.manifest
+    if isinstance(manifest.network, Imported) and not (bundle.path / WEIGHTS).exists():
+        raise HanetError(f"{bundle.path} holds its {manifest.network.name} as ONNX alone, which cannot be trained")
+    start = _from_a_file(bundle.weights_path(), progress)
+    if not isinstance(network := manifest.network, Imported):
+        lesion = manifest.classes.flagged[0]
+        (other,) = set(manifest.classes.names) - {lesion}
+        classes = Classes(names=(other, lesion) if network.ulcer_index else (lesion, other), flagged=(lesion,))
+        recorded = Recorded(network=network, preprocessing=manifest.preprocessing, classes=classes)
+        start = replace(start, classes=classes, recorded=recorded)
+    return replace(start, synthetic=manifest.synthetic, trained=manifest.trained)
+
+
+def _from_a_file(path: Path, progress: Progress) -> Start:
+    weights, metadata = read_weights(path, progress=progress)[:2]
+    (backbone, linear), recorded = backbone_of(weights), read_recorded(path)
+    classes = recorded.classes if recorded else Classes() if len(weights.get(f"{linear}.weight", ())) == 2 else None
+    synthetic = metadata.get("synthetic") == "true"
+    return Start(weights, backbone, classes, recorded, sha256_file(path), synthetic, read_trained(path))
+
+
 def read_start(given: str | None, network: Network | Baseline, progress: Progress) -> Start:
-    """`given` is a file, a name on Hugging Face, `imagenet` for timm's usual weights, or `none`."""
+    """`given` is a file, a bundle, a name on Hugging Face, `imagenet` for timm's usual weights, or `none`."""
     if given == "none":
         return Start({})
     if given in (None, "imagenet"):
@@ -67,17 +108,12 @@ def read_start(given: str | None, network: Network | Baseline, progress: Progres
         path = _from_the_hub(str(given), True, progress)
     else:
         path = Path(str(given))
-    weights, metadata = read_weights(path, progress=progress)[:2]
-    backbone, linear = backbone_of(weights)
-    fine_tuned = len(weights.get(f"{linear}.weight", ())) == 2
-    return Start(
-        weights, backbone, fine_tuned, sha256_file(path), metadata.get("synthetic") == "true", read_trained(path)
-    )
+    return _from_a_bundle(Bundle(path), progress) if path.is_dir() else _from_a_file(path, progress)
 
 
-def started(network: Network | Baseline, weights: Mapping[str, Tensor]) -> Net:
+def started(network: Network | Baseline, weights: Mapping[str, Tensor], classes: int = 2) -> Net:
     """A HAnet takes over its ResNet's linear layer and gives the newly fused layers no weight, so it starts as good."""
-    net = new_network(network)
+    net = new_network(network, classes)
     if not weights:
         return net
     linear, own = net.linear_name, net.state_dict()
@@ -86,7 +122,7 @@ def started(network: Network | Baseline, weights: Mapping[str, Tensor]) -> Net:
         raise HanetError(f"--weights is not a whole {network.name}: {listing(unfit)} are missing or of another shape")
     net.load_state_dict({name: weights[name] for name in needed}, strict=False)
     old = weights.get(f"{linear}.weight")
-    if old is not None and len(old) == 2:
+    if old is not None and len(old) == classes:
         # Of a head that fuses other layers, only the last stage's part means the same here.
         shared = old.shape[1] if old.shape[1] == net.linear.in_features else net.fused_shapes(224)["l4"][0]
         with torch.no_grad():

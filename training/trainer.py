@@ -13,19 +13,23 @@ from safetensors.torch import save
 from torch import Tensor
 
 from ..edge import HanetError, Progress
-from ..edge.bundle.manifest import Baseline, Network
+from ..edge.bundle.manifest import Baseline, Classes, Network, Preprocessing
+from ..edge.core.errors import listing
 from ..edge.core.files import sha256_text, write_atomically
+from ..edge.imaging.frames import Floats
 from ..evaluation.labels import LabelledSet, Sample
-from ..evaluation.scoring import Frames
 from ..evaluation.verification import refuse_overlap
 from ..export.architectures import architecture, check_size
+from ..export.checkpoint import backbone_of
+from ..export.imported import name_classes
 from ..export.recorded import KEY, TRAINED_KEY, Recorded
-from .fitting import Fitter, best_epoch
+from .curves import learning_curves
+from .fitting import Fitter
+from .frames import Examples
+from .learner import compute_type
 from .settings import Settings
 from .splits import hold_out
-from .start import read_start
-
-DEFAULT_ARCH = "hanet34"
+from .start import Start, read_start
 
 
 def pick_device(name: str) -> torch.device:
@@ -41,43 +45,75 @@ def is_synthetic(samples: Sequence[Sample]) -> bool:
     return any((sample.case or "").startswith("synthetic-") for sample in samples)
 
 
-class Trainer:
-    """One network's recipe. With no `arch`, it is the HAnet on the ResNet that the starting weights hold."""
+def choose_classes(settings: Settings, start: Start) -> Classes:
+    """Those that are named, or else the starting model's, or else normal and ulcer."""
+    names, flag = settings.view.classes, settings.view.flag
+    if not names and start.classes and not start.classes.multi_label and {*(flag or ())} <= {*start.classes.names}:
+        names, flag = start.classes.names, flag or start.classes.flagged
+    names = names or ["normal", *(flag or ["ulcer"])]
+    if len(names) < 2:
+        raise HanetError(f"--classes names {names[0]} alone: name the class of the other frames too, such as normal")
+    return name_classes(len(names), names, flag, False, None)
 
-    def __init__(self, arch: str | None, settings: Settings, device: str, progress: Progress) -> None:
-        network, where = architecture(arch or DEFAULT_ARCH), pick_device(device)
-        self.start = read_start(settings.weights, network, progress)
-        if not arch and (backbone := self.start.backbone):
+
+def choose_view(settings: Settings, usual: Preprocessing | None, data: LabelledSet) -> Preprocessing:
+    """`usual` is the starting model's. With none, the mask is measured from the frames."""
+    view = settings.view
+    if usual is None:
+        size = view.size if view.size is not None else 224 if settings.quick else 480
+        view = replace(view, size=size, mask_diameter="auto" if view.mask_diameter is None else view.mask_diameter)
+    return view.preprocessing(usual, data.some_pictures())
+
+
+class Trainer:
+    """One network's recipe. With no `arch`, it is the starting model's network, or the HAnet on its ResNet."""
+
+    def __init__(
+        self, arch: str | None, settings: Settings, data: LabelledSet, device: str, progress: Progress
+    ) -> None:
+        network, where = architecture(arch or ("hanet18" if settings.quick else "hanet34")), pick_device(device)
+        self.start = start = read_start(settings.weights, network, progress)
+        if not arch and start.recorded:
+            network = architecture(start.recorded.network.name)
+        elif not arch and (backbone := start.backbone):
             network = architecture(f"hanet{backbone.depth}") if isinstance(backbone, Network) else backbone
         if isinstance(network, Baseline) and settings.freeze:
             raise HanetError(f"--freeze names a ResNet's stages, which {network.name} does not have")
-        is_inception = isinstance(network, Baseline) and network.arch == "inception_resnet_v2"
-        view = replace(settings.view, mean=(0.5,) * 3, std=(0.5,) * 3) if is_inception else settings.view
-        self.network, self.fitter = self.start.fitted(network), Fitter(settings, view.preprocessing(), where, progress)
-        check_size(self.network, self.fitter.preprocessing.size)
+        view = choose_view(settings, start.recorded.preprocessing if start.recorded else None, data)
+        if isinstance(network, Baseline) and network.arch == "inception_resnet_v2" and not start.recorded:
+            view = view.model_copy(update={"mean": (0.5,) * 3, "std": (0.5,) * 3})
+        check_size(network, view.size)
+        classes = choose_classes(settings, start)
+        if len(classes.names) == 2:
+            network = network.model_copy(update={"ulcer_index": classes.names.index(classes.flagged[0])})
+        self.network, self.fitter = start.fitted(network), Fitter(settings, view, classes, where, progress)
+        self._weights = start.weights_for(classes)
+        has_head = bool(self._weights) and f"{backbone_of(self._weights)[1]}.weight" in self._weights
+        self._stages = settings.stages(self.network, has_head)
 
-    def fit(
-        self, train: Sequence[Sample], val: Sequence[Sample], work: Path
-    ) -> tuple[dict[str, Tensor], list[dict[str, Any]]]:
-        """Run each stage from the best epoch of the one before. What `work` holds already is not done again."""
+    def fit(self, train: Examples, val: Examples | None, work: Path) -> tuple[dict[str, Tensor], list[dict[str, Any]]]:
+        """Run each stage from what the one before has kept. What `work` holds already is not done again."""
         work.mkdir(parents=True, exist_ok=True)
-        weights, history = dict(self.start.weights), []
-        for stage in self.fitter.settings.stages(self.network, self.start.fine_tuned):
+        weights, history = self._weights, []
+        for stage in self._stages:
             saved = work / f"{re.sub(r'[^a-z0-9]+', '-', stage.name.lower())}.pt"
             with torch.random.fork_rng(devices=[]), torch.backends.cudnn.flags(enabled=True, deterministic=True):
                 weights, epochs = self.fitter.fit(stage, weights, train, val, saved)
-            history += [row | {"kept": row is best_epoch(epochs)} for row in epochs]
+            history += [row | {"kept": row is self.fitter.kept(epochs)} for row in epochs]
         return weights, history
 
+    def margins(self, weights: dict[str, Tensor], examples: Examples) -> Floats:
+        return self.fitter.margins(self.fitter.learner(self._stages[-1], weights), examples)
 
-def open_work(work: Path, trainers: Sequence[Trainer], sets: Sequence[Frames], resume: bool, **more: object) -> None:
+
+def open_work(work: Path, settings: Settings, sets: Sequence[Examples], resume: bool, **more: object) -> None:
     """Start a folder for a run's progress or, with `resume`, check that it belongs to this very run."""
     labels = (
-        f"{digest}{s.kind}{s.case_hash}" for each in sets for digest, s in zip(each.hashes, each.samples, strict=True)
+        f"{digest}{targets}{sample.case_hash}"
+        for each in sets
+        for digest, targets, sample in zip(each.frames.hashes, each.targets.tolist(), each.frames.samples, strict=True)
     )
-    run = asdict(trainers[0].fitter.settings) | more
-    run |= {"arch": [t.network.name for t in trainers], "weights": [t.start.sha256 for t in trainers]}
-    run = json.loads(json.dumps(run | {"frames": sha256_text(*labels)}))
+    run = json.loads(json.dumps(asdict(settings) | more | {"frames": sha256_text(*labels)}))
     if not (work / "run.json").exists():
         work.mkdir(parents=True, exist_ok=True)
         write_atomically(work / "run.json", json.dumps(run).encode())
@@ -91,30 +127,39 @@ def open_work(work: Path, trainers: Sequence[Trainer], sets: Sequence[Frames], r
 
 def train(trainer: Trainer, data: LabelledSet, val: LabelledSet | None, out: Path, *, resume: bool) -> dict[str, Any]:
     fitter = trainer.fitter
-    sets = [Frames(each, fitter.preprocessing, fitter.progress, most_bytes=0) for each in (data, val) if each]
-    if val:
-        refuse_overlap(sets[1], sets[0].used, "train", "--val")
-        fitted, chosen_on = sets[0].samples, sets[1].samples
-    else:
-        fitted, chosen_on = hold_out(sets[0].samples, fitter.settings.seed, "give --val DATA to choose the epoch on")
-    work = out.with_name(f"{out.name}.progress")
-    open_work(work, [trainer], sets, resume)
+    settings, classes, view = fitter.settings, fitter.classes, fitter.preprocessing
+    sets = [Examples.read(each, classes, view, fitter.progress) for each in (data, val) if each]
+    fitted, watched = sets[0], sets[1] if val else None
+    if watched:
+        refuse_overlap(watched.frames, fitted.frames.used, "train", "--val")
+    elif not settings.quick:
+        advice = "give --val DATA to choose the epoch on"
+        fitted, watched = map(fitted.only, hold_out(fitted.samples, settings.seed, advice))
+    fitted.require_every_class()
+    work, plot = out.with_name(f"{out.name}.progress"), out.with_name(f"{out.name}.png")
+    open_work(work, settings, sets, resume, arch=[trainer.network.name], weights=[trainer.start.sha256])
+    precision = str(compute_type(settings, fitter.device)).removeprefix("torch.")
+    counts = listing([f"{count} {name}" for name, count in fitted.counts.items()], 20)
     fitter.progress.note(
-        f"{trainer.network.name} on {fitter.device}: {len(fitted)} frames train, {len(chosen_on)} choose the epoch"
+        f"{trainer.network.name} at {view.size} pixels, on {fitter.device} in {precision}. "
+        f"It learns from {counts} frames, and will flag {listing(classes.flagged, 20)}."
     )
-    weights, history = trainer.fit(fitted, chosen_on, work)
-    recorded = Recorded(network=trainer.network, preprocessing=fitter.preprocessing)
-    synthetic = is_synthetic(fitted) or trainer.start.synthetic
-    trained = trainer.start.trained | sets[0].used | sets[-1].used
+    weights, history = trainer.fit(fitted, watched, work)
+    recorded = Recorded(network=trainer.network, preprocessing=view, classes=classes)
+    synthetic = is_synthetic(fitted.samples) or trainer.start.synthetic
+    trained = trainer.start.trained | sets[0].frames.used | sets[-1].frames.used
     metadata = {KEY: recorded.model_dump_json(), TRAINED_KEY: trained.model_dump_json()}
+    write_atomically(plot, learning_curves(history, synthetic))
     write_atomically(out, save(weights, metadata | ({"synthetic": "true"} if synthetic else {})))
     shutil.rmtree(work)
     return {
         "checkpoint": str(out),
+        "plot": str(plot),
         "model": trainer.network.name,
         "synthetic": synthetic,
         "device": str(fitter.device),
-        "frames": {"train": len(fitted), "validation": len(chosen_on)},
+        "precision": precision,
+        "frames": {"train": len(fitted), "validation": len(watched or ())},
         **recorded.model_dump(),
         "epochs": history,
     }

@@ -32,6 +32,10 @@ def saturates_int8() -> bool:
     return platform.machine() == "x86_64" and "vnni" not in cpu_name()
 
 
+def has_bf16() -> bool:
+    return not {"avx512_bf16", "amx_bf16"}.isdisjoint(system_text("/proc/cpuinfo").split())
+
+
 def cpu_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

@@ -10,12 +10,12 @@ from tools import FakeClock, InlineWorker, ScriptedEngine, hanet, hanet_json, so
 from hanet.benchmarks import paper, power, stages
 from hanet.benchmarks.choice import Needs, by_basis, entries, pareto_front, recommend
 from hanet.benchmarks.device import describe_device
-from hanet.benchmarks.report import _escaped
 from hanet.benchmarks.results import Accuracy, Latency, Results, Row, Run, Speed, Timing
 from hanet.edge import Source, Study
 from hanet.edge.bundle.manifest import Preprocessing
 from hanet.edge.pipeline import feed
 from hanet.edge.pipeline.prefilter import Prefilter
+from hanet.edge.rendering.markdown import escaped
 from hanet.edge.sources import images
 from hanet.evaluation.metrics import Estimate
 
@@ -112,8 +112,8 @@ def test_each_stage_is_charged_the_time_that_it_takes(tmp_path, monkeypatch):
 
 
 def test_markdown_escapes_only_what_it_would_act_on():
-    assert _escaped("x86_64 [a] #2 R&D") == "x86_64 [a] #2 R&D"
-    assert _escaped("_a_ [b](c) &lt; a|b") == r"\_a_ [b\](c) \&lt; a\|b"
+    assert escaped("x86_64 [a] #2 R&D") == "x86_64 [a] #2 R&D"
+    assert escaped("_a_ [b](c) &lt; a|b") == r"\_a_ [b\](c) \&lt; a\|b"
 
 
 def test_the_rivals_run_the_same_network(bundle, sets, tmp_path, monkeypatch):
@@ -209,3 +209,15 @@ def test_nvml_reports_milliwatts(monkeypatch):
     monkeypatch.setattr(power, "_jetson_meter", lambda: None)
     monkeypatch.setattr(power, "nvml", lambda: (library, 0))
     assert (power.find_meter().watts(), power.find_meter().gpu_only) == (71.5, True)
+
+
+def test_the_hand_crafted_baselines_join_the_plot_and_are_never_recommended(float_bundle, sets, tmp_path):
+    options = float_bundle.path, "--data", sets["verify"], "--backend=openvino", "--precision=fp32", *QUICK
+    result = hanet_json("bench", *options, "--baselines", sets["tune"], "--out", tmp_path / "out")
+    pyramid, colours, ours = result["runs"][0]["rows"]
+    assert (pyramid["model"], colours["model"]) == ("SPM-BoW-SVM", "colour-word histogram")
+    assert all(row["speed"] and row["rival"] for row in (pyramid, colours))
+    assert colours["accuracy"]["frames_sha256"] == ours["accuracy"]["frames_sha256"]
+    assert (len(result["pareto_front"]), colours["accuracy"]["margin_shift"]) == (1, None)
+    refused = hanet("bench", *options, "--baselines", sets["verify"], "--out", tmp_path / "other", status=2)
+    assert "were used to fit the baselines" in refused.stderr

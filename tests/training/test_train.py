@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,8 +11,9 @@ from tools import hanet, hanet_json
 from hanet.edge import Bundle
 from hanet.export.architectures import architecture
 from hanet.export.network import HAnet
-from hanet.training.fitting import Fitter, best_epoch, weighted_loss
-from hanet.training.frames import augment
+from hanet.training.augmentation import paper_augmentation
+from hanet.training.fitting import Fitter, best_epoch
+from hanet.training.learner import weighted_loss
 from hanet.training.paired_tests import corrected_p, holm
 from hanet.training.settings import Settings
 from hanet.training.start import started
@@ -23,13 +25,19 @@ def train(checkpoint, sets, tmp_path):
     save_file(
         load_file(checkpoint) | {"fc.weight": torch.zeros(1000, 64), "fc.bias": torch.zeros(1000)}, tmp_path / "start"
     )
-    options = "--weights", tmp_path / "start", "--size", 64, "--epochs", 2, "--head-epochs", 1, "--device", "cpu"
-    return lambda out, *more: ("train", sets["tune"], "--out", tmp_path / out, *options, *more)
+    options = "--weights", tmp_path / "start", "--size", 64, "--epochs", 2, "--device", "cpu"
+
+    def command(out, *more, recipe="fc-only"):
+        chosen = ("--recipe", recipe) if recipe == "quick" else ("--head-epochs", 1)
+        return "train", sets["tune"], "--out", tmp_path / out, *options, *chosen, *more
+
+    return command
 
 
 def test_the_loss_is_the_papers():
     logits = torch.log(torch.tensor([[0.3, 0.7], [0.8, 0.2]]))
-    assert weighted_loss(logits, torch.tensor([1, 0])) == pytest.approx((-4 * math.log(0.7) - math.log(0.8)) / 5 / 2)
+    loss = weighted_loss(logits, torch.eye(2)[[1, 0]], torch.tensor([False, True]))
+    assert loss == pytest.approx((-4 * math.log(0.7) - math.log(0.8)) / 5 / 2)
 
 
 def test_the_recipes_are_the_papers():
@@ -46,9 +54,10 @@ def test_the_recipes_are_the_papers():
 
 
 def test_augmentation_reaches_every_bearing_and_keeps_the_radius():
-    frame, random = np.zeros((65, 65, 3), np.uint8), np.random.default_rng(0)
-    frame[31:34, 51:54] = 255
-    spots = np.array([np.argwhere(augment(frame, random)[..., 0] > 127).mean(0) - 32 for _ in range(200)])
+    torch.manual_seed(0)
+    frames = torch.zeros(200, 3, 65, 65)
+    frames[..., 31:34, 51:54] = 1
+    spots = np.array([np.argwhere(frame[0] > 0.5).mean(0) - 32 for frame in paper_augmentation(frames).numpy()])
     assert np.hypot(*spots.T) == pytest.approx(20, abs=0.7)
     assert np.histogram(np.arctan2(*spots.T), 8)[0].min() > 10
 
@@ -90,22 +99,24 @@ def test_fc_only_changes_the_linear_layer_alone(train, checkpoint, tmp_path):
     }
 
 
-def test_a_resumed_run_ends_exactly_as_an_unbroken_one(train, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("recipe", "epochs"), [("fc-only", [0, 1, 1, 0]), ("quick", [0, 1, 1])])
+def test_a_resumed_run_ends_exactly_as_an_unbroken_one(recipe, epochs, train, tmp_path, monkeypatch):
+    train = partial(train, recipe=recipe)
     hanet(*train("whole"))
-    epoch, begun = Fitter._epoch, []
+    epoch, begun = Fitter.epoch, []
 
     def interrupted(self, *arguments):
-        begun.append(arguments[3])
+        begun.append(arguments[2])
         if len(begun) == 2:
             raise KeyboardInterrupt
         return epoch(self, *arguments)
 
-    monkeypatch.setattr(Fitter, "_epoch", interrupted)
+    monkeypatch.setattr(Fitter, "epoch", interrupted)
     hanet(*train("broken"), status=130)
     assert "give --resume" in hanet(*train("broken"), status=2).stderr
     assert "seed" in hanet(*train("broken", "--resume", "--seed", 1), status=2).stderr
     hanet(*train("broken", "--resume"))
-    assert begun == [0, 1, 1, 0]
+    assert begun == epochs
     torch.testing.assert_close(load_file(tmp_path / "broken"), load_file(tmp_path / "whole"), rtol=0, atol=0)
     assert not list(tmp_path.glob("*.progress"))
 
@@ -120,6 +131,26 @@ def test_folds_keep_cases_apart_and_compare_the_hanet_with_its_resnet(train):
     assert auc["difference"] == pytest.approx(
         np.subtract(*(model["auc"]["mean"] for model in result["models"].values()))
     )
+
+
+def test_the_hand_crafted_baselines_meet_the_same_folds(train, tmp_path):
+    models = "--arch", "spm-bow-svm,colour-words,resnet18"
+    result = hanet_json(*train("folds", "--folds", 2, "--repeats", 1, "--epochs", 1, *models, recipe="quick"))
+    assert list(result["models"]) == ["SPM-BoW-SVM", "colour-word histogram", "ResNet-18"]
+    assert [fold["frames"] for fold in result["folds"]] == [{"train": 48, "validation": 0, "test": 48}] * 2
+    table, auc = (tmp_path / "folds/folds.md").read_text(), result["models"]["SPM-BoW-SVM"]["auc"]
+    row = next(line for line in table.splitlines() if line.startswith("| SPM-BoW-SVM |"))
+    assert row.endswith(f"| {auc['mean']:.3f} ± {auc['deviation']:.3f} |")
+    assert "synthetic frames" in table
+
+
+def test_frozen_layers_keep_their_statistics_too(train, tmp_path):
+    hanet(*train("net", "--freeze", 1, recipe="quick"))
+    before, after = load_file(tmp_path / "start"), load_file(tmp_path / "net")
+    moved = {
+        name.split(".")[0] for name in before if "num_b" not in name and not torch.equal(before[name], after[name])
+    }
+    assert moved == {"layer2", "layer3", "layer4", "fc"}
 
 
 def test_the_corrected_tests():
@@ -139,8 +170,12 @@ def test_bad_input_is_refused_before_any_training(train, sets, tmp_path, monkeyp
         ("--val", sets["tune"]): "were used to train",
         ("--folds", 7): "6 cases",
         ("--device", "cuda:99"): "GPUs",
-        ("--recipe", "best"): "choose from fc-only",
+        ("--recipe", "best"): "choose from quick",
         ("--arch", "hanet18,resnet18"): "go with --folds",
+        ("--arch", "colour-words"): "go with --folds",
+        ("--recipe", "quick"): "--head-epochs does not go",
+        ("--classes", "ulcer"): "name the class of the other frames too",
+        ("--classes", "normal,ulcer,bleed"): "no frame to train on is labelled bleed",
     }
     for options, message in refusals.items():
         assert message in hanet(*train("net", *options), status=2).stderr

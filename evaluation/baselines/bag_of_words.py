@@ -1,0 +1,76 @@
+"""What both methods share: words by k-means, a histogram of nearest words, and an SVM."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...edge.backends.base import Engine
+from ...edge.bundle.manifest import Preprocessing
+from ...edge.imaging.frames import Floats, Image
+from ..scoring import Frames
+
+MAX_FRAMES = 3000
+"""An SVM's kernel grows as the square of its frames, so it is fitted on a draw of at most so many."""
+_WORD_FRAMES, _DESCRIPTORS_EACH = 300, 100
+_PENALTIES = (0.3, 3.0, 30.0)
+
+
+class BagOfWords(Engine, ABC):
+    """Its margin is the SVM's decision value. Once fitted it is also a worker's job, which opens as itself."""
+
+    name: ClassVar[str]
+    word_count: ClassVar[int]
+
+    def __init__(self, view: Preprocessing) -> None:
+        super().__init__(view.size)
+        self.mask_diameter = view.mask_diameter
+
+    @abstractmethod
+    def descriptors(self, frame: Image) -> Floats:
+        """One row for each sampled place of the field."""
+
+    @abstractmethod
+    def histogram(self, words: NDArray[np.intp]) -> Floats: ...
+
+    @abstractmethod
+    def kernel(self, some: Floats, others: Floats) -> Floats: ...
+
+    def _features(self, frame: Image) -> Floats:
+        distances = (self._words**2).sum(1) - 2 * self.descriptors(frame) @ self._words.T
+        return self.histogram(distances.argmin(1))
+
+    def fit(self, frames: Frames, places: NDArray[np.intp], seed: int = 0) -> "BagOfWords":
+        """The words and the SVM's penalty come from these frames alone; the penalty by folds of their cases."""
+        from sklearn.cluster import KMeans
+        from sklearn.model_selection import GridSearchCV, StratifiedGroupKFold
+        from sklearn.svm import SVC
+
+        random, truth = np.random.default_rng(seed), frames.truth
+        share = min(1, MAX_FRAMES / len(places))
+        sides = (random.permutation(places[truth[places] == side]) for side in (True, False))
+        places = random.permutation(np.concatenate([side[: int(np.ceil(share * len(side)))] for side in sides]))
+        drawn = np.vstack(
+            [random.choice(self.descriptors(frames[place]), _DESCRIPTORS_EACH) for place in places[:_WORD_FRAMES]]
+        )
+        count = min(self.word_count, len(np.unique(drawn, axis=0)))
+        self._words: Floats = KMeans(count, n_init=1, max_iter=30, random_state=seed).fit(drawn).cluster_centers_
+        features, labels = np.array([self._features(frames[place]) for place in places]), truth[places]
+        gram, svm = self.kernel(features, features), SVC(C=3.0, kernel="precomputed", class_weight="balanced")
+        cases = [frames.samples[place].case or "" for place in places]
+        enough = min(len(set(cases)), labels.sum(), (~labels).sum()) >= 3
+        splits = StratifiedGroupKFold(3).split(labels, labels, cases) if enough else ()
+        if usable := [split for split in splits if all(len(set(labels[part])) == 2 for part in split)]:
+            svm = GridSearchCV(svm, {"C": _PENALTIES}, scoring="roc_auc", cv=usable).fit(gram, labels).best_estimator_
+        else:
+            svm.fit(gram, labels)
+        self._support, self._weights, self._bias = features[svm.support_], svm.dual_coef_[0], svm.intercept_[0]
+        return self
+
+    def _run(self, batch: Image) -> tuple[Floats, Floats]:
+        margins = self.kernel(np.array([self._features(frame) for frame in batch]), self._support) @ self._weights
+        return np.outer(margins + self._bias, [0, 1]), np.zeros((len(batch), 1, 1), np.float32)
+
+    def open(self) -> Engine:
+        return self

@@ -1,0 +1,57 @@
+"""`python -m hanet.training DATA`: the quick recipe's rate against a bare PyTorch loop's. It prints JSON."""
+
+import json
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+import typer
+
+from ..edge.core.machine import cpu_name, gpu_name, keep_freed_memory
+from ..edge.core.progress import SILENT
+from ..evaluation.labels import read_labels
+from ..export.exporter import ExportOptions
+from ..export.network import new_network
+from .frames import Examples
+from .learner import compute_type
+from .settings import Settings
+from .trainer import Trainer
+
+
+def rate(data: Path, size: int = 224, steps: int = 8, rounds: int = 4, device: str = "auto") -> None:
+    """They take turns of `steps`. The bare loop has the same network, precision and optimiser, and one ready batch."""
+    keep_freed_memory(2000)
+    labelled, settings = read_labels(data), Settings("quick", "none", ExportOptions(size=size))
+    trainer = Trainer(None, settings, labelled, device, SILENT)
+    fitter, (stage,) = trainer.fitter, settings.stages(trainer.network, False)
+    examples = Examples.read(labelled, fitter.classes, fitter.preprocessing, SILENT)
+    examples = replace(examples, places=examples.places[torch.randint(len(examples), (steps * settings.batch,))])
+    learner, where, kind = fitter.learner(stage, {}), fitter.device, compute_type(settings, fitter.device)
+    net = new_network(trainer.network).to(where, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    optimiser = torch.optim.AdamW(net.parameters(), fused=True)
+    pixels, targets = next(examples.batches(settings.batch, where))
+
+    def bare() -> None:
+        for _ in range(steps):
+            with torch.autocast(where.type, kind, enabled=kind != torch.float32):
+                loss = torch.nn.functional.cross_entropy(net(pixels), targets)
+            optimiser.zero_grad()
+            torch.autograd.backward(loss)
+            optimiser.step()
+        loss.item()
+
+    loops = {"ours": lambda: fitter.epoch(learner, stage, 0, examples), "bare": bare}
+    seconds = dict.fromkeys(loops, 0.0)
+    for number in range(rounds + 1):
+        for name, loop in loops.items():
+            start = time.perf_counter()
+            loop()
+            seconds[name] += time.perf_counter() - start if number else 0
+    rates = {f"{name}_frames_per_s": round(rounds * len(examples) / taken, 1) for name, taken in seconds.items()}
+    share = round(seconds["bare"] / seconds["ours"], 3)
+    print(json.dumps({"cpu": cpu_name(), "gpu": gpu_name(), "precision": str(kind), **rates, "share": share}, indent=1))
+
+
+if __name__ == "__main__":
+    typer.run(rate)

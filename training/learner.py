@@ -1,0 +1,140 @@
+"""A network on its device, with what a recipe trains it by: loss, optimiser, schedule and precision."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..edge.bundle.manifest import Classes, Preprocessing
+from ..edge.core import machine
+from ..edge.imaging.frames import Floats, disc
+from ..export.network import Net
+from .augmentation import paper_augmentation, quick_augmentation
+from .settings import Settings, Stage
+
+ULCER_WEIGHT = 4.0
+MOMENTUM = 0.9
+WEIGHT_DECAY = 0.05
+LABEL_SMOOTHING = 0.05
+_WARM_UP = 0.1
+
+
+def weighted_loss(logits: Tensor, targets: Tensor, flagged: Tensor) -> Tensor:
+    """The paper's -(w y log p + (1 - y) log(1 - p)) / (w + 1), averaged over the batch. Each flagged class gets w."""
+    return nn.functional.cross_entropy(logits, targets, (1 + (ULCER_WEIGHT - 1) * flagged) / (ULCER_WEIGHT + 1))
+
+
+def one_cycle(done: float) -> tuple[float, float]:
+    """The share of the peak learning rate, and the momentum, once this share of the steps is done (Smith, 2018)."""
+    rising = done < _WARM_UP
+    height = math.cos(math.pi / 2 * (done - _WARM_UP) / (_WARM_UP if rising else 1 - _WARM_UP)) ** 2
+    return 0.04 + 0.96 * height if rising else height, 0.95 - 0.1 * height
+
+
+def compute_type(settings: Settings, device: torch.device) -> torch.dtype:
+    """Without instructions for it, a CPU is slower in BF16 than in FP32."""
+    if settings.mixed_precision and device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
+    return torch.bfloat16 if settings.mixed_precision and machine.has_bf16() else torch.float32
+
+
+class Learner:
+    def __init__(
+        self, net: Net, stage: Stage, settings: Settings, view: Preprocessing, classes: Classes, device: torch.device
+    ) -> None:
+        self.net, self._stage, self._settings, self._device = net.to(device), stage, settings, device
+        for weight in (parameter for parameter in net.parameters() if parameter.ndim == 4):
+            weight.data = weight.data.contiguous(memory_format=torch.channels_last)
+        mean, std = (torch.tensor(values, device=device).view(3, 1, 1) for values in (view.mean, view.std))
+        mask = torch.tensor(disc(view.size, view.size, view.mask_diameter), device=device)
+        self._gain, self._offset, self._bgr = mask / std, -mean / std, view.channels == "bgr"
+        self._flagged = torch.tensor([name in classes.flagged for name in classes.names], device=device)
+        self._type = compute_type(settings, device)
+        self._scaler = torch.amp.GradScaler(device.type, enabled=self._type == torch.float16)
+        early = ["conv1", "bn1", *(f"layer{number}" for number in range(1, settings.freeze + 1))]
+        self._frozen = [net] if stage.linear_only else [net.get_submodule(name) for name in early if settings.freeze]
+        for module in self._frozen:
+            module.requires_grad_(False)
+        net.linear.requires_grad_(True)
+        free = [parameter for parameter in net.parameters() if parameter.requires_grad]
+        self._optimiser: torch.optim.Optimizer
+        if (settings.optimiser or ("adamw" if settings.quick else "sgd")) == "adamw":
+            self._optimiser = torch.optim.AdamW(free, weight_decay=WEIGHT_DECAY if settings.quick else 0.01, fused=True)
+        else:
+            self._optimiser = torch.optim.SGD(free, momentum=MOMENTUM)
+
+    def _input(self, pixels: Tensor) -> Tensor:
+        normalised = torch.addcmul(self._offset, pixels.flip(1) if self._bgr else pixels, self._gain)
+        return normalised.contiguous(memory_format=torch.channels_last)
+
+    def _margins(self, logits: Tensor) -> Tensor:
+        """The logit of the flagged classes together."""
+        flagged, others = (logits.masked_fill(side, -math.inf) for side in (~self._flagged, self._flagged))
+        return flagged.logsumexp(1) - others.logsumexp(1)
+
+    def _train_mode(self) -> None:
+        self.net.train()
+        for module in self._frozen:
+            module.eval()  # Frozen layers keep their statistics too.
+
+    def _schedule(self, done: float) -> None:
+        (group,) = self._optimiser.param_groups
+        halved = self._stage.drops_halfway and 2 * math.floor(done * self._stage.epochs + 1e-9) >= self._stage.epochs
+        share = 0.1 if halved else 1.0
+        if self._settings.quick:
+            share, momentum = one_cycle(done)
+            group.update({"betas": (momentum, 0.999)} if "betas" in group else {"momentum": momentum})
+        group["lr"] = share * self._stage.learning_rate
+
+    def step(self, pixels: Tensor, targets: Tensor, done: float) -> tuple[Tensor, Tensor]:
+        """Learn from a batch, with `done` of the stage behind. Returns its loss and its frames' margins."""
+        quick = self._settings.quick
+        self._train_mode()
+        self._schedule(done)
+        given = self._input((quick_augmentation if quick else paper_augmentation)(pixels))
+        with torch.autocast(self._device.type, self._type, enabled=self._type != torch.float32):
+            logits = self.net(given).float()
+        if quick:
+            loss = nn.functional.cross_entropy(logits, targets, label_smoothing=LABEL_SMOOTHING)
+        else:
+            loss = weighted_loss(logits, targets, self._flagged)
+        self._optimiser.zero_grad()
+        torch.autograd.backward(self._scaler.scale(loss))
+        self._scaler.step(self._optimiser)
+        self._scaler.update()
+        return loss.detach(), self._margins(logits.detach())
+
+    @torch.no_grad()
+    def recompute_statistics(self, batches: Iterable[Tensor]) -> None:
+        """BatchNorm's running statistics are those of the last few augmented batches. Take them from plain frames."""
+        self._train_mode()
+        norms = [module for module in self.net.modules() if isinstance(module, nn.BatchNorm2d) and module.training]
+        for number, pixels in enumerate(batches if norms else (), 1):
+            for norm in norms:
+                norm.momentum = 1 / number
+            self.net(self._input(pixels))
+
+    @torch.no_grad()
+    def margins(self, batches: Iterable[Tensor]) -> Floats:
+        """In FP32, as the exported graph will give them."""
+        self.net.eval()
+        return np.asarray(torch.cat([self._margins(self.net(self._input(each))) for each in batches]).cpu().double())
+
+    def weights(self) -> dict[str, Tensor]:
+        return {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in self.net.state_dict().items()}
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "weights": self.weights(),
+            "optimiser": self._optimiser.state_dict(),
+            "scaler": self._scaler.state_dict(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.net.load_state_dict(state["weights"])
+        self._optimiser.load_state_dict(state["optimiser"])
+        if state["scaler"]:
+            self._scaler.load_state_dict(state["scaler"])
