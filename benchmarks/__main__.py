@@ -8,6 +8,7 @@ from typing import Any
 import typer
 
 from ..edge.core.machine import cpu_name, gpu_name
+from .assembled import assemble, unfamiliar
 from .bedside import page_cost, soak
 from .pauses import pauses
 from .pipeline import first_score, free_engine, scan_rate
@@ -16,7 +17,8 @@ from .speed import engines, prefilter
 from .stock_quantiser import stock_quantiser
 
 _MEASURES: list[Callable[..., dict[str, Any]]] = [
-    *(engines, first_score, free_engine, page_cost, prefilter, pauses, scaling, scan_rate, soak, stock_quantiser)
+    *(engines, first_score, free_engine, page_cost, prefilter, pauses, scaling, scan_rate, soak, stock_quantiser),
+    *(assemble, unfamiliar),
 ]
 
 

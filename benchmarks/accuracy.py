@@ -11,7 +11,7 @@ from ..edge.imaging.frames import Floats, Image, small_copy
 from ..edge.sources import natural_key
 from ..evaluation.gate import judge
 from ..evaluation.labels import LabelledSet
-from ..evaluation.metrics import Estimate, Flags, estimate
+from ..evaluation.metrics import Estimate, Flags
 from ..evaluation.scoring import Frames, reference_margins
 from ..evaluation.verification import refuse_fitted
 from .results import Accuracy
@@ -34,7 +34,7 @@ class Evaluator:
 
     def _metrics(self, margins: Floats, threshold: float | None = None) -> dict[str, Estimate]:
         frames, threshold = self.frames, threshold or self._bundle.threshold
-        return estimate(judge(frames.truth, margins, threshold, frames.areas).metrics, frames.cases)
+        return judge(frames.truth, margins, threshold, frames.areas).estimates(frames.cases)
 
     def _skipped(self, scores: Floats) -> Flags | None:
         """Each case is replayed as a recording, in the natural order of its files."""
@@ -86,4 +86,5 @@ class Evaluator:
             with_prefilter=None if skipped is None else self._metrics(np.where(skipped, _LOWEST_MARGIN, margins)),
             skipped_share=None if skipped is None else float(skipped.mean()),
             fitted_on=self._fitted_on,
+            ulcer_frames=int(frames.truth.sum()),
         )

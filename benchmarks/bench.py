@@ -192,7 +192,10 @@ class _Bench:
         on_cpu = contender.facts["processor"] == machine.cpu_name()
         meter = None if self.meter and self.meter.gpu_only and on_cpu else self.meter
         view, rival = contender.bundle.manifest.preprocessing, contender.facts.get("rival", False)
-        contender.pipeline = stack.enter_context(TimedPipeline(contender.job, view, self.source, meter, rival))
+        profiles = contender.bundle.manifest.profiles.values()
+        contender.pipeline = stack.enter_context(
+            TimedPipeline(contender.job, view, self.source, meter, rival, profiles)
+        )
         contender.pipeline.load()
 
     def measure(self) -> None:

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..calibration.threshold import check_sensitivity
+from ..calibration.threshold import check_sensitivity, ulcers_needed
 from ..edge.core.errors import HanetError, counted
 from ..evaluation.metrics import Estimate
-from .results import Row, Run
+from .results import Accuracy, Row, Run
 
 PUBLISHED = "published"
 
@@ -15,11 +15,15 @@ PUBLISHED = "published"
 @dataclass(frozen=True)
 class Needs:
     sensitivity: float = 0.9
-    deadline_ms: float = 500.0
+    deadline_ms: float | None = None
+    """None leaves each run its own."""
+    specificity: float = 0.5
 
     def __post_init__(self) -> None:
         check_sensitivity(self.sensitivity)
-        if not 0 < self.deadline_ms < 1e9:
+        if not 0 <= self.specificity <= 1:
+            raise HanetError(f"--specificity is {self.specificity}; expected a share from 0 to 1, such as 0.9")
+        if self.deadline_ms is not None and not 0 < self.deadline_ms < 1e9:
             raise HanetError(f"--deadline is {self.deadline_ms}; expected milliseconds, such as 500")
 
 
@@ -30,6 +34,7 @@ class NumberedRow:
     number: int
     device: str
     row: Row
+    deadline_ms: float
 
     @property
     def basis(self) -> str | None:
@@ -54,7 +59,11 @@ def entries(runs: Sequence[Run]) -> list[NumberedRow]:
     """Two runs on devices of one name, perhaps in two power modes, are told apart by their place."""
     names = Counter(run.device.name for run in runs)
     rows = [
-        (f"{run.device.name} (run {place})" if names[run.device.name] > 1 else run.device.name, row)
+        (
+            f"{run.device.name} (run {place})" if names[run.device.name] > 1 else run.device.name,
+            row,
+            run.deadline_ms or 1000 / run.fps,
+        )
         for place, run in enumerate(runs, 1)
         for row in run.rows
     ]
@@ -85,7 +94,15 @@ def _sensitivity(row: Row) -> Estimate:
     return min(both, key=lambda found: found.value or 0)
 
 
-def objection(row: Row, needs: Needs) -> str | None:
+def _too_few_ulcers(accuracy: Accuracy, wanted: float) -> bool:
+    """Results from 0.1 have no count. There, an interval that has collapsed gives it away."""
+    if accuracy.ulcer_frames is None:
+        return accuracy.metrics["sensitivity"].low == 1
+    return accuracy.ulcer_frames < ulcers_needed(wanted)
+
+
+def objection(entry: NumberedRow, needs: Needs) -> str | None:
+    row = entry.row
     if row.error or row.speed is None:
         return "the measurement failed"
     if row.accuracy is None:
@@ -96,18 +113,25 @@ def objection(row: Row, needs: Needs) -> str | None:
         return "the accuracy is from frames that the bundle was fitted to"
     if (_sensitivity(row).value or 0) < needs.sensitivity:
         return "the sensitivity is too low"
-    return "frames miss the deadline" if row.speed.paced.event_ms.p99 > needs.deadline_ms else None
+    if _too_few_ulcers(row.accuracy, needs.sensitivity):
+        return "the set has too few lesion frames to show that sensitivity"
+    if (row.accuracy.metrics["specificity"].value or 0) < needs.specificity:
+        return "the specificity is too low"
+    late = row.speed.paced.event_ms.p99 > (needs.deadline_ms or entry.deadline_ms)
+    return "frames miss the deadline" if late else None
 
 
 def recommend(listed: Sequence[NumberedRow], needs: Needs) -> tuple[NumberedRow | None, str]:
     """The fastest verified row that meets the needs, and a sentence that says so, or why there is none."""
     ours = [entry for entry in listed if not entry.row.rival]
+    deadlines = " or ".join(f"{ms:g}" for ms in sorted({needs.deadline_ms or entry.deadline_ms for entry in listed}))
     wanted = (
-        f"a sensitivity of {needs.sensitivity:.1%} and, for 99% of paced frames, a deadline of {needs.deadline_ms:g} ms"
+        f"a sensitivity of {needs.sensitivity:.1%}, a specificity of {needs.specificity:.1%} and, "
+        f"for 99% of paced frames, a deadline of {deadlines} ms"
     )
-    fit = [entry for entry in ours if objection(entry.row, needs) is None]
+    fit = [entry for entry in ours if objection(entry, needs) is None]
     if not fit:
-        reasons = Counter(objection(entry.row, needs) for entry in ours).most_common()
+        reasons = Counter(objection(entry, needs) for entry in ours).most_common()
         causes = (f" {counted(n, 'row')} cannot be recommended, because {why}." for why, n in reasons)
         return None, f"No verified choice meets {wanted}.{''.join(causes)}"
     best = min(fit, key=lambda entry: entry.ms)
@@ -117,6 +141,7 @@ def recommend(listed: Sequence[NumberedRow], needs: Needs) -> tuple[NumberedRow 
         caveats.append("the candidates were measured on different sets")
     return best, (
         f"Take row {best.number}: {best.row.label} ({best.row.bundle}) on {best.device}. It is the fastest verified "
-        f"choice that meets {wanted}: {best.ms:.1f} ms from frame to event, and a sensitivity of "
-        f"{_sensitivity(best.row)} on {best.row.accuracy.data}." + "".join(f" Warning: {caveat}." for caveat in caveats)
+        f"choice that meets {wanted}: {best.ms:.1f} ms from frame to event, a sensitivity of "
+        f"{_sensitivity(best.row)} and a specificity of {best.row.accuracy.metrics['specificity']} "
+        f"on {best.row.accuracy.data}." + "".join(f" Warning: {caveat}." for caveat in caveats)
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, ValidationError
@@ -67,6 +67,7 @@ class Accuracy(Record):
     skipped_share: float | None = None
     fitted_on: bool = False
     """The bundle was calibrated or tuned on some of these frames or cases."""
+    ulcer_frames: int | None = None
 
 
 class Row(Record):
@@ -110,12 +111,15 @@ class Run(Record):
     time: str = Field(default_factory=utc_now)
     fps: float
     timed_on: str
+    deadline_ms: float | None = None
+    """The one that was asked for; by default it is one period."""
     rows: list[Row]
 
 
 class Results(Record):
     format_version: Literal[1] = 1
     runs: list[Run]
+    recommendation: dict[str, Any] = Field(default_factory=dict)
 
 
 def read_runs(paths: Sequence[Path]) -> list[Run]:
@@ -125,8 +129,10 @@ def read_runs(paths: Sequence[Path]) -> list[Run]:
         if path.stat().st_size > _MAX_BYTES:
             raise HanetError(f"{path} is past the limit of {_MAX_BYTES >> 20} MB for a result file")
         try:
-            found = Results.model_validate_json(path.read_bytes(), extra="ignore").runs
+            results = Results.model_validate_json(path.read_bytes(), extra="ignore")
         except ValidationError as error:
             raise HanetError(f"{path} is not a result of this `hanet bench`: {validation_message(error)}") from error
+        asked = {"deadline_ms": results.recommendation.get("deadline_ms")}  # Where 0.1 kept it.
+        found = [run if run.deadline_ms else run.model_copy(update=asked) for run in results.runs]
         runs += [run for run in found if run not in runs]
     return runs

@@ -6,18 +6,21 @@ import tempfile
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 
 import psutil
 
 from ..edge import FrameEvent, HanetError, Reading, Source, Study
 from ..edge.bundle.manifest import Classes, PrefilterLimits, Preprocessing
+from ..edge.bundle.profile import Profile
 from ..edge.core.clock import Clock
 from ..edge.imaging.frames import Image
 from ..edge.inference.supervisor import Supervisor
 from ..edge.inference.worker import Job, Worker
+from ..edge.pipeline.alarm import Alarm
 from ..edge.pipeline.batching import Batcher
+from ..edge.pipeline.familiarity import Familiarity
 from ..edge.pipeline.faults import Faults
 from ..edge.pipeline.feed import arrivals
 from ..edge.pipeline.findings import Findings
@@ -66,7 +69,13 @@ class TimedPipeline(ExitStack):
     """A rival is charged for decoding, preparing and its engine alone: it has no prefilter, and stores nothing."""
 
     def __init__(
-        self, job: Job, preprocessing: Preprocessing, source: Source, meter: Meter | None, rival: bool
+        self,
+        job: Job,
+        preprocessing: Preprocessing,
+        source: Source,
+        meter: Meter | None,
+        rival: bool,
+        profiles: Iterable[Profile] = (),
     ) -> None:
         super().__init__()
         self._job, self._preprocessing, self._source, self._rival = job, preprocessing, source, rival
@@ -74,6 +83,7 @@ class TimedPipeline(ExitStack):
         self._decode_s = self._startup_s = self._memory_mb = 0.0
         self._rates: list[float] = []
         self._entries: list[Entry] = []
+        self._familiarity = Familiarity(() if rival else profiles)
 
     def load(self) -> None:
         start, clock, tally = time.perf_counter(), Clock(), Tally(0)
@@ -85,7 +95,7 @@ class TimedPipeline(ExitStack):
         self._startup_s = time.perf_counter() - start
         self._prefilter = _TimedPrefilter(_NEVER_SKIPS, 1.0, 0.5, self._preprocessing.mask_share)
         parts = Batcher(self.engine, Classes(), None), Findings(), KeyFrameSelector(0), Faults(), tally, clock
-        self._scorer = Scorer(1.0, self._prefilter, *parts, self._entries.extend)
+        self._scorer = Scorer(Alarm(1.0), self._familiarity, self._prefilter, *parts, self._entries.extend)
         self._study = Study.create(self.enter_context(tempfile.TemporaryDirectory()))
         self.callback(self._study.close)
         self._arrivals = arrivals(self._source, Reading(), self._preprocessing, captures=self._round_and_round())

@@ -24,7 +24,8 @@ from ..evaluation.verification import Verification, fitted_on, refuse_overlap, v
 from ..export import ExportOptions
 from ..export.exporter import Exporter
 from .int8 import DEFAULT_FRAMES, check_frames, quantise, scratch_folder
-from .sampling import StoredFrame, calibration_data, sample_frames, used
+from .profile import PROFILE_FRAMES
+from .sampling import DARKNESS_FLOOR, StoredFrame, calibration_data, sample_frames, used
 from .threshold import DEFAULT_SENSITIVITY, Tuning, check_sensitivity, tune_on
 
 
@@ -62,6 +63,7 @@ def deploy(
     labels: LabelOptions | None = None,
     limits: Limits | None = None,
     records: Path | None = None,
+    darkness_floor: float = DARKNESS_FLOOR,
     progress: Progress = SILENT,
 ) -> Deployment:
     """From a checkpoint or a bundle to a verified engine. `data` is split by case for each step with no set of its own.
@@ -104,7 +106,9 @@ def deploy(
         offered: list[StoredFrame] = []
         if "calibration" in left:
             offer = calibration_data(Path(calibration), labels) if calibration else sets["calibration"]
-            chosen = sample_frames(offer, frames, view, scratch, progress, crop, offered)
+            chosen = sample_frames(
+                offer, max(frames, PROFILE_FRAMES), view, scratch, progress, crop, offered, darkness_floor
+            )
         for step, hashes in (
             ("calibrate", used(offered)),
             ("tune", tuning.used if tuning else used([])),
@@ -118,7 +122,7 @@ def deploy(
                 hidden = shutil.ignore_patterns(".*")
                 shutil.copytree(model, folder, dirs_exist_ok=True, copy_function=shutil.copyfile, ignore=hidden)
             bundle, wanted = Bundle(folder), sensitivity or DEFAULT_SENSITIVITY
-            calibrated = quantise(bundle, chosen, scratch, crop, progress) if chosen else None
+            calibrated = quantise(bundle, chosen, frames, scratch, crop, progress) if chosen else None
             tuned = tune_on(bundle, tuning, wanted, Reading().period, progress) if tuning else None
             bundle.store_split({**split, **bundle.manifest.split})
     done = Deployment(Bundle(out), calibrated, tuned)
@@ -185,7 +189,8 @@ def _verify(
         else:
             done.verifications.append(gate)
             slower = gate.verdict == "pass" and gate.record.speedup is not None and gate.record.speedup <= 1
-            if following is None or not (gate.verdict == "fail" or slower) or gate.record.weak_reference:
+            hopeless = gate.record.weak_reference or gate.comparison.reference_falls_short
+            if following is None or not (gate.verdict == "fail" or slower) or hopeless:
                 break
             setback = f"{spec} passed, but is no faster" if slower else f"{spec} failed the gate"
         setbacks.append(f"{setback}; {following} was verified instead")

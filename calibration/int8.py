@@ -21,7 +21,8 @@ from ..edge.imaging.frames import Floats, Image, crop_text
 from ..evaluation.labels import LabelledSet
 from .equalisation import channel_gains, equalised
 from .fitting import fit_scheme
-from .sampling import MAX_FRAMES, MIN_FRAMES, StoredFrame, sample_frames, used
+from .profile import PROFILE_FRAMES, fit_profile
+from .sampling import DARKNESS_FLOOR, MAX_FRAMES, MIN_FRAMES, StoredFrame, sample_frames, used
 
 DEFAULT_FRAMES = 96
 _HELD_OUT_SHARE = 0.25
@@ -57,13 +58,15 @@ def calibrate(
     *,
     frames: int = DEFAULT_FRAMES,
     crop: Crop | None = None,
+    darkness_floor: float = DARKNESS_FLOOR,
     progress: Progress = SILENT,
 ) -> Calibration:
     """Fit the INT8 graph on up to `frames` frames of `data`, a quarter of which are held out to measure it."""
     check_frames(frames)
     with scratch_folder() as scratch:
-        chosen = sample_frames(data, frames, bundle.manifest.preprocessing, scratch, progress, crop)
-        return quantise(bundle, chosen, scratch, crop, progress)
+        view, wanted = bundle.manifest.preprocessing, max(frames, PROFILE_FRAMES)
+        chosen = sample_frames(data, wanted, view, scratch, progress, crop, None, darkness_floor)
+        return quantise(bundle, chosen, frames, scratch, crop, progress)
 
 
 @contextmanager
@@ -73,8 +76,11 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def quantise(
-    bundle: Bundle, chosen: list[StoredFrame], scratch: Path, crop: Crop | None, progress: Progress
+    bundle: Bundle, drawn: list[StoredFrame], frames: int, scratch: Path, crop: Crop | None, progress: Progress
 ) -> Calibration:
+    """The first `frames` of those drawn calibrate, and the first 300 make the profile."""
+    chosen, profiled = drawn[:frames], drawn[:PROFILE_FRAMES]
+
     def loaded(frames: list[StoredFrame], label: str) -> Iterator[Image]:
         return (frame.load() for frame in progress.track(frames, label, len(frames)))
 
@@ -96,5 +102,7 @@ def quantise(
         unquantised=tuple(node.name for node in products if "cam" not in node.name.split(".")),
         crop=crop_text(crop),
     )
+    profile = fit_profile(bundle, (frame.load() for frame in profiled), len(profiled), progress)
     bundle.store_int8(int8.SerializeToString(), calibration)
+    bundle.store_profile("calibration", profile)
     return calibration

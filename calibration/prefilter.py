@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..edge import Bundle, HanetError, Progress, Reading, choose_engine
-from ..edge.bundle.manifest import OutlierBound, PrefilterCost, PrefilterLimits, PrefilterRecord
+from ..edge.bundle.manifest import AlarmRule, OutlierBound, PrefilterCost, PrefilterLimits, PrefilterRecord
 from ..edge.core.progress import SILENT
 from ..edge.imaging.frames import crop_text
 from ..edge.pipeline.feed import arrivals
@@ -77,11 +77,13 @@ def _still_limits(recordings: Recordings) -> Iterator[PrefilterLimits]:
         yield PrefilterLimits(local_change=local, global_change=overall, doubt=max(guard, _LEAST_GUARD))
 
 
-def fit_limits(recordings: Recordings, threshold: float, period: float, progress: Progress) -> PrefilterLimits | None:
+def fit_limits(
+    recordings: Recordings, threshold: float, period: float, progress: Progress, alarm: AlarmRule | None = None
+) -> PrefilterLimits | None:
     """The most cautious of the safe limits that skip within 1% of the most; None if no safe choice skips anything."""
     grid = list(_still_limits(recordings))
     costs = [
-        (limits, replay_cost(recordings, limits, threshold, period))
+        (limits, replay_cost(recordings, limits, threshold, period, alarm))
         for limits in progress.track(grid, "Replaying limits", len(grid))
     ]
     safe = [(limits, cost) for limits, cost in costs if is_safe(cost)]
@@ -91,7 +93,7 @@ def fit_limits(recordings: Recordings, threshold: float, period: float, progress
     best, best_cost = next((limits, cost) for limits, cost in safe if cost.skipped >= most - slack)
     for bound in _outlier_bounds(recordings, threshold):
         wider = best.model_copy(update={"outliers": (*best.outliers, bound)})
-        cost = replay_cost(recordings, wider, threshold, period)
+        cost = replay_cost(recordings, wider, threshold, period, alarm)
         if cost.findings_lost <= best_cost.findings_lost and cost.skipped > best_cost.skipped + slack:
             best, best_cost = wider, cost
     return best if best_cost.skipped else None
@@ -147,9 +149,10 @@ def fit_prefilter(
     warnings += dict.fromkeys(warning for source in sources.values() for warning in source.warnings(None))
     if len(scored) == 1:
         warnings.append("with one recording the check is on the same patient as the fit: give several")
-    limits = fit_limits(fitting, threshold, reading.period, progress)
+    alarm = bundle.alarm_rule(threshold, reading.fps)
+    limits = fit_limits(fitting, threshold, reading.period, progress, alarm)
     fitted, held_out = (
-        replay_cost(part, limits, threshold, reading.period) if limits else None for part in (fitting, checking)
+        replay_cost(part, limits, threshold, reading.period, alarm) if limits else None for part in (fitting, checking)
     )
     record = None
     if not (limits and fitted and held_out):

@@ -2,13 +2,14 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..edge.backends.base import Engine
-from ..edge.bundle.manifest import PrefilterCost, PrefilterLimits
+from ..edge.bundle.manifest import AlarmRule, PrefilterCost, PrefilterLimits
 from ..edge.imaging.descriptors import Change, cells, change, view
 from ..edge.imaging.frames import Floats, Image
+from ..edge.pipeline.alarm import Alarm
 from ..edge.pipeline.feed import Arrival
 from ..edge.pipeline.findings import Findings
 from ..edge.pipeline.prefilter import MAX_GAP_S, SkipRule, TrailingFeatures
@@ -60,25 +61,31 @@ def is_flagged(step: Step, threshold: float) -> bool:
 
 def replay(steps: Sequence[Step], limits: PrefilterLimits, threshold: float, period: float) -> list[bool]:
     """Which frames a run with these limits skips."""
-    rule, findings, last = SkipRule(limits, threshold, period), Findings(), -1
-    skipped = []
+    return [skip for skip, _ in _decisions(steps, limits, threshold, period, None)]
+
+
+def _decisions(
+    steps: Sequence[Step], limits: PrefilterLimits, threshold: float, period: float, alarm_rule: AlarmRule | None
+) -> Iterator[tuple[bool, bool]]:
+    """Whether each frame is skipped, and whether it is flagged."""
+    rule, alarm, findings, last = SkipRule(limits, threshold, period), Alarm(threshold, alarm_rule), Findings(), -1
     for index, step in enumerate(steps):
         moved = step.changes[index - last - 1] if index - last <= len(step.changes) else None
         skip = rule.skip(step.time_s, step.features, moved, findings.open is not None) is not None
         if not skip:
             rule.observe(step.score)
             last = index
-        findings.update(index, step.time_s, step.score if not skip and is_flagged(step, threshold) else None, step.view)
-        skipped.append(skip)
-    return skipped
+        flagged = bool(alarm.update(None if skip else step.score, skip))
+        findings.update(index, step.time_s, step.score if flagged else None, step.view)
+        yield skip, flagged
 
 
-def true_findings(steps: Sequence[Step], threshold: float) -> list[list[int]]:
+def true_findings(steps: Sequence[Step], threshold: float, alarm_rule: AlarmRule | None = None) -> list[list[int]]:
     """The flagged frames of each finding that a run with no prefilter makes, without those that labels call false."""
     found: list[list[int]] = []
-    findings = Findings()
+    alarm, findings = Alarm(threshold, alarm_rule), Findings()
     for index, step in enumerate(steps):
-        if step.lesion and is_flagged(step, threshold):
+        if alarm.update(step.score) and step.lesion:
             if findings.update(index, step.time_s, step.score, step.view):
                 found.append([])
             found[-1].append(index)
@@ -86,17 +93,21 @@ def true_findings(steps: Sequence[Step], threshold: float) -> list[list[int]]:
 
 
 def replay_cost(
-    recordings: Sequence[Sequence[Step]], limits: PrefilterLimits, threshold: float, period: float
+    recordings: Sequence[Sequence[Step]],
+    limits: PrefilterLimits,
+    threshold: float,
+    period: float,
+    alarm_rule: AlarmRule | None = None,
 ) -> PrefilterCost:
     """A finding is lost if none of its flags is left, and delayed by the time to the first that is."""
     skipped = findings = 0
     delays = []
     for steps in recordings:
-        skips = replay(steps, limits, threshold, period)
-        skipped += sum(skips)
-        for flags in true_findings(steps, threshold):
+        decisions = list(_decisions(steps, limits, threshold, period, alarm_rule))
+        skipped += sum(skip for skip, _ in decisions)
+        for flags in true_findings(steps, threshold, alarm_rule):
             findings += 1
-            if kept := [index for index in flags if not skips[index]]:
+            if kept := [index for index in flags if decisions[index][1]]:
                 delays.append(steps[kept[0]].time_s - steps[flags[0]].time_s)
     return PrefilterCost(
         frames=sum(map(len, recordings)),

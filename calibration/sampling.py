@@ -17,7 +17,7 @@ from ..evaluation.tables import TABLE_SUFFIXES
 
 MIN_FRAMES = 20
 MAX_FRAMES = 2000
-_DARK_LEVEL = 65
+DARKNESS_FLOOR = 65.0
 """Of the median frame's mean grey level. Lit capsule frames lie between 80 and 115."""
 _SAME_VIEW = 3.0
 """The mean change, in grey values, below which two frames show one view."""
@@ -66,8 +66,11 @@ def sample_frames(
     progress: Progress,
     crop: Crop | None = None,
     seen: list[StoredFrame] | None = None,
+    darkness_floor: float = DARKNESS_FLOOR,
 ) -> list[StoredFrame]:
     """Up to `wanted` different frames, drawn evenly from all of `data`, in random order. `seen` gets every frame."""
+    if not 0 <= darkness_floor <= 255:
+        raise HanetError(f"--darkness-floor is {darkness_floor}; expected a grey level from 0 to 255")
     if isinstance(data, LabelledSet):
         data.require_images(data.samples)
     random, share = np.random.default_rng(0), preprocessing.mask_share
@@ -96,7 +99,7 @@ def sample_frames(
         if (previous is not None and change(previous, view, share).mean < _SAME_VIEW) or any(
             digest == f.digest for f in chosen
         ):
-            left_out["alike" if describe(small, share).intensity >= _DARK_LEVEL else "too dark to tell apart"] += 1
+            left_out["alike" if describe(small, share).intensity >= darkness_floor else "too dark to tell apart"] += 1
             continue
         previous, usable = view, usable + 1
         slot = len(chosen) if len(chosen) < wanted else int(random.integers(usable))
@@ -104,13 +107,13 @@ def sample_frames(
             chosen[slot : slot + 1] = [StoredFrame(folder / f"{slot}.npy", digest, case, video)]
             np.save(chosen[slot].path, frame)
     omitted = ", ".join(f"{count} {why}" for why, count in left_out.most_common())
-    _refuse_unfit(chosen, share, omitted)
+    _refuse_unfit(chosen, share, omitted, darkness_floor)
     if omitted:
         progress.note(f"Frames left out of the calibration: {omitted}")
     return [chosen[place] for place in random.permutation(len(chosen))]
 
 
-def _refuse_unfit(chosen: list[StoredFrame], mask_share: float, omitted: str) -> None:
+def _refuse_unfit(chosen: list[StoredFrame], mask_share: float, omitted: str, darkness_floor: float) -> None:
     intensities: list[float] = []
     views: list[Image] = []
     for stored in chosen:
@@ -119,11 +122,12 @@ def _refuse_unfit(chosen: list[StoredFrame], mask_share: float, omitted: str) ->
         view = cells(small)
         if len(views) < MIN_FRAMES and all(change(view, other, mask_share).mean >= _SAME_VIEW for other in views):
             views.append(view)
-    if intensities and np.median(intensities) < _DARK_LEVEL:
+    if intensities and np.median(intensities) < darkness_floor:
         raise HanetError(
             "the frames are too dark to calibrate on: their typical grey level is "
             f"{np.median(intensities):.0f} of 255, and it "
-            f"takes {_DARK_LEVEL}. Ranges fitted to them would clip every well-lit frame"
+            f"takes {darkness_floor:g}. Ranges fitted to them would clip every well-lit frame. "
+            "If the capsule is always this dark, lower --darkness-floor"
         )
     if len(chosen) < MIN_FRAMES:
         raise HanetError(

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..edge import Bundle, CheckFailedError, Crop, HanetError, Progress, Reading
-from ..edge.backends.base import score_of
 from ..edge.bundle.manifest import Threshold
 from ..edge.core.progress import SILENT
-from ..edge.imaging.frames import Floats, crop_text
+from ..edge.imaging.frames import crop_text
 from ..evaluation.gate import judge, reference_problem
 from ..evaluation.labels import LabelledSet
-from ..evaluation.metrics import Estimate, Flags, estimate
+from ..evaluation.metrics import Estimate
+from ..evaluation.roc import threshold_for
 from ..evaluation.scoring import Frames, reference_margins
+from .profile import PROFILE_FRAMES, fit_profile
 
 DEFAULT_SENSITIVITY = 0.9
 
@@ -34,18 +35,6 @@ class Tuning:
 def check_sensitivity(sensitivity: float) -> None:
     if not 0 < sensitivity <= 1:
         raise HanetError(f"--sensitivity is {sensitivity}; expected a share above 0 and up to 1, such as 0.9")
-
-
-def threshold_for(truth: Flags, margins: Floats, sensitivity: float) -> float:
-    """The threshold that flags the fewest frames while finding the wanted share of ulcers.
-
-    It lies halfway to the next lower frame, so that the last ulcer does not hang on a rounding error.
-    """
-    ulcers = np.sort(margins[truth])[::-1]
-    last = ulcers[math.ceil(sensitivity * len(ulcers) - 1e-9) - 1]
-    lower = margins[margins < last]
-    below = lower.max() if len(lower) else last - 1
-    return max(float(score_of((last + below) / 2)), np.finfo(float).tiny)
 
 
 def ulcers_needed(sensitivity: float) -> float:
@@ -90,6 +79,8 @@ def tune_on(bundle: Bundle, frames: Frames, sensitivity: float, period: float, p
             warnings.append(f"no frame is labelled {name}, so nothing shows that this class is found")
         elif (share := judged.flags[members].mean()) < sensitivity:
             warnings.append(f"only {share:.0%} of the {name} frames are flagged at this threshold")
+    places = np.unique(np.linspace(0, len(truth) - 1, PROFILE_FRAMES).astype(int))
+    bundle.store_profile("tune", fit_profile(bundle, (frames[place] for place in places), len(places), progress))
     bundle.store_threshold(
         Threshold(
             value=threshold,
@@ -103,7 +94,7 @@ def tune_on(bundle: Bundle, frames: Frames, sensitivity: float, period: float, p
     return Tuning(
         threshold,
         sensitivity,
-        estimate(judged.metrics, frames.cases),
+        judged.estimates(frames.cases),
         false_flags_per_hour=(1 - reached["specificity"]) * 3600 / period,
         sensitivity_at_least=float(beta.ppf(0.05, found, ulcers - found + 1)),
         counts=frames.data.counts(),

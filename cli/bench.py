@@ -38,17 +38,20 @@ def bench_command(
     fps: Fps = 2.0,
     source: Annotated[str | None, Option(help="A recording to time on; by default a synthetic one.")] = None,
     sensitivity: Annotated[float, Option(help="That the recommended choice must reach.")] = Needs.sensitivity,
+    specificity: Annotated[float, Option(help="That it must reach too.")] = Needs.specificity,
     deadline: Annotated[float | None, Option(metavar="MS", help="From frame to event; by default one period.")] = None,
     device_name: Annotated[str | None, Option(help="What the report calls this device.")] = None,
 ) -> int:
     """Measure latency against accuracy, and recommend a model, a precision and a device."""
     period = Reading(fps).period
-    needs = Needs(sensitivity, 1000 * period if deadline is None else deadline)
+    needs = Needs(sensitivity, 1000 * period if deadline is None and not merge else deadline, specificity)
     refuse_occupied(out)
     if not given and (merge or not paper):
         raise HanetError("give the results to merge" if merge else "give BUNDLE, or --paper, which needs none")
     if merge and (data or paper or rivals or baselines or backend or precision or source):
-        raise HanetError("--merge measures nothing, so of the options only --sensitivity and --deadline apply")
+        raise HanetError(
+            "--merge measures nothing, so of the options only --sensitivity, --specificity and --deadline apply"
+        )
     if merge:
         runs = read_runs(given or [])
     else:
@@ -76,7 +79,8 @@ def bench_command(
         )
         bundles = [Bundle(path) for path in dict.fromkeys(path.resolve() for path in given or [])]
         out.mkdir(parents=True, exist_ok=True)  # Found wanting now, not after an hour of measuring.
-        runs = [bench(bundles, plan, terminal, paper_in=out / "bundles" if paper else None)]
+        run = bench(bundles, plan, terminal, paper_in=out / "bundles" if paper else None)
+        runs = [run.model_copy(update={"deadline_ms": needs.deadline_ms})]
     result = write_report(runs, needs, out)
     rows = tables(entries(runs))[0].rows
     terminal.table(["", "frame to event (ms)", "gate"], [[name, ms, status] for name, _, _, ms, status, _ in rows])

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from ..calibration.int8 import DEFAULT_FRAMES, calibrate
 from ..calibration.layer_repair import repair
-from ..calibration.sampling import calibration_data
+from ..calibration.sampling import DARKNESS_FLOOR, calibration_data
 from ..edge import Bundle, HanetError
 from ..edge.bundle.manifest import Calibration, Imported, Manifest
 from ..edge.core.errors import counted
@@ -17,7 +17,7 @@ from ..evaluation.labels import read_labels
 from ..export.architectures import NAMES
 from ..export.exporter import export_bundle, export_untrained
 from .command import command
-from .options import BundlePath, CropOption, Export, Frames, GateLimits, Labels, TargetOption
+from .options import BundlePath, CropOption, DarknessFloor, Export, Frames, GateLimits, Labels, TargetOption
 from .terminal import Terminal
 
 
@@ -93,6 +93,7 @@ def calibrate_command(
     crop: CropOption,
     data: Annotated[Path | None, Argument(help="A folder, video or label file of capsule frames.")] = None,
     frames: Frames = DEFAULT_FRAMES,
+    darkness_floor: DarknessFloor = DARKNESS_FLOOR,
     repair_data: Annotated[Path | None, Option("--repair", help="Labelled frames for mixed precision.")] = None,
 ) -> None:
     """Make the INT8 graph from capsule frames, with no labels; or repair it."""
@@ -105,9 +106,9 @@ def calibrate_command(
     terminal.warn(opened.manifest.warnings)
     result: dict[str, Any] = {"warnings": opened.manifest.warnings}
     if data:
-        show_calibration(
-            terminal, calibrate(opened, calibration_data(data, labels), frames=frames, crop=crop, progress=terminal)
-        )
+        offered = calibration_data(data, labels)
+        made = calibrate(opened, offered, frames=frames, crop=crop, darkness_floor=darkness_floor, progress=terminal)
+        show_calibration(terminal, made)
     if tuning:
         mended = repair(opened, tuning, limits=limits, crop=crop, progress=terminal)
         result["repair"] = asdict(mended)

@@ -8,14 +8,19 @@ from typer import Option
 
 from ..calibration import deploy
 from ..calibration.prefilter import fit_prefilter
-from ..edge import FrameEvent, Monitor, Source, Study
+from ..edge import FrameEvent, Monitor, Reading, Source, Study
 from ..edge.bedside.report import write_report
 from ..edge.core.errors import counted, require
 from ..edge.core.files import refuse_occupied, staged_folder
+from ..evaluation.examinations.cache import ScoreCache, ScoringPlan
+from ..evaluation.examinations.evaluate import evaluate
+from ..evaluation.examinations.lesions import LesionOptions, read_examinations
+from ..evaluation.examinations.report import write_evaluation
 from ..evaluation.synthetic import SyntheticStudy, write_labelled_set, write_recordings
 from ..training.demo_model import train_demo_model
 from .command import command
 from .deploy import show_deployment
+from .examinations import show_evaluation
 from .options import NewFolder
 from .prefilter import show_prefilter
 from .runs import watch
@@ -33,7 +38,7 @@ def _unused_folder() -> Path:
 def demo(
     terminal: Terminal, out: Annotated[Path | None, Option(help="A new folder; by default hanet-demo.")] = None
 ) -> int:
-    """The whole chain on a synthetic study, offline: train, deploy, fit the prefilter, stream and report."""
+    """The whole chain on a synthetic study, offline: train, deploy, fit the prefilter, stream, report and evaluate."""
     out = out or _unused_folder()
     refuse_occupied(out)
     require("export")
@@ -61,7 +66,15 @@ def demo(
         f"Flagged {found} of the {ulcers} synthetic ulcers, with {counted(false_flags, 'false flag')}.\nReport: {page}",
         "bold",
     )
+
+    (unseen := out / "unseen").mkdir()
+    write_recordings(unseen, (SyntheticStudy(seed, 160, size=_SIZE, ulcer_every=40) for seed in (11, 12, 13)))
+    exams = read_examinations(unseen / "ulcers.csv", done.bundle.manifest.classes, Reading(), LesionOptions())
+    evaluation = evaluate(ScoreCache(done.bundle, exams, ScoringPlan(), terminal), exams, terminal)
+    write_evaluation(evaluation, out / "evaluation")
+    show_evaluation(terminal, evaluation.summary, out / "evaluation")
     outcome = {"ulcers": ulcers, "ulcers_flagged": found, "false_flags": false_flags, "verdict": done.verdict}
+    outcome["evaluation"] = str(out / "evaluation")
     terminal.result(
         {"synthetic": True, "out": str(out), "report": str(page), **outcome, "summary": summary.model_dump()}
     )

@@ -1,5 +1,6 @@
 """`hanet deploy`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -7,10 +8,11 @@ from typer import Argument, Option
 
 from ..calibration import Deployment, deploy
 from ..calibration.int8 import DEFAULT_FRAMES
+from ..calibration.sampling import DARKNESS_FLOOR
 from .bundles import show_calibration, show_export
 from .command import command
 from .gate import show_tuning, show_verification
-from .options import CropOption, Export, Frames, GateLimits, Labels, Records, TargetOption
+from .options import CropOption, DarknessFloor, Export, Frames, GateLimits, Labels, Minimums, Records, TargetOption
 from .terminal import Terminal
 
 
@@ -34,6 +36,7 @@ def deploy_command(
     export: Export,
     labels: Labels,
     limits: GateLimits,
+    minimums: Minimums,
     crop: CropOption,
     data: Annotated[Path | None, Argument(help="One labelled set, which is split by case.")] = None,
     out: Annotated[Path | None, Option(help="The new bundle's folder. Without it, a bundle changes in place.")] = None,
@@ -42,6 +45,7 @@ def deploy_command(
     verify: Annotated[Path | None, Option(metavar="DATA", help="Labelled frames for the gate.")] = None,
     sensitivity: Annotated[float | None, Option(help="To tune for: 0.9, unless the bundle is tuned already.")] = None,
     frames: Frames = DEFAULT_FRAMES,
+    darkness_floor: DarknessFloor = DARKNESS_FLOOR,
     records: Records = None,
 ) -> int:
     """From a checkpoint to a verified engine and its release record, in one go."""
@@ -58,7 +62,8 @@ def deploy_command(
         crop=crop,
         export=export,
         labels=labels,
-        limits=limits,
+        limits=replace(limits, **minimums),
+        darkness_floor=darkness_floor,
         records=records,
         progress=terminal,
     )

@@ -1,11 +1,18 @@
 """`hanet data`, `tune` and `verify`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from typing import Annotated
+
+from typer import Option
 
 from ..calibration.threshold import DEFAULT_SENSITIVITY, Tuning, tune
-from ..edge import Bundle, HanetError
+from ..calibration.ward import WardTuning, check_ward_input, tune_for_ward
+from ..edge import Bundle, HanetError, Reading
 from ..edge.bundle.manifest import Classes
 from ..edge.core.errors import counted, listing
+from ..evaluation.examinations.cache import ScoreCache, ScoringPlan
+from ..evaluation.examinations.lesions import LesionOptions, read_examinations
+from ..evaluation.examinations.report import plain_data
 from ..evaluation.labels import read_labels
 from ..evaluation.metrics import Estimate
 from ..evaluation.record import record_folder, write_record
@@ -15,11 +22,13 @@ from .options import (
     BundlePath,
     CropOption,
     DataPath,
-    Fps,
     GateLimits,
     Labels,
+    Lesions,
+    Minimums,
+    ReadingOption,
     Records,
-    Sensitivity,
+    Scoring,
     TargetOption,
     Threshold,
 )
@@ -68,19 +77,68 @@ def show_tuning(terminal: Terminal, tuning: Tuning, classes: Classes) -> None:
     terminal.warn(tuning.warnings)
 
 
+def _show_ward_tuning(terminal: Terminal, tuning: WardTuning) -> None:
+    chosen = tuning.chosen
+    rule = f"A flag takes {chosen.alarm}." if chosen.alarm else "No alarm rule is set, so one frame opens a finding."
+    terminal.say(f"The threshold is {chosen.threshold:.4g}, chosen on {tuning.hours:.3g} hours. {rule}")
+    points = {"with the rule": chosen, "a threshold alone": tuning.without_alarm} if chosen.alarm else {"": chosen}
+    rows = [
+        [
+            name,
+            f"{p.threshold:.4g}",
+            f"{p.lesions_found} of {tuning.lesions}",
+            f"{p.false_findings_per_hour:.1f}",
+            f"{p.mean_delay_s:.2f}",
+        ]
+        for name, p in points.items()
+    ]
+    terminal.table(["", "threshold", "lesions found", "false findings an hour", "mean delay (s)"], rows)
+    if tuning.lost:
+        terminal.say(
+            f"It loses {counted(len(tuning.lost), 'lesion')}: {tuning.short_lost} under 3 frames long, and "
+            f"{tuning.lost_to_alarm} that this threshold finds with no rule.\nLost: {listing(tuning.lost, 3)}"
+        )
+    terminal.warn(tuning.warnings)
+    terminal.say("Run `hanet verify` at this threshold, and `hanet evaluate` on other recordings.")
+
+
 @command("hanet tune bundle val.csv --sensitivity 0.9")
 def tune_command(
     terminal: Terminal,
     bundle: BundlePath,
     data: DataPath,
     labels: Labels,
-    crop: CropOption,
-    sensitivity: Sensitivity = DEFAULT_SENSITIVITY,
-    fps: Fps = 2.0,
+    reading: ReadingOption,
+    target: TargetOption,
+    scoring: Scoring,
+    lesions: Lesions,
+    sensitivity: Annotated[float | None, Option(help="The share of lesion frames to find: 0.9 by default.")] = None,
+    false_findings_per_hour: Annotated[
+        float | None, Option(help="Tune on recordings instead, for at most so many. DATA is as for `evaluate`.")
+    ] = None,
+    alarm_rule: Annotated[
+        bool, Option(help="On recordings: let a flag take several frames, if that is better.")
+    ] = True,
 ) -> None:
-    """Choose the flag threshold for a wanted sensitivity, on the FP32 reference."""
-    opened = Bundle(bundle)
-    tuning = tune(opened, read_labels(data, labels), sensitivity=sensitivity, fps=fps, crop=crop, progress=terminal)
+    """Choose the flag threshold: for a sensitivity on frames, or for a rate of false findings on recordings."""
+    opened, plan = Bundle(bundle), replace(scoring, reading=reading, **target)
+    if false_findings_per_hour is not None:
+        if sensitivity is not None:
+            raise HanetError("give --sensitivity or --false-findings-per-hour: one threshold cannot be set by both")
+        exams = read_examinations(data, opened.manifest.classes, reading, replace(lesions, labels=labels))
+        check_ward_input(false_findings_per_hour, exams)
+        cache = ScoreCache(opened, exams, plan, terminal)
+        ward = tune_for_ward(cache, exams, false_findings_per_hour, terminal, alarm=alarm_rule)
+        terminal.warn(opened.manifest.warnings)
+        terminal.say("\n".join(exams.notes))
+        _show_ward_tuning(terminal, ward)
+        facts = plain_data(ward) | {"notes": exams.notes, "synthetic": opened.manifest.synthetic}
+        terminal.result(facts.pop("chosen") | facts)
+        return
+    if plan != ScoringPlan(Reading(reading.fps, reading.crop)) or lesions != LesionOptions():
+        raise HanetError("frames are tuned on the FP32 reference: the other options need --false-findings-per-hour")
+    wanted, frames = DEFAULT_SENSITIVITY if sensitivity is None else sensitivity, read_labels(data, labels)
+    tuning = tune(opened, frames, sensitivity=wanted, fps=reading.fps, crop=reading.crop, progress=terminal)
     terminal.warn(opened.manifest.warnings)
     show_tuning(terminal, tuning, opened.manifest.classes)
     reached = {name: tuning.metrics[name].value for name in ("sensitivity", "specificity")}
@@ -106,8 +164,9 @@ def show_verification(terminal: Terminal, gate: Verification) -> None:
     where = f"{gate.spec} on {gate.record.processor}, at the threshold {comparison.threshold:.4g}"
     if gate.spec.bundle.manifest.synthetic:
         where += " (synthetic model)"
+    lines = [*gate.statement, *comparison.reasons]
     colour = {"pass": "bold green", "fail": "bold red"}.get(gate.verdict, "bold yellow")
-    terminal.say(f"{gate.verdict.upper()}: {where}" + "".join(f"\n  {reason}" for reason in comparison.reasons), colour)
+    terminal.say(f"{gate.verdict.upper()}: {where}" + "".join(f"\n  {line}" for line in lines), colour)
     terminal.warn(gate.warnings)
 
 
@@ -119,13 +178,14 @@ def verify_command(
     target: TargetOption,
     labels: Labels,
     limits: GateLimits,
+    minimums: Minimums,
     crop: CropOption,
     threshold: Threshold = None,
     records: Records = None,
 ) -> int:
     """The release gate: an engine against the FP32 reference. `auto` verifies INT8 if the bundle has it."""
     opened, folder = Bundle(bundle), record_folder(bundle, records)
-    frames = read_labels(data, labels)
+    frames, limits = read_labels(data, labels), replace(limits, **minimums)
     gate = verify(opened, frames, **target, threshold=threshold, limits=limits, crop=crop, progress=terminal)
     show_verification(terminal, gate)
     record = write_record(opened, [gate], folder)

@@ -31,6 +31,8 @@ def _bundle(bundle: Bundle, name: str) -> Described:
     said = [
         f"It is a bundle of the model {manifest.network.name}, for frames of {manifest.preprocessing.size} pixels.",
         f"Its threshold is {bundle.threshold:.4g}, and it has {'a' if manifest.prefilter else 'no'} prefilter.",
+        *([f"A flag takes {manifest.threshold.alarm}."] if manifest.threshold and manifest.threshold.alarm else []),
+        *([] if manifest.profiles else ["It has no profile, so it calls no frame unfamiliar: `calibrate` makes one."]),
         *(f"On this machine, {engine}: {state}." for engine, state in engines.items()),
     ]
     facts = {"kind": "bundle", "model": manifest.network.name, "threshold": bundle.threshold, "engines": engines}

@@ -12,7 +12,12 @@ from ..edge.study.events import Event, FaultEvent, FindingEvent, FrameEvent, Sta
 from ..edge.study.reading_time import clock_time
 from .terminal import plain
 
-_MARKS = {"scored": ("_", "green"), "skipped": (".", "dim"), "flagged": ("#", "bold red")}
+_MARKS = {
+    "scored": ("_", "green"),
+    "skipped": (".", "dim"),
+    "flagged": ("#", "bold red"),
+    "unfamiliar": ("~", "magenta"),
+}
 _UNSCORED = "?", "bold yellow"
 _ENDINGS = {"interrupted": "The run was interrupted.", "source_lost": "The source was lost."}
 
@@ -23,6 +28,8 @@ def _summary(event: SummaryEvent) -> Iterator[str]:
     yield f"Read {frames}: {counts}. Flagged {event.flagged}, in {findings}."
     if event.latency_ms["p50"] is not None:
         yield "The median latency was {p50} ms, and the longest {max} ms.".format(**event.latency_ms)
+    if event.unfamiliar:
+        yield f"{counted(event.unfamiliar, 'frame')} looked unfamiliar to the model: a low score there shows nothing."
     if event.late:
         yield f"The result came late for {counted(event.late, 'frame')}."
     if event.unexamined_share is not None:
@@ -50,8 +57,9 @@ class LiveView:
         match event:
             case StartEvent():
                 self._start = event
+                rule = f" on {event.alarm}" if event.alarm else ""
                 lines = [
-                    f"Running {event.model} at the threshold {event.threshold:.4g},",
+                    f"Running {event.model} at the threshold {event.threshold:.4g}{rule},",
                     f"with {event.backend} {event.precision.upper()} on {event.device}.",
                     *(f"warning: {explain(warning)}" for warning in event.warnings + event.changes),
                 ]
@@ -59,7 +67,7 @@ class LiveView:
             case FrameEvent():
                 previous, self._last = self._last, event
                 self._counts[event.status] += 1
-                self._recent.append("flagged" if event.flagged else event.status)
+                self._recent.append("flagged" if event.flagged else "unfamiliar" if event.unfamiliar else event.status)
                 if event.status not in _MARKS and (previous is None or previous.reason != event.reason):
                     return f"{clock_time(event.time_s)}  frame {event.index} {event.status}: {event.reason}", "yellow"
             case FindingEvent(state="open"):
@@ -84,7 +92,7 @@ class LiveView:
                 self._faults.pop(event.kind, None)
                 return f"Fault ended: {event.message}", ""
             case SummaryEvent():
-                return "\n".join(_summary(event)), "" if event.complete else "bold yellow"
+                return "\n".join(_summary(event)), "" if event.complete and not event.unfamiliar else "bold yellow"
         return None
 
     def _state(self) -> Text:
@@ -99,6 +107,8 @@ class LiveView:
             state.append(" waiting for the first frame ", "black on yellow")
         elif self._last.status not in _MARKS:
             state.append(f" NOT SCORED: {self._last.status} ", "bold black on yellow")
+        elif self._last.unfamiliar:
+            state.append(f" UNFAMILIAR: {self._last.unfamiliar} ", "bold black on yellow")
         return state or Text(" scoring, no flag ", "black on green")
 
     def __rich__(self) -> RenderableType:
@@ -109,7 +119,7 @@ class LiveView:
             status.append("" if last.score is None else f"  score {last.score:.2f}  {last.latency_ms:.0f} ms")
         strip = Text.assemble(*(_MARKS.get(kind, _UNSCORED) for kind in list(self._recent)))
         tally = Text("  ".join(f"{name} {count}" for name, count in counts.items()))
-        tally.append("   (_ scored  # flagged  . skipped  ? not scored)", "dim")
+        tally.append("   (_ scored  # flagged  . skipped  ~ unfamiliar  ? not scored)", "dim")
         parts: list[RenderableType] = [status, strip, tally]
         if start and start.warnings:
             parts.append(Text(plain("; ".join(start.warnings)), "yellow"))

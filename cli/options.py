@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from ..edge import Crop, HanetError, Reading
+from ..evaluation.examinations.cache import ScoringPlan
+from ..evaluation.examinations.lesions import LesionOptions
 from ..evaluation.gate import Limits
 from ..evaluation.label_rows import LabelOptions
 from ..export.exporter import ExportOptions
@@ -20,12 +22,15 @@ Threshold = Annotated[float | None, Option(help="Flag at this score instead of t
 Fps = Annotated[float, Option(help="The capsule's frames a second.")]
 CropBox = Annotated[str | None, Option(help="X,Y,WIDTH,HEIGHT of the capsule's view in the picture.")]
 Frames = Annotated[int, Option(help="The most frames to calibrate on; a quarter are held out.")]
+DarknessFloor = Annotated[float, Option(help="The least typical grey level, of 255, of frames to calibrate on.")]
 Records = Annotated[Path | None, Option(help="The folder for the release record; by default BUNDLE-records.")]
 NewFolder = Annotated[Path, Option(help="A new folder for the results.")]
 
 _labels = partial(Option, rich_help_panel="Reading labels")
 _trained = partial(Option, rich_help_panel="How it was trained, unless `hanet train` recorded that")
 _limit = partial(Option, rich_help_panel="The most that may be lost")
+_recordings = partial(Option, rich_help_panel="Whole recordings")
+_least = partial(Option, rich_help_panel="The least that must be reached")
 
 
 def target_options(
@@ -106,6 +111,28 @@ def limit_options(
     return Limits(max_auc_loss, max_ulcer_loss, max_specificity_loss)
 
 
+def gate_options(
+    min_sensitivity: Annotated[float, _least(help="Of the engine itself, such as 0.9.")] = 0.0,
+    min_specificity: Annotated[float, _least(help="Of the engine itself.")] = 0.0,
+) -> dict[str, Any]:
+    return {"min_sensitivity": min_sensitivity, "min_specificity": min_specificity}
+
+
+def lesion_options(
+    rest: Annotated[str | None, _recordings(help="Frames that no row names are: normal, or unlabelled.")] = None,
+    times: Annotated[str | None, _recordings(help="The labels' times are the: capsule, or player.")] = None,
+    skip_missing: Annotated[bool, _recordings("--skip-missing", help="Leave out those that are not found.")] = False,
+) -> LesionOptions:
+    return LesionOptions(rest=rest and rest.lower(), times=times and times.lower(), skip_missing=skip_missing)
+
+
+def scoring_options(
+    cache: Annotated[Path | None, _recordings(help="For their scores; by default BUNDLE-records/scores.")] = None,
+    scheduler: Annotated[str | None, _recordings(metavar="ADDRESS", help="Of a Dask cluster to score them.")] = None,
+) -> ScoringPlan:
+    return ScoringPlan(cache=cache, scheduler=scheduler)
+
+
 def crop_option(crop: CropBox = None) -> Crop | None:
     return None if crop is None else Crop.parse(crop)
 
@@ -123,5 +150,8 @@ TargetOption = Annotated[dict[str, Any], Group(target_options)]
 Export = Annotated[ExportOptions, Group(export_options)]
 Labels = Annotated[LabelOptions, Group(label_options)]
 GateLimits = Annotated[Limits, Group(limit_options)]
+Minimums = Annotated[dict[str, Any], Group(gate_options)]
+Lesions = Annotated[LesionOptions, Group(lesion_options)]
+Scoring = Annotated[ScoringPlan, Group(scoring_options)]
 CropOption = Annotated[Crop | None, Group(crop_option)]
 ReadingOption = Annotated[Reading, Group(reading_options)]

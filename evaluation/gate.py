@@ -10,7 +10,7 @@ from ..edge.backends.base import score_of
 from ..edge.bundle.manifest import Verdict
 from ..edge.core.errors import HanetError, counted
 from ..edge.imaging.frames import Floats
-from .metrics import Estimate, Flags, Judged, estimate
+from .metrics import Estimate, Flags, Judged
 
 _ROUNDING = 1e-12
 
@@ -23,9 +23,26 @@ class Limits:
     ulcers: float = 0.03
     """Of the ulcer frames that the reference flags. Ulcers gained elsewhere make up for nothing."""
     specificity: float = 0.03
+    min_sensitivity: float = 0.0
+    min_specificity: float = 0.0
+    """What the engine itself must reach, whatever the reference does."""
+
+    @property
+    def losses(self) -> dict[str, float]:
+        return {"auc": self.auc, "ulcers": self.ulcers, "specificity": self.specificity}
+
+    def shortfalls(self, reached: Mapping[str, float]) -> list[str]:
+        return [
+            f"the {name} is {reached[name]:.4f}, below --min-{name} {least:g}"
+            for name, least in (("sensitivity", self.min_sensitivity), ("specificity", self.min_specificity))
+            if reached[name] < least - _ROUNDING
+        ]
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
+        for name, least in (("sensitivity", self.min_sensitivity), ("specificity", self.min_specificity)):
+            if not 0 <= least <= 1:
+                raise HanetError(f"--min-{name} is {least}; expected a share from 0 to 1, such as 0.9")
+        for name, value in self.losses.items():
             if not 0 <= value < 1:
                 raise HanetError(
                     f"the limit on {name} is {value}; expected a share from 0 to under 1, such as 0.03 for 3%"
@@ -154,6 +171,8 @@ class Comparison:
     intervals_over: str
     weak_reference: bool
     class_losses: Sequence[ClassLoss] = ()
+    reference_falls_short: bool = False
+    """Of a minimum, so no other precision would do."""
 
 
 def decide(losses: Losses, limits: Limits, weak: WeakReference | None, lesion: str) -> tuple[Verdict, list[str]]:
@@ -190,17 +209,14 @@ def compare(
     losses = Losses.measure(truth, reference, engine, threshold)
     before, after = (judge(truth, margins, threshold, areas, by_class) for margins in (reference, engine))
 
-    def difference(weights: Floats) -> dict[str, float]:
-        old = before.metrics(weights)
-        return {name: value - old[name] for name, value in after.metrics(weights).items()}
-
     problem = reference_problem(truth, reference)
     # On a handful of frames no reference can show that it beats chance, but an inverted one still shows itself.
     enough = min(losses.ulcer_frames, losses.normal_frames) >= frames_needed(1)
     weak = problem is not None and (enough or problem.inverted)
     verdict, reasons = decide(losses, limits, problem if weak else None, lesion)
-    if lost_classes := [str(loss) for loss in class_losses if loss.exceeds(limits) and not weak]:
-        verdict, reasons = "fail", (reasons if verdict == "fail" else []) + lost_classes
+    ones, lost_classes = np.ones(len(truth)), [str(loss) for loss in class_losses if loss.exceeds(limits) and not weak]
+    if failures := lost_classes + limits.shortfalls(after.metrics(ones)):
+        verdict, reasons = "fail", (reasons if verdict == "fail" else []) + failures
     over_frames = "frames, as the set names no cases: they are too narrow"
     return Comparison(
         verdict,
@@ -208,9 +224,10 @@ def compare(
         threshold,
         limits,
         losses,
-        reference=estimate(before.metrics, cases),
-        engine=estimate(after.metrics, cases),
-        difference=estimate(difference, cases),
+        reference=before.estimates(cases),
+        engine=after.estimates(cases),
+        difference=after.differences(before, cases),
+        reference_falls_short=bool(limits.shortfalls(before.metrics(ones))),
         weak_reference=weak,
         class_losses=class_losses,
         intervals_over=counted(len(set(cases)), "case") if any(cases) else over_frames,

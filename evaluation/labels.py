@@ -195,7 +195,7 @@ class LabelledSet:
         }
 
 
-def _kinds(options: LabelOptions) -> dict[str, Kind]:
+def label_kinds(options: LabelOptions) -> dict[str, Kind]:
     ulcer, normal = set(map(key, options.ulcer)), set(map(key, options.normal))
     if both := ulcer & normal:
         raise HanetError(f"--ulcer and --normal both name {listing(sorted(both))}")
@@ -220,7 +220,7 @@ def _cases_from_names(rows: list[LabelRow], pattern: str) -> list[LabelRow]:
 def read_labels(path: str | Path, options: LabelOptions | None = None) -> LabelledSet:
     """Read class folders, or a CSV, TSV or xlsx label file. It works when the images are absent."""
     path, options = Path(path), options or LabelOptions()
-    kinds = _kinds(options)
+    kinds = label_kinds(options)
     columns: dict[str, str] = {}
     notes: list[str] = []
     ignored = 0

@@ -8,13 +8,13 @@ from pathlib import Path, PurePosixPath
 from ..edge.core.errors import HanetError, listing
 from .tables import key, parse_number, read_table
 
-_RECORDING = ("recording", "video", "videoid", "videoname", "file", "filename", "path", "source")
-_FRAME = ("frame", "frameindex", "framenumber")
+RECORDING = ("recording", "video", "videoid", "videoname", "file", "filename", "path", "source")
+FRAME = ("frame", "frameindex", "framenumber")
 _LABEL = ("label", "class", "finding", "findingclass", "event", "type", "ulcer", "contraction", "iscontraction")
 _TIME = ("time", "times", "timesec", "timeseconds", "seconds", "timestamp")
 
 
-def _seconds(text: str) -> float | None:
+def parse_seconds(text: str) -> float | None:
     """Plain seconds, m:ss or h:mm:ss."""
     clock = re.fullmatch(r"(?:(\d+):)?(\d+):([0-5]\d(?:[.,]\d+)?)", text)
     if clock:
@@ -27,8 +27,8 @@ class Marks:
 
     def __init__(self, path: Path, recordings: Sequence[Path], fps: float | None) -> None:
         """`fps` turns times into frames; None if the rate varies."""
-        table = read_table(path, (*_FRAME, *_TIME))
-        recording, frame = table.column(_RECORDING, "the recording"), table.column(_FRAME, "the frame")
+        table = read_table(path, (*FRAME, *_TIME))
+        recording, frame = table.column(RECORDING, "the recording"), table.column(FRAME, "the frame")
         time, label = table.column(_TIME, "the time"), table.column(_LABEL, "the label")
         if len(labels := {key(row[label]): row[label] for row in table.rows}) > 1:
             raise HanetError(
@@ -45,7 +45,7 @@ class Marks:
         self.other_recordings: dict[str, int] = {}
         owners: dict[str, Path | None] = {}
         for row in table.rows:
-            number = parse_number(row[frame]) if row[frame] else _seconds(row[time])
+            number = parse_number(row[frame]) if row[frame] else parse_seconds(row[time])
             if number is None or number < 0 or not math.isfinite(number) or (row[frame] and number % 1):
                 raise HanetError(
                     f"{table.name}, row {row.number}: {row[frame] or row[time]!r} is not "

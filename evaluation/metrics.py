@@ -27,13 +27,48 @@ class Estimate:
     high: float | None = None
     """The ends of the 95% interval."""
 
-    def __str__(self) -> str:
+    def __format__(self, spec: str) -> str:
         if self.value is None:
             return "undefined"
-        return f"{self.value:.4f}" + (f" ({self.low:.4f} to {self.high:.4f})" if self.low is not None else "")
+        value, low, high = (format(number or 0.0, spec or ".4f") for number in (self.value, self.low, self.high))
+        return value if self.low is None else f"{value} ({low} to {high})"
+
+    def __str__(self) -> str:
+        return format(self)
+
+    def _covering(self, low: float, high: float) -> "Estimate":
+        if self.low is None or self.high is None:
+            return self
+        return Estimate(self.value, min(self.low, low), max(self.high, high))
+
+    def as_share_of(self, trials: int) -> "Estimate":
+        """No narrower than the exact binomial interval. Draws of 45 found out of 45 would all say 1."""
+        if self.value is None or not trials:
+            return self
+        from scipy.stats import binomtest
+
+        exact = binomtest(round(self.value * trials), trials).proportion_ci()
+        return self._covering(float(exact.low), float(exact.high))
+
+    def as_difference_over(self, trials: float, *, rate: bool = False) -> "Estimate":
+        """If no draw differs from another: as wide as a share, or a rate, that so many trials could have missed."""
+        if self.value is None or self.low != self.high or not trials:
+            return self
+        unseen = -math.log(0.025) / trials if rate else 1 - 0.025 ** (1 / trials)
+        return self._covering(self.value - unseen, self.value + unseen)
+
+    def as_rate_over(self, exposure: float) -> "Estimate":
+        """No narrower than the exact Poisson interval."""
+        if self.value is None:
+            return self
+        from scipy.stats import gamma
+
+        count = round(self.value * exposure)
+        low = float(gamma.ppf(0.025, count)) if count else 0.0
+        return self._covering(low / exposure, float(gamma.ppf(0.975, count + 1)) / exposure)
 
 
-def _ratio(part: float, whole: float) -> float:
+def ratio(part: float, whole: float) -> float:
     return part / whole if whole else math.nan
 
 
@@ -60,24 +95,49 @@ class Judged:
     def auc(self, weights: Floats) -> float:
         """The chance that an ulcer outscores a normal frame, ties counting half."""
         ulcers, normals = (np.bincount(self._ranks, weights * side) for side in (self.truth, ~self.truth))
-        return _ratio(float(ulcers @ (normals.cumsum() - normals / 2)), float(ulcers.sum() * normals.sum()))
+        return ratio(float(ulcers @ (normals.cumsum() - normals / 2)), float(ulcers.sum() * normals.sum()))
 
     def metrics(self, weights: Floats) -> dict[str, float]:
         tn, fp, fn, tp = np.bincount(2 * self.truth + self.flags, weights, minlength=4).tolist()
         by_area = {
-            f"sensitivity, {name}": _ratio(float(weights[band & self.flags].sum()), float(weights[band].sum()))
+            f"sensitivity, {name}": ratio(float(weights[band & self.flags].sum()), float(weights[band].sum()))
             for name, band in self._bands.items()
         }
         return {
-            "accuracy": _ratio(tp + tn, tp + tn + fp + fn),
-            "sensitivity": _ratio(tp, tp + fn),
-            "specificity": _ratio(tn, tn + fp),
-            "precision": _ratio(tp, tp + fp),
-            "f1": _ratio(2 * tp, 2 * tp + fn + fp),
-            "f2": _ratio(5 * tp, 5 * tp + 4 * fn + fp),
+            "accuracy": ratio(tp + tn, tp + tn + fp + fn),
+            "sensitivity": ratio(tp, tp + fn),
+            "specificity": ratio(tn, tn + fp),
+            "precision": ratio(tp, tp + fp),
+            "f1": ratio(2 * tp, 2 * tp + fn + fp),
+            "f2": ratio(5 * tp, 5 * tp + 4 * fn + fp),
             "auc": self.auc(weights),
             **by_area,
         }
+
+    @property
+    def trials(self) -> dict[str, int]:
+        """The frames that each metric rests on."""
+        ulcers, normals = int(self.truth.sum()), int((~self.truth).sum())
+        counts = {"accuracy": ulcers + normals, "specificity": normals, "precision": int(self.flags.sum())}
+        by_band = {f"sensitivity, {name}": int(band.sum()) for name, band in self._bands.items()}
+        return counts | by_band | dict.fromkeys(("sensitivity", "f1", "f2"), ulcers) | {"auc": min(ulcers, normals)}
+
+    def estimates(self, cases: Sequence[str | None]) -> dict[str, Estimate]:
+        trials, found = self.trials, estimate(self.metrics, cases)
+        return {
+            name: each if name in ("f1", "f2", "auc") and each.low != each.high else each.as_share_of(trials[name])
+            for name, each in found.items()
+        }
+
+    def differences(self, other: "Judged", cases: Sequence[str | None]) -> dict[str, Estimate]:
+        """This one's metrics less the other's, both measured on the same draws."""
+
+        def difference(weights: Floats) -> dict[str, float]:
+            theirs = other.metrics(weights)
+            return {name: value - theirs[name] for name, value in self.metrics(weights).items()}
+
+        trials = self.trials
+        return {name: each.as_difference_over(trials[name]) for name, each in estimate(difference, cases).items()}
 
 
 def resamples(cases: Sequence[str | None]) -> Iterator[Floats]:

@@ -27,7 +27,7 @@ from .verification import Verification, fitted_on
 _MOST_PICTURES = 200
 
 
-def record_folder(bundle: Path, given: Path | None) -> Path:
+def record_folder(bundle: Path, given: Path | None, option: str = "--records") -> Path:
     """Where records go. It is checked before the gate runs, which can take an hour."""
     bundle = bundle.resolve()
     folder = given or bundle.with_name(f"{bundle.name}-records")
@@ -35,7 +35,7 @@ def record_folder(bundle: Path, given: Path | None) -> Path:
         raise HanetError(f"{folder} is inside the bundle, which must hold no patient's frame or file name")
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise HanetError(f"the release record cannot be written to {folder}: name another folder with --records")
+        raise HanetError(f"nothing can be written to {folder}: name another folder with {option}")
     return folder
 
 
@@ -76,6 +76,12 @@ def describe_release(bundle: Bundle, gates: Sequence[Verification], warnings: Se
         "precision": last.spec.precision,
         "device": last.record.processor,
         "threshold": last.record.threshold,
+        "bundle": bundle.path.resolve().name,
+        "labels": last.frames.data.name,
+        "sensitivity": last.comparison.engine["sensitivity"].value,
+        "specificity": last.record.specificity,
+        "false_flags_per_hour": last.false_flags_per_hour,
+        "compared_with_itself": last.compared_with_itself,
         "crop": last.record.crop,
         "created": utc_now(),
         "model": manifest.network.name,

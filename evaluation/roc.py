@@ -1,11 +1,13 @@
 """ROC curves, their upper envelope, and what a point on it costs a reader."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..edge.backends.base import score_of
 from ..edge.imaging.frames import Floats
 from ..edge.study.reading_time import SECONDS_PER_FLAG
 from .metrics import Flags
@@ -53,3 +55,15 @@ def upper_envelope(curves: Iterable[tuple[str, Curve]]) -> Envelope:
 def reading_seconds(negatives: float, positives: float, fpr: float, tpr: float) -> float:
     """The time to read every flagged frame, of the frames that passed the threshold stage."""
     return (negatives * fpr + positives * tpr) * SECONDS_PER_FLAG
+
+
+def threshold_for(truth: Flags, margins: Floats, sensitivity: float) -> float:
+    """The threshold that flags the fewest frames while finding the wanted share of ulcers.
+
+    It lies halfway to the next lower frame, so that the last ulcer does not hang on a rounding error.
+    """
+    ulcers = np.sort(margins[truth])[::-1]
+    last = ulcers[math.ceil(sensitivity * len(ulcers) - 1e-9) - 1]
+    lower = margins[margins < last]
+    below = lower.max() if len(lower) else last - 1
+    return max(float(score_of((last + below) / 2)), np.finfo(float).tiny)

@@ -12,6 +12,7 @@ from ..edge.core.errors import HanetError, listing
 from ..edge.core.progress import SILENT, Progress
 from ..edge.imaging.frames import Crop, Floats, crop_text
 from ..edge.inference.engines import EngineSpec, candidates, median_latencies
+from ..edge.pipeline.feed import Reading
 from .gate import ClassLoss, Comparison, Limits, compare
 from .labels import LabelledSet, case_hash
 from .scoring import Frames, Scored, reference_scores, reference_spec
@@ -37,6 +38,27 @@ class Verification:
             return [f"{self.spec} has failed under stricter limits, and that stands: `auto` will not run it"]
         return []
 
+    @property
+    def compared_with_itself(self) -> bool:
+        return str(self.spec) == str(reference_spec(self.spec.bundle))
+
+    @property
+    def false_flags_per_hour(self) -> float:
+        """At 2 frames a second, among normal frames like these."""
+        return (1 - (self.comparison.engine["specificity"].value or 0)) * 3600 / Reading().period
+
+    @property
+    def statement(self) -> list[str]:
+        """What the verdict is about, and how good the engine is in itself. A pass alone does not say that."""
+        reached, bundle = self.comparison.engine, self.spec.bundle.path.resolve().name
+        said = [
+            f"The bundle {bundle}, on {self.frames.data.name}: sensitivity {reached['sensitivity']},",
+            f"specificity {reached['specificity']}, or {self.false_flags_per_hour:.0f} false flags an hour.",
+        ]
+        if self.compared_with_itself:
+            said.append("This engine is the FP32 reference, so it was only compared with itself.")
+        return said
+
     def lost(self) -> list[int]:
         """The places in `frames` of the ulcers that the reference flags and the engine does not."""
         before, after = (score_of(margins) >= self.comparison.threshold for margins in (self.reference, self.engine))
@@ -47,6 +69,11 @@ class Verification:
         return {
             **self.record.model_dump(),
             "precision": self.spec.precision,
+            "bundle": self.spec.bundle.path.resolve().name,
+            "labels": self.frames.data.name,
+            "sensitivity": self.comparison.engine["sensitivity"].value,
+            "false_flags_per_hour": self.false_flags_per_hour,
+            "compared_with_itself": self.compared_with_itself,
             "warnings": self.warnings,
             "backend_version": self.spec.backend.version(),
             "convolutions": self.spec.built().convolutions,
@@ -130,7 +157,8 @@ def verify_engine(
         engine_sha256=spec.built().sha256,
         threshold=threshold,
         frames_sha256=frames.used.sha256,
-        limits=asdict(comparison.limits),
+        limits=comparison.limits.losses,
+        specificity=comparison.engine["specificity"].value,
         weak_reference=comparison.weak_reference,
         speedup=speedup,
         crop=crop_text(frames.crop),

@@ -34,6 +34,8 @@ class Prediction:
     """N x 2, with the flagged classes at index 1. If there are several of those, the model's own logits follow."""
     cam: Floats
     """N x h x w: each place's evidence for a flag. It is 1 x 1 for a model that has no heat map."""
+    embedding: Floats | None = None
+    """N x d: the pooled features that the last layer reads, if the engine gives them."""
 
     @property
     def margins(self) -> Floats:
@@ -63,15 +65,18 @@ class Engine(ABC):
                 f"the engine takes uint8 frames, N x {self.size} x {self.size} x 3; got {frames.dtype}, {got}"
             )
         batches = (frames[start : start + self.max_batch] for start in range(0, len(frames), self.max_batch))
-        logits, cams = zip(*(self._run(np.ascontiguousarray(batch)) for batch in batches), strict=True)
-        return Prediction(np.concatenate(logits), np.concatenate(cams))
+        outputs = zip(*(self._run(np.ascontiguousarray(batch)) for batch in batches), strict=True)
+        return Prediction(*map(np.concatenate, outputs))
 
     def margin(self, frame: Image) -> float:
         return float(self.infer(frame[None]).margins[0])
 
     @abstractmethod
-    def _run(self, batch: Image) -> tuple[Floats, Floats]:
-        """Logits and heat maps for at most `max_batch` contiguous frames, in arrays that nothing else writes to."""
+    def _run(self, batch: Image) -> tuple[Floats, ...]:
+        """Logits, heat maps and perhaps embeddings, in arrays that nothing else writes to.
+
+        There are at most `max_batch` frames, and they are contiguous.
+        """
 
     def close(self) -> None:  # noqa: B027  (only engines that hold GPU memory have anything to do)
         """Free what the garbage collector cannot."""

@@ -19,6 +19,7 @@ from ..core.lazy import onnx
 from ..imaging.frames import Image, stencil
 from .base import Backend, Engine
 from .cpu_graph import for_cpu
+from .embedding import with_embedding
 
 
 class CpuEngine(Engine):
@@ -54,8 +55,8 @@ class CpuBackend(Backend):
 
     def adapted(self, model: onnx.ModelProto) -> onnx.ModelProto:
         if any(node.op_type == "QuantizeLinear" for node in model.graph.node):
-            return for_cpu(model, integer_outputs=self.integer_outputs)
-        return model
+            model = for_cpu(model, integer_outputs=self.integer_outputs)
+        return with_embedding(model)
 
     def compile(self, bundle: Bundle, precision: Precision, engine: Path) -> dict[str, int]:
         model = self.adapted(onnx.load(bundle.graph_path(precision)))

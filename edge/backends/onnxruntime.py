@@ -24,9 +24,8 @@ class OnnxRuntimeEngine(CpuEngine):
         super().__init__(preprocessing, given.shape[1] if given.name == PIXELS else None)
         self._session, self._name = session, given.name
 
-    def _run(self, batch: Image) -> tuple[Floats, Floats]:
-        logits, cam = self._session.run(["logits", "cam"], {self._name: self._input(batch[0])})
-        return logits, cam
+    def _run(self, batch: Image) -> tuple[Floats, ...]:
+        return tuple(self._session.run(None, {self._name: self._input(batch[0])}))
 
 
 class OnnxRuntimeBackend(CpuBackend):

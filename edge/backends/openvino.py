@@ -43,11 +43,11 @@ class OpenVinoEngine(CpuEngine):
         self._load, self._request, self._streams = load, compiled.create_infer_request(), min(cpu_count(), MAX_BATCH)
         self._queue: Any = None
 
-    def _run(self, batch: Image) -> tuple[Floats, Floats]:
-        results: dict[int, tuple[Floats, Floats]] = {}
+    def _run(self, batch: Image) -> tuple[Floats, ...]:
+        results: dict[int, list[Floats]] = {}
 
         def keep(request: Any, row: int) -> None:
-            results[row] = request.get_tensor("logits").data.copy(), request.get_tensor("cam").data.copy()
+            results[row] = [tensor.data.copy() for tensor in request.output_tensors]
 
         if len(batch) >= self._streams > 1:
             if self._queue is None:
@@ -62,8 +62,7 @@ class OpenVinoEngine(CpuEngine):
             for row, frame in enumerate(batch):
                 self._request.infer([self._input(frame)], share_inputs=True, share_outputs=True)
                 keep(self._request, row)
-        logits, cams = zip(*(results[row] for row in range(len(batch))), strict=True)
-        return np.concatenate(logits), np.concatenate(cams)
+        return tuple(map(np.concatenate, zip(*(results[row] for row in range(len(batch))), strict=True)))
 
 
 class OpenVinoBackend(CpuBackend):

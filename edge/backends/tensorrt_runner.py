@@ -12,8 +12,7 @@ from ..core.files import write_atomically
 from ..imaging.frames import Floats, Image
 from .base import MAX_BATCH, Engine
 from .cuda import Buffer, Cuda, CudaError
-
-_OUTPUTS = ("logits", "cam")
+from .embedding import EMBEDDING
 
 
 class TensorRtEngine(Engine):
@@ -43,7 +42,9 @@ class TensorRtEngine(Engine):
         if engine is None:
             raise HanetError(f"TensorRT refuses {plan.name}: it is for another GPU or version. Run `hanet build` here")
         self.max_batch = 1 if engine.get_tensor_shape("frame")[0] == 1 else MAX_BATCH
-        for name, dtype in {"frame": np.uint8, **dict.fromkeys(_OUTPUTS, np.float32)}.items():
+        tensors = [engine.get_tensor_name(place) for place in range(engine.num_io_tensors)]
+        self._outputs = [name for name in ("logits", "cam", EMBEDDING) if name in tensors]
+        for name, dtype in {"frame": np.uint8, **dict.fromkeys(self._outputs, np.float32)}.items():
             self._buffers[name] = cuda.allocate((MAX_BATCH, *tuple(engine.get_tensor_shape(name))[1:]), dtype)
         if self._cache_path:
             self._config = config = engine.create_runtime_config()
@@ -71,7 +72,7 @@ class TensorRtEngine(Engine):
             cuda.upload(self._buffers["frame"], rows)
             if not context.execute_async_v3(cuda.stream):
                 raise CudaError("TensorRT could not run the engine")
-            for name in _OUTPUTS:
+            for name in self._outputs:
                 cuda.download(self._buffers[name], rows)
 
         if self._config:
@@ -80,7 +81,7 @@ class TensorRtEngine(Engine):
         cuda.synchronize()
         return cuda.capture(enqueue) or enqueue
 
-    def _run(self, batch: Image) -> tuple[Floats, Floats]:
+    def _run(self, batch: Image) -> tuple[Floats, ...]:
         cuda, rows = self._cuda, len(batch)
         if cuda is None:
             raise HanetError("the engine is closed")
@@ -90,7 +91,7 @@ class TensorRtEngine(Engine):
                 self._launchers[rows] = self._launcher(cuda, rows)
             self._launchers[rows]()
             cuda.synchronize()
-        return self._buffers["logits"].host[:rows].copy(), self._buffers["cam"].host[:rows].copy()
+        return tuple(self._buffers[name].host[:rows].copy() for name in self._outputs)
 
     def close(self) -> None:
         cuda, self._cuda = self._cuda, None

@@ -99,6 +99,7 @@ class PageState:
                 "quiet_s": quiet_s,
                 "faults": {kind: gap.reason for kind, gap in overview.faults.items()},
                 "counts": dict(overview.counts),
+                "unfamiliar": overview.unfamiliar.total(),
                 "gaps": len(overview.unexamined),
                 "latency_ms": statistics.median(self._latencies) if self._latencies else None,
                 "findings": [

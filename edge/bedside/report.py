@@ -45,6 +45,7 @@ def describe(study: Study, overview: Overview) -> dict[str, Any]:
     marks = study.marks()
     frames, state = overview.counts.total(), study_state(study, overview)
     unscored = frames - overview.counts["scored"] - overview.counts["skipped"]
+    unvouched = unscored + len(overview.unfamiliar_times)
     shares = [run.summary.unexamined_share or 0 for run in overview.runs if run.summary]
     return {
         "study": study.id,
@@ -58,11 +59,13 @@ def describe(study: Study, overview: Overview) -> dict[str, Any]:
         "counts": dict(overview.counts),
         "unscored": unscored,
         "flagged": overview.flagged,
+        "unfamiliar": dict(overview.unfamiliar.most_common()),
+        "unfamiliar_unflagged": len(overview.unfamiliar_times),
         "unexamined_share": max(shares, default=None),
         "gaps": [asdict(gap) for gap in sorted(overview.gaps, key=lambda gap: gap.from_s)],
         "reading_s": {
-            "findings": SECONDS_PER_FLAG * len(overview.findings) + manual_seconds(unscored),
-            "flags": SECONDS_PER_FLAG * overview.flagged + manual_seconds(unscored),
+            "findings": SECONDS_PER_FLAG * len(overview.findings) + manual_seconds(unvouched),
+            "flags": SECONDS_PER_FLAG * overview.flagged + manual_seconds(unvouched),
             "everything": manual_seconds(frames),
         },
         "runs": [
@@ -117,6 +120,8 @@ def write_report(study: Study, page: Path, order: str = "score") -> dict[str, An
         explained=map(explain, facts["warnings"]),
     )
     warnings = facts["warnings"] if facts["complete"] else [*facts["warnings"], "incomplete"]
+    if unfamiliar := facts["unfamiliar_unflagged"]:
+        warnings = [*warnings, counted(unfamiliar, "unfamiliar frame")]
     context = {"study": study.title, "warnings": "; ".join(warnings)}
     page.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(page, html)

@@ -37,7 +37,9 @@ def timeline(overview: Overview, from_s: float, to_s: float) -> str:
     places, scores, flags = column(times[shown]), np.array(overview.scores)[shown], np.array(overview.flags)[shown] > 0
     peaks = np.full(columns, -1.0)
     np.fmax.at(peaks, places, scores.astype(np.float64))
-    flagged, skipped, unexamined = (np.zeros(columns, bool) for _ in range(3))
+    flagged, skipped, unexamined, unfamiliar = (np.zeros(columns, bool) for _ in range(4))
+    unfamiliar_times = np.array(overview.unfamiliar_times)
+    unfamiliar[column(unfamiliar_times[unfamiliar_times >= from_s])] = True
     flagged[places[flags]], skipped[places[np.isnan(scores)]] = True, True
     for gap in overview.unexamined:
         end = to_s if gap.to_s is None else gap.to_s
@@ -56,11 +58,12 @@ def timeline(overview: Overview, from_s: float, to_s: float) -> str:
     ticks = "".join(f"<span>{clock_time(from_s + span * step / 4)[:-2]}</span>" for step in range(5))
     return (
         f'<svg class="timeline" role="img" aria-label="{label}">{_HATCH}'
+        + spans(unfamiliar, 'class="unfamiliar" height="100%"')
         + spans(unexamined, 'class="unscored" height="100%" fill="url(#hatch)"')
         + spans(skipped, 'class="skipped" y="93%" height="7%"')
         + spans(flagged, 'class="flag" height="7%"')
         + f'<svg y="10%" height="80%" viewBox="0 0 {columns} 100" preserveAspectRatio="none">'
-        + _bars("quiet", ((c, peaks[c]) for c in np.flatnonzero((peaks >= 0) & ~flagged).tolist()))
+        + _bars("quiet", ((c, peaks[c]) for c in np.flatnonzero((peaks >= 0) & ~flagged & ~unfamiliar).tolist()))
         + _bars("flag", ((c, peaks[c]) for c in np.flatnonzero(flagged).tolist()))
         + f'<path class="threshold" d="M0 {level:.1f}H{columns}" vector-effect="non-scaling-stroke"/></svg></svg>'
         + f'<div class="ticks">{ticks}</div>'

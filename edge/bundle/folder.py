@@ -15,6 +15,7 @@ from ..core.errors import HanetError, first_line, validation_message
 from ..core.files import sha256_file, write_atomically
 from .manifest import (
     FORMAT_VERSION,
+    AlarmRule,
     Calibration,
     EngineRecord,
     Graph,
@@ -26,6 +27,7 @@ from .manifest import (
     Used,
     VerdictRecord,
 )
+from .profile import Profile
 
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
@@ -78,6 +80,11 @@ class Bundle:
 
     def is_tuned_to(self, threshold: float) -> bool:
         return self.manifest.threshold is not None and self.manifest.threshold.value == threshold
+
+    def alarm_rule(self, threshold: float, fps: float) -> AlarmRule | None:
+        """It holds at the threshold and the frame rate that it was tuned with."""
+        rule = self.manifest.threshold.alarm if self.manifest.threshold else None
+        return rule if rule and (threshold, fps) == (self.threshold, rule.fps) else None
 
     def require_trained(self) -> None:
         if self.manifest.untrained:
@@ -155,6 +162,11 @@ class Bundle:
     def store_prefilter(self, prefilter: PrefilterRecord | None) -> None:
         with self._locked():
             self._write(prefilter=prefilter)
+
+    def store_profile(self, part: Part, profile: Profile | None) -> None:
+        with self._locked() as old:
+            others = {name: entry for name, entry in old.profiles.items() if name != part}
+            self._write(profiles=others | {part: profile} if profile else others)
 
     def store_split(self, split: dict[Part, tuple[str, ...]]) -> None:
         with self._locked():

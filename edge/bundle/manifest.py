@@ -4,11 +4,13 @@ from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from typing import Annotated, Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from ..core.clock import utc_now
 from ..core.errors import listing
 from ..core.files import sha256_text
+from .profile import Profile
+from .record import Record as Record
 
 FORMAT_VERSION = 3
 """Each format has only added fields with defaults, so an earlier manifest is read as it is."""
@@ -22,12 +24,6 @@ BaselineArch: TypeAlias = Literal["vgg16", "densenet121", "inception_resnet_v2"]
 Part: TypeAlias = Literal["calibration", "tune", "verify"]
 Positive: TypeAlias = Annotated[float, Field(gt=0)]
 Sha256: TypeAlias = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
-
-
-class Record(BaseModel):
-    """Plain data that is valid once constructed."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Preprocessing(Record):
@@ -194,12 +190,24 @@ class EngineRecord(Record):
     graph_sha256: Sha256
     file: Annotated[str, Field(pattern=r"^(engines/)?\w[\w.-]*$")]
     sha256: Sha256
-    convolutions: dict[str, int] = {}
+    convolutions: dict[str, int] = Field(default_factory=dict)
     """How many convolutions the backend compiled in each precision, as read back from it."""
 
     @property
     def key(self) -> tuple[str, str, str, str]:
         return self.graph_sha256, self.backend, self.backend_version, self.processor
+
+
+class AlarmRule(Record):
+    """A frame at the threshold is flagged if `needed` of the last `window` frames are; one at `at_once` always is."""
+
+    needed: int = Field(ge=2)
+    window: int = Field(ge=2, le=100)
+    at_once: float = Field(gt=0, le=1)
+    fps: float
+
+    def __str__(self) -> str:
+        return f"{self.needed} of {self.window} frames, or one that scores {self.at_once:.4g}"
 
 
 class Threshold(Record):
@@ -209,6 +217,9 @@ class Threshold(Record):
     specificity: float
     used: Used
     crop: str | None = None
+    false_findings_per_hour: float | None = None
+    """The most that was wanted, if it was tuned on recordings."""
+    alarm: AlarmRule | None = None
 
 
 class VerdictRecord(Record):
@@ -226,6 +237,7 @@ class VerdictRecord(Record):
     """For INT8: how many times as fast as the backend's float engine it ran."""
     time: str = Field(default_factory=utc_now)
     crop: str | None = None
+    specificity: float | None = None
 
     def overturns(self, earlier: "VerdictRecord") -> bool:
         """A failure revokes its engine's passes. A pass lifts the reference's failures, and those of its engine that
@@ -300,7 +312,9 @@ class Manifest(Record):
     gated: Used = Used()
     """Every frame and case that a gate has run on. A repair refuses them."""
     prefilter: PrefilterRecord | None = None
-    split: dict[Part, tuple[str, ...]] = {}
+    profiles: dict[Part, Profile] = Field(default_factory=dict)
+    """A frame is familiar if it lies inside any of them."""
+    split: dict[Part, tuple[str, ...]] = Field(default_factory=dict)
     """How `deploy` divided a labelled set: the hashes of each part's cases."""
 
     @property

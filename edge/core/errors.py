@@ -10,6 +10,7 @@ from pydantic import ValidationError
 _EXTRAS = {
     "export": ("torch", "timm", "safetensors"),
     "huggingface": ("transformers",),
+    "cluster": ("distributed",),
     "dicom": ("pydicom",),
     "rivals": ("nncf", "openvino"),
     "dev": ("playwright",),

@@ -7,6 +7,7 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..core.lazy import cv2
 from .frames import SMALL, Floats, Image, disc, resize
@@ -14,6 +15,8 @@ from .frames import SMALL, Floats, Image, disc, resize
 WINDOW = 9
 _VALUES = np.arange(256.0)
 _EDGES = np.arange(257.0) - 0.5
+_FINE_DETAIL = np.array([[1, 1, 1], [1, -8, 1], [1, 1, 1]], np.float32)
+"""Nine times a pixel's difference from the 3 x 3 mean."""
 
 
 class Descriptors(NamedTuple):
@@ -62,6 +65,17 @@ def describe(small: Image, mask_share: float) -> Descriptors:
     )
 
 
+def appearance(small: Image) -> Floats:
+    """Nine numbers of the central disc, in Lab: the means, the log deviations, and the log median fine detail."""
+    inset = SMALL // 11
+    lab, centre = cv2.cvtColor(small[inset:-inset, inset:-inset], cv2.COLOR_RGB2Lab), _field(SMALL - 2 * inset, 1.0, 0)
+    means, deviations = cv2.meanStdDev(lab, mask=centre)
+    detail = cv2.convertScaleAbs(cv2.filter2D(lab, cv2.CV_16S, _FINE_DETAIL))
+    below = (cv2.calcHist([detail], [channel], centre, [256], [0, 256]).cumsum() for channel in range(3))
+    medians = [np.interp(counts[-1] / 2, counts, _EDGES[1:]) for counts in below]
+    return np.concatenate([means.ravel(), np.log(np.concatenate([deviations.ravel(), medians]) + 0.5)])
+
+
 def cells(small: Image) -> Image:
     """What `change` compares. Averaging over cells takes out sensor noise, and leaves an ulcer of 0.1% of the frame."""
     return resize(small, SMALL // 2)
@@ -79,9 +93,9 @@ def view(small: Image) -> Floats:
     return standardise(resize(np.asarray(centre, np.uint8), 6).ravel().astype(np.float32))
 
 
-def view_changed(before: Floats, after: Floats) -> bool:
+def view_changed(before: Floats, after: Floats) -> NDArray[np.bool_]:
     """Whether two views correlate by less than a half, as 8 in 10 pairs of unrelated ulcer frames do."""
-    return bool(np.mean((before - after) ** 2) > 1)
+    return np.asarray(np.mean((before - after) ** 2, axis=-1) > 1)
 
 
 def standardise(sequences: Floats) -> Floats:

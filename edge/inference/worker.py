@@ -22,7 +22,7 @@ import numpy as np
 
 from ..backends.base import MAX_BATCH, Engine, Prediction
 from ..core.errors import HanetError, first_line
-from ..imaging.frames import Floats, Image
+from ..imaging.frames import Image
 
 BATCHES = (1, 2, 4, MAX_BATCH)
 """A GPU keeps a context and a graph for each size, so there are few."""
@@ -107,8 +107,9 @@ class Worker:
         self._send(len(frames))
         if not self._link.poll(timeout):
             raise EngineError(f"it did not answer in {timeout:.0f} s")
-        logits, cam, self.engine_s, self.preparing_s = self._receive()
-        return Prediction(logits, cam)
+        answer: tuple[Prediction, float, float] = self._receive()
+        prediction, self.engine_s, self.preparing_s = answer
+        return prediction
 
     def close(self) -> None:
         """Let the engine save its caches and free the GPU."""
@@ -134,10 +135,10 @@ class Worker:
         return answer
 
 
-def _timed(engine: Engine, frames: Image) -> tuple[Floats, Floats, float, float]:
+def _timed(engine: Engine, frames: Image) -> tuple[Prediction, float, float]:
     start = time.perf_counter()
     prediction = engine.infer(frames)
-    return prediction.logits, prediction.cam, time.perf_counter() - start - engine.preparing_s, engine.preparing_s
+    return prediction, time.perf_counter() - start - engine.preparing_s, engine.preparing_s
 
 
 def serve(socket: int, memory: int) -> None:
@@ -150,7 +151,7 @@ def serve(socket: int, memory: int) -> None:
         with job.open() as engine:
             # The first runs compile kernels and fill caches. They must not be the patient's first frames.
             engine.infer(frames[:1])
-            seconds = _timed(engine, frames[:1])[2]
+            seconds = _timed(engine, frames[:1])[1]
             for rows in BATCHES[1:] if batches and seconds < _QUICK_S else ():
                 engine.infer(frames[:rows])
             link.send((engine.max_batch, seconds))

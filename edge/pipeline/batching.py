@@ -1,9 +1,10 @@
 """Getting a frame's score from the engine, together with those of the frames that are queued behind it."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Protocol
 
+from ..backends.base import Prediction
 from ..bundle.manifest import Classes
 from ..imaging.frames import Floats
 from ..inference.supervisor import Supervisor
@@ -19,6 +20,18 @@ class Outcome(NamedTuple):
     score: float | None = None
     cam: Floats | None = None
     label: str | None = None
+    embedding: Floats | None = None
+
+
+class Scoring(Protocol):
+    def score(self, arrival: Arrival, retrying: Callable[[str], None]) -> Outcome: ...
+
+
+def outcomes(prediction: Prediction, classes: Classes) -> Iterator[Outcome]:
+    for row, score in enumerate(prediction.scores.tolist()):
+        embedding = None if prediction.embedding is None else prediction.embedding[row]
+        scored = Outcome("scored", None, score, prediction.cam[row], classes.label(prediction.logits[row]), embedding)
+        yield scored if math.isfinite(score) else Outcome("failed", "the score is not finite")
 
 
 class Batcher:
@@ -45,8 +58,7 @@ class Batcher:
                 self._singly_until = batch[-1].index  # One frame may be to blame, and must not take the others with it.
                 retrying(reason)
                 self._ahead = self._infer([arrival], retrying)
-        outcome = self._ahead.pop(arrival.index)
-        return outcome if math.isfinite(outcome.score or 0) else Outcome("failed", "the score is not finite")
+        return self._ahead.pop(arrival.index)
 
     def _batch(self, arrival: Arrival) -> list[Arrival]:
         """It ends before the first frame that the prefilter might skip."""
@@ -62,7 +74,4 @@ class Batcher:
             prediction = self._engine.infer([each.frame for each in batch if each.frame is not None], retrying)
         except EngineError as error:  # One bad frame must not end an examination.
             return {each.index: Outcome("failed", str(error)) for each in batch}
-        scored = zip(
-            batch, prediction.scores.tolist(), prediction.cam, map(self._classes.label, prediction.logits), strict=True
-        )
-        return {each.index: Outcome("scored", None, score, cam, label) for each, score, cam, label in scored}
+        return dict(zip((each.index for each in batch), outcomes(prediction, self._classes), strict=True))

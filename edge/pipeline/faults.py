@@ -1,14 +1,20 @@
 """The reasons why a quiet screen may not mean a healthy bowel."""
 
+from collections import deque
+
 from ..core.lazy import cv2
 from ..imaging.frames import Image
 from ..sources.base import FAULT_AFTER_S, silence_limit
-from ..study.events import FaultEvent, FaultKind, hides_frames
+from ..study.events import FaultEvent, FaultKind, FrameEvent, hides_frames
 from .feed import Arrival
 from .findings import TIME_TOLERANCE_S
 
 # Mean absolute difference in grey values. A resting capsule's sensor noise alone is several times this.
 _FROZEN_CHANGE = 0.02
+_UNFAMILIAR_S, _FAMILIAR_AGAIN_S = 10.0, 2.0
+_RATE_FRAMES = 60
+_RATE_BEGINS, _RATE_ENDS = 0.75, 0.5
+"""As shares of the way from the verified rate of false flags to flagging every frame."""
 
 _MESSAGES: dict[FaultKind, tuple[str, str]] = {
     "silent": ("no frame has arrived for 5 s", "frames are arriving again"),
@@ -17,13 +23,24 @@ _MESSAGES: dict[FaultKind, tuple[str, str]] = {
     "engine": ("the engine failed", "the engine is scoring again"),
     "damaged": ("these frames build on a damaged one, so they may hide an ulcer", "the picture is whole again"),
     "source_lost": ("the source was lost", "the source is back"),
+    "unfamiliar": ("frames have been unfamiliar for 10 s", "frames are familiar again"),
+    "flag_rate": (
+        "far more frames are flagged than when it was verified: a long lesion, or video of another kind",
+        "the flag rate has fallen again",
+    ),
 }
 
 
 class Faults:
     """Turns conditions into one event when a fault begins and one when it ends, dated by the last frame."""
 
-    def __init__(self, time_s: float = 0.0, *, live: bool = False, period: float = 0.5) -> None:
+    def __init__(
+        self, time_s: float = 0.0, *, live: bool = False, period: float = 0.5, flag_rate: float | None = None
+    ) -> None:
+        """`flag_rate` is the share of normal frames that the bundle is known to flag."""
+        self._flag_rate, self._flags, self._period = flag_rate, deque[bool](maxlen=_RATE_FRAMES), period
+        self._unfamiliar_s = self._familiar_s = 0.0
+        self._judged_s: float | None = None
         self._gap_kinds = {kind for kind in _MESSAGES if hides_frames(kind, live)}
         self._live, self._silence_s = live, silence_limit(period)
         self.time_s = self._waited_until = time_s
@@ -83,3 +100,31 @@ class Faults:
         lasted = {kind: time_s - since >= FAULT_AFTER_S - TIME_TOLERANCE_S for kind, since in self._since.items()}
         events = self.set("frozen", lasted["frozen"]) + self.set("blank", lasted.get("blank", False))
         return events if small is None else events + self.set("damaged", arrival.suspect)
+
+    def judged(self, frame: FrameEvent) -> list[FaultEvent]:
+        """Whether the model is out of its depth, up to this frame."""
+        if frame.status not in ("scored", "skipped"):
+            return []
+        return self._unfamiliar(frame) + self._high_flag_rate(bool(frame.flagged))
+
+    def _unfamiliar(self, frame: FrameEvent) -> list[FaultEvent]:
+        """A few familiar frames in between do not start the count again."""
+        lasts_s = self._period if self._judged_s is None else min(frame.time_s - self._judged_s, self._silence_s)
+        self._judged_s = frame.time_s
+        if frame.unfamiliar:
+            if not self._unfamiliar_s:
+                self._since["unfamiliar"] = frame.time_s
+            self._unfamiliar_s, self._familiar_s = self._unfamiliar_s + lasts_s, 0.0
+        else:
+            self._familiar_s += lasts_s
+            if self._familiar_s >= _FAMILIAR_AGAIN_S - TIME_TOLERANCE_S:
+                self._unfamiliar_s = 0.0
+        message = f"{_MESSAGES['unfamiliar'][0]} ({frame.unfamiliar}), so a low score shows nothing"
+        return self.set("unfamiliar", self._unfamiliar_s >= _UNFAMILIAR_S - TIME_TOLERANCE_S, message)
+
+    def _high_flag_rate(self, flagged: bool) -> list[FaultEvent]:
+        self._flags.append(flagged)
+        if self._flag_rate is None or len(self._flags) < _RATE_FRAMES:
+            return []
+        way = _RATE_ENDS if "flag_rate" in self._active else _RATE_BEGINS
+        return self.set("flag_rate", sum(self._flags) / _RATE_FRAMES > self._flag_rate + way * (1 - self._flag_rate))

@@ -29,7 +29,7 @@ class Findings:
         if flag_score is None:
             return self.wait_until(time_s + TIME_TOLERANCE_S)
         events = self.wait_until(time_s - TIME_TOLERANCE_S)
-        moved = view is not None and self._view is not None and view_changed(self._view, view)
+        moved = view is not None and self._view is not None and bool(view_changed(self._view, view))
         moved |= self.open is not None and self.open.label != label
         self._view = view
         if self.open and (moved or self.open.id in self._marked or time_s - self.open.first_time_s > LONGEST_S):

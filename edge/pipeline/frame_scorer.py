@@ -1,6 +1,5 @@
 """Scoring single pictures, for a program that has its own source and keeps its own record."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -13,6 +12,8 @@ from ..core.progress import SILENT, Progress
 from ..imaging.frames import Floats, Image, blank_reason, prepare, small_copy
 from ..imaging.image_files import read_image
 from ..inference.engines import choose_engine
+from .batching import outcomes
+from .familiarity import Familiarity
 from .provenance import hashes, model_warnings
 
 
@@ -28,6 +29,8 @@ class FrameScore:
     reason: str | None = None
     label: str | None = None
     """The likeliest of the classes that raise a flag."""
+    unfamiliar: str | None = None
+    """Why it is unlike the frames that the bundle knows. Its flag counts, but its low score shows nothing."""
 
 
 class FrameScorer:
@@ -46,7 +49,7 @@ class FrameScorer:
         self.threshold: float = bundle.threshold if threshold is None else threshold
         spec = choose_engine(bundle, backend, precision, self.threshold, progress)
         self._engine, self._view = spec.open(progress), bundle.manifest.preprocessing
-        self._classes = bundle.manifest.classes
+        self._classes, self._familiarity = bundle.manifest.classes, Familiarity(bundle.manifest.profiles.values())
         self.backend: str = spec.backend.name
         self.precision: str = spec.precision
         self.warnings: list[str] = model_warnings(spec, self.threshold)
@@ -63,15 +66,14 @@ class FrameScorer:
         if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] != 3 or not picture.size:
             raise HanetError(f"a picture is uint8 RGB, height x width x 3; got {picture.dtype}, {picture.shape}")
         frame = prepare(picture, self._view.size)
-        if reason := blank_reason(small_copy(frame), self._view.mask_share):
+        if reason := blank_reason(small := small_copy(frame), self._view.mask_share):
             return FrameScore("unreadable", reason=reason)
-        prediction = self._engine.infer(frame[None])
-        if not math.isfinite(score := float(prediction.scores[0])):
-            return FrameScore("failed", reason="the score is not finite")
-        heat_map, label = prediction.cam[0], self._classes.label(prediction.logits[0])
-        return FrameScore(
-            "scored", score, score >= self.threshold, heat_map if heat_map.size > 1 else None, label=label
-        )
+        (outcome,) = outcomes(self._engine.infer(frame[None]), self._classes)
+        if outcome.score is None or outcome.cam is None:
+            return FrameScore("failed", reason=outcome.reason)
+        unfamiliar = self._familiarity.of_picture(small) or self._familiarity.of_embedding(outcome.embedding)
+        heat_map, flagged = outcome.cam if outcome.cam.size > 1 else None, outcome.score >= self.threshold
+        return FrameScore("scored", outcome.score, flagged, heat_map, label=outcome.label, unfamiliar=unfamiliar)
 
     def close(self) -> None:
         self._engine.close()

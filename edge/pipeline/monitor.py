@@ -14,7 +14,7 @@ from ..core.clock import Clock
 from ..core.errors import HanetError
 from ..core.files import refuse_occupied
 from ..core.progress import SILENT, Progress
-from ..inference.engines import choose_engine
+from ..inference.engines import EngineSpec, choose_engine
 from ..inference.supervisor import Supervisor
 from ..inference.worker import Worker
 from ..sources import Source
@@ -23,13 +23,15 @@ from ..study.events import Event, FrameEvent, SummaryEvent
 from ..study.key_frames import KeyFrameSelector
 from ..study.overview import Overview
 from ..study.recorder import Recorder
+from .alarm import Alarm
 from .batching import Batcher
+from .familiarity import Familiarity
 from .faults import Faults
 from .feed import Arrival, Reading
 from .findings import Findings
 from .frame_queue import FrameQueue, Outage
 from .prefilter import Prefilter
-from .provenance import start_event
+from .provenance import false_flag_rate, start_event
 from .reader import Reader
 from .resume import Position, resume_position
 from .scorer import Scorer
@@ -105,20 +107,23 @@ class Monitor:
             self._engine.wait_for_the_first()
             if not resume:
                 self.study = _claimed(Study.create(out, title), opened)
-            self._connect(bundle, source, reading, give_up_after)
+            self._connect(spec, source, reading, give_up_after)
             self._unused = opened.pop_all()
         if self.start.frames == 0:
             progress.note("The study holds all of this recording already.")
 
-    def _connect(self, bundle: Bundle, source: Source, reading: Reading, give_up_after: float | None) -> None:
+    def _connect(self, spec: EngineSpec, source: Source, reading: Reading, give_up_after: float | None) -> None:
+        bundle, threshold = spec.bundle, self.start.threshold
         self._realtime, fitted = self.start.mode == "stream", self.start.prefilter and bundle.manifest.prefilter
         frames = FrameQueue.suited_to(source, self._realtime)
-        faults = Faults(self._position.time_s, live=source.live, period=reading.period)
+        rate = false_flag_rate(spec, threshold)
+        faults = Faults(self._position.time_s, live=source.live, period=reading.period, flag_rate=rate)
         mask_share = self.preprocessing.mask_share
         prefilter = Prefilter(fitted.cuts, fitted.threshold, reading.period, mask_share) if fitted else None
         self._reader = Reader(source, reading, frames, faults, self._clock, self._stop, give_up_after)
         self._scorer = Scorer(
-            self.start.threshold,
+            Alarm(threshold, bundle.alarm_rule(threshold, reading.fps)),
+            Familiarity(bundle.manifest.profiles.values()),
             prefilter,
             Batcher(self._engine, bundle.manifest.classes, prefilter, list if self._realtime else frames.upcoming),
             Findings(self._position.finding),

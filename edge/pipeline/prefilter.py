@@ -116,8 +116,9 @@ class Prefilter:
         moved = change(cells(before), cells(after), self._mask_share)
         return moved.largest > 2 * self._limits.local_change or moved.mean > 2 * self._limits.global_change
 
-    def observe(self, score: float | None) -> None:
-        self._rule.observe(score)
+    def observe(self, score: float | None, trusted: bool = True) -> None:
+        """A score that is not trusted lets no later frame be skipped."""
+        self._rule.observe(score if trusted else None)
         self._scored = None if score is None else self._latest
         if score is None:
             self._features.gap()

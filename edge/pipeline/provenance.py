@@ -25,6 +25,14 @@ def model_warnings(spec: EngineSpec, threshold: float, crop: str | None = None) 
     return warnings
 
 
+def false_flag_rate(spec: EngineSpec, threshold: float) -> float | None:
+    """The share of normal frames that were flagged at the gate or, failing that, in tuning."""
+    verdict, tuned = spec.passing_verdict(threshold), spec.bundle.manifest.threshold
+    if verdict and verdict.specificity is not None:
+        return 1 - verdict.specificity
+    return 1 - tuned.specificity if tuned and tuned.value == threshold else None
+
+
 def _crop_words(crop: str | None) -> str:
     return f"--crop {crop}" if crop else "no --crop"
 
@@ -59,6 +67,9 @@ def start_event(
         setting = f"at the threshold {fitted.threshold:.4g}, with {_crop_words(fitted.crop)}"
         warnings.append(f"the prefilter is off: it was fitted {setting}")
         fitted = None
+    alarm = spec.bundle.alarm_rule(threshold, reading.fps)
+    if (tuned := manifest.threshold) and tuned.alarm and not alarm:
+        warnings.append(f"the alarm rule is off: it was tuned at {tuned.value:.4g}, with --fps {tuned.alarm.fps:g}")
     return StartEvent(
         mode="stream" if realtime else "scan",
         model=manifest.network.name,
@@ -82,4 +93,6 @@ def start_event(
         crop=crop,
         continues=position.continues,
         changes=position.changes,
+        alarm=str(alarm) if alarm else None,
+        profile=bool(manifest.profiles),
     )

@@ -8,7 +8,9 @@ from ..imaging.descriptors import view
 from ..study.database import Entry, Picture, entries
 from ..study.events import FrameEvent
 from ..study.key_frames import KeyFrameSelector
-from .batching import Batcher, Outcome
+from .alarm import Alarm
+from .batching import Outcome, Scoring
+from .familiarity import Familiarity
 from .faults import Faults
 from .feed import Arrival
 from .findings import Findings
@@ -20,11 +22,12 @@ from .tally import Tally
 class Scorer:
     """Gives every frame exactly one status. Its decisions depend on the frames and their times, never on the clock."""
 
-    threshold: float
+    alarm: Alarm
+    familiarity: Familiarity
     prefilter: Prefilter | None
-    engine: Batcher
+    engine: Scoring
     findings: Findings
-    key_frames: KeyFrameSelector
+    key_frames: KeyFrameSelector | None
     faults: Faults
     tally: Tally
     clock: Clock
@@ -32,16 +35,18 @@ class Scorer:
 
     def process(self, arrival: Arrival) -> None:
         self.record(entries(self.faults.arrived(arrival.time_s, arrival.overdue)))
-        outcome = self._unusable(arrival) or self._skipped(arrival) or self._scored(arrival)
+        unfamiliar = self.familiarity.of_picture(arrival.small)
+        outcome = self._unusable(arrival) or self._skipped(arrival, unfamiliar) or self._scored(arrival)
+        unfamiliar = unfamiliar or self.familiarity.of_embedding(outcome.embedding)
         if self.prefilter and outcome.status != "skipped":
-            self.prefilter.observe(outcome.score)
-        event = self._event(arrival, outcome)
+            self.prefilter.observe(outcome.score, trusted=not unfamiliar)
+        event = self._event(arrival, outcome, unfamiliar)
         seen = view(arrival.small) if event.flagged and arrival.small is not None else None
         score = event.score if event.flagged else None
         findings = self.findings.update(event.index, event.time_s, score, seen, outcome.label or "")
         picture = None if arrival.frame is None else Picture(event.index, arrival.frame, outcome.cam)
-        key_frame, thumbnails = self.key_frames.choose(picture, self.findings.open)
-        faults = self.faults.picture(arrival)
+        key_frame, thumbnails = self.key_frames.choose(picture, self.findings.open) if self.key_frames else (None, [])
+        faults = self.faults.picture(arrival) + self.faults.judged(event)
         if outcome.status in ("scored", "failed"):
             faults += self.faults.set("engine", outcome.status == "failed", outcome.reason)
         self.tally.add(event, arrival.lit, findings)
@@ -52,23 +57,24 @@ class Scorer:
             return None
         return Outcome("dropped" if arrival.dropped else "unreadable", arrival.reason)
 
-    def _skipped(self, arrival: Arrival) -> Outcome | None:
+    def _skipped(self, arrival: Arrival, unfamiliar: str | None) -> Outcome | None:
         if self.prefilter is None or arrival.small is None:
             return None
         reason = self.prefilter.skip(arrival.small, arrival.time_s, self.findings.open is not None)
-        return Outcome("skipped", reason) if reason else None
+        return Outcome("skipped", reason) if reason and not unfamiliar else None
 
     def _scored(self, arrival: Arrival) -> Outcome:
         return self.engine.score(arrival, lambda reason: self.record(entries(self.faults.set("engine", True, reason))))
 
-    def _event(self, arrival: Arrival, outcome: Outcome) -> FrameEvent:
+    def _event(self, arrival: Arrival, outcome: Outcome, unfamiliar: str | None) -> FrameEvent:
         return FrameEvent(
             index=arrival.index,
             time_s=arrival.time_s,
             name=arrival.name,
             status=outcome.status,
             score=outcome.score,
-            flagged=None if outcome.score is None else outcome.score >= self.threshold,
+            flagged=self.alarm.update(outcome.score, outcome.status == "skipped"),
+            unfamiliar=unfamiliar,
             label=outcome.label,
             reason=outcome.reason,
             latency_ms=round(1000 * (self.clock.now() - arrival.arrived), 1),

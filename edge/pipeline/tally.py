@@ -14,12 +14,13 @@ class Tally:
         self._late_ms = late_ms
         self._counts: Counter[Status] = Counter()
         self._latencies = array("f")
-        self._flagged = self._late = self._lit = self._unexamined = self._findings = 0
+        self._flagged = self._late = self._lit = self._unexamined = self._findings = self._unfamiliar = 0
 
     def add(self, event: FrameEvent, lit: tuple[int, int], findings: list[FindingEvent]) -> None:
         self._findings += sum(finding.state == "open" for finding in findings)
         self._counts[event.status] += 1
         self._flagged += bool(event.flagged)
+        self._unfamiliar += bool(event.unfamiliar)
         self._late += event.latency_ms > self._late_ms
         self._lit += lit[0]
         self._unexamined += lit[1]
@@ -32,6 +33,7 @@ class Tally:
             frames=self._counts.total(),
             counts={status: self._counts[status] for status in get_args(Status)},
             flagged=self._flagged,
+            unfamiliar=self._unfamiliar,
             late=self._late,
             findings=self._findings,
             latency_ms={

@@ -95,6 +95,8 @@ class Source:
         self.count = sum(counts) if all(counts) else None
         self._identity: str | None = None
         self.reopens = self._parts[0].reopens
+        self.rate = self._parts[0].rate
+        """At which a player shows its frames, if the file says."""
         self.synthetic = any(part.synthetic for part in self._parts)
         self.has_timestamps = all(part.has_timestamps for part in self._parts)
 

@@ -5,7 +5,9 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 Status: TypeAlias = Literal["scored", "skipped", "dropped", "unreadable", "failed"]
-FaultKind: TypeAlias = Literal["silent", "frozen", "blank", "engine", "not_recording", "source_lost", "damaged"]
+FaultKind: TypeAlias = Literal[
+    "silent", "frozen", "blank", "engine", "not_recording", "source_lost", "damaged", "unfamiliar", "flag_rate"
+]
 Ending: TypeAlias = Literal["end", "stopped", "interrupted", "source_lost"]
 
 _EXPLAINED = {
@@ -56,6 +58,10 @@ class StartEvent(_Event):
     """The run goes on where the one before it stopped, with nothing left out. Formats 1 and 2 do not say."""
     changes: list[str] = []
     """How a resumed run differs from the study so far: another source, model or title."""
+    alarm: str | None = None
+    """The alarm rule, in words."""
+    profile: bool = False
+    """Whether frames are checked against the bundle's profile. If not, none is called unfamiliar."""
 
 
 class FrameEvent(_Event):
@@ -68,6 +74,8 @@ class FrameEvent(_Event):
     flagged: bool | None = None
     label: str | None = None
     """Of a scored frame: the likeliest of the classes that raise a flag."""
+    unfamiliar: str | None = None
+    """Why it is unlike the frames that the bundle knows. Its flag counts, but its low score shows nothing."""
     reason: str | None = None
     latency_ms: float
     checksum: str | None = None
@@ -118,6 +126,7 @@ class SummaryEvent(_Event):
     """The stretches of the whole study, earlier runs included, that were not examined."""
     earlier_frames: int = 0
     """How many frames earlier runs had put in the study."""
+    unfamiliar: int = 0
 
     @property
     def complete(self) -> bool:

@@ -55,6 +55,10 @@ class Overview:
         self.end_s = 0.0
         self.times, self.scores, self.flags = array("f"), array("f"), array("b")
         """Of the frames that were scored or, with a score of NaN, skipped."""
+        self.unfamiliar: Counter[str] = Counter()
+        """By reason."""
+        self.unfamiliar_times = array("f")
+        """Of those that were not flagged, and so would pass for quiet."""
         self._pauses: list[Gap] = []
         self._grown_from: str | None = None
         self._latest: dict[str, Gap] = {}
@@ -120,6 +124,10 @@ class Overview:
             self._pauses.pop().to_s = event.time_s
         self.last, self.last_utc, self.end_s = event, utc, event.time_s + self.period
         self.counts[event.status] += 1
+        if event.unfamiliar:
+            self.unfamiliar[event.unfamiliar] += 1
+            if not event.flagged and event.status == "scored":
+                self.unfamiliar_times.append(event.time_s)
         if event.flagged and event.name:
             self.flagged_names[event.index] = event.name
         if event.status in ("scored", "skipped"):

@@ -23,11 +23,17 @@ QUICK = "--frames", 2, "--fps", 50, "--deadline", 60_000
 TRICKY = "=<b>$\\x$|*"
 
 
-def row(ms, accuracy, sensitivity=0.95, slowest=None, fitted_on=False, frames="a", **facts):
+def row(
+    ms, accuracy, sensitivity=0.95, slowest=None, fitted_on=False, frames="a", specificity=0.9, ulcers=500, **facts
+):
     latency = Latency(p50=ms, p95=ms, p99=slowest or ms, worst=slowest or ms)
     timing = Timing(frames=9, engine_ms=latency, event_ms=latency, stages_ms={})
     speed = Speed(back_to_back=timing, paced=timing, frames_per_s=1, batch=1, startup_s=1, memory_mb=1)
-    metrics = {"accuracy": Estimate(accuracy), "sensitivity": Estimate(sensitivity)}
+    metrics = {
+        "accuracy": Estimate(accuracy),
+        "sensitivity": Estimate(sensitivity),
+        "specificity": Estimate(specificity),
+    }
     found = Accuracy(
         data=TRICKY,
         frames_sha256=frames,
@@ -36,6 +42,7 @@ def row(ms, accuracy, sensitivity=0.95, slowest=None, fitted_on=False, frames="a
         margin_shift=0,
         margin_deviation=0,
         fitted_on=fitted_on,
+        ulcer_frames=ulcers,
     )
     usual = {
         "model": "HAnet",
@@ -221,3 +228,22 @@ def test_the_hand_crafted_baselines_join_the_plot_and_are_never_recommended(floa
     assert (len(result["pareto_front"]), colours["accuracy"]["margin_shift"]) == (1, None)
     refused = hanet("bench", *options, "--baselines", sets["verify"], "--out", tmp_path / "other", status=2)
     assert "were used to fit the baselines" in refused.stderr
+
+
+def test_nothing_is_recommended_on_two_ulcers_or_by_flagging_everything():
+    def advice(sensitivity, **facts):
+        return recommend(entries([run_of(row(10, 0.9, 1.0, **facts))]), Needs(sensitivity))[1]
+
+    assert advice(0.99).startswith("Take row 1")
+    assert "too few lesion frames" in advice(0.99, ulcers=2)
+    assert "the specificity is too low" in advice(0.9, specificity=0.1)
+
+
+def test_a_merge_keeps_each_runs_deadline(tmp_path):
+    strict = Results(runs=[run_of(row(50, 0.9), name="strict")], recommendation={"deadline_ms": 20})
+    easy = Results(runs=[run_of(row(700, 0.9), name="easy").model_copy(update={"deadline_ms": 1000.0})])
+    for name, results in {"strict": strict, "easy": easy}.items():
+        (tmp_path / name).write_text(results.model_dump_json())
+    merge = "bench", "--merge", tmp_path / "strict", tmp_path / "easy", "--out"
+    assert hanet_json(*merge, tmp_path / "own")["recommendation"]["row"] == 2
+    assert hanet_json(*merge, tmp_path / "one", "--deadline", 100)["recommendation"]["row"] == 1

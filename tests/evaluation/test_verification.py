@@ -161,3 +161,20 @@ def test_any_layer_can_be_kept_in_float_and_all_of_them_give_fp32_back(calibrate
         for m in (fp32.model, scheme.without(base, layers(base)).graph(base))
     )
     np.testing.assert_allclose(back.logits, exact.logits, atol=0.01)
+
+
+def test_the_verdict_says_how_good_the_engine_is_and_fails_below_a_minimum(float_bundle, sets):
+    command = "verify", float_bundle.path, sets["verify"], "--threshold", 1e-6
+    result = hanet_json(*command)
+    assert (result["verdict"], result["false_flags_per_hour"], result["compared_with_itself"]) == ("pass", 7200, True)
+    assert result["engine"]["sensitivity"] == {"value": 1, "low": pytest.approx(0.025 ** (1 / 64)), "high": 1}
+    assert all(each["low"] < each["high"] for side in ("engine", "difference") for each in result[side].values())
+    for said in (hanet(*command).stdout, Path(result["record_html"]).read_text()):
+        assert "float-bundle, on labels.csv: sensitivity 1.0000 (0.9440 to 1.0000)" in said
+        assert ("7200 false flags an hour" in said, "only compared with itself" in said) == (True, True)
+    assert (
+        "the specificity is 0.0000, below --min-specificity 0.8"
+        in hanet(*command, "--min-specificity", 0.8, status=1).stdout
+    )
+    assert "below --min-sensitivity" in hanet(*command, "--threshold", 1, "--min-sensitivity", 0.5, status=1).stdout
+    assert "expected a share" in hanet(*command, "--min-sensitivity", 90, status=2).stderr

@@ -219,8 +219,8 @@ class IExecutionContext:
     def execute_async_v3(self, stream_handle):
         driver = self._engine._driver
         assert self._shape, "the input shape must be set first"
-        assert sorted(self._addresses) == ["cam", "frame", "logits"]
-        assert len(set(self._addresses.values())) == 3
+        assert sorted(self._addresses) == ["cam", "embedding", "frame", "logits"]
+        assert len(set(self._addresses.values())) == 4
         assert self._warm or driver.capturing is None, "enqueue once before capturing"
         self._warm = True
         driver.enqueue(stream_handle, self._compute)
@@ -229,18 +229,25 @@ class IExecutionContext:
     def _compute(self):
         memory = {name: self._engine._driver.memory[address] for name, address in self._addresses.items()}
         prediction = self._engine._model.infer(memory["frame"][: np.prod(self._shape)].reshape(self._shape))
-        for name in ("logits", "cam"):
+        for name in ("logits", "cam", "embedding"):
             values = getattr(prediction, name).ravel().view(np.uint8)
             memory[name][: len(values)] = values
 
 
 class ICudaEngine:
     def __init__(self, driver, model):
-        self._driver, self._model = driver, model
+        self._driver, self._model, size = driver, model, model.size
+        self._shapes = {"frame": (size, size, 3), "logits": (2,), "cam": (size // 8, size // 8), "embedding": (144,)}
+
+    @property
+    def num_io_tensors(self):
+        return len(self._shapes)
+
+    def get_tensor_name(self, index):
+        return list(self._shapes)[index]
 
     def get_tensor_shape(self, name):
-        size = self._model.size
-        return {"frame": (-1, size, size, 3), "logits": (-1, 2), "cam": (-1, size // 8, size // 8)}[name]
+        return (-1, *self._shapes[name])
 
     def create_runtime_config(self):
         return IRuntimeConfig()

@@ -5,6 +5,7 @@ const DEAD_AFTER_MS = 3000, FAULT_AFTER_S = 5;
 const FAULTS = {
   source_lost: "SOURCE LOST", silent: "NO FRAMES", frozen: "PICTURE FROZEN", blank: "PICTURE BLANK",
   damaged: "PICTURE DAMAGED", engine: "ENGINE FAULT", not_recording: "NOT RECORDING",
+  unfamiliar: "UNFAMILIAR FRAMES", flag_rate: "HIGH FLAG RATE",
 };
 let state = null, heard = -Infinity, findings = null, audio = null, alarmed = -Infinity;
 
@@ -29,6 +30,7 @@ function troubles() {
   else if (state.quiet_s > Math.max(FAULT_AFTER_S, 2 / start.fps)) found.push(["NOT SCORING", "the last result is more than 5 s old"]);
   else if (!examined(frame)) found.push(["FRAME NOT SCORED", `${frame.status}: ${frame.reason}`]);
   else if (frame.latency_ms > 1000 * FAULT_AFTER_S) found.push(["RUNNING BEHIND", "results come more than 5 s after their frames"]);
+  else if (frame.unfamiliar && !frame.flagged) found.push(["UNFAMILIAR FRAME", `${frame.unfamiliar}: its low score shows nothing`]);
   return found;
 }
 
@@ -39,9 +41,10 @@ function banner() {
   if (found.length) return ["fault", `⚠ ${found[0][0]}${flag && " " + flag}`, [...new Set(found.map(([, words]) => words))].join("; ")];
   if (open) return ["flag", flag, `peak score ${open.peak_score.toFixed(2)}, since ${clockTime(open.first_time_s)}`];
   if (state.live) return ["normal", "✓ Scoring, no flag", unscored() ? `${unscored()} earlier frames were not scored` : ""];
+  const unfamiliar = state.unfamiliar ? `${state.unfamiliar} frames were unfamiliar to the model. ` : "";
   const standing = { interrupted: "INTERRUPTED study", recording: "A study that is still being recorded" }[state.state];
   const gaps = state.gaps ? `Gaps in its coverage: ${state.gaps}. The report lists them.` : "";
-  return ["still", standing ?? "Review", gaps || (standing ? "It does not cover the whole examination." : "")];
+  return ["still", standing ?? "Review", unfamiliar + (gaps || (standing ? "It does not cover the whole examination." : ""))];
 }
 
 function health() {
@@ -54,6 +57,7 @@ function health() {
     ["Not scored, in all", String(unscored()), unscored() > 0],
     ["Recording", stale ? "unknown" : faults.not_recording ? "NOT RECORDING" : "yes", stale || faults.not_recording],
   ];
+  cells.push(["Unfamiliar", start?.profile || state.unfamiliar ? String(state.unfamiliar) : "not checked", state.unfamiliar > 0]);
   if (start) cells.push([`${start.backend} ${start.precision.toUpperCase()}, threshold ${start.threshold.toFixed(2)}`, state.warnings.join("; ") || "no warnings", state.warnings.length]);
   const strip = byId("health");
   while (strip.children.length < cells.length) strip.appendChild(document.createElement("div")).innerHTML = "<dt></dt><dd></dd>";

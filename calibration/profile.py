@@ -1,0 +1,61 @@
+"""Fitting the profile by which a run tells unfamiliar frames."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from ..edge import Bundle, Progress
+from ..edge.bundle.profile import Profile, Spread
+from ..edge.imaging.descriptors import appearance
+from ..edge.imaging.frames import Floats, Image, small_copy
+from ..edge.pipeline.familiarity import DETAIL, residual_length, whitened_length
+from ..evaluation.scoring import reference_spec
+
+PROFILE_FRAMES = 300
+_FEWEST = 20
+_AXES, _FOLDS = 32, 4
+_KNOWN_PERCENTILE = 99
+_MARGIN = 1.1
+"""Other patients' frames lie a little further out than those of the known ones."""
+_LEAST_SCALE = np.array([1.0] * 3 + [0.05] * 6)
+
+
+def _whitening(appearances: Floats) -> Floats:
+    from sklearn.covariance import ledoit_wolf
+
+    mean, scale = appearances.mean(0), np.maximum(appearances.std(0), _LEAST_SCALE)
+    covariance = ledoit_wolf((appearances - mean) / scale)[0] + 1e-3 * np.eye(len(mean))
+    return np.vstack([mean, scale, np.linalg.inv(np.linalg.cholesky(covariance))])
+
+
+def _principal_axes(embeddings: Floats) -> Floats:
+    mean, scale = embeddings.mean(0), embeddings.std(0)
+    scale += 0.1 * scale.mean() + 1e-12  # A feature that is nearly always zero must not decide alone.
+    axes = np.linalg.svd((embeddings - mean) / scale, full_matrices=False)[2]
+    return np.vstack([mean, scale, axes[: max(1, min(_AXES, len(axes) // 4))]])
+
+
+def _spread(vectors: Floats, fit: Callable[[Floats], Floats], length: Callable[[Floats, Floats], Floats]) -> Spread:
+    """The limit is from frames that were held out of the fit, since a fit lies close to its own."""
+    folds = np.array_split(np.arange(len(vectors)), _FOLDS)
+    lengths = np.concatenate([length(fit(np.delete(vectors, fold, 0)), vectors[fold]) for fold in folds])
+    return Spread.of(fit(vectors), _MARGIN * float(np.percentile(lengths, _KNOWN_PERCENTILE)) + 1e-6)
+
+
+def fit_profile(bundle: Bundle, frames: Iterable[Image], count: int, progress: Progress) -> Profile | None:
+    """None from too few frames to show what is usual."""
+    if count < _FEWEST:
+        return None
+    appearances, embeddings = [], []
+    with reference_spec(bundle).open(progress) as engine:
+        for frame in progress.track(frames, "Making the profile", count):
+            appearances.append(appearance(small_copy(frame)))
+            if (embedding := engine.infer(frame[None]).embedding) is not None and np.isfinite(embedding).all():
+                embeddings.append(embedding[0])
+    detail = np.array(appearances)[:, DETAIL]
+    return Profile(
+        frames=count,
+        appearance=_spread(np.array(appearances), _whitening, whitened_length),
+        least_detail=float(min(detail.min(), detail.mean() - 3 * detail.std()) - 0.05),
+        embedding=_spread(np.array(embeddings), _principal_axes, residual_length) if len(embeddings) == count else None,
+    )

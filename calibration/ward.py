@@ -1,0 +1,114 @@
+"""`tune --false-findings-per-hour`: the threshold and the alarm rule that find most lesions within that rate."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..edge import CheckFailedError, HanetError, Progress
+from ..edge.backends.base import score_of
+from ..edge.bundle.manifest import AlarmRule, Threshold, Used
+from ..edge.imaging.frames import Floats, crop_text
+from ..evaluation.examinations.cache import ScoreCache
+from ..evaluation.examinations.counting import THRESHOLDS, LabelledRecording, usable_thresholds
+from ..evaluation.examinations.evaluate import seen_before
+from ..evaluation.examinations.lesions import Examinations, Truth
+from ..evaluation.labels import case_hash
+
+_WINDOWS = ((2, 3), (3, 5), (5, 8))
+_AT_ONCE_LOGITS = (0.0, 1.0, 2.0, 3.0, 4.0, 6.0, 9.0)
+_SHORT = 3
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    threshold: float
+    alarm: AlarmRule | None
+    lesions_found: int
+    false_findings_per_hour: float
+    mean_delay_s: float
+
+
+@dataclass(frozen=True)
+class WardTuning:
+    chosen: OperatingPoint
+    without_alarm: OperatingPoint
+    """The best that a threshold alone does."""
+    lesions: int
+    hours: float
+    lost: list[str]
+    """The lesions that the chosen point misses."""
+    short_lost: int
+    """Of those, the ones under 3 frames long."""
+    lost_to_alarm: int
+    """Of those, the ones that the same threshold finds with no rule."""
+    warnings: list[str]
+
+
+def check_ward_input(rate: float, exams: Examinations) -> None:
+    if not 0 <= rate < 1e6:
+        raise HanetError(f"--false-findings-per-hour is {rate}; expected a number such as 10")
+    if not any(exam.lesions for exam in exams.items):
+        raise HanetError(f"{exams.name} labels no lesion, so nothing would show what a threshold loses")
+
+
+def _lowest_within(
+    sweep: Floats, rule: AlarmRule | None, most: float, hours: float, normal: int
+) -> OperatingPoint | None:
+    """Coming from the top, the last threshold before the false findings first pass the most that is allowed."""
+    over = np.flatnonzero(sweep[1] > most * hours + 1e-9)
+    place = min([usable_thresholds(sweep[3], normal), *over[:1].tolist()]) - 1
+    if place < 0 or (rule and rule.at_once <= THRESHOLDS[place]):
+        return None
+    found, false, delays = sweep[:3, place].tolist()
+    return OperatingPoint(float(THRESHOLDS[place]), rule, round(found), false / hours, delays / max(found, 1))
+
+
+def tune_for_ward(
+    cache: ScoreCache, exams: Examinations, false_findings_per_hour: float, progress: Progress, *, alarm: bool = True
+) -> WardTuning:
+    """Choose them and store them in the bundle. A rule is taken only if it finds more lesions than none does."""
+    bundle, reading = cache.bundle, cache.reading
+    levels = score_of(np.array(_AT_ONCE_LOGITS)).tolist() if alarm else []
+    rules = [None, *(AlarmRule(needed=k, window=n, at_once=s, fps=reading.fps) for k, n in _WINDOWS for s in levels)]
+    sweeps, hours, normal = np.zeros((len(rules), 4, len(THRESHOLDS))), 0.0, 0
+    for exam in progress.track(exams.items, "Trying thresholds and rules", len(exams.items)):
+        each = LabelledRecording(exam, cache[exam], reading.period)
+        sweeps += [each.sweep(rule) for rule in rules]
+        hours, normal = hours + each.hours, normal + each.normal_frames
+    if not normal:
+        raise HanetError(f"{exams.name} labels no frame as normal, so no finding would be false: see --rest")
+    plain, *others = (
+        _lowest_within(*pair, false_findings_per_hour, hours, normal) for pair in zip(sweeps, rules, strict=True)
+    )
+    best = max(filter(None, others), key=lambda point: (point.lesions_found, -point.mean_delay_s), default=None)
+    chosen = best if best and plain and best.lesions_found > plain.lesions_found else plain
+    if not (plain and chosen and chosen.lesions_found):
+        raise CheckFailedError(f"no threshold finds a lesion within {false_findings_per_hour:g} false findings an hour")
+
+    lost, short_lost, lost_to_alarm, frames = [], 0, 0, np.zeros((2, 2))
+    for exam in exams.items:
+        each = LabelledRecording(exam, cache[exam], reading.period)
+        ruled, bare = each.count(chosen.threshold, chosen.alarm), each.count(chosen.threshold, None)
+        lost += [f"{exam.name}: {exam.lesions[place].name}" for place in np.flatnonzero(~ruled.found)]
+        short_lost += sum(len(each.lesions[place]) < _SHORT for place in np.flatnonzero(~ruled.found))
+        lost_to_alarm += int((bare.found & ~ruled.found).sum())
+        frames += [np.bincount(bare.flags[each.truth == kind], minlength=2) for kind in (Truth.NORMAL, Truth.LESION)]
+    lesions, shares = chosen.lesions_found + len(lost), frames[:, 1] / frames.sum(1)
+    warnings = seen_before(cache, exams, ["train"])
+    if false_findings_per_hour * hours < 3:
+        warnings.append(f"{hours:.2g} hours are too few to show a rate as low as {false_findings_per_hour:g} an hour")
+    videos = [*cache.identities.values(), *(case_hash(exam.path.stem) for exam in exams.items)]
+    used = Used.of((), (case_hash(exam.case) for exam in exams.items if exam.case != str(exam.path)), videos)
+    bundle.store_threshold(
+        Threshold(
+            value=chosen.threshold,
+            wanted_sensitivity=chosen.lesions_found / lesions,
+            sensitivity=shares[1],
+            specificity=1 - shares[0],
+            used=used | bundle.manifest.threshold.used if bundle.manifest.threshold else used,
+            crop=crop_text(reading.crop),
+            false_findings_per_hour=false_findings_per_hour,
+            alarm=chosen.alarm,
+        )
+    )
+    return WardTuning(chosen, plain, lesions, hours, lost, short_lost, lost_to_alarm, warnings)

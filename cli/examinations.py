@@ -1,0 +1,101 @@
+"""`hanet evaluate` and `hanet compare`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from ..calibration.threshold import DEFAULT_SENSITIVITY, check_sensitivity
+from ..edge import Bundle
+from ..edge.bundle.folder import check_threshold
+from ..edge.core.errors import listing
+from ..edge.core.files import refuse_occupied
+from ..evaluation.candidates import compare_on_frames, compare_on_recordings, write_comparison
+from ..evaluation.examinations.cache import ScoreCache
+from ..evaluation.examinations.evaluate import evaluate
+from ..evaluation.examinations.lesions import names_recordings, read_examinations
+from ..evaluation.examinations.report import PAGE, check_folder, headline, plain_data, write_evaluation
+from ..evaluation.labels import read_labels
+from .command import command
+from .options import BundlePath, Labels, Lesions, ReadingOption, Scoring, Sensitivity, TargetOption, Threshold
+from .runs import INCOMPLETE
+from .terminal import Terminal
+
+
+def show_evaluation(terminal: Terminal, summary: dict[str, Any], out: Path) -> None:
+    what = f"{summary['bundle']} on {summary['evaluation']}: {summary['engine']}"
+    rule = f" on {summary['alarm']}" if summary["alarm"] else ""
+    terminal.say(f"{what}, at the threshold {summary['threshold']:.4g}{rule}.")
+    rows = [[row["group"], row["found"], row["of"], f"{row['sensitivity']:.3f}"] for row in summary["sensitivities"]]
+    terminal.table(["", "found", "of", "sensitivity (95% interval)"], rows)
+    terminal.say("\n".join([*summary["notes"], *headline(summary)]))
+    terminal.warn(summary["warnings"])
+    terminal.say(f"Evaluation: {out / PAGE}")
+
+
+@command("hanet evaluate bundle lesions.csv --out evaluation")
+def evaluate_command(
+    terminal: Terminal,
+    bundle: BundlePath,
+    table: Annotated[Path, Argument(metavar="LABELS", help="A table of recording, first frame, last frame and label.")],
+    out: Annotated[Path, Option(help="A new folder, or that of an earlier evaluation.")],
+    target: TargetOption,
+    reading: ReadingOption,
+    scoring: Scoring,
+    labels: Labels,
+    lesions: Lesions,
+    threshold: Threshold = None,
+    prefilter: Annotated[bool, Option(help="Skip what the bundle's fitted prefilter allows.")] = True,
+) -> int:
+    """Count the lesions found and the false findings, on whole recordings."""
+    check_threshold(threshold)
+    check_folder(out)
+    opened = Bundle(bundle)
+    exams = read_examinations(table, opened.manifest.classes, reading, replace(lesions, labels=labels))
+    cache = ScoreCache(opened, exams, replace(scoring, reading=reading, **target), terminal)
+    found = evaluate(cache, exams, terminal, threshold, prefilter=prefilter)
+    result = write_evaluation(found, out)
+    show_evaluation(terminal, found.summary, out)
+    terminal.result(result)
+    return 0 if result["complete"] else INCOMPLETE
+
+
+@command("hanet compare bundle new-bundle test.csv --out comparison")
+def compare_command(
+    terminal: Terminal,
+    a: Annotated[Path, Argument(metavar="A", help="A bundle.")],
+    b: Annotated[Path, Argument(metavar="B", help="Another.")],
+    data: Annotated[Path, Argument(metavar="DATA", help="Labelled frames, or the lesions of recordings.")],
+    target: TargetOption,
+    reading: ReadingOption,
+    scoring: Scoring,
+    labels: Labels,
+    lesions: Lesions,
+    sensitivity: Sensitivity = DEFAULT_SENSITIVITY,
+    out: Annotated[Path | None, Option(help="A new folder, for a page that shows where they disagree.")] = None,
+) -> None:
+    """Compare two bundles on the same data, at the same sensitivity."""
+    check_sensitivity(sensitivity)
+    if out:
+        refuse_occupied(out)
+    bundles, plan = [Bundle(a), Bundle(b)], replace(scoring, reading=reading, **target)
+    if names_recordings(data, labels):
+        exams = read_examinations(data, bundles[0].manifest.classes, reading, replace(lesions, labels=labels))
+        found, pictures = compare_on_recordings(bundles, exams, sensitivity, plan, terminal)
+    else:
+        found, pictures = compare_on_frames(bundles, read_labels(data, labels), sensitivity, plan, terminal)
+    rows = [["engine", *found.engines, ""], ["threshold", *(f"{value:.4g}" for value in found.thresholds), ""]]
+    rows += [[name, *(f"{side:.3f}" for side in row.values())] for name, row in found.metrics.items()]
+    terminal.say(
+        f"A is {found.bundles[0]}, and B is {found.bundles[1]}. Both are at a sensitivity of {sensitivity:.1%}."
+    )
+    terminal.table(["", "A", "B", "B less A (95% interval)"], rows)
+    for side in "ab":
+        alone = [f"{row['file']} ({row['label']})" for row in found.disagreements if row["flagged_by"] == side]
+        terminal.say(f"Only {side.upper()} flags {len(alone)}{': ' if alone else '.'}{listing(alone, 3)}")
+    terminal.warn(found.warnings)
+    if out:
+        write_comparison(found, pictures, out)
+        terminal.say(f"Comparison: {out / 'comparison.html'}")
+    terminal.result(plain_data(found))

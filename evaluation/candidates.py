@@ -1,0 +1,201 @@
+"""`compare`: two bundles on the same frames or recordings, each at the threshold that gives the same sensitivity."""
+
+import json
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..edge import Bundle, HanetError, Progress, choose_engine
+from ..edge.backends.base import score_of
+from ..edge.core.files import staged_folder
+from ..edge.imaging.field import shown
+from ..edge.imaging.frames import Floats, encode_jpeg, resize
+from ..edge.rendering.pages import render
+from ..edge.rendering.spreadsheets import csv_bytes
+from ..edge.study.events import explain
+from ..edge.study.key_frames import THUMBNAIL
+from .examinations.cache import ScoreCache, ScoringPlan
+from .examinations.counting import THRESHOLDS, LabelledRecording, usable_thresholds
+from .examinations.evaluate import Rows, seen_before
+from .examinations.lesions import Examinations
+from .examinations.report import plain_data
+from .gate import judge
+from .labels import LabelledSet
+from .metrics import Estimate, Flags, estimate, ratio
+from .roc import threshold_for
+from .scoring import Frames
+from .verification import refuse_fitted
+
+_PICTURES = 100
+
+
+@dataclass(frozen=True)
+class BundleComparison:
+    data: str
+    bundles: list[str]
+    engines: list[str]
+    sensitivity: float
+    thresholds: list[float]
+    metrics: dict[str, dict[str, Estimate]]
+    """Each has `a`, `b`, and the paired `difference`, which is b less a."""
+    disagreements: Rows
+    warnings: list[str]
+
+
+def _paired(
+    measures: Sequence[Callable[[Floats], Mapping[str, float]]], cases: Sequence[str | None]
+) -> dict[str, dict[str, Estimate]]:
+    def difference(weights: Floats) -> dict[str, float]:
+        a, b = (measure(weights) for measure in measures)
+        return {name: b[name] - a[name] for name in a}
+
+    sides = dict(
+        zip(("a", "b", "difference"), (estimate(each, cases) for each in (*measures, difference)), strict=True)
+    )
+    return {name: {side: found[name] for side, found in sides.items()} for name in sides["a"]}
+
+
+def _matched(truth: Flags, margins: Floats, sensitivity: float) -> Callable[[Floats], dict[str, float]]:
+    """Each draw finds its own threshold, so that the intervals include the luck of that choice."""
+    judged, order = judge(truth, margins, 0.5), np.argsort(-margins)
+
+    def measure(weights: Floats) -> dict[str, float]:
+        found = (weights * truth)[order].cumsum()
+        flags = margins >= margins[order[found.searchsorted(sensitivity * found[-1] - 1e-9)]]
+        specificity = ratio(float(weights[~truth & ~flags].sum()), float(weights[~truth].sum()))
+        return {"specificity": specificity if found[-1] else math.nan, "auc": judged.auc(weights)}
+
+    return measure
+
+
+def compare_on_frames(
+    bundles: Sequence[Bundle], data: LabelledSet, sensitivity: float, plan: ScoringPlan, progress: Progress
+) -> tuple[BundleComparison, list[bytes]]:
+    """With pictures of the first frames on which they disagree."""
+    manifests, warnings = [bundle.manifest for bundle in bundles], []
+    sets = [Frames(data, m.preprocessing, progress, plan.reading.crop, classes=m.classes) for m in manifests]
+    frames, specs, margins = sets[0], [], []
+    if frames.samples != sets[1].samples:
+        raise HanetError("the two bundles flag different classes of this set: say which labels count with --ulcer")
+    for bundle, own in zip(bundles, sets, strict=True):
+        bundle.require_trained()
+        warnings += bundle.manifest.warnings
+        try:
+            refuse_fitted(bundle, own)
+        except HanetError:
+            warnings.append(f"{bundle.path.name} was fitted on some of these frames or cases, which flatters it")
+        specs.append(choose_engine(bundle, plan.backend, plan.precision, progress=progress))
+        with specs[-1].open(progress) as engine:
+            margins.append(own.margins(engine, f"Scoring with {bundle.path.name}", progress))
+        if not np.isfinite(margins[-1]).all():
+            raise HanetError(f"{bundle.path} gives scores that are not finite")
+    truth, scores = frames.truth, score_of(np.array(margins))
+    thresholds = [threshold_for(truth, each, sensitivity) for each in margins]
+    flags = scores >= np.array(thresholds)[:, None]
+    places = sorted(
+        np.flatnonzero(flags[0] != flags[1]), key=lambda place: (not truth[place], -np.ptp(scores[:, place]))
+    )
+    rows = [
+        {
+            "file": frames.samples[place].file,
+            "label": frames.samples[place].label,
+            "flagged_by": "ab"[int(flags[1, place])],
+        }
+        | {"score_a": float(scores[0, place]), "score_b": float(scores[1, place])}
+        for place in places
+    ]
+    metrics = _paired([_matched(truth, each, sensitivity) for each in margins], frames.cases)
+    for name, trials in (("specificity", int((~truth).sum())), ("auc", int(min(truth.sum(), (~truth).sum())))):
+        found = metrics[name]
+        found |= {side: found[side].as_share_of(trials) for side in "ab" if found[side].low == found[side].high}
+        found["difference"] = found["difference"].as_difference_over(trials)
+    mask = frames.preprocessing.mask_diameter
+    pictures = [encode_jpeg(resize(shown(frames[int(place)], mask), THUMBNAIL)) for place in places[:_PICTURES]]
+    names, engines = [bundle.path.resolve().name for bundle in bundles], list(map(str, specs))
+    return BundleComparison(data.name, names, engines, sensitivity, thresholds, metrics, rows, warnings), pictures
+
+
+def _at_matched_threshold(cache: ScoreCache, exams: Examinations, sensitivity: float) -> tuple[float, Floats, Rows]:
+    """The threshold; for each recording its lesions found, false findings and hours; and a row for each lesion."""
+    period, rule = cache.reading.period, cache.bundle.alarm_rule(cache.bundle.threshold, cache.reading.fps)
+    sweeps, hours, normal = [], list[float](), 0
+    for exam in exams.items:
+        sweeps.append((each := LabelledRecording(exam, cache[exam], period)).sweep(rule))
+        hours, normal = [*hours, each.hours], normal + each.normal_frames
+    total, lesions = np.sum(sweeps, 0), sum(len(exam.lesions) for exam in exams.items)
+    found = total[0, : usable_thresholds(total[3], normal)]
+    if not len(enough := np.flatnonzero(found >= sensitivity * lesions - 1e-9)):
+        most = f"{found.max():.0f} of the {lesions} lesions"
+        raise HanetError(f"{cache.bundle.path} finds at most {most}: give a lower --sensitivity")
+    threshold, rows = float(THRESHOLDS[enough[0]]), []
+    for exam in exams.items:
+        each = LabelledRecording(exam, cache[exam], period)
+        for lesion, frames, hit in zip(exam.lesions, each.lesions, each.count(threshold, rule).found, strict=True):
+            peak = float(np.nan_to_num(each.recording.scores[frames]).max())
+            rows.append(
+                {"found": bool(hit), "score": peak, "file": exam.name, "label": f"{lesion.label} {lesion.name}"}
+            )
+            rows[-1]["picture"] = each.recording.picture(frames)[1]
+    return threshold, np.vstack([np.array(sweeps)[:, :2, enough[0]].T, hours]), rows
+
+
+def compare_on_recordings(
+    bundles: Sequence[Bundle], exams: Examinations, sensitivity: float, plan: ScoringPlan, progress: Progress
+) -> tuple[BundleComparison, list[bytes]]:
+    """The sensitivity is by lesion. Each bundle has its alarm rule, and no prefilter."""
+    lesions = np.array([len(exam.lesions) for exam in exams.items])
+    if not lesions.any():
+        raise HanetError(f"{exams.name} labels no lesion, so there is no sensitivity to match")
+    if len({frozenset(bundle.manifest.classes.flagged) for bundle in bundles}) > 1:
+        raise HanetError("the two bundles flag different classes, so their lesions are not the same")
+    caches = [ScoreCache(bundle, exams, plan, progress) for bundle in bundles]
+    thresholds, counts, by_lesion = zip(
+        *(_at_matched_threshold(each, exams, sensitivity) for each in caches), strict=True
+    )
+
+    def measure(own: Floats) -> Callable[[Floats], dict[str, float]]:
+        return lambda weights: {
+            "lesions found": ratio(float(own[0] @ weights), float(lesions @ weights)),
+            "false findings an hour": ratio(float(own[1] @ weights), float(own[2] @ weights)),
+        }
+
+    metrics = _paired([measure(own) for own in counts], [exam.case for exam in exams.items])
+    shares, rates, hours = metrics["lesions found"], metrics["false findings an hour"], float(counts[0][2].sum())
+    shares |= {side: shares[side].as_share_of(int(lesions.sum())) for side in "ab"}
+    shares["difference"] = shares["difference"].as_difference_over(int(lesions.sum()))
+    rates |= {side: rates[side].as_rate_over(hours) for side in "ab"}
+    rates["difference"] = rates["difference"].as_difference_over(hours, rate=True)
+    pairs = [(a, b) for a, b in zip(*by_lesion, strict=True) if a["found"] != b["found"]]
+    rows = [
+        {
+            "file": a["file"],
+            "label": a["label"],
+            "flagged_by": "ab"[b["found"]],
+            "score_a": a["score"],
+            "score_b": b["score"],
+        }
+        for a, b in pairs
+    ]
+    warnings = [text for cache in caches for text in (*cache.bundle.manifest.warnings, *seen_before(cache, exams))]
+    names, engines = [bundle.path.resolve().name for bundle in bundles], [str(cache.spec) for cache in caches]
+    comparison = BundleComparison(
+        exams.name, names, engines, sensitivity, list(thresholds), metrics, rows, warnings + exams.notes
+    )
+    return comparison, [a["picture"] for a, _ in pairs[:_PICTURES]]
+
+
+def write_comparison(comparison: BundleComparison, pictures: Sequence[bytes], out: Path) -> None:
+    values: dict[str, Any] = {
+        "comparison": comparison,
+        "pictures": pictures,
+        "explained": map(explain, dict.fromkeys(comparison.warnings)),
+    }
+    with staged_folder(out) as folder:
+        (folder / "comparison.html").write_bytes(render("hanet.evaluation", "comparison.html", **values))
+        (folder / "comparison.json").write_text(json.dumps(plain_data(comparison), indent=1))
+        columns = "file", "label", "flagged_by", "score_a", "score_b"
+        (folder / "disagreements.csv").write_bytes(csv_bytes(columns, comparison.disagreements))

@@ -1,0 +1,1 @@
+"""Whole recordings against their lesions: labels, cached scores, counts and the report."""

@@ -1,0 +1,92 @@
+"""Each recording's scores: from the cache, or else from this machine or a Dask cluster."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...edge import Bundle, HanetError, Progress, Reading, Source, choose_engine
+from ...edge.core.errors import first_line, require
+from ...edge.core.files import sha256_text, write_atomically
+from ...edge.inference.engines import EngineSpec
+from ...edge.sources import redact, visible_files
+from ..record import record_folder
+from .lesions import Examination, Examinations
+from .scores import RecordingScores, ScoringJob
+
+_VERSION = "1"
+_CONNECT_S = 10
+
+
+@dataclass(frozen=True)
+class ScoringPlan:
+    reading: Reading = field(default_factory=Reading)
+    backend: str = "auto"
+    precision: str = "auto"
+    cache: Path | None = None
+    """By default, `scores` in the folder of the bundle's records."""
+    scheduler: str | None = None
+
+
+def _on_a_cluster(address: str, jobs: Mapping[Path, ScoringJob], progress: Progress) -> Iterator[tuple[Path, bytes]]:
+    require("cluster")
+    from distributed import Client, as_completed
+
+    try:
+        client = Client(address, timeout=_CONNECT_S, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise HanetError(f"no Dask scheduler answers at {redact(address)}: {first_line(error)}") from error
+    with client:
+        if not client.nthreads():
+            progress.note("The cluster has no workers yet: waiting for one.")
+        files = {client.submit(ScoringJob.run, job, pure=False): file for file, job in jobs.items()}
+        for done in progress.track(as_completed(list(files), loop=client.loop), "Scoring on the cluster", len(files)):
+            yield files.pop(done), done.result()
+            done.release()
+
+
+class ScoreCache:
+    """Scores whatever it lacks when it is made. The engine is the one that runs at the bundle's own threshold."""
+
+    def __init__(self, bundle: Bundle, exams: Examinations, plan: ScoringPlan, progress: Progress) -> None:
+        bundle.require_trained()
+        self.bundle, self.reading = bundle, plan.reading
+        self.identities: dict[Path, str] = {}
+        for exam in progress.track(exams.items, "Checking the recordings", len(exams.items)):
+            if (source := Source(exam.path)).live:
+                raise HanetError(f"{exam.name} is a live source, and this command reads recordings")
+            plan.reading.check(source)
+            if source.count:
+                exam.check_length(source.count)
+            self.identities[exam.path] = source.identity()[:20]
+        self._folder = record_folder(bundle.path, plan.cache, "--cache") / ("" if plan.cache else "scores")
+        self.spec: EngineSpec = choose_engine(bundle, plan.backend, plan.precision, progress=progress)
+        self._engine = self.spec.built(progress).key
+        self._files = {exam.path: self._file(exam.path) for exam in exams.items}
+        jobs = {self._files[e.path]: self._job(e) for e in exams.items if not self._files[e.path].exists()}
+        if cached := len(exams.items) - len(jobs):
+            progress.note(f"The scores of {cached} of the {len(exams.items)} recordings come from {self._folder}.")
+        self._folder.mkdir(parents=True, exist_ok=True)
+        local = ((file, job.run(progress)) for file, job in jobs.items())
+        for file, content in _on_a_cluster(plan.scheduler, jobs, progress) if plan.scheduler else local:
+            write_atomically(file, content)
+
+    def _file(self, recording: Path) -> Path:
+        """Named by all that its content depends on. A recording is known by its files' paths, sizes and times."""
+        manifest, files = self.bundle.manifest, visible_files(recording) if recording.is_dir() else [recording]
+        stamps = (f"{file} {(facts := file.stat()).st_size} {facts.st_mtime_ns}" for file in files)
+        decides = {"classes", "profiles", *(("prefilter", "threshold") if manifest.prefilter else ())}
+        model = *self._engine, manifest.model_dump_json(include=decides)
+        return self._folder / f"{sha256_text(_VERSION, *model, repr(self.reading), *stamps)[:32]}.npz"
+
+    def _job(self, exam: Examination) -> ScoringJob:
+        spec, spans = self.spec, tuple(tuple(lesion.frames.tolist()) for lesion in exam.lesions)
+        engine = spec.backend.name, spec.precision, spec.backend.processor()
+        return ScoringJob(self.bundle.path.resolve(), *engine, self.reading, exam.path, spans)
+
+    def __getitem__(self, exam: Examination) -> RecordingScores:
+        try:
+            return RecordingScores.load(self._files[exam.path])
+        except Exception as error:  # The zip and array readers raise many kinds of error on a damaged file.
+            raise HanetError(
+                f"the cached scores of {exam.name} are damaged: delete {self._files[exam.path]}"
+            ) from error

@@ -1,0 +1,216 @@
+"""`evaluate`: the lesions that a bundle finds in whole recordings, and the false findings that come with them."""
+
+import heapq
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ...edge import Progress
+from ...edge.core.clock import utc_now
+from ...edge.imaging.frames import Floats, crop_text
+from ...edge.pipeline.provenance import hashes, model_warnings
+from ..labels import case_hash
+from ..metrics import Estimate, estimate, ratio, resamples
+from ..verification import fitted_on
+from .cache import ScoreCache
+from .counting import THRESHOLDS, Counted, LabelledRecording, usable_thresholds
+from .lesions import Examinations
+from .scores import CUT_SHORT, has_prefilter
+
+TOP = 100
+GALLERY = 48
+LENGTHS = {"1 or 2 frames": range(1, 3), "3 to 9 frames": range(3, 10), "10 frames or more": range(10, 1 << 62)}
+Rows = list[dict[str, Any]]
+
+
+@dataclass
+class Evaluation:
+    summary: dict[str, Any] = field(default_factory=dict)
+    examinations: Rows = field(default_factory=list)
+    lesions: Rows = field(default_factory=list)
+    findings: Rows = field(default_factory=list)
+    missed: Rows = field(default_factory=list)
+    worst: Rows = field(default_factory=list)
+    """Those two are the gallery's, with pictures."""
+
+
+def _rows(each: LabelledRecording, counted: Counted, classes: Sequence[str]) -> tuple[Rows, Rows]:
+    """Of a recording's lesions and its findings."""
+    recording, common = each.recording, {"recording": each.exam.name}
+    ranks = np.argsort(np.argsort(-counted.peak_scores, kind="stable")) + 1
+    lesions = []
+    for lesion, frames, hit in zip(each.exam.lesions, each.lesions, counted.first_flags.tolist(), strict=True):
+        flagged, scores = frames[counted.flags[frames]], recording.scores[frames]
+        lesions.append(
+            common
+            | {
+                "lesion": lesion.name,
+                "label": lesion.label,
+                "first_frame": int(frames[0]),
+                "last_frame": int(frames[-1]),
+            }
+            | {
+                "frames": len(frames),
+                "found": hit >= 0,
+                "flagged_as": "; ".join(classes[place] for place in np.unique(recording.labels[flagged])),
+                "delay_s": float(recording.times[hit] - recording.times[frames[0]]) if hit >= 0 else None,
+                "rank": int(ranks[counted.first.searchsorted(flagged, "right") - 1].min()) if hit >= 0 else None,
+                "peak_score": None if np.isnan(scores).all() else float(np.nanmax(scores)),
+            }
+        )
+    verdicts = np.select([counted.true, counted.false], ["true", "false"], "not judged")
+    columns = counted.first, counted.last, np.take(classes, recording.labels[counted.first]), counted.peak_scores
+    names = "first_frame", "last_frame", "label", "peak_score", "rank", "verdict"
+    values = zip(*(column.tolist() for column in (*columns, ranks, verdicts)), strict=True)
+    return lesions, [common | dict(zip(names, row, strict=True)) for row in values]
+
+
+def _pictured(each: LabelledRecording, rows: Iterable[dict[str, Any]]) -> Rows:
+    shown = ((row, each.recording.picture(np.arange(row["first_frame"], row["last_frame"] + 1))) for row in rows)
+    return [row | {"frame": frame, "picture": picture} for row, (frame, picture) in shown]
+
+
+def _share(parts: Sequence[float], wholes: Sequence[float], cases: Sequence[str]) -> Estimate:
+    """The ratio of two sums over examinations, with its interval over cases."""
+    part, whole = np.array(parts, float), np.array(wholes, float)
+    return estimate(lambda weights: {"": ratio(float(weights @ part), float(weights @ whole))}, cases)[""]
+
+
+def _sensitivities(found: Evaluation, exams: Examinations, classes: Sequence[str]) -> Rows:
+    places, cases = {exam.name: place for place, exam in enumerate(exams.items)}, [exam.case for exam in exams.items]
+
+    def row(group: str, hits: Iterable[tuple[str, bool]]) -> dict[str, Any]:
+        counts = np.zeros((2, len(cases)), int)
+        for recording, hit in hits:
+            counts[:, places[recording]] += hit, 1
+        part, whole = counts.sum(1).tolist()
+        share = _share(counts[0].tolist(), counts[1].tolist(), cases).as_share_of(whole)
+        return {"group": group, "found": part, "of": whole, "sensitivity": share}
+
+    lesions = found.lesions
+    groups = {f"class {name}": [each for each in lesions if each["label"] == name] for name in classes}
+    groups |= {name: [each for each in lesions if each["frames"] in span] for name, span in LENGTHS.items()}
+    return [
+        row("lesions", ((each["recording"], each["found"]) for each in lesions)),
+        row("examinations", ((e["recording"], e["lesions_found"] > 0) for e in found.examinations if e["lesions"])),
+        row(f"within the top {TOP} findings", ((e["recording"], e["found"] and e["rank"] <= TOP) for e in lesions)),
+        *(row(name, ((each["recording"], each["found"]) for each in group)) for name, group in groups.items()),
+    ]
+
+
+def _froc(sweeps: Floats, exams: Rows, cases: Sequence[str], normal_frames: int) -> Rows:
+    """Its points, with the intervals of both coordinates."""
+    lesions, hours = (np.array([exam[name] for exam in exams], float) for name in ("lesions", "hours"))
+    if not (lesions.any() and hours.any()):
+        return []
+    weights = np.array([np.ones(len(cases)), *resamples(cases)])
+    weights = weights[(weights @ lesions > 0) & (weights @ hours > 0)]
+    shares, rates = (
+        weights @ sweeps[:, 0] / (weights @ lesions)[:, None],
+        weights @ sweeps[:, 1] / (weights @ hours)[:, None],
+    )
+
+    def point(draws: Floats) -> Estimate:
+        return Estimate(float(draws[0]), *(np.percentile(draws[1:], [2.5, 97.5]).tolist() if len(draws) > 1 else ()))
+
+    usable = usable_thresholds(sweeps[:, 3].sum(0), normal_frames)
+    return [
+        {
+            "threshold": float(THRESHOLDS[place]),
+            "sensitivity": point(shares[:, place]).as_share_of(int(lesions.sum())),
+            "false_findings_per_hour": point(rates[:, place]).as_rate_over(float(hours.sum())),
+        }
+        for place in range(usable)
+    ]
+
+
+def seen_before(cache: ScoreCache, exams: Examinations, steps: Sequence[str] = ("train", "tune")) -> list[str]:
+    """A warning for each step that shaped the bundle on one of these recordings or cases."""
+    warnings = []
+    for step, used in fitted_on(cache.bundle.manifest).items():
+        known = {*used.videos, *used.cases}
+        marks = ({cache.identities[e.path], case_hash(e.path.stem), case_hash(e.case)} for e in exams.items)
+        if step in steps and (count := sum(not known.isdisjoint(own) for own in marks)):
+            warnings.append(
+                f"{count} of the recordings were used to {step} {cache.bundle.path.name}, which flatters it"
+            )
+    return warnings
+
+
+def evaluate(
+    cache: ScoreCache,
+    exams: Examinations,
+    progress: Progress,
+    threshold: float | None = None,
+    *,
+    prefilter: bool = True,
+) -> Evaluation:
+    """One recording is in memory at a time."""
+    bundle, reading, found, sweeps = cache.bundle, cache.reading, Evaluation(), []
+    threshold, classes = threshold or bundle.threshold, bundle.manifest.classes.flagged
+    rule, prefilter = bundle.alarm_rule(threshold, reading.fps), prefilter and has_prefilter(bundle, threshold, reading)
+    warnings, normal_frames = (
+        model_warnings(cache.spec, threshold, crop_text(reading.crop)) + seen_before(cache, exams),
+        0,
+    )
+    for exam in progress.track(exams.items, "Counting", len(exams.items)):
+        each = LabelledRecording(exam, recording := cache[exam], reading.period)
+        lesions, findings = _rows(each, counted := each.count(threshold, rule, prefilter), classes)
+        found.lesions += lesions
+        found.findings += findings
+        found.missed += _pictured(each, [row for row in lesions if not row["found"]][: GALLERY - len(found.missed)])
+        worst = sorted((row for row in findings if row["verdict"] == "false"), key=lambda row: row["rank"])[:GALLERY]
+        found.worst = heapq.nlargest(GALLERY, found.worst + _pictured(each, worst), key=lambda row: row["peak_score"])
+        found.examinations.append(
+            {
+                "recording": exam.name,
+                "frames": len(recording.times),
+                "hours": each.hours,
+                "unlabelled_hours": each.unlabelled_hours,
+                "lesions": len(lesions),
+                "lesions_found": int(counted.found.sum()),
+                "findings": len(findings),
+                "false_findings": int(counted.false.sum()),
+                "unjudged_findings": int((~counted.false & ~counted.true).sum()),
+                "skipped": int(recording.skipped.sum()) if prefilter else 0,
+                "unscored": int(np.isnan(recording.scores).sum()),
+                "unfamiliar": int(recording.unfamiliar.sum()),
+                "cut_short": any(problem.startswith(CUT_SHORT) for problem in recording.problems.tolist()),
+            }
+        )
+        warnings += [f"{exam.name}: {p}" if p.startswith(CUT_SHORT) else p for p in recording.problems.tolist()]
+        sweeps.append(each.sweep(rule))
+        normal_frames += each.normal_frames
+    rows, cases = found.examinations, [exam.case for exam in exams.items]
+    totals = {name: sum(row[name] for row in rows) for name in list(rows[0])[1:]}
+    false, hours = ([row[name] for row in rows] for name in ("false_findings", "hours"))
+    delays = [row["delay_s"] for row in found.lesions if row["found"]]
+    found.summary = {
+        "evaluation": exams.name,
+        "bundle": bundle.path.resolve().name,
+        "model": bundle.manifest.network.name,
+        "engine": str(cache.spec),
+        "device": cache.spec.backend.processor(),
+        "threshold": threshold,
+        "alarm": str(rule) if rule else None,
+        "prefilter": prefilter,
+        "fps": reading.fps,
+        "examinations": len(rows),
+        "cases": len(set(cases)),
+        **totals,
+        "complete": not (totals["unscored"] or totals["cut_short"]),
+        "sensitivities": _sensitivities(found, exams, classes),
+        "false_findings_per_hour": _share(false, hours, cases).as_rate_over(totals["hours"]),
+        "false_findings_per_examination": _share(false, [1] * len(rows), cases).as_rate_over(len(rows)),
+        "median_delay_s": statistics.median(delays) if delays else None,
+        "longest_delay_s": max(delays, default=None),
+        "notes": exams.notes,
+        "warnings": list(dict.fromkeys(warnings)),
+        "hashes": hashes(cache.spec),
+        "created": utc_now(),
+        "froc": _froc(np.array(sweeps), rows, cases, normal_frames),
+    }
+    return found

@@ -1,0 +1,190 @@
+"""Running a recording through the pipeline once, and keeping all that any threshold or alarm rule could ask of it."""
+
+import heapq
+import io
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...edge import Bundle, FrameEvent, HanetError, Progress, Reading, Source
+from ...edge.backends import get_backend
+from ...edge.backends.base import Engine
+from ...edge.bundle.manifest import Classes, Precision
+from ...edge.core.clock import Clock
+from ...edge.core.progress import SILENT
+from ...edge.imaging.descriptors import view
+from ...edge.imaging.field import shown
+from ...edge.imaging.frames import Floats, Image, crop_text, encode_jpeg, resize
+from ...edge.inference.engines import EngineSpec
+from ...edge.pipeline.alarm import Alarm
+from ...edge.pipeline.batching import Outcome, outcomes
+from ...edge.pipeline.familiarity import Familiarity
+from ...edge.pipeline.faults import Faults
+from ...edge.pipeline.feed import Arrival, arrivals
+from ...edge.pipeline.findings import Findings
+from ...edge.pipeline.prefilter import Prefilter
+from ...edge.pipeline.scorer import Scorer
+from ...edge.pipeline.tally import Tally
+from ...edge.sources import SourceLostError
+from ...edge.study.key_frames import THUMBNAIL
+from ..metrics import Flags
+
+CUT_SHORT = "it cannot be read to its end"
+_VIEW = 36
+_PICTURES, _PICTURE_EVERY = 300, 4
+"""The highest-scoring frames keep a picture, but only the best of any few in a row."""
+
+
+@dataclass(frozen=True)
+class RecordingScores:
+    """One entry for each frame, but for the last three."""
+
+    times: Floats
+    scores: Floats
+    """NaN where there is none. A frame that the prefilter skips has one, since another threshold turns that off."""
+    labels: NDArray[np.integer]
+    """Places among the flagged classes."""
+    views: Floats
+    skipped: Flags
+    unfamiliar: Flags
+    pictured: NDArray[np.integer]
+    pictures: NDArray[np.bytes_]
+    problems: NDArray[np.str_]
+
+    def packed(self) -> bytes:
+        np.savez_compressed(file := io.BytesIO(), **vars(self))
+        return file.getvalue()
+
+    @classmethod
+    def load(cls, path: Path) -> "RecordingScores":
+        with np.load(path) as stored:
+            return cls(*(stored[field.name] for field in fields(cls)))
+
+    def picture(self, frames: NDArray[np.intp]) -> tuple[int, bytes]:
+        """The highest-scoring of these frames that has one, and its number."""
+        if not len(places := np.flatnonzero(np.isin(self.pictured, frames))):
+            return int(frames[0]), b""
+        best = places[np.nan_to_num(self.scores[self.pictured[places]]).argmax()]
+        return int(self.pictured[best]), bytes(self.pictures[best])
+
+
+class _EveryFrame:
+    """Scores frames in batches, ahead of the pipeline, so that those which it skips have a score too."""
+
+    def __init__(self, engine: Engine, classes: Classes) -> None:
+        self._engine, self._classes = engine, classes
+        self.ahead: dict[int, Outcome] = {}
+
+    def feed(self, frames: Iterator[Arrival]) -> Iterator[Arrival]:
+        while batch := list(itertools.islice(frames, self._engine.max_batch)):
+            usable = {each.index: each.frame for each in batch if each.frame is not None}
+            scored = outcomes(self._engine.infer(np.stack([*usable.values()])), self._classes) if usable else ()
+            self.ahead = dict(zip(usable, scored, strict=True))
+            yield from batch
+
+    def score(self, arrival: Arrival, retrying: Callable[[str], None]) -> Outcome:
+        return self.ahead[arrival.index]
+
+
+def has_prefilter(bundle: Bundle, threshold: float, reading: Reading) -> bool:
+    fitted = bundle.manifest.prefilter
+    return fitted is not None and (fitted.threshold, fitted.crop) == (threshold, crop_text(reading.crop))
+
+
+@dataclass(frozen=True)
+class ScoringJob:
+    """Plain data, so that it can be sent to another machine that sees the same files."""
+
+    bundle: Path
+    backend: str
+    precision: Precision
+    processor: str
+    reading: Reading
+    recording: Path
+    lesions: Sequence[Sequence[int]]
+    """The frames of each. The middle one keeps a picture."""
+
+    def _scorer(self, bundle: Bundle, engine: _EveryFrame, events: list[FrameEvent]) -> Scorer:
+        fitted, period, prefilter = bundle.manifest.prefilter, self.reading.period, None
+        if fitted and has_prefilter(bundle, bundle.threshold, self.reading):
+            prefilter = Prefilter(fitted.cuts, fitted.threshold, period, bundle.manifest.preprocessing.mask_share)
+        return Scorer(
+            Alarm(bundle.threshold, bundle.alarm_rule(bundle.threshold, self.reading.fps)),
+            Familiarity(bundle.manifest.profiles.values()),
+            prefilter,
+            engine,
+            Findings(),
+            None,
+            Faults(period=period),
+            Tally(math.inf),
+            Clock(),
+            lambda news: events.extend(entry.event for entry in news if isinstance(entry.event, FrameEvent)),
+        )
+
+    def run(self, progress: Progress = SILENT) -> bytes:
+        bundle, source = Bundle(self.bundle), Source(self.recording)
+        spec, pre = EngineSpec(bundle, get_backend(self.backend), self.precision), bundle.manifest.preprocessing
+        if self.precision != "fp32" and (here := spec.backend.processor()) != self.processor:
+            raise HanetError(f"a worker has {here}, whose {spec} scores differ from those of {self.processor}")
+        events: list[FrameEvent] = []
+        rows: list[tuple[float, float, int, Floats, bool, bool]] = []
+        problems = source.warnings(None if self.reading.timestamps else self.reading.fps)
+        gallery = _Gallery(self.lesions)
+
+        def frames() -> Iterator[Arrival]:
+            try:
+                yield from arrivals(source, self.reading, pre)
+            except SourceLostError as error:
+                problems.append(f"{CUT_SHORT}: {error}")
+
+        with spec.open(progress) as engine:
+            scorer = self._scorer(bundle, every := _EveryFrame(engine, bundle.manifest.classes), events)
+            for arrival in progress.track(every.feed(frames()), f"Scoring {self.recording.name}", source.count):
+                scorer.process(arrival)
+                event, outcome = events.pop(), every.ahead.get(arrival.index, Outcome("unreadable"))
+                score = math.nan if outcome.score is None else outcome.score
+                label = bundle.manifest.classes.flagged.index(outcome.label) if outcome.label else 0
+                seen = np.zeros(_VIEW, np.float32) if arrival.small is None else view(arrival.small)
+                rows.append((arrival.time_s, score, label, seen, event.status == "skipped", bool(event.unfamiliar)))
+                gallery.add(arrival, score)
+        if not rows:
+            raise HanetError(f"{self.recording} holds no frames")
+        pictures = gallery.encoded(round(pre.mask_share * THUMBNAIL))
+        columns = [*zip(*rows, strict=True), [*pictures], [*pictures.values()], problems]
+        return RecordingScores(*map(np.array, columns)).packed()
+
+
+class _Gallery:
+    """The pictures that a report may need: of each lesion, and of the highest scores away from them."""
+
+    def __init__(self, lesions: Sequence[Sequence[int]]) -> None:
+        self._middles, self._inside = {span[len(span) // 2] for span in lesions}, {i for span in lesions for i in span}
+        self._kept: dict[int, Image] = {}
+        self._highest: list[tuple[float, int, Image]] = []
+        self._best: tuple[float, int, Image] | None = None
+
+    def _settle(self) -> None:
+        if self._best and (len(self._highest) < _PICTURES or self._best[0] > self._highest[0][0]):
+            push = heapq.heappush if len(self._highest) < _PICTURES else heapq.heapreplace
+            push(self._highest, (*self._best[:2], resize(self._best[2], THUMBNAIL)))
+        self._best = None
+
+    def add(self, arrival: Arrival, score: float) -> None:
+        if not arrival.index % _PICTURE_EVERY:
+            self._settle()
+        if arrival.frame is None:
+            return
+        if arrival.index in self._middles:
+            self._kept[arrival.index] = resize(arrival.frame, THUMBNAIL)
+        elif arrival.index not in self._inside and score > (self._best[0] if self._best else 0):
+            self._best = score, arrival.index, arrival.frame
+
+    def encoded(self, mask_diameter: int) -> dict[int, bytes]:
+        self._settle()
+        frames = self._kept | {index: frame for _, index, frame in self._highest}
+        return {index: encode_jpeg(shown(frame, mask_diameter), 80) for index, frame in frames.items()}

@@ -1,0 +1,272 @@
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tools import SIZE, hanet, hanet_events, hanet_json, write_images
+
+from hanet.calibration.ward import tune_for_ward
+from hanet.edge import Bundle, HanetError, Reading
+from hanet.edge.bundle.manifest import AlarmRule, Classes
+from hanet.edge.core.progress import SILENT
+from hanet.edge.pipeline.alarm import Alarm
+from hanet.edge.pipeline.findings import Findings
+from hanet.evaluation import LabelOptions
+from hanet.evaluation.examinations.counting import LabelledRecording, finding_starts, flags_at
+from hanet.evaluation.examinations.lesions import LesionOptions, Truth, read_examinations
+from hanet.evaluation.examinations.scores import RecordingScores, ScoringJob
+from hanet.evaluation.synthetic import SyntheticStudy
+
+HEADER = "recording,first frame,last frame,label\n"
+ENGINE = "--backend", "openvino", "--precision", "fp32"
+
+
+def scored(scores, fps=2, **others):
+    count = len(scores)
+    usual = {"labels": np.zeros(count, int), "views": np.zeros((count, 36)), "skipped": np.zeros(count, bool)}
+    nothing = dict.fromkeys(("unfamiliar", "pictured", "pictures", "problems"), np.zeros(0))
+    return RecordingScores((np.arange(count) / fps).round(6), np.array(scores, float), **usual | others, **nothing)
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Reads a table's text. Its recordings are empty files, so it can give frames alone."""
+    for name in ("a.mp4", "videos/B.avi"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+
+    def reader(text, classes=None, **options):
+        (tmp_path / "labels.csv").write_text(text)
+        return read_examinations(tmp_path / "labels.csv", classes or Classes(), Reading(), LesionOptions(**options))
+
+    return reader
+
+
+def lesions_of(exams):
+    return [[lesion.frames.tolist() for lesion in exam.lesions] for exam in exams.items]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        HEADER + "a.mp4,1,2,ulcer\na.mp4,4,4,ulcer\nvideos/B.avi,,,normal\n",
+        "Lesions\n\nVideo;Start_Frame;End_Frame;Class\nA;1;2;Ulcer\n;;;\nA;4.0;4.0;AU\nb;;;\n",
+        "file\tfrom\tto\nC:\\exams\\a.mp4\t1\t2\na\t4\t4\na\t4\t4\nb.avi\t-\t-\n",
+        "recording,frame\na,2\na,1\na,4\nb,\n",
+    ],
+)
+def test_labels_as_people_keep_them(text, read):
+    exams = read(text)
+    assert lesions_of(exams) == [[[1, 2], [4]], []]
+    assert [exam.truth(6).tolist() for exam in exams.items] == [[0, 1, 1, 0, 1, 0], [0] * 6]
+    assert "taken as normal" in exams.notes[0]
+
+
+def test_a_lesion_column_joins_rows_and_a_class_stays_its_own(read):
+    text = "recording,first,last,label,lesion\na,0,1,ulcer,x\na,5,5,ulcer,X\na,7,8,bleed,\na,9,9,polyp,\n"
+    both = Classes(names=("normal", "ulcer", "bleed"), flagged=("ulcer", "bleed"))
+    assert [(each.label, len(each.frames)) for each in read(text, both).items[0].lesions] == [
+        ("ulcer", 3),
+        ("bleed", 2),
+    ]
+    assert "1 'bleed', 1 'polyp'" in read(text).notes[-1]
+    assert lesions_of(read(text, labels=LabelOptions(ulcer=["polyp"]))) == [[[9]]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("a,5,2,ulcer", "ends before it begins"),
+        ("a,1.200,1300,ulcer", "thousands separator"),
+        ("a,1.5,2,ulcer", "not a frame number"),
+        ("a,1,,ulcer", "not a frame number"),
+        ("a,,,ulcer", "has no first and last frame"),
+        ("a,1,2,sore", "Say which count with --ulcer"),
+        ("a,1,2,ulcer\nc,1,2,ulcer", "1 of the 2 recordings .* missing: c"),
+        (",1,2,ulcer", "names no recording"),
+    ],
+)
+def test_a_bad_row_is_refused_by_name(rows, message, read):
+    with pytest.raises(HanetError, match=message):
+        read(HEADER + rows)
+
+
+def test_times_are_refused_where_a_players_differ_from_the_capsules(video, tmp_path):
+    (table := tmp_path / "labels.csv").write_text(f"recording,start,end\n{video},0:02,0:03.5\n")
+
+    def frames(fps, times=None):
+        return lesions_of(read_examinations(table, Classes(), Reading(fps), LesionOptions(times=times)))[0][0]
+
+    assert frames(2) == frames(1, "player") == [4, 5, 6, 7]
+    assert frames(1, "capsule") == [2, 3]
+    with pytest.raises(HanetError, match="ambiguous: give --times"):
+        frames(1)
+
+
+def test_kvasirs_metadata_gives_its_ulcer_runs_and_leaves_the_rest_unlabelled(real_data, tmp_path):
+    table = shutil.copy(real_data / "label-layouts/kvasir-capsule/metadata.csv", tmp_path / "metadata.csv")
+    for video in {line.split(";")[1] for line in table.read_text().splitlines()[1:]}:
+        (tmp_path / f"{video}.mp4").touch()
+    exams = read_examinations(table, Classes(), Reading(), LesionOptions())
+    lengths = [len(frames) for exam in lesions_of(exams) for frames in exam]
+    assert (len(exams.items), len(lengths), sum(lengths), sum(n < 3 for n in lengths)) == (43, 108, 854, 35)
+    assert {exam.rest for exam in exams.items} == {Truth.UNLABELLED}
+
+
+def test_a_finding_where_nothing_is_labelled_is_not_judged(read):
+    exams = read("video_id;frame_number;finding_class\na;0;Ulcer\na;10;Normal clean mucosa\na;11;Normal clean mucosa\n")
+    each = LabelledRecording(exams.items[0], scored([float(index % 10 == 0) for index in range(30)]), 0.5)
+    counted = each.count(0.5, None)
+    assert (counted.true.tolist(), counted.false.tolist()) == ([True, False, False], [False, True, False])
+    assert (each.hours * 3600, each.unlabelled_hours * 3600) == pytest.approx((1.5, 13.5))
+
+
+@settings(deadline=None, max_examples=150)
+@given(st.integers(0, 1 << 30), st.sampled_from([0.4, 2, 3]), st.sampled_from([None, (2, 3), (3, 5)]), st.floats(0, 1))
+def test_the_rules_on_arrays_are_the_pipelines(seed, fps, window, threshold):
+    random = np.random.default_rng(seed)
+    rule = window and AlarmRule(needed=window[0], window=window[1], at_once=0.95, fps=fps)
+    scores = np.where(random.random(300) < 0.05, np.nan, random.random(300))
+    views = np.cumsum(random.random(300) < 0.01)[:, None] * np.full(36, 2.0)
+    labels, skipped = np.cumsum(random.random(300) < 0.005) % 2, (random.random(300) < 0.1) & ~np.isnan(scores)
+    recording = scored(scores, fps, views=views, labels=labels)
+    alarm, findings, flags, firsts = Alarm(threshold, rule), Findings(), [], []
+    for index, (time_s, score) in enumerate(zip(recording.times, scores, strict=True)):
+        flags.append(bool(alarm.update(None if skipped[index] or np.isnan(score) else score, skipped[index])))
+        news = findings.update(index, time_s, score if flags[-1] else None, views[index], str(labels[index]))
+        firsts += [finding.first_index for finding in news if finding.state == "open"]
+    assert flags_at(scores, skipped, threshold, rule).tolist() == flags
+    assert np.flatnonzero(flags)[finding_starts(recording, np.flatnonzero(flags))].tolist() == firsts
+
+
+def test_a_rule_is_taken_when_it_finds_more_and_what_it_loses_is_stated(float_bundle, read):
+    """Lone false scores of 0.7 lie above long lesions of 0.6. Of two lesions one frame long, one is certain."""
+    scores = np.full(400, 0.01)
+    scores[10:200:10], scores[300:305], scores[320:325], scores[340], scores[360] = 0.7, 0.6, 0.6, 0.999, 0.6
+    exams = read(HEADER + "a,300,304,ulcer\na,320,324,ulcer\na,340,340,ulcer\na,360,360,ulcer\n")
+
+    class Cache(dict):
+        bundle, reading, identities = float_bundle, Reading(), dict.fromkeys([exams.items[0].path], "id")
+
+        def __getitem__(self, exam):
+            return scored(scores)
+
+    tuned = tune_for_ward(Cache(), exams, 0, SILENT)
+    assert (tuned.without_alarm.lesions_found, tuned.chosen.lesions_found, tuned.chosen.alarm.needed) == (1, 3, 2)
+    assert (tuned.lost, tuned.short_lost, tuned.lost_to_alarm) == (["a: from frame 360"], 1, 1)
+    assert (tuned.chosen.false_findings_per_hour, tuned.chosen.mean_delay_s) == (0, pytest.approx(1 / 3))
+    assert Bundle(float_bundle.path).alarm_rule(tuned.chosen.threshold, 2) == tuned.chosen.alarm
+    assert tune_for_ward(Cache(), exams, 0, SILENT, alarm=False).chosen == tuned.without_alarm
+
+
+@pytest.fixture(scope="session")
+def archive(once):
+    """A video and a folder. One true lesion has no label, and one label has no lesion."""
+
+    def make(folder):
+        first, second = (SyntheticStudy(seed, 90, size=SIZE, ulcer_every=30) for seed in (31, 32))
+        write_images(folder / "=<b>", list(second))
+        first.write_video(folder / "first.mp4")
+        rows = [("first.mp4", span) for span in first.lesions[1:]] + [("=<b>", s) for s in [*second.lesions, [0]]]
+        (folder / "labels.csv").write_text(HEADER + "".join(f"{name},{s[0]},{s[-1]},ulcer\n" for name, s in rows))
+
+    return once("archive", make) / "labels.csv"
+
+
+def counted_from_scans(bundle, table, out, *options):
+    with table.open() as file:
+        rows = list(csv.DictReader(file))
+    counts = dict.fromkeys(("lesions_found", "false_findings", "skipped"), 0)
+    for number, name in enumerate({row["recording"] for row in rows}):
+        events = hanet_events("scan", bundle, table.parent / name, "--out", out / str(number), *options)
+        spans = [{*range(int(r["first frame"]), int(r["last frame"]) + 1)} for r in rows if r["recording"] == name]
+        flags = {event["index"] for event in events if event["type"] == "frame" and event["flagged"]}
+        findings = [range(e["first_index"], e["last_index"] + 1) for e in events if e.get("state") == "closed"]
+        counts["lesions_found"] += sum(bool(span & flags) for span in spans)
+        counts["false_findings"] += sum(all(span.isdisjoint(finding) for span in spans) for finding in findings)
+        counts["skipped"] += events[-1]["counts"]["skipped"]
+    return counts
+
+
+def test_the_counts_are_those_of_a_scan_and_another_threshold_scores_nothing(
+    prefiltered, archive, tmp_path, monkeypatch
+):
+    command = "evaluate", prefiltered.path, archive, "--out", tmp_path / "out", *ENGINE
+    result = hanet_json(*command)
+    expected = counted_from_scans(prefiltered.path, archive, tmp_path / "scans", *ENGINE)
+    assert {name: result[name] for name in expected} == expected
+    assert (result["lesions"], result["lesions_found"], result["hours"]) == (6, 5, pytest.approx(90 / 3600))
+    assert min(expected.values()) > 0
+    page = (tmp_path / "out/evaluation.html").read_text()
+    assert (page.count("data:image/jpeg"), "<b>," in page) == (1 + result["false_findings"], False)
+    assert "'=<b>" in (tmp_path / "out/lesions.csv").read_text()
+    assert json.loads((tmp_path / "out/evaluation.json").read_text()) == result
+    monkeypatch.setattr(ScoringJob, "run", None)
+    assert hanet_json(*command, "--threshold", 1)["findings"] == 0
+    assert "never overwritten" in hanet(*command, "--out", tmp_path / "scans", status=2).stderr
+
+
+def test_an_interrupted_evaluation_goes_on(float_bundle, archive, tmp_path, monkeypatch):
+    run, begun = ScoringJob.run, []
+
+    def interrupted(job, progress):
+        begun.append(job.recording.name)
+        if len(begun) == 2:
+            raise KeyboardInterrupt
+        return run(job, progress)
+
+    monkeypatch.setattr(ScoringJob, "run", interrupted)
+    for status in (130, 0):
+        hanet("evaluate", float_bundle.path, archive, "--out", tmp_path / "out", status=status)
+    assert begun == ["first.mp4", "=<b>", "=<b>"]
+
+
+def test_a_cluster_gives_what_one_machine_does(float_bundle, archive, tmp_path):
+    from distributed import LocalCluster
+
+    def evaluated(name, *options):
+        result = hanet_json("evaluate", float_bundle.path, archive, "--out", tmp_path / name, *options)
+        return result | {"created": None}
+
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        spread = evaluated("spread", "--scheduler", cluster.scheduler_address, "--cache", tmp_path / "cache")
+        assert cluster.scheduler.n_tasks == 2
+    assert spread == evaluated("alone")
+
+
+def test_a_tuned_rule_reaches_the_runs(float_bundle, archive, tmp_path):
+    tuned = hanet_json("tune", float_bundle.path, archive, "--false-findings-per-hour", 50)
+    assert (tuned["lesions"], tuned["lesions_found"], tuned["alarm"]) == (6, 5, None)
+    assert tuned["false_findings_per_hour"] <= 50
+    rule, stored = AlarmRule(needed=3, window=5, at_once=1, fps=2), Bundle(float_bundle.path).manifest.threshold
+    float_bundle.store_threshold(stored.model_copy(update={"value": 0.5, "alarm": rule}))
+    result = hanet_json("evaluate", float_bundle.path, archive, "--out", tmp_path / "out")
+    expected = counted_from_scans(float_bundle.path, archive, tmp_path / "scans")
+    assert ({name: result[name] for name in expected}, result["median_delay_s"]) == (expected, 1)
+    assert "2 of the recordings were used to tune" in str(result["warnings"])
+    other = hanet_events("scan", float_bundle.path, archive.parent / "first.mp4", "--fps=3", "--out", tmp_path / "s")[0]
+    assert (other["alarm"], "the alarm rule is off" in str(other["warnings"])) == (None, True)
+
+
+def test_a_label_past_the_end_is_refused_before_any_scoring(float_bundle, video, tmp_path):
+    (tmp_path / "labels.csv").write_text(f"{HEADER}{video},58,60,ulcer\n")
+    refused = hanet("evaluate", float_bundle.path, tmp_path / "labels.csv", "--out", tmp_path / "out", status=2)
+    assert "has frames 0 to 59, which leaves out row 2" in refused.stderr
+    assert not list(tmp_path.rglob("*.npz"))
+
+
+def test_two_bundles_are_compared_at_one_sensitivity(float_bundle, checkpoint, sets, archive, tmp_path):
+    hanet("export", checkpoint, "--channels", "bgr", "--no-fp16", "--out", worse := tmp_path / "worse")
+    result = hanet_json("compare", float_bundle.path, worse, sets["verify"], "--out", tmp_path / "out")
+    specificity, rows = result["metrics"]["specificity"], result["disagreements"]
+    false = [sum(row["label"] == "normal" and row["flagged_by"] == side for row in rows) for side in "ab"]
+    assert specificity["difference"]["value"] == pytest.approx((false[0] - false[1]) / 64)
+    assert specificity["difference"]["high"] < 0
+    assert sum((row["label"] == "ulcer") * (1 if row["flagged_by"] == "a" else -1) for row in rows) == 0
+    assert (tmp_path / "out/comparison.html").read_text().count("data:image/jpeg") == min(len(rows), 100)
+    same = hanet_json("compare", float_bundle.path, float_bundle.path, archive, "--sensitivity", 0.8)
+    difference = same["metrics"]["false findings an hour"]["difference"]
+    assert (same["disagreements"], difference["value"], difference["high"] > 0) == ([], 0, True)
