@@ -17,14 +17,18 @@ _AXES, _FOLDS = 32, 4
 _KNOWN_PERCENTILE = 99
 _MARGIN = 1.1
 """Other patients' frames lie a little further out than those of the known ones."""
-_LEAST_SCALE = np.array([1.0] * 3 + [0.05] * 6)
+_LEAST_SCALE = np.array([1.0] * 3 + [0.05] * 4 + [0.15] * 2)
+"""However alike the known frames are. Compression alone changes the colours' fine detail by a few times this."""
+_LEAST_DISTANCE = 4.65
+"""The 99th percentile of the Mahalanobis distance in nine normal dimensions."""
 
 
 def _whitening(appearances: Floats) -> Floats:
     from sklearn.covariance import ledoit_wolf
 
     mean, scale = appearances.mean(0), np.maximum(appearances.std(0), _LEAST_SCALE)
-    covariance = ledoit_wolf((appearances - mean) / scale)[0] + 1e-3 * np.eye(len(mean))
+    covariance = ledoit_wolf((appearances - mean) / scale)[0]
+    np.fill_diagonal(covariance, covariance.diagonal().clip(min=1) + 1e-3)
     return np.vstack([mean, scale, np.linalg.inv(np.linalg.cholesky(covariance))])
 
 
@@ -35,11 +39,13 @@ def _principal_axes(embeddings: Floats) -> Floats:
     return np.vstack([mean, scale, axes[: max(1, min(_AXES, len(axes) // 4))]])
 
 
-def _spread(vectors: Floats, fit: Callable[[Floats], Floats], length: Callable[[Floats, Floats], Floats]) -> Spread:
+def _spread(
+    vectors: Floats, fit: Callable[[Floats], Floats], length: Callable[[Floats, Floats], Floats], least: float
+) -> Spread:
     """The limit is from frames that were held out of the fit, since a fit lies close to its own."""
     folds = np.array_split(np.arange(len(vectors)), _FOLDS)
     lengths = np.concatenate([length(fit(np.delete(vectors, fold, 0)), vectors[fold]) for fold in folds])
-    return Spread.of(fit(vectors), _MARGIN * float(np.percentile(lengths, _KNOWN_PERCENTILE)) + 1e-6)
+    return Spread.of(fit(vectors), _MARGIN * max(float(np.percentile(lengths, _KNOWN_PERCENTILE)), least))
 
 
 def fit_profile(bundle: Bundle, frames: Iterable[Image], count: int, progress: Progress) -> Profile | None:
@@ -55,7 +61,9 @@ def fit_profile(bundle: Bundle, frames: Iterable[Image], count: int, progress: P
     detail = np.array(appearances)[:, DETAIL]
     return Profile(
         frames=count,
-        appearance=_spread(np.array(appearances), _whitening, whitened_length),
+        appearance=_spread(np.array(appearances), _whitening, whitened_length, _LEAST_DISTANCE),
         least_detail=float(min(detail.min(), detail.mean() - 3 * detail.std()) - 0.05),
-        embedding=_spread(np.array(embeddings), _principal_axes, residual_length) if len(embeddings) == count else None,
+        embedding=_spread(np.array(embeddings), _principal_axes, residual_length, 1.0)
+        if len(embeddings) == count
+        else None,
     )

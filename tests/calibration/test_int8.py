@@ -144,3 +144,10 @@ def test_the_rules_catch_each_kind_of_wrong_graph(calibrated, message):
     assert problems(model) == []
     BREACHES[message](GraphIndex(model))
     assert any(message in problem for problem in problems(model))
+
+
+def test_the_darkness_floor_can_be_set(float_bundle, tmp_path):
+    command = "calibrate", float_bundle.path, write_images(tmp_path / "images", FRAMES // 2), "--darkness-floor"
+    assert "it takes 90. " in hanet(*command, 90, status=2).stderr
+    assert "from 0 to 255" in hanet(*command, 300, status=2).stderr
+    assert "Calibrated INT8" in hanet(*command, 30).stdout

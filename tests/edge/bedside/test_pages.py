@@ -14,6 +14,7 @@ from tools import SIZE, hanet, hanet_events, hanet_json
 
 from hanet.edge import Study
 from hanet.edge.bedside import report as reports
+from hanet.edge.core.lazy import cv2
 from hanet.edge.imaging.frames import disc, encode_jpeg
 from hanet.evaluation import read_labels
 
@@ -92,6 +93,9 @@ def test_a_flag_appears_a_mark_survives_a_reload_and_a_dead_server_shows(page, l
     expect(headline).to_contain_text("NO FRAMES")
     expect(page.locator("#veil")).to_have_text("NOT LIVE")
     expect(page.locator("#whole .unscored").first).to_be_visible()
+    (inbox / "y.jpg").write_bytes(encode_jpeg(cv2.GaussianBlur(frames[1], (0, 0), 3)))
+    expect(headline).to_contain_text("UNFAMILIAR FRAME")
+    expect(page.locator("#detail")).to_contain_text("blurred")
     (inbox / "z.jpg").write_bytes(encode_jpeg(frames[1]))
     expect(body).to_have_attribute("data-look", "normal")
 

@@ -20,6 +20,7 @@ def grey(frame):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
+        (lambda frame: frame, None),
         (grey, "no colour"),
         (lambda frame: frame[..., ::-1], "unusual colours"),
         (lambda frame: np.random.default_rng(0).normal(frame, 12).clip(0, 255).astype(np.uint8), "noisy"),
@@ -44,15 +45,15 @@ def test_every_cpu_engine_gives_the_features_that_the_profile_knows(bundle):
 
 
 def test_unfamiliar_frames_are_never_skipped_nor_quiet(prefiltered, tmp_path):
-    stills = [np.clip(grey(FRAMES[0]) + np.uint8(number % 2), 0, 255) for number in range(22)]
+    stills = [np.clip(cv2.GaussianBlur(FRAMES[0], (0, 0), 3) + np.uint8(number % 2), 0, 255) for number in range(22)]
     folder = write_images(tmp_path / "frames", stills)
     events = hanet_events("scan", prefiltered.path, folder, "--out", tmp_path / "study")
     frames = [event for event in events if event["type"] == "frame"]
-    assert {(frame["status"], frame["unfamiliar"]) for frame in frames} == {("scored", "no colour")}
+    assert {(frame["status"], frame["unfamiliar"]) for frame in frames} == {("scored", "blurred")}
     (fault,) = [place for place, event in enumerate(events) if event.get("kind") == "unfamiliar"]
     assert (events[fault - 1]["index"], events[fault]["time_s"], events[-1]["unfamiliar"]) == (19, 0, 22)
     assert '<path class="quiet" d=""/>' in timeline(Overview.read(Study(tmp_path / "study")), 0, 11)
-    assert hanet_json("report", tmp_path / "study")["unfamiliar"] == {"no colour": 22}
+    assert hanet_json("report", tmp_path / "study")["unfamiliar"] == {"blurred": 22}
     page = (tmp_path / "study/report.html").read_text()
     assert ("22 frames with no flag were UNFAMILIAR" in page, "banner pass" in page) == (True, False)
 
