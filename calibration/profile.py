@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from ..edge import Bundle, Progress
+from ..edge.backends import cpu_backend
 from ..edge.bundle.profile import Profile, Spread
+from ..edge.core.lazy import onnx
 from ..edge.imaging.descriptors import appearance
 from ..edge.imaging.frames import Floats, Image, small_copy
 from ..edge.pipeline.familiarity import DETAIL, residual_length, whitened_length
-from ..evaluation.scoring import reference_spec
 
 PROFILE_FRAMES = 300
 _FEWEST = 20
@@ -48,22 +49,24 @@ def _spread(
     return Spread.of(fit(vectors), _MARGIN * max(float(np.percentile(lengths, _KNOWN_PERCENTILE)), least))
 
 
-def fit_profile(bundle: Bundle, frames: Iterable[Image], count: int, progress: Progress) -> Profile | None:
+def profile_of(appearances: Floats, embeddings: Floats) -> Profile | None:
     """None from too few frames to show what is usual."""
-    if count < _FEWEST:
+    if len(appearances) < _FEWEST:
         return None
+    detail, has_features = appearances[:, DETAIL], len(embeddings) >= _FEWEST and np.isfinite(embeddings).all()
+    return Profile(
+        frames=len(appearances),
+        appearance=_spread(appearances, _whitening, whitened_length, _LEAST_DISTANCE),
+        least_detail=float(min(detail.min(), detail.mean() - 3 * detail.std()) - 0.05),
+        embedding=_spread(embeddings, _principal_axes, residual_length, 1.0) if has_features else None,
+    )
+
+
+def fit_profile(bundle: Bundle, frames: Iterable[Image], count: int, progress: Progress) -> Profile | None:
     appearances, embeddings = [], []
-    with reference_spec(bundle).open(progress) as engine:
+    with cpu_backend().from_graph(onnx.load(bundle.graph_path("fp32")), bundle.manifest.preprocessing) as engine:
         for frame in progress.track(frames, "Making the profile", count):
             appearances.append(appearance(small_copy(frame)))
-            if (embedding := engine.infer(frame[None]).embedding) is not None and np.isfinite(embedding).all():
+            if (embedding := engine.infer(frame[None]).embedding) is not None:
                 embeddings.append(embedding[0])
-    detail = np.array(appearances)[:, DETAIL]
-    return Profile(
-        frames=count,
-        appearance=_spread(np.array(appearances), _whitening, whitened_length, _LEAST_DISTANCE),
-        least_detail=float(min(detail.min(), detail.mean() - 3 * detail.std()) - 0.05),
-        embedding=_spread(np.array(embeddings), _principal_axes, residual_length, 1.0)
-        if len(embeddings) == count
-        else None,
-    )
+    return profile_of(np.array(appearances), np.array(embeddings))

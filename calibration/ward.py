@@ -7,12 +7,14 @@ import numpy as np
 from ..edge import CheckFailedError, HanetError, Progress
 from ..edge.backends.base import score_of
 from ..edge.bundle.manifest import AlarmRule, Threshold, Used
+from ..edge.bundle.profile import Profile
 from ..edge.imaging.frames import Floats, crop_text
 from ..evaluation.examinations.cache import ScoreCache
 from ..evaluation.examinations.counting import THRESHOLDS, LabelledRecording, usable_thresholds
-from ..evaluation.examinations.evaluate import seen_before
+from ..evaluation.examinations.evaluate import seen_before, unexamined
 from ..evaluation.examinations.lesions import Examinations, Truth
 from ..evaluation.labels import case_hash
+from .profile import PROFILE_FRAMES, profile_of
 
 _WINDOWS = ((2, 3), (3, 5), (5, 8))
 _AT_ONCE_LOGITS = (0.0, 1.0, 2.0, 3.0, 4.0, 6.0, 9.0)
@@ -63,6 +65,13 @@ def _lowest_within(
     return OperatingPoint(float(THRESHOLDS[place]), rule, round(found), false / hours, delays / max(found, 1))
 
 
+def _profile(cache: ScoreCache, exams: Examinations) -> Profile | None:
+    """From about as many frames of each recording."""
+    each = max(1, 2 * PROFILE_FRAMES // len(exams.items))
+    drawn = [(s.appearances[:each], s.embeddings[:each]) for s in map(cache.__getitem__, exams.items)]
+    return profile_of(*(np.array([row for rows in side for row in rows]) for side in zip(*drawn, strict=True)))
+
+
 def tune_for_ward(
     cache: ScoreCache, exams: Examinations, false_findings_per_hour: float, progress: Progress, *, alarm: bool = True
 ) -> WardTuning:
@@ -94,11 +103,12 @@ def tune_for_ward(
         lost_to_alarm += int((bare.found & ~ruled.found).sum())
         frames += [np.bincount(bare.flags[each.truth == kind], minlength=2) for kind in (Truth.NORMAL, Truth.LESION)]
     lesions, shares = chosen.lesions_found + len(lost), frames[:, 1] / frames.sum(1)
-    warnings = seen_before(cache, exams, ["train"])
+    warnings = seen_before(cache, exams, ["train"]) + unexamined(cache, exams)
     if false_findings_per_hour * hours < 3:
         warnings.append(f"{hours:.2g} hours are too few to show a rate as low as {false_findings_per_hour:g} an hour")
-    videos = [*cache.identities.values(), *(case_hash(exam.path.stem) for exam in exams.items)]
-    used = Used.of((), (case_hash(exam.case) for exam in exams.items if exam.case != str(exam.path)), videos)
+    cases = (case_hash(name) for exam in exams.items for name in (exam.path.stem, exam.case))
+    used = Used.of((), cases, cache.identities.values())
+    bundle.store_profile("recordings", _profile(cache, exams))
     bundle.store_threshold(
         Threshold(
             value=chosen.threshold,

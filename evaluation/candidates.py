@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,8 @@ from ..edge.study.events import explain
 from ..edge.study.key_frames import THUMBNAIL
 from .examinations.cache import ScoreCache, ScoringPlan
 from .examinations.counting import THRESHOLDS, LabelledRecording, usable_thresholds
-from .examinations.evaluate import Rows, seen_before
-from .examinations.lesions import Examinations
+from .examinations.evaluate import Rows, seen_before, unexamined
+from .examinations.lesions import Examination, Examinations
 from .examinations.report import plain_data
 from .gate import judge
 from .labels import LabelledSet
@@ -119,8 +119,8 @@ def compare_on_frames(
     return BundleComparison(data.name, names, engines, sensitivity, thresholds, metrics, rows, warnings), pictures
 
 
-def _at_matched_threshold(cache: ScoreCache, exams: Examinations, sensitivity: float) -> tuple[float, Floats, Rows]:
-    """The threshold; for each recording its lesions found, false findings and hours; and a row for each lesion."""
+def _at_matched_threshold(cache: ScoreCache, exams: Examinations, sensitivity: float) -> tuple[float, Floats]:
+    """The threshold and, for each recording, its lesions found, its false findings and its hours."""
     period, rule = cache.reading.period, cache.bundle.alarm_rule(cache.bundle.threshold, cache.reading.fps)
     sweeps, hours, normal = [], list[float](), 0
     for exam in exams.items:
@@ -131,16 +131,27 @@ def _at_matched_threshold(cache: ScoreCache, exams: Examinations, sensitivity: f
     if not len(enough := np.flatnonzero(found >= sensitivity * lesions - 1e-9)):
         most = f"{found.max():.0f} of the {lesions} lesions"
         raise HanetError(f"{cache.bundle.path} finds at most {most}: give a lower --sensitivity")
-    threshold, rows = float(THRESHOLDS[enough[0]]), []
-    for exam in exams.items:
-        each = LabelledRecording(exam, cache[exam], period)
-        for lesion, frames, hit in zip(exam.lesions, each.lesions, each.count(threshold, rule).found, strict=True):
-            peak = float(np.nan_to_num(each.recording.scores[frames]).max())
-            rows.append(
-                {"found": bool(hit), "score": peak, "file": exam.name, "label": f"{lesion.label} {lesion.name}"}
-            )
-            rows[-1]["picture"] = each.recording.picture(frames)[1]
-    return threshold, np.vstack([np.array(sweeps)[:, :2, enough[0]].T, hours]), rows
+    return float(THRESHOLDS[enough[0]]), np.vstack([np.array(sweeps)[:, :2, enough[0]].T, hours])
+
+
+def _disagreements(
+    caches: Sequence[ScoreCache], thresholds: Sequence[float], exam: Examination
+) -> Iterator[tuple[dict[str, Any], bytes]]:
+    """The lesions, and the false findings, in which only one of the two flags a frame."""
+    sides = [LabelledRecording(exam, cache[exam], cache.reading.period) for cache in caches]
+    rules = (cache.bundle.alarm_rule(cache.bundle.threshold, cache.reading.fps) for cache in caches)
+    counts = [side.count(at, rule) for side, at, rule in zip(sides, thresholds, rules, strict=True)]
+    stretches = [(lesion.label, lesion.frames) for lesion in exam.lesions]
+    for own in counts:
+        stretches += [
+            ("normal", np.arange(a, b + 1)) for a, b in zip(own.first[own.false], own.last[own.false], strict=True)
+        ]
+    for label, frames in stretches:
+        by_a, by_b = (bool(own.flags[frames].any()) for own in counts)
+        if by_a != by_b:
+            a, b = (float(np.nan_to_num(side.recording.scores[frames]).max()) for side in sides)
+            row = {"file": f"{exam.name}, frames {frames[0]} to {frames[-1]}", "label": label, "flagged_by": "ab"[by_b]}
+            yield row | {"score_a": a, "score_b": b}, sides[by_b].recording.picture(frames)[1]
 
 
 def compare_on_recordings(
@@ -153,9 +164,7 @@ def compare_on_recordings(
     if len({frozenset(bundle.manifest.classes.flagged) for bundle in bundles}) > 1:
         raise HanetError("the two bundles flag different classes, so their lesions are not the same")
     caches = [ScoreCache(bundle, exams, plan, progress) for bundle in bundles]
-    thresholds, counts, by_lesion = zip(
-        *(_at_matched_threshold(each, exams, sensitivity) for each in caches), strict=True
-    )
+    thresholds, counts = zip(*(_at_matched_threshold(each, exams, sensitivity) for each in caches), strict=True)
 
     def measure(own: Floats) -> Callable[[Floats], dict[str, float]]:
         return lambda weights: {
@@ -169,23 +178,16 @@ def compare_on_recordings(
     shares["difference"] = shares["difference"].as_difference_over(int(lesions.sum()))
     rates |= {side: rates[side].as_rate_over(hours) for side in "ab"}
     rates["difference"] = rates["difference"].as_difference_over(hours, rate=True)
-    pairs = [(a, b) for a, b in zip(*by_lesion, strict=True) if a["found"] != b["found"]]
-    rows = [
-        {
-            "file": a["file"],
-            "label": a["label"],
-            "flagged_by": "ab"[b["found"]],
-            "score_a": a["score"],
-            "score_b": b["score"],
-        }
-        for a, b in pairs
-    ]
-    warnings = [text for cache in caches for text in (*cache.bundle.manifest.warnings, *seen_before(cache, exams))]
+    differing = [each for exam in exams.items for each in _disagreements(caches, thresholds, exam)]
+    differing.sort(key=lambda each: each[0]["label"] == "normal")
+    rows = [row for row, _ in differing]
+    warnings = unexamined(caches[0], exams)
+    warnings += [text for cache in caches for text in (*cache.bundle.manifest.warnings, *seen_before(cache, exams))]
     names, engines = [bundle.path.resolve().name for bundle in bundles], [str(cache.spec) for cache in caches]
     comparison = BundleComparison(
         exams.name, names, engines, sensitivity, list(thresholds), metrics, rows, warnings + exams.notes
     )
-    return comparison, [a["picture"] for a, _ in pairs[:_PICTURES]]
+    return comparison, [picture for _, picture in differing[:_PICTURES]]
 
 
 def write_comparison(comparison: BundleComparison, pictures: Sequence[bytes], out: Path) -> None:

@@ -1,6 +1,7 @@
 """Rows of a CSV, TSV or xlsx file as people save them: any separator, a title above the header, empty rows."""
 
 import csv
+import datetime
 import io
 import re
 import unicodedata
@@ -70,7 +71,9 @@ def _rows(cells: Iterable[Iterable[object]], name: str) -> list[TableRow]:
 
 
 def _as_shown(cell: Any) -> object:
-    """A cell that shows 6% holds 0.06."""
+    """A cell that shows 6% holds 0.06. One that shows 1:30 is that text, as it would be in a CSV file."""
+    if isinstance(cell.value, datetime.time) and "s" not in cell.number_format.lower():
+        return f"{cell.value.hour}:{cell.value.minute:02}"
     is_percent = isinstance(cell.value, int | float) and "%" in re.sub(r'".*?"|\\.', "", cell.number_format)
     return f"{100 * cell.value:.12g}%" if is_percent else cell.value
 

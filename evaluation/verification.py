@@ -51,10 +51,13 @@ class Verification:
     def statement(self) -> list[str]:
         """What the verdict is about, and how good the engine is in itself. A pass alone does not say that."""
         reached, bundle = self.comparison.engine, self.spec.bundle.path.resolve().name
+        rate = f"{self.false_flags_per_hour:.0f} false flags an hour"
         said = [
             f"The bundle {bundle}, on {self.frames.data.name}: sensitivity {reached['sensitivity']},",
-            f"specificity {reached['specificity']}, or {self.false_flags_per_hour:.0f} false flags an hour.",
+            f"specificity {reached['specificity']}, or {rate} at 2 frames a second.",
         ]
+        if (tuned := self.spec.bundle.manifest.threshold) and tuned.alarm:
+            said.append("These are single frames, without the bundle's alarm rule.")
         if self.compared_with_itself:
             said.append("This engine is the FP32 reference, so it was only compared with itself.")
         return said
@@ -98,14 +101,14 @@ def refuse_overlap(frames: Frames, used: Used, step: str, purpose: str) -> None:
         raise HanetError(f"{len(same)} frames of {frames.data.name} were used to {step}: {listing(same, 3)}. {advice}")
     if cases := sorted({str(sample.case) for sample in frames.samples if sample.case_hash in seen_cases}):
         raise HanetError(f"{len(cases)} cases of {frames.data.name} were used to {step}: {listing(cases)}. {advice}")
-    if not (seen_cases and any(frames.cases)):  # Where either side names no cases, file names must stand for them.
-        names = {name for sample in frames.samples for name in (sample.video, sample.case) if name}
-        seen = seen_cases.union(used.videos)
-        if videos := sorted(name for name in names if case_hash(name) in seen):
-            raise HanetError(
-                f"the file names of {frames.data.name} share a video's prefix with frames that were used to {step}: "
-                f"{listing(videos)}. {advice}. If they are different patients, name the cases in both sets"
-            )
+    names = {name for sample in frames.samples for name in (sample.video, sample.case) if name}
+    both_name_cases = seen_cases and any(frames.cases)  # Otherwise file names must stand for them.
+    seen = seen_cases if both_name_cases else seen_cases.union(used.videos)
+    if videos := sorted(name for name in names if case_hash(name) in seen):
+        raise HanetError(
+            f"the file names of {frames.data.name} share a video's prefix with frames that were used to {step}: "
+            f"{listing(videos)}. {advice}. If they are different patients, name the cases in both sets"
+        )
 
 
 def fitted_on(manifest: Manifest) -> dict[str, Used]:
@@ -158,6 +161,7 @@ def verify_engine(
         threshold=threshold,
         frames_sha256=frames.used.sha256,
         limits=comparison.limits.losses,
+        minimums=(comparison.limits.min_sensitivity, comparison.limits.min_specificity),
         specificity=comparison.engine["specificity"].value,
         weak_reference=comparison.weak_reference,
         speedup=speedup,

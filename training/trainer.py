@@ -73,14 +73,16 @@ class Trainer:
     ) -> None:
         network, where = architecture(arch or ("hanet18" if settings.quick else "hanet34")), pick_device(device)
         self.start = start = read_start(settings.weights, network, progress)
-        if not arch and start.recorded:
-            network = architecture(start.recorded.network.name)
+        # The paper's recipes make a HAnet from a checkpoint's ResNet, by their own defaults.
+        own = start.recorded if settings.quick or Path(settings.weights or "none").is_dir() else None
+        if not arch and own:
+            network = architecture(own.network.name)
         elif not arch and (backbone := start.backbone):
             network = architecture(f"hanet{backbone.depth}") if isinstance(backbone, Network) else backbone
         if isinstance(network, Baseline) and settings.freeze:
             raise HanetError(f"--freeze names a ResNet's stages, which {network.name} does not have")
-        view = choose_view(settings, start.recorded.preprocessing if start.recorded else None, data)
-        if isinstance(network, Baseline) and network.arch == "inception_resnet_v2" and not start.recorded:
+        view = choose_view(settings, own.preprocessing if own else None, data)
+        if isinstance(network, Baseline) and network.arch == "inception_resnet_v2" and not own:
             view = view.model_copy(update={"mean": (0.5,) * 3, "std": (0.5,) * 3})
         check_size(network, view.size)
         classes = choose_classes(settings, start)

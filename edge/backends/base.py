@@ -95,6 +95,9 @@ class Backend(ABC):
     suffix: ClassVar[str | None]
     """Of its engine files; None if it runs the weights as they are."""
 
+    gives_embedding: ClassVar[bool] = False
+    """Whether its engines also give the network's pooled features, where the network has any."""
+
     layer_information: str | None = None
     """The runtime's own account of the last engine that it built, if it gives one."""
 

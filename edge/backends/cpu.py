@@ -45,6 +45,7 @@ class CpuEngine(Engine):
 class CpuBackend(Backend):
     """Its graphs take one frame: on a CPU a batch is no faster, and this way a score cannot depend on one."""
 
+    gives_embedding = True
     integer_outputs: ClassVar[bool] = False
 
     def version(self) -> str:

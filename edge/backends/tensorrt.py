@@ -37,6 +37,7 @@ def _cause(failed: "subprocess.CompletedProcess[str]") -> str:
 
 class TensorRtBackend(Backend):
     name = "tensorrt"
+    gives_embedding = True
     suffix = ".plan"
     module: ClassVar[str] = "tensorrt"
     install: ClassVar[str] = (

@@ -27,7 +27,7 @@ from .manifest import (
     Used,
     VerdictRecord,
 )
-from .profile import Profile
+from .profile import Profile, ProfileSource
 
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
@@ -163,7 +163,7 @@ class Bundle:
         with self._locked():
             self._write(prefilter=prefilter)
 
-    def store_profile(self, part: Part, profile: Profile | None) -> None:
+    def store_profile(self, part: ProfileSource, profile: Profile | None) -> None:
         with self._locked() as old:
             others = {name: entry for name, entry in old.profiles.items() if name != part}
             self._write(profiles=others | {part: profile} if profile else others)

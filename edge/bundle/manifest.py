@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from ..core.clock import utc_now
 from ..core.errors import listing
 from ..core.files import sha256_text
-from .profile import Profile
+from .profile import Profile, ProfileSource
 from .record import Record as Record
 
 FORMAT_VERSION = 3
@@ -192,6 +192,8 @@ class EngineRecord(Record):
     sha256: Sha256
     convolutions: dict[str, int] = Field(default_factory=dict)
     """How many convolutions the backend compiled in each precision, as read back from it."""
+    embedding: bool = False
+    """Whether it was built to give the network's pooled features."""
 
     @property
     def key(self) -> tuple[str, str, str, str]:
@@ -238,6 +240,8 @@ class VerdictRecord(Record):
     time: str = Field(default_factory=utc_now)
     crop: str | None = None
     specificity: float | None = None
+    minimums: tuple[float, float] = (0.0, 0.0)
+    """The sensitivity and the specificity that were asked for."""
 
     def overturns(self, earlier: "VerdictRecord") -> bool:
         """A failure revokes its engine's passes. A pass lifts the reference's failures, and those of its engine that
@@ -245,6 +249,8 @@ class VerdictRecord(Record):
         """
         if (self.verdict, earlier.verdict) == ("pass", "fail"):
             as_strict = all(limit <= earlier.limits.get(name, limit) for name, limit in self.limits.items())
+            as_high = all(own >= other for own, other in zip(self.minimums, earlier.minimums, strict=True))
+            as_strict &= as_high or self.threshold != earlier.threshold  # A minimum judges a threshold too.
             return earlier.weak_reference or (self.key == earlier.key and as_strict)
         return (self.verdict, earlier.verdict) == ("fail", "pass") and self.key == earlier.key
 
@@ -312,7 +318,7 @@ class Manifest(Record):
     gated: Used = Used()
     """Every frame and case that a gate has run on. A repair refuses them."""
     prefilter: PrefilterRecord | None = None
-    profiles: dict[Part, Profile] = Field(default_factory=dict)
+    profiles: dict[ProfileSource, Profile] = Field(default_factory=dict)
     """A frame is familiar if it lies inside any of them."""
     split: dict[Part, tuple[str, ...]] = Field(default_factory=dict)
     """How `deploy` divided a labelled set: the hashes of each part's cases."""

@@ -1,12 +1,15 @@
 """What the frames that calibrated or tuned a bundle were like. It holds statistics, and no frame."""
 
 import base64
+from typing import Literal, TypeAlias
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from ..imaging.frames import Floats
 from .record import Record
+
+ProfileSource: TypeAlias = Literal["calibration", "tune", "recordings"]
 
 
 class Spread(Record):

@@ -94,6 +94,7 @@ class EngineSpec:
             file=file,
             sha256=sha256_file(self.bundle.path / file),
             convolutions=convolutions,
+            embedding=backend.gives_embedding,
         )
         self.bundle.store_engine(record)
         if unknown := convolutions.get(UNKNOWN):

@@ -20,6 +20,9 @@ def model_warnings(spec: EngineSpec, threshold: float, crop: str | None = None) 
         warnings.append(standing)
     elif crop not in crops:
         warnings += ["unverified", f"the gate ran with {_crop_words(crops[-1])}, and this run has {_crop_words(crop)}"]
+    if any(profile.embedding for profile in spec.bundle.manifest.profiles.values()) and not spec.built().embedding:
+        cure = ": run hanet build, and verify again" if spec.backend.gives_embedding else ""
+        warnings.append(f"this engine gives no pooled features, so another camera's frames may pass as familiar{cure}")
     if problem := machine.gpu_problem():
         warnings.append(problem)
     return warnings

@@ -74,7 +74,7 @@ class ScoreCache:
         """Named by all that its content depends on. A recording is known by its files' paths, sizes and times."""
         manifest, files = self.bundle.manifest, visible_files(recording) if recording.is_dir() else [recording]
         stamps = (f"{file} {(facts := file.stat()).st_size} {facts.st_mtime_ns}" for file in files)
-        decides = {"classes", "profiles", *(("prefilter", "threshold") if manifest.prefilter else ())}
+        decides = {"classes", *(("prefilter", "threshold", "profiles") if manifest.prefilter else ())}
         model = *self._engine, manifest.model_dump_json(include=decides)
         return self._folder / f"{sha256_text(_VERSION, *model, repr(self.reading), *stamps)[:32]}.npz"
 
@@ -85,8 +85,10 @@ class ScoreCache:
 
     def __getitem__(self, exam: Examination) -> RecordingScores:
         try:
-            return RecordingScores.load(self._files[exam.path])
+            scores = RecordingScores.load(self._files[exam.path])
         except Exception as error:  # The zip and array readers raise many kinds of error on a damaged file.
             raise HanetError(
                 f"the cached scores of {exam.name} are damaged: delete {self._files[exam.path]}"
             ) from error
+        labelled = max((span.stop for span, _, _ in exam.stretches), default=0)
+        return scores.padded(labelled, self.reading.period) if scores.cut_short else scores

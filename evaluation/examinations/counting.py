@@ -74,10 +74,11 @@ class LabelledRecording:
         self.exam, self.recording, self.truth = exam, recording, exam.truth(len(recording.times))
         self.lesions = [lesion.frames for lesion in exam.lesions]
         hours = np.diff(recording.times, append=recording.times[-1] + period) / 3600
+        hours[np.isnan(recording.scores)] = 0  # Time that was not examined could have brought no false finding.
         labelled = self.truth != Truth.UNLABELLED
         self.hours, self.unlabelled_hours = float(hours[labelled].sum()), float(hours[~labelled].sum())
         self._before = {kind: np.append(0, np.cumsum(self.truth == kind)) for kind in Truth}
-        self.normal_frames = int(self._before[Truth.NORMAL][-1])
+        self.normal_frames = int(np.sum((self.truth == Truth.NORMAL) & ~np.isnan(recording.scores)))
 
     def count(self, threshold: float, rule: AlarmRule | None, prefilter: bool = False) -> Counted:
         recording = self.recording

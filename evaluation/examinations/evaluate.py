@@ -10,6 +10,7 @@ import numpy as np
 
 from ...edge import Progress
 from ...edge.core.clock import utc_now
+from ...edge.core.errors import listing
 from ...edge.imaging.frames import Floats, crop_text
 from ...edge.pipeline.provenance import hashes, model_warnings
 from ..labels import case_hash
@@ -140,6 +141,16 @@ def seen_before(cache: ScoreCache, exams: Examinations, steps: Sequence[str] = (
     return warnings
 
 
+def unexamined(cache: ScoreCache, exams: Examinations) -> list[str]:
+    """A warning, if any recording has frames with no score or ends early."""
+    names = [exam.name for exam in exams.items if (each := cache[exam]).cut_short or np.isnan(each.scores).any()]
+    return (
+        [f"parts of {listing(names)} got no score: their time does not count, and their lesions are missed"]
+        if names
+        else []
+    )
+
+
 def evaluate(
     cache: ScoreCache,
     exams: Examinations,
@@ -178,7 +189,7 @@ def evaluate(
                 "skipped": int(recording.skipped.sum()) if prefilter else 0,
                 "unscored": int(np.isnan(recording.scores).sum()),
                 "unfamiliar": int(recording.unfamiliar.sum()),
-                "cut_short": any(problem.startswith(CUT_SHORT) for problem in recording.problems.tolist()),
+                "cut_short": recording.cut_short,
             }
         )
         warnings += [f"{exam.name}: {p}" if p.startswith(CUT_SHORT) else p for p in recording.problems.tolist()]

@@ -1,8 +1,6 @@
 """Label files for whole recordings: which frames show which lesion, and what is known of the rest."""
 
 import functools
-import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,32 +10,20 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from numpy.typing import NDArray
 
-from ...edge import HanetError, Reading, Source
+from ...edge import HanetError, Reading
 from ...edge.bundle.manifest import Classes
 from ...edge.core.errors import listing
 from ...edge.sources import is_image, visible_files
 from ..label_rows import LabelOptions
 from ..labels import LabelledSet, Sample, label_kinds
-from ..marks import FRAME, RECORDING, parse_seconds
-from ..tables import TABLE_SUFFIXES, Table, TableRow, key, parse_number, read_table
+from ..marks import FRAME, RECORDING
+from ..tables import TABLE_SUFFIXES, Table, key, read_table
+from .spans import FIRST, NOTHING, Spans
 
 _RECORDING = (*RECORDING[:4], "videofile", "videopath", "exam", "examination", *RECORDING[4:])
 _LABEL = ("label", "class", "findingclass", "finding", "diagnosis", "type", "lesiontype")
-_LESION = ("lesion", "lesionid", "lesionname", "lesionnumber", "name")
+_LESION = ("lesion", "lesionid", "lesionname", "lesionnumber")
 _CASE = ("case", "caseid", "patient", "patientid", "subject")
-_NOTHING = ("", "none", "nolesion", "negative", "na", "-")
-_TIME_UNITS = ("time", "times", "s", "sec", "seconds", "timesec")
-_MOST_FRAMES = 100_000_000
-
-
-def _headings(*words: str) -> list[str]:
-    """With a frame's words first, then those that do not say, and last a time's."""
-    frames = [name for word in words for name in (f"{word}frame", f"frame{word}", f"{word}index")]
-    return [*frames, *words, *(word + unit for word in words for unit in _TIME_UNITS)]
-
-
-_BEGINS = ("first", "start", "from", "begin")
-_FIRST, _LAST = _headings(*_BEGINS), _headings("last", "end", "to", "stop")
 
 
 class Truth(IntEnum):
@@ -130,61 +116,6 @@ class _Recordings:
         return found[0].resolve() if found else None
 
 
-class _Spans:
-    """Reads a row's frames, which it gives by number or by time, as a range or singly."""
-
-    def __init__(self, table: Table, reading: Reading, clock: str | None) -> None:
-        self._table, self._reading, self._clock = table, reading, clock
-        first, last = table.column(_FIRST, "the first frame"), table.column(_LAST, "the last frame")
-        self.single = first is None
-        self._first = table.column(FRAME, "the frame") if first is None else first
-        self._last = self._first if first is None else last
-        if self._first is None or self._last is None:
-            raise HanetError(
-                f"{table.name} needs the columns `first frame` and `last frame`; it has {listing(table.header, 20)}"
-            )
-        heading, cells = key(table.header[self._first]), (row[c] for row in table.rows for c in (first, last))
-        self.guessed = heading in _BEGINS
-        self.timed = (
-            any(re.search("[:s]|[.,]\\d*[1-9]", cell) for cell in cells)
-            if self.guessed
-            else not re.search("frame|index", heading)
-        )
-        self._rate = functools.cache(self._frames_a_second)
-
-    def _frames_a_second(self, recording: Path) -> float:
-        if self._reading.timestamps:
-            raise HanetError(f"{self._table.name} gives times, which name no frame when the rate varies: give frames")
-        fps, played = self._reading.fps, Source(recording).rate
-        if played and abs(played / fps - 1) > 0.01 and self._clock is None:
-            raise HanetError(
-                f"{recording.name} plays at {played:.4g} frames a second and was captured at {fps:g}, so the times in "
-                f"{self._table.name} are ambiguous: give --times player or --times capsule"
-            )
-        return played if played and self._clock == "player" else fps
-
-    def _number(self, row: TableRow, text: str) -> float:
-        number = parse_seconds(text) if self.timed else parse_number(text)
-        where = f"{self._table.name}, row {row.number}: {text!r}"
-        if re.fullmatch(r"[1-9]\d{0,2},\d{3}" if self.timed and not self.guessed else r"[1-9]\d{0,2}[.,]\d{3}", text):
-            raise HanetError(f"{where} is ambiguous; write it without a thousands separator")
-        if number is None or not 0 <= number < _MOST_FRAMES or (number % 1 and not self.timed):
-            raise HanetError(
-                f"{where} is not {'a time, in seconds, m:ss or h:mm:ss' if self.timed else 'a frame number'}"
-            )
-        return number
-
-    def of(self, row: TableRow, recording: Path) -> range | None:
-        if key(row[self._first]) in _NOTHING and key(row[self._last]) in _NOTHING:
-            return None
-        first, last = (self._number(row, row[column]) for column in (self._first, self._last))
-        if last < first:
-            raise HanetError(f"{self._table.name}, row {row.number}: it ends before it begins")
-        if self.timed:  # A frame is on the screen from its own time until the next one's.
-            first, last = (math.floor(seconds * self._rate(recording) + 1e-6) for seconds in (first, last))
-        return range(int(first), int(last) + 1)
-
-
 def _meanings(labels: Sequence[str], options: LabelOptions, classes: Classes) -> dict[str, tuple[Truth, str]]:
     """What each label is to this model, and the flagged class of a lesion."""
     kinds = label_kinds(options)
@@ -194,8 +125,18 @@ def _meanings(labels: Sequence[str], options: LabelOptions, classes: Classes) ->
     for sample in LabelledSet("", samples, chosen=chosen).for_classes(classes).samples:  # type: ignore[arg-type]
         truth = {"ulcer": Truth.LESION, "normal": Truth.NORMAL, "other": Truth.OTHER_DISEASE}[sample.kind]
         own = [name for name in sample.classes(classes.names) if name in classes.flagged]
-        found[sample.label] = truth if key(sample.label) not in _NOTHING else Truth.NORMAL, [*own, classes.lesion][0]
+        found[sample.label] = truth if key(sample.label) not in NOTHING else Truth.NORMAL, [*own, classes.lesion][0]
     return found | {"": (Truth.LESION, classes.lesion)}
+
+
+def _label_column(table: Table, known: set[str], taken: Sequence[int | None]) -> int | None:
+    """The one that holds a label which is known, whatever its heading."""
+    others = (column for column in range(len(table.header)) if column not in taken)
+    found = [column for column in others if any(key(row[column]) in known - {"n"} for row in table.rows)]
+    if len(found) > 1:
+        names = listing([repr(table.header[column]) for column in found])
+        raise HanetError(f"{table.name} has labels in the columns {names}: choose one with --label-column")
+    return next(iter(found), None)
 
 
 def _join(examination: Examination, rows: list[tuple[range, str, str]], single: bool) -> None:
@@ -217,11 +158,11 @@ def names_recordings(path: Path, options: LabelOptions) -> bool:
     if path.is_dir():
         return False
     try:
-        table = read_table(path, (*_FIRST, *FRAME), options.sheet)
+        table = read_table(path, (*FIRST, *FRAME), options.sheet)
     except HanetError:
         return False
     column, find = table.column(_RECORDING, "the recording"), _Recordings(options.root or path.parent).find
-    if column is None or table.column(_FIRST, "the first frame") is not None:
+    if column is None or table.column(FIRST, "the first frame") is not None:
         return column is not None
     return any(
         (found := find(name)) and found.is_file() and not is_image(found)
@@ -236,13 +177,16 @@ def read_examinations(path: Path, classes: Classes, reading: Reading, options: L
     table = read_table(path, [key(given.file_column)] if given.file_column else _RECORDING, given.sheet)
     recording, spans = (
         table.column(_RECORDING, "--file-column", given.file_column),
-        _Spans(table, reading, options.times),
+        Spans(table, reading, options.times),
     )
     label, case = (
         table.column(_LABEL, "--label-column", given.label_column),
         table.column(_CASE, "--case-column", given.case_column),
     )
     lesion, find = table.column(_LESION, "the lesion"), _Recordings(given.root or path.parent).find
+    if label is None:
+        label = _label_column(table, {*label_kinds(given), *map(key, classes.names)}, (recording, case))
+        lesion = None if lesion == label else lesion
     if nameless := [row.number for row in table.rows if not row[recording]]:
         raise HanetError(f"{table.name} names no recording in rows {listing(nameless)}")
     names = list(dict.fromkeys(row[recording] for row in table.rows))
@@ -269,7 +213,7 @@ def read_examinations(path: Path, classes: Classes, reading: Reading, options: L
         if truth == Truth.OTHER_DISEASE:
             others[row[label]] += 1
         elif truth == Truth.LESION:
-            lesion_rows[where].append((span, flagged, row[lesion]))
+            lesion_rows[where].append((span, flagged, "" if key(row[lesion]) in NOTHING else row[lesion]))
         exam.stretches.append((span, rest if unlabelled and truth == Truth.OTHER_DISEASE else truth, row.number))
     left_out = listing([f"{count} {name!r}" for name, count in others.most_common()], 20)
     if others and not lesion_rows and not unlabelled:
@@ -281,6 +225,8 @@ def read_examinations(path: Path, classes: Classes, reading: Reading, options: L
         if unlabelled
         else "Frames that no row names are taken as normal. --rest unlabelled changes that."
     ]
+    if label is None:
+        notes.append(f"No column holds labels, so every row with frames counts as {classes.lesion}.")
     if spans.guessed:
         notes.append(f"The rows' beginnings and ends are taken as {'times' if spans.timed else 'frame numbers'}.")
     if others:

@@ -5,7 +5,7 @@ import io
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,7 @@ from ...edge.backends.base import Engine
 from ...edge.bundle.manifest import Classes, Precision
 from ...edge.core.clock import Clock
 from ...edge.core.progress import SILENT
-from ...edge.imaging.descriptors import view
+from ...edge.imaging.descriptors import appearance, view
 from ...edge.imaging.field import shown
 from ...edge.imaging.frames import Floats, Image, crop_text, encode_jpeg, resize
 from ...edge.inference.engines import EngineSpec
@@ -36,13 +36,14 @@ from ..metrics import Flags
 
 CUT_SHORT = "it cannot be read to its end"
 _VIEW = 36
+_DRAWN = 150
 _PICTURES, _PICTURE_EVERY = 300, 4
 """The highest-scoring frames keep a picture, but only the best of any few in a row."""
 
 
 @dataclass(frozen=True)
 class RecordingScores:
-    """One entry for each frame, but for the last three."""
+    """One entry for each frame, as far as `unfamiliar`."""
 
     times: Floats
     scores: Floats
@@ -55,6 +56,25 @@ class RecordingScores:
     pictured: NDArray[np.integer]
     pictures: NDArray[np.bytes_]
     problems: NDArray[np.str_]
+    appearances: Floats
+    embeddings: Floats
+    """Those two are of a draw of the frames, for a profile."""
+
+    @property
+    def cut_short(self) -> bool:
+        return any(problem.startswith(CUT_SHORT) for problem in self.problems.tolist())
+
+    def padded(self, length: int, period: float) -> "RecordingScores":
+        """With frames that have no score in the place of those that could not be read."""
+        more = max(0, length - len(self.times))
+        times = np.append(self.times, self.times[-1] + period * np.arange(1, more + 1))
+        empty = {
+            name: np.concatenate(
+                [column := getattr(self, name), np.zeros_like(column, shape=(more, *column.shape[1:]))]
+            )
+            for name in ("labels", "views", "skipped", "unfamiliar")
+        }
+        return replace(self, times=times, scores=np.append(self.scores, np.full(more, np.nan)), **empty)
 
     def packed(self) -> bytes:
         np.savez_compressed(file := io.BytesIO(), **vars(self))
@@ -89,6 +109,11 @@ class _EveryFrame:
 
     def score(self, arrival: Arrival, retrying: Callable[[str], None]) -> Outcome:
         return self.ahead[arrival.index]
+
+
+def _slot(random: np.random.Generator, index: int, held: int) -> int:
+    """Reservoir sampling: every frame has the same chance of being among those drawn."""
+    return held if held < _DRAWN else int(random.integers(index + 1))
 
 
 def has_prefilter(bundle: Bundle, threshold: float, reading: Reading) -> bool:
@@ -134,7 +159,8 @@ class ScoringJob:
         events: list[FrameEvent] = []
         rows: list[tuple[float, float, int, Floats, bool, bool]] = []
         problems = source.warnings(None if self.reading.timestamps else self.reading.fps)
-        gallery = _Gallery(self.lesions)
+        gallery, random = _Gallery(self.lesions), np.random.default_rng(0)
+        drawn: list[tuple[Floats, Floats | None]] = []
 
         def frames() -> Iterator[Arrival]:
             try:
@@ -152,10 +178,14 @@ class ScoringJob:
                 seen = np.zeros(_VIEW, np.float32) if arrival.small is None else view(arrival.small)
                 rows.append((arrival.time_s, score, label, seen, event.status == "skipped", bool(event.unfamiliar)))
                 gallery.add(arrival, score)
+                if arrival.small is not None and (slot := _slot(random, arrival.index, len(drawn))) < _DRAWN:
+                    drawn[slot : slot + 1] = [(appearance(arrival.small), outcome.embedding)]
         if not rows:
             raise HanetError(f"{self.recording} holds no frames")
         pictures = gallery.encoded(round(pre.mask_share * THUMBNAIL))
         columns = [*zip(*rows, strict=True), [*pictures], [*pictures.values()], problems]
+        drawn = [drawn[place] for place in random.permutation(len(drawn))]
+        columns += [[each for each, _ in drawn], [each for _, each in drawn if each is not None]]
         return RecordingScores(*map(np.array, columns)).packed()
 
 

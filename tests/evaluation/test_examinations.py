@@ -1,8 +1,10 @@
 import csv
+import datetime
 import json
 import shutil
 
 import numpy as np
+import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -19,6 +21,7 @@ from hanet.evaluation.examinations.counting import LabelledRecording, finding_st
 from hanet.evaluation.examinations.lesions import LesionOptions, Truth, read_examinations
 from hanet.evaluation.examinations.scores import RecordingScores, ScoringJob
 from hanet.evaluation.synthetic import SyntheticStudy
+from hanet.evaluation.tables import read_table
 
 HEADER = "recording,first frame,last frame,label\n"
 ENGINE = "--backend", "openvino", "--precision", "fp32"
@@ -27,7 +30,9 @@ ENGINE = "--backend", "openvino", "--precision", "fp32"
 def scored(scores, fps=2, **others):
     count = len(scores)
     usual = {"labels": np.zeros(count, int), "views": np.zeros((count, 36)), "skipped": np.zeros(count, bool)}
-    nothing = dict.fromkeys(("unfamiliar", "pictured", "pictures", "problems"), np.zeros(0))
+    nothing = dict.fromkeys(
+        ("unfamiliar", "pictured", "pictures", "problems", "appearances", "embeddings"), np.zeros(0)
+    )
     return RecordingScores((np.arange(count) / fps).round(6), np.array(scores, float), **usual | others, **nothing)
 
 
@@ -55,6 +60,9 @@ def lesions_of(exams):
         HEADER + "a.mp4,1,2,ulcer\na.mp4,4,4,ulcer\nvideos/B.avi,,,normal\n",
         "Lesions\n\nVideo;Start_Frame;End_Frame;Class\nA;1;2;Ulcer\n;;;\nA;4.0;4.0;AU\nb;;;\n",
         "file\tfrom\tto\nC:\\exams\\a.mp4\t1\t2\na\t4\t4\na\t4\t4\nb.avi\t-\t-\n",
+        "Name,recording,first,last,Pathology\nx,a,1,2,ulcer\nx,a,4,4,ulcer\nx,b,0,5,normal\n",
+        "recording,first,last,lesion\na,1,2,ulcer\na,4,4,ulcer\nb,0,5,normal\n",
+        "recording,first,last,lesion\na,1,2,-\na,4,4,-\nb,,,\n",
         "recording,frame\na,2\na,1\na,4\nb,\n",
     ],
 )
@@ -104,6 +112,28 @@ def test_times_are_refused_where_a_players_differ_from_the_capsules(video, tmp_p
     assert frames(1, "capsule") == [2, 3]
     with pytest.raises(HanetError, match="ambiguous: give --times"):
         frames(1)
+    table.write_text(f"recording,start time,end time\n{video},29,30\n")
+    assert frames(2) == [58, 59]
+    table.write_text(f"recording,start time,end frame\n{video},10,30\n")
+    with pytest.raises(HanetError, match="both as frames, or both as times"):
+        frames(2)
+
+
+def test_a_time_in_a_workbook_is_read_as_it_shows(tmp_path):
+    (book := openpyxl.Workbook()).active.append(["start", "end"])
+    book.active.append([datetime.time(1, 30), datetime.time(1, 30)])
+    book.active["A2"].number_format = "h:mm"
+    book.save(tmp_path / "labels.xlsx")
+    assert read_table(tmp_path / "labels.xlsx", ["start"]).rows[0].cells == ["1:30", "01:30:00"]
+
+
+def test_frames_with_no_score_are_no_hours_without_a_false_finding(read):
+    each = LabelledRecording(read(HEADER + "a,5,5,ulcer").items[0], scored([0.1] * 4).padded(10, 0.5), 0.5)
+    assert (each.hours * 3600, each.normal_frames, each.count(0.5, None).found.tolist()) == (
+        pytest.approx(2),
+        4,
+        [False],
+    )
 
 
 def test_kvasirs_metadata_gives_its_ulcer_runs_and_leaves_the_rest_unlabelled(real_data, tmp_path):
@@ -241,6 +271,10 @@ def test_a_tuned_rule_reaches_the_runs(float_bundle, archive, tmp_path):
     tuned = hanet_json("tune", float_bundle.path, archive, "--false-findings-per-hour", 50)
     assert (tuned["lesions"], tuned["lesions_found"], tuned["alarm"]) == (6, 5, None)
     assert tuned["false_findings_per_hour"] <= 50
+    assert Bundle(float_bundle.path).manifest.profiles["recordings"].frames == 180
+    (tmp_path / "cut.csv").write_text("file,label,case\n0.png,normal,first\n1.png,ulcer,first\n")
+    refused = hanet("verify", float_bundle.path, tmp_path / "cut.csv", "--root", archive.parent, status=2)
+    assert "were used to tune" in refused.stderr
     rule, stored = AlarmRule(needed=3, window=5, at_once=1, fps=2), Bundle(float_bundle.path).manifest.threshold
     float_bundle.store_threshold(stored.model_copy(update={"value": 0.5, "alarm": rule}))
     result = hanet_json("evaluate", float_bundle.path, archive, "--out", tmp_path / "out")
@@ -267,6 +301,8 @@ def test_two_bundles_are_compared_at_one_sensitivity(float_bundle, checkpoint, s
     assert specificity["difference"]["high"] < 0
     assert sum((row["label"] == "ulcer") * (1 if row["flagged_by"] == "a" else -1) for row in rows) == 0
     assert (tmp_path / "out/comparison.html").read_text().count("data:image/jpeg") == min(len(rows), 100)
+    rows = hanet_json("compare", float_bundle.path, worse, archive, "--sensitivity", 0.5)["disagreements"]
+    assert any(row["label"] == "normal" and ", frames " in row["file"] for row in rows)
     same = hanet_json("compare", float_bundle.path, float_bundle.path, archive, "--sensitivity", 0.8)
     difference = same["metrics"]["false findings an hour"]["difference"]
     assert (same["disagreements"], difference["value"], difference["high"] > 0) == ([], 0, True)

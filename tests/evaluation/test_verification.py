@@ -176,5 +176,6 @@ def test_the_verdict_says_how_good_the_engine_is_and_fails_below_a_minimum(float
         "the specificity is 0.0000, below --min-specificity 0.8"
         in hanet(*command, "--min-specificity", 0.8, status=1).stdout
     )
+    assert "has failed under stricter limits" in hanet(*command).stdout
     assert "below --min-sensitivity" in hanet(*command, "--threshold", 1, "--min-sensitivity", 0.5, status=1).stdout
     assert "expected a share" in hanet(*command, "--min-sensitivity", 90, status=2).stderr

@@ -144,6 +144,12 @@ def test_the_hand_crafted_baselines_meet_the_same_folds(train, tmp_path):
     assert "synthetic frames" in table
 
 
+def test_the_papers_second_step_makes_a_hanet_of_a_trained_resnet(train, tmp_path):
+    hanet(*train("resnet", "--arch", "resnet18", "--epochs", 1))
+    result = hanet_json(*train("hanet", "--weights", tmp_path / "resnet"))
+    assert [row["stage"] for row in result["epochs"]] == ["HAnet-18 hyper(l23), fc-only"]
+
+
 def test_frozen_layers_keep_their_statistics_too(train, tmp_path):
     hanet(*train("net", "--freeze", 1, recipe="quick"))
     before, after = load_file(tmp_path / "start"), load_file(tmp_path / "net")
