@@ -22,7 +22,7 @@ _SHORT = 3
 
 
 @dataclass(frozen=True)
-class OperatingPoint:
+class WardSetting:
     threshold: float
     alarm: AlarmRule | None
     lesions_found: int
@@ -32,8 +32,8 @@ class OperatingPoint:
 
 @dataclass(frozen=True)
 class WardTuning:
-    chosen: OperatingPoint
-    without_alarm: OperatingPoint
+    chosen: WardSetting
+    without_alarm: WardSetting
     """The best that a threshold alone does."""
     lesions: int
     hours: float
@@ -53,16 +53,14 @@ def check_ward_input(rate: float, exams: Examinations) -> None:
         raise HanetError(f"{exams.name} labels no lesion, so nothing would show what a threshold loses")
 
 
-def _lowest_within(
-    sweep: Floats, rule: AlarmRule | None, most: float, hours: float, normal: int
-) -> OperatingPoint | None:
+def _lowest_within(sweep: Floats, rule: AlarmRule | None, most: float, hours: float, normal: int) -> WardSetting | None:
     """Coming from the top, the last threshold before the false findings first pass the most that is allowed."""
     over = np.flatnonzero(sweep[1] > most * hours + 1e-9)
     place = min([usable_thresholds(sweep[3], normal), *over[:1].tolist()]) - 1
     if place < 0 or (rule and rule.at_once <= THRESHOLDS[place]):
         return None
     found, false, delays = sweep[:3, place].tolist()
-    return OperatingPoint(float(THRESHOLDS[place]), rule, round(found), false / hours, delays / max(found, 1))
+    return WardSetting(float(THRESHOLDS[place]), rule, round(found), false / hours, delays / max(found, 1))
 
 
 def _profile(cache: ScoreCache, exams: Examinations) -> Profile | None:

@@ -13,7 +13,7 @@ from ..edge.core.progress import SILENT
 from ..evaluation.labels import read_labels
 from ..export.exporter import ExportOptions
 from ..export.network import new_network
-from .frames import Examples
+from .frames import TrainingSet
 from .learner import compute_type
 from .settings import Settings
 from .trainer import Trainer
@@ -25,7 +25,7 @@ def rate(data: Path, size: int = 224, steps: int = 8, rounds: int = 4, device: s
     labelled, settings = read_labels(data), Settings("quick", "none", ExportOptions(size=size))
     trainer = Trainer(None, settings, labelled, device, SILENT)
     fitter, (stage,) = trainer.fitter, settings.stages(trainer.network, False)
-    examples = Examples.read(labelled, fitter.classes, fitter.preprocessing, SILENT)
+    examples = TrainingSet.read(labelled, fitter.classes, fitter.preprocessing, SILENT)
     examples = replace(examples, places=examples.places[torch.randint(len(examples), (steps * settings.batch,))])
     learner, where, kind = fitter.learner(stage, {}), fitter.device, compute_type(settings, fitter.device)
     net = new_network(trainer.network).to(where, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -19,7 +19,7 @@ from ..edge.core.files import staged_file
 from ..edge.imaging.frames import Floats
 from ..evaluation.gate import judge
 from ..evaluation.metrics import Flags
-from .frames import Examples
+from .frames import TrainingSet
 from .learner import Learner
 from .settings import Settings, Stage
 from .start import started
@@ -52,10 +52,10 @@ class Fitter:
         net = started(stage.network, weights, len(self.classes.names))
         return Learner(net, stage, self.settings, self.preprocessing, self.classes, self.device)
 
-    def margins(self, learner: Learner, examples: Examples) -> Floats:
+    def margins(self, learner: Learner, examples: TrainingSet) -> Floats:
         return learner.margins(pixels for pixels, _ in examples.batches(self.settings.batch, self.device))
 
-    def epoch(self, learner: Learner, stage: Stage, epoch: int, examples: Examples) -> dict[str, Any]:
+    def epoch(self, learner: Learner, stage: Stage, epoch: int, examples: TrainingSet) -> dict[str, Any]:
         seed, batch = (self.settings.seed, zlib.crc32(stage.name.encode()), epoch), self.settings.batch
         torch.manual_seed(int(np.random.default_rng(seed).integers(1 << 62)))
         steps, loaded = examples.batch_count(batch), examples.batches(batch, self.device, shuffle=True)
@@ -74,7 +74,7 @@ class Fitter:
         return history[-1] if self.settings.quick else best_epoch(history)
 
     def fit(
-        self, stage: Stage, weights: Mapping[str, Tensor], train: Examples, val: Examples | None, saved: Path
+        self, stage: Stage, weights: Mapping[str, Tensor], train: TrainingSet, val: TrainingSet | None, saved: Path
     ) -> tuple[dict[str, Tensor], list[dict[str, Any]]]:
         """The weights of the epoch that is kept, and every epoch's figures."""
         state: dict[str, Any] = torch.load(saved, "cpu", weights_only=True) if saved.exists() else {"history": []}

@@ -17,7 +17,7 @@ from ..edge.rendering.markdown import markdown_table
 from ..evaluation.baselines import BagOfWords
 from ..evaluation.labels import LabelledSet
 from .fitting import measure
-from .frames import Examples
+from .frames import TrainingSet
 from .paired_tests import corrected_p, holm
 from .settings import Settings
 from .splits import case_folds, has_both_classes, hold_out
@@ -55,7 +55,7 @@ def _compare(folds: Sequence[dict[str, Any]]) -> dict[str, Any]:
     return {"models": means, "tests": tests}
 
 
-def _hand_crafted(method: type[BagOfWords], train: Examples, test: Examples, seed: int) -> Floats:
+def _hand_crafted(method: type[BagOfWords], train: TrainingSet, test: TrainingSet, seed: int) -> Floats:
     model = method(train.frames.preprocessing).fit(train.frames, train.places, seed)
     return np.array([model.margin(test.frames[place]) for place in test.places])
 
@@ -78,7 +78,7 @@ def cross_validate(
             "--weights tells ulcers already, and may have seen the folds' test cases: start from ImageNet's"
         )
     view = choose_view(settings, None, data)
-    examples, seed = Examples.read(data, choose_classes(settings, Start({})), view, progress), settings.seed
+    examples, seed = TrainingSet.read(data, choose_classes(settings, Start({})), view, progress), settings.seed
     examples.require_every_class()
     splits = [
         (rest, [], test) if settings.quick or not trainers else (*hold_out(rest, seed + repeat, _ADVICE), test)

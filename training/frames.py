@@ -20,7 +20,7 @@ from ..evaluation.scoring import Frames
 
 
 @dataclass(frozen=True)
-class Examples(Dataset[tuple[Image, Floats]]):
+class TrainingSet(Dataset[tuple[Image, Floats]]):
     """Some of a set's frames. They come from its cache of decoded frames."""
 
     frames: Frames
@@ -29,7 +29,7 @@ class Examples(Dataset[tuple[Image, Floats]]):
     """For every frame of the set, each class's share. A frame that shows two classes is half of each."""
 
     @classmethod
-    def read(cls, data: LabelledSet, classes: Classes, view: Preprocessing, progress: Progress) -> "Examples":
+    def read(cls, data: LabelledSet, classes: Classes, view: Preprocessing, progress: Progress) -> "TrainingSet":
         frames = Frames(data.for_training(classes), view, progress, classes=classes)
         shown = np.array([np.isin(classes.names, s.classes(classes.names)) for s in frames.samples], np.float32)
         return cls(frames, np.arange(len(shown)), shown / shown.sum(1, keepdims=True))
@@ -40,7 +40,7 @@ class Examples(Dataset[tuple[Image, Floats]]):
     def __getitem__(self, index: int) -> tuple[Image, Floats]:
         return self.frames[self.places[index]], self.targets[self.places[index]]
 
-    def only(self, samples: Sequence[Sample]) -> "Examples":
+    def only(self, samples: Sequence[Sample]) -> "TrainingSet":
         wanted = set(samples)
         return replace(self, places=np.flatnonzero([sample in wanted for sample in self.frames.samples]))
 
@@ -63,7 +63,7 @@ class Examples(Dataset[tuple[Image, Floats]]):
                 f"no frame to train on is labelled {listing(absent)}; the labels are {listing(labels, 20)}"
             )
 
-    def oversampled(self) -> "Examples":
+    def oversampled(self) -> "TrainingSet":
         """A class that is n times as rare as the commonest is repeated the square root of n times."""
         counts = np.maximum(list(self.counts.values()), 1)
         repeats = ((self.targets[self.places] > 0) * np.rint(np.sqrt(counts.max() / counts))).max(1)

@@ -25,7 +25,7 @@ from ..export.imported import name_classes
 from ..export.recorded import KEY, TRAINED_KEY, Recorded
 from .curves import learning_curves
 from .fitting import Fitter
-from .frames import Examples
+from .frames import TrainingSet
 from .learner import compute_type
 from .settings import Settings
 from .splits import hold_out
@@ -93,7 +93,9 @@ class Trainer:
         has_head = bool(self._weights) and f"{backbone_of(self._weights)[1]}.weight" in self._weights
         self._stages = settings.stages(self.network, has_head)
 
-    def fit(self, train: Examples, val: Examples | None, work: Path) -> tuple[dict[str, Tensor], list[dict[str, Any]]]:
+    def fit(
+        self, train: TrainingSet, val: TrainingSet | None, work: Path
+    ) -> tuple[dict[str, Tensor], list[dict[str, Any]]]:
         """Run each stage from what the one before has kept. What `work` holds already is not done again."""
         work.mkdir(parents=True, exist_ok=True)
         weights, history = self._weights, []
@@ -104,11 +106,11 @@ class Trainer:
             history += [row | {"kept": row is self.fitter.kept(epochs)} for row in epochs]
         return weights, history
 
-    def margins(self, weights: dict[str, Tensor], examples: Examples) -> Floats:
+    def margins(self, weights: dict[str, Tensor], examples: TrainingSet) -> Floats:
         return self.fitter.margins(self.fitter.learner(self._stages[-1], weights), examples)
 
 
-def open_work(work: Path, settings: Settings, sets: Sequence[Examples], resume: bool, **more: object) -> None:
+def open_work(work: Path, settings: Settings, sets: Sequence[TrainingSet], resume: bool, **more: object) -> None:
     """Start a folder for a run's progress or, with `resume`, check that it belongs to this very run."""
     labels = (
         f"{digest}{targets}{sample.case_hash}"
@@ -130,7 +132,7 @@ def open_work(work: Path, settings: Settings, sets: Sequence[Examples], resume: 
 def train(trainer: Trainer, data: LabelledSet, val: LabelledSet | None, out: Path, *, resume: bool) -> dict[str, Any]:
     fitter = trainer.fitter
     settings, classes, view = fitter.settings, fitter.classes, fitter.preprocessing
-    sets = [Examples.read(each, classes, view, fitter.progress) for each in (data, val) if each]
+    sets = [TrainingSet.read(each, classes, view, fitter.progress) for each in (data, val) if each]
     fitted, watched = sets[0], sets[1] if val else None
     if watched:
         refuse_overlap(watched.frames, fitted.frames.used, "train", "--val")

@@ -5,7 +5,6 @@ import json
 import signal
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import ClassVar
 
@@ -20,7 +19,6 @@ from ..core.lazy import onnx
 from . import tensorrt_builder
 from .base import Backend, Engine, check_compiled
 from .cuda import cuda_package, open_cuda
-from .embedding import with_embedding
 from .tensorrt_runner import TensorRtEngine
 
 _NO_GPU = "no NVIDIA GPU with a working driver was found"
@@ -78,12 +76,7 @@ class TensorRtBackend(Backend):
         return engine.with_name(f"{self.name}-{sha256_text(self.version(), self.processor())[:12]}.cache")
 
     def compile(self, bundle: Bundle, precision: Precision, engine: Path) -> dict[str, int]:
-        with tempfile.TemporaryDirectory() as folder:
-            model = with_embedding(onnx.load(bundle.graph_path(precision)))
-            (graph := Path(folder) / "graph.onnx").write_bytes(model.SerializeToString())
-            return self._compile(graph, bundle, precision, engine)
-
-    def _compile(self, graph: Path, bundle: Bundle, precision: Precision, engine: Path) -> dict[str, int]:
+        graph = bundle.graph_path(precision)
         job = {
             "module": self.module,
             "graph": str(graph),

@@ -13,7 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..core.lazy import onnx
 from .base import MAX_BATCH
+from .embedding import with_embedding
 
 _TYPES = {"int8": "int8", "half": "fp16", "fp16": "fp16", "float": "fp32", "fp32": "fp32"}
 _UNEXPECTED = AttributeError, KeyError, TypeError, ValueError
@@ -87,7 +89,9 @@ def build(module: str, graph: str, precision: str, size: int, plan: str, timing_
 
     loaders.util.TRT_LOGGER = Logger()
     typed = is_strongly_typed(trt.__version__, rtx)
-    network = loaders.network_from_onnx_path(graph, strongly_typed=typed)
+    network = loaders.network_from_onnx_bytes(
+        with_embedding(onnx.load(graph)).SerializeToString(), strongly_typed=typed
+    )
     one, most = (1, size, size, 3), (1 if network[1].get_input(0).shape[0] == 1 else MAX_BATCH, size, size, 3)
     cache = None if rtx else timing_cache
     config = loaders.CreateConfig(

@@ -16,7 +16,7 @@ from hanet.evaluation.labels import read_together
 from hanet.export.architectures import architecture
 from hanet.export.network import HAnet
 from hanet.training.augmentation import quick_augmentation
-from hanet.training.frames import Examples
+from hanet.training.frames import TrainingSet
 from hanet.training.learner import one_cycle
 from hanet.training.start import read_start, started
 
@@ -109,7 +109,7 @@ def test_marks_join_a_set_whose_options_do_not_fit_them(tmp_path):
 def test_a_rare_class_is_repeated_and_an_unflagged_one_is_learnt(tmp_path):
     data = read_labels(graded(tmp_path, 1, (18, 12, 2)), LabelOptions(label_column="grade"))
     classes = Classes(names=("normal", "AU", "ulcer"))
-    examples = Examples.read(data, classes, Preprocessing(size=64, mask_diameter=0), SILENT)
+    examples = TrainingSet.read(data, classes, Preprocessing(size=64, mask_diameter=0), SILENT)
     assert (examples.oversampled().counts, examples.truth.sum()) == ({"normal": 18, "AU": 12, "ulcer": 6}, 2)
     assert data.for_classes(classes).counts() == {"ulcer": 2, "normal": 18, "other": 12}
 

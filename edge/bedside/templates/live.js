@@ -13,6 +13,7 @@ const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
 const dead = () => performance.now() - heard > DEAD_AFTER_MS;
 const examined = (frame) => frame.status === "scored" || frame.status === "skipped";
 const unscored = () => Object.entries(state.counts).reduce((sum, [status, count]) => sum + (examined({ status }) ? 0 : count), 0);
+const openFinding = () => [...findings.all.values()].findLast((finding) => finding.state === "open");
 const ended = () => state?.live && state.state !== "recording";
 
 // Every reason not to trust a quiet screen, as a headline and a sentence.
@@ -30,13 +31,13 @@ function troubles() {
   else if (state.quiet_s > Math.max(FAULT_AFTER_S, 2 / start.fps)) found.push(["NOT SCORING", "the last result is more than 5 s old"]);
   else if (!examined(frame)) found.push(["FRAME NOT SCORED", `${frame.status}: ${frame.reason}`]);
   else if (frame.latency_ms > 1000 * FAULT_AFTER_S) found.push(["RUNNING BEHIND", "results come more than 5 s after their frames"]);
-  else if (frame.unfamiliar && !frame.flagged) found.push(["UNFAMILIAR FRAME", `${frame.unfamiliar}: its low score shows nothing`]);
+  else if (frame.unfamiliar && !openFinding()) found.push(["UNFAMILIAR FRAME", `${frame.unfamiliar}: a low score shows nothing`]);
   return found;
 }
 
 function banner() {
   const found = troubles();
-  const open = state?.live && !dead() && !ended() && [...findings.all.values()].findLast((finding) => finding.state === "open");
+  const open = state?.live && !dead() && !ended() && openFinding();
   const flag = open ? `▲ ${open.label.toUpperCase()} FLAG: finding ${open.id}` : "";
   if (found.length) return ["fault", `⚠ ${found[0][0]}${flag && " " + flag}`, [...new Set(found.map(([, words]) => words))].join("; ")];
   if (open) return ["flag", flag, `peak score ${open.peak_score.toFixed(2)}, since ${clockTime(open.first_time_s)}`];

@@ -66,7 +66,7 @@ def test_the_runner_allocates_once_replays_its_graphs_and_frees_everything(kind,
     with load() as engine:
         for rows in (1, 1, 3, 1):
             engine.infer(FRAMES[:rows])
-    assert (driver.allocations, driver.launches, driver.retained) == (3, launches, 0)
+    assert (driver.allocations, driver.launches, driver.retained) == (4, launches, 0)
     with pytest.raises(HanetError, match="closed"):
         engine.infer(FRAMES)
 

@@ -93,9 +93,6 @@ def test_a_flag_appears_a_mark_survives_a_reload_and_a_dead_server_shows(page, l
     expect(headline).to_contain_text("NO FRAMES")
     expect(page.locator("#veil")).to_have_text("NOT LIVE")
     expect(page.locator("#whole .unscored").first).to_be_visible()
-    (inbox / "y.jpg").write_bytes(encode_jpeg(cv2.GaussianBlur(frames[1], (0, 0), 3)))
-    expect(headline).to_contain_text("UNFAMILIAR FRAME")
-    expect(page.locator("#detail")).to_contain_text("blurred")
     (inbox / "z.jpg").write_bytes(encode_jpeg(frames[1]))
     expect(body).to_have_attribute("data-look", "normal")
 
@@ -173,3 +170,13 @@ def test_the_report_counts_coverage_and_reading_time(folder, tmp_path, monkeypat
     assert facts["runs"][0]["start"]["hashes"]["engine"] in html
     (tmp_path / "labels.csv").write_text("mine")
     assert "exists" in hanet("report", folder, "--out", tmp_path / "labels.html", status=2).stderr
+
+
+def test_an_unfamiliar_frame_never_looks_quiet(page, launch, bundle, frames, tmp_path):
+    (inbox := tmp_path / "inbox").mkdir()
+    run = launch("stream", bundle.path, inbox, "--watch", "--out", tmp_path / "study", "--serve", "--port", 0)
+    page.goto(run.url())
+    (inbox / "0.jpg").write_bytes(encode_jpeg(cv2.GaussianBlur(frames[0], (0, 0), 3)))
+    expect(page.locator("#headline")).to_contain_text("UNFAMILIAR FRAME")
+    expect(page.locator("body")).to_have_attribute("data-look", "fault")
+    expect(page.locator("#health")).to_contain_text("Unfamiliar⚠ 1")
