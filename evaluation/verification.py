@@ -53,7 +53,7 @@ class Verification:
         reached, bundle = self.comparison.engine, self.spec.bundle.path.resolve().name
         rate = f"{self.false_flags_per_hour:.0f} false flags an hour"
         said = [
-            f"The bundle {bundle}, on {self.frames.data.name}: sensitivity {reached['sensitivity']},",
+            f"{bundle} on {self.frames.data.name}: sensitivity {reached['sensitivity']},",
             f"specificity {reached['specificity']}, or {rate} at 2 frames a second.",
         ]
         if (tuned := self.spec.bundle.manifest.threshold) and tuned.alarm:

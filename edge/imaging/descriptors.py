@@ -4,7 +4,8 @@ The prefilter and the contraction detector both use them, live and in fitting.
 """
 
 import functools
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +16,8 @@ from .frames import SMALL, Floats, Image, disc, resize
 WINDOW = 9
 _VALUES = np.arange(256.0)
 _EDGES = np.arange(257.0) - 0.5
-_FINE_DETAIL = np.array([[1, 1, 1], [1, -8, 1], [1, 1, 1]], np.float32)
-"""Nine times a pixel's difference from the 3 x 3 mean."""
+_CENTRE = slice(23, SMALL - 23)
+"""The largest square inside the narrowest field, which is the HAnet paper's."""
 
 
 class Descriptors(NamedTuple):
@@ -66,14 +67,22 @@ def describe(small: Image, mask_share: float) -> Descriptors:
 
 
 def appearance(small: Image) -> Floats:
-    """Nine numbers of the central disc, in Lab: the means, the log deviations, and the log median fine detail."""
-    inset = SMALL // 11
-    lab, centre = cv2.cvtColor(small[inset:-inset, inset:-inset], cv2.COLOR_RGB2Lab), _field(SMALL - 2 * inset, 1.0, 0)
-    means, deviations = cv2.meanStdDev(lab, mask=centre)
-    detail = cv2.convertScaleAbs(cv2.filter2D(lab, cv2.CV_16S, _FINE_DETAIL))
-    below = (cv2.calcHist([detail], [channel], centre, [256], [0, 256]).cumsum() for channel in range(3))
-    medians = [np.interp(counts[-1] / 2, counts, _EDGES[1:]) for counts in below]
-    return np.concatenate([means.ravel(), np.log(np.concatenate([deviations.ravel(), medians]) + 0.5)])
+    """Nine numbers of the frame's centre, in Lab: the means, the log deviations, and the log median fine detail."""
+    lab = cv2.cvtColor(small[_CENTRE, _CENTRE], cv2.COLOR_RGB2Lab)
+    means, deviations = (column.ravel().tolist() for column in cv2.meanStdDev(lab))
+    # Nine times a pixel's difference from the 3 x 3 mean, which keeps its fractions.
+    detail = cv2.convertScaleAbs(cv2.boxFilter(lab, cv2.CV_16S, (3, 3), normalize=False) - np.int16(9) * lab)
+    medians = [_median(cv2.calcHist([detail], [channel], None, [256], [0, 256])) for channel in range(3)]
+    return np.array([*means, *(math.log(value + 0.5) for value in (*deviations, *medians))])
+
+
+def _median(histogram: NDArray[Any]) -> float:
+    """Between the whole numbers. It lies in the first few bins, so a plain loop is the quickest."""
+    counts = histogram.ravel().tolist()
+    left, value = sum(counts) / 2, 0
+    while counts[value] < left:
+        left, value = left - counts[value], value + 1
+    return value + (float(left / counts[value]) - 0.5 if value else 0.5)
 
 
 def cells(small: Image) -> Image:

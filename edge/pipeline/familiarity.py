@@ -22,12 +22,12 @@ _GREY = 128
 
 
 def whitened_length(rows: Floats, vectors: Floats) -> Floats:
-    return np.asarray(np.linalg.norm((vectors - rows[0]) / rows[1] @ rows[2:].T, axis=-1))
+    return np.asarray(np.sqrt(np.square((vectors - rows[0]) / rows[1] @ rows[2:].T).sum(-1)))
 
 
 def residual_length(rows: Floats, vectors: Floats) -> Floats:
     standard = (vectors - rows[0]) / rows[1]
-    return np.asarray(np.linalg.norm(standard - standard @ rows[2:].T @ rows[2:], axis=-1))
+    return np.asarray(np.sqrt(np.square(standard - standard @ rows[2:].T @ rows[2:]).sum(-1)))
 
 
 class Familiarity:

@@ -170,7 +170,7 @@ def test_the_verdict_says_how_good_the_engine_is_and_fails_below_a_minimum(float
     assert result["engine"]["sensitivity"] == {"value": 1, "low": pytest.approx(0.025 ** (1 / 64)), "high": 1}
     assert all(each["low"] < each["high"] for side in ("engine", "difference") for each in result[side].values())
     for said in (hanet(*command).stdout, Path(result["record_html"]).read_text()):
-        assert "float-bundle, on labels.csv: sensitivity 1.0000 (0.9440 to 1.0000)" in said
+        assert "float-bundle on labels.csv: sensitivity 1.0000 (0.9440 to 1.0000)" in said
         assert ("7200 false flags an hour" in said, "only compared with itself" in said) == (True, True)
     assert (
         "the specificity is 0.0000, below --min-specificity 0.8"
