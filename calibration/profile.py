@@ -10,7 +10,7 @@ from ..edge.bundle.profile import Profile, Spread
 from ..edge.core.lazy import onnx
 from ..edge.imaging.descriptors import appearance
 from ..edge.imaging.frames import Floats, Image, small_copy
-from ..edge.pipeline.familiarity import DETAIL, residual_length, whitened_length
+from ..edge.pipeline.familiarity import DETAIL, Distance
 
 PROFILE_FRAMES = 300
 _FEWEST = 20
@@ -41,11 +41,12 @@ def _principal_axes(embeddings: Floats) -> Floats:
 
 
 def _spread(
-    vectors: Floats, fit: Callable[[Floats], Floats], length: Callable[[Floats, Floats], Floats], least: float
+    vectors: Floats, fit: Callable[[Floats], Floats], length: Callable[[Distance, Floats], float], least: float
 ) -> Spread:
     """The limit is from frames that were held out of the fit, since a fit lies close to its own."""
     folds = np.array_split(np.arange(len(vectors)), _FOLDS)
-    lengths = np.concatenate([length(fit(np.delete(vectors, fold, 0)), vectors[fold]) for fold in folds])
+    fits = (Distance(fit(np.delete(vectors, fold, 0))) for fold in folds)
+    lengths = [length(known, vector) for known, fold in zip(fits, folds, strict=True) for vector in vectors[fold]]
     return Spread.of(fit(vectors), _MARGIN * max(float(np.percentile(lengths, _KNOWN_PERCENTILE)), least))
 
 
@@ -53,12 +54,13 @@ def profile_of(appearances: Floats, embeddings: Floats) -> Profile | None:
     """None from too few frames to show what is usual."""
     if len(appearances) < _FEWEST:
         return None
+    appearances = appearances.astype(np.float64)
     detail, has_features = appearances[:, DETAIL], len(embeddings) >= _FEWEST and np.isfinite(embeddings).all()
     return Profile(
         frames=len(appearances),
-        appearance=_spread(appearances, _whitening, whitened_length, _LEAST_DISTANCE),
+        appearance=_spread(appearances, _whitening, Distance.whitened, _LEAST_DISTANCE),
         least_detail=float(min(detail.min(), detail.mean() - 3 * detail.std()) - 0.05),
-        embedding=_spread(embeddings, _principal_axes, residual_length, 1.0) if has_features else None,
+        embedding=_spread(embeddings, _principal_axes, Distance.residual, 1.0) if has_features else None,
     )
 
 

@@ -71,15 +71,15 @@ def appearance(small: Image) -> Floats:
     lab = cv2.cvtColor(small[_CENTRE, _CENTRE], cv2.COLOR_RGB2Lab)
     means, deviations = (column.ravel().tolist() for column in cv2.meanStdDev(lab))
     # Nine times a pixel's difference from the 3 x 3 mean, which keeps its fractions.
-    detail = cv2.convertScaleAbs(cv2.boxFilter(lab, cv2.CV_16S, (3, 3), normalize=False) - np.int16(9) * lab)
-    medians = [_median(cv2.calcHist([detail], [channel], None, [256], [0, 256])) for channel in range(3)]
-    return np.array([*means, *(math.log(value + 0.5) for value in (*deviations, *medians))])
+    sums = cv2.boxFilter(lab, cv2.CV_16S, (3, 3), normalize=False)
+    detail = cv2.convertScaleAbs(cv2.scaleAdd(lab.astype(np.int16), -9, sums))
+    medians = [_median(cv2.calcHist([detail], [channel], None, [256], [0, 256]), lab.size // 3) for channel in range(3)]
+    return np.array([*means, *(math.log(value + 0.5) for value in (*deviations, *medians))], np.float32)
 
 
-def _median(histogram: NDArray[Any]) -> float:
+def _median(histogram: NDArray[Any], total: int) -> float:
     """Between the whole numbers. It lies in the first few bins, so a plain loop is the quickest."""
-    counts = histogram.ravel().tolist()
-    left, value = sum(counts) / 2, 0
+    counts, left, value = histogram.ravel().data, total / 2, 0
     while counts[value] < left:
         left, value = left - counts[value], value + 1
     return value + (float(left / counts[value]) - 0.5 if value else 0.5)

@@ -60,6 +60,8 @@ def froc_plot(summary: dict[str, Any]) -> bytes:
         axes.fill_between(rates, *ends, alpha=0.2, label=f"95% interval, over {counted(summary['cases'], 'case')}")
     point = summary["false_findings_per_hour"].value, summary["sensitivities"][0]["sensitivity"].value
     axes.plot(*point, "o", color="C3", clip_on=False, label=f"the threshold {summary['threshold']:.4g}")
+    axes.set_xscale("symlog", linthresh=10)
+    axes.xaxis.set_major_formatter("{x:g}")
     axes.set(xlim=(0, None), ylim=(0, 1.02))
     return plot_png(axes)
 
