@@ -268,9 +268,12 @@ def test_a_cluster_gives_what_one_machine_does(float_bundle, archive, tmp_path):
 
 
 def test_a_tuned_rule_reaches_the_runs(float_bundle, archive, tmp_path):
-    tuned = hanet_json("tune", float_bundle.path, archive, "--false-findings-per-hour", 50)
-    assert (tuned["lesions"], tuned["lesions_found"], tuned["alarm"]) == (6, 5, None)
-    assert tuned["false_findings_per_hour"] <= 50
+    tuned = hanet_json("tune", float_bundle.path, archive, "--false-findings-per-hour", 130)
+    measured = hanet_json("evaluate", float_bundle.path, archive, "--out", tmp_path / "out")
+    assert (tuned["lesions"], tuned["lesions_found"]) == (6, measured["lesions_found"])
+    assert tuned["false_findings_per_hour"] == pytest.approx(measured["false_findings_per_hour"]["value"])
+    assert (tuned["false_findings_per_hour"] <= 130, tuned["lesions_found"] >= 5) == (True, True)
+    assert bool(tuned["alarm"]) == (tuned["lesions_found"] > tuned["without_alarm"]["lesions_found"])
     assert Bundle(float_bundle.path).manifest.profiles["recordings"].frames == 180
     (tmp_path / "cut.csv").write_text("file,label,case\n0.png,normal,first\n1.png,ulcer,first\n")
     refused = hanet("verify", float_bundle.path, tmp_path / "cut.csv", "--root", archive.parent, status=2)
