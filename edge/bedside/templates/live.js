@@ -31,7 +31,7 @@ function troubles() {
   else if (state.quiet_s > Math.max(FAULT_AFTER_S, 2 / start.fps)) found.push(["NOT SCORING", "the last result is more than 5 s old"]);
   else if (!examined(frame)) found.push(["FRAME NOT SCORED", `${frame.status}: ${frame.reason}`]);
   else if (frame.latency_ms > 1000 * FAULT_AFTER_S) found.push(["RUNNING BEHIND", "results come more than 5 s after their frames"]);
-  else if (frame.unfamiliar && !openFinding()) found.push(["UNFAMILIAR FRAME", `${frame.unfamiliar}: a low score shows nothing`]);
+  else if (frame.unfamiliar && !openFinding() && !state.faults.unfamiliar) found.push(["UNFAMILIAR FRAME", `${frame.unfamiliar}: a low score shows nothing`]);
   return found;
 }
 
