@@ -99,7 +99,8 @@ def tune_for_ward(
         lost += [f"{exam.name}: {exam.lesions[place].name}" for place in np.flatnonzero(~ruled.found)]
         short_lost += sum(len(each.lesions[place]) < _SHORT for place in np.flatnonzero(~ruled.found))
         lost_to_alarm += int((bare.found & ~ruled.found).sum())
-        frames += [np.bincount(bare.flags[each.truth == kind], minlength=2) for kind in (Truth.NORMAL, Truth.LESION)]
+        truth = np.where(np.isnan(each.recording.scores), Truth.UNLABELLED, each.truth)
+        frames += [np.bincount(bare.flags[truth == kind], minlength=2) for kind in (Truth.NORMAL, Truth.LESION)]
     lesions, shares = chosen.lesions_found + len(lost), frames[:, 1] / frames.sum(1)
     warnings = seen_before(cache, exams, ["train"]) + unexamined(cache, exams)
     if false_findings_per_hour * hours < 3:

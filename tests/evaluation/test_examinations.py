@@ -174,7 +174,7 @@ def test_the_rules_on_arrays_are_the_pipelines(seed, fps, window, threshold):
 
 def test_a_rule_is_taken_when_it_finds_more_and_what_it_loses_is_stated(float_bundle, read):
     """Lone false scores of 0.7 lie above long lesions of 0.6. Of two lesions one frame long, one is certain."""
-    scores = np.full(400, 0.01)
+    scores = np.append(np.full(400, 0.01), np.full(400, np.nan))
     scores[10:200:10], scores[300:305], scores[320:325], scores[340], scores[360] = 0.7, 0.6, 0.6, 0.999, 0.6
     exams = read(HEADER + "a,300,304,ulcer\na,320,324,ulcer\na,340,340,ulcer\na,360,360,ulcer\n")
 
@@ -189,6 +189,7 @@ def test_a_rule_is_taken_when_it_finds_more_and_what_it_loses_is_stated(float_bu
     assert (tuned.lost, tuned.short_lost, tuned.lost_to_alarm) == (["a: from frame 360"], 1, 1)
     assert (tuned.chosen.false_findings_per_hour, tuned.chosen.mean_delay_s) == (0, pytest.approx(1 / 3))
     assert Bundle(float_bundle.path).alarm_rule(tuned.chosen.threshold, 2) == tuned.chosen.alarm
+    assert float_bundle.manifest.threshold.specificity == pytest.approx(1 - 19 / 388)
     assert tune_for_ward(Cache(), exams, 0, SILENT, alarm=False).chosen == tuned.without_alarm
 
 
