@@ -13,7 +13,7 @@ from ..evaluation.gate import judge
 from ..evaluation.labels import LabelledSet
 from ..evaluation.metrics import Estimate, Flags
 from ..evaluation.scoring import Frames, reference_margins
-from ..evaluation.verification import refuse_fitted
+from ..evaluation.verification import was_fitted_on
 from .results import Accuracy
 
 _LOWEST_MARGIN = -700.0
@@ -26,11 +26,7 @@ class Evaluator:
         self._bundle, self._period, self._progress = bundle, period, progress
         self.frames = Frames(data, bundle.manifest.preprocessing, progress, classes=bundle.manifest.classes)
         self._reference: Floats | None = None
-        self._fitted_on = False
-        try:
-            refuse_fitted(bundle, self.frames)
-        except HanetError:
-            self._fitted_on = True
+        self._fitted_on = was_fitted_on(bundle, self.frames)
 
     def _metrics(self, margins: Floats, threshold: float | None = None) -> dict[str, Estimate]:
         frames, threshold = self.frames, threshold or self._bundle.threshold

@@ -28,7 +28,7 @@ from .labels import LabelledSet
 from .metrics import Estimate, Flags, estimate, ratio
 from .roc import threshold_for
 from .scoring import Frames
-from .verification import refuse_fitted
+from .verification import was_fitted_on
 
 _PICTURES = 100
 
@@ -84,9 +84,7 @@ def compare_on_frames(
     for bundle, own in zip(bundles, sets, strict=True):
         bundle.require_trained()
         warnings += bundle.manifest.warnings
-        try:
-            refuse_fitted(bundle, own)
-        except HanetError:
+        if was_fitted_on(bundle, own):
             warnings.append(f"{bundle.path.name} was fitted on some of these frames or cases, which flatters it")
         specs.append(choose_engine(bundle, plan.backend, plan.precision, progress=progress))
         with specs[-1].open(progress) as engine:
@@ -109,8 +107,9 @@ def compare_on_frames(
         for place in places
     ]
     metrics = _paired([_matched(truth, each, sensitivity) for each in margins], frames.cases)
-    for name, trials in (("specificity", int((~truth).sum())), ("auc", int(min(truth.sum(), (~truth).sum())))):
-        found = metrics[name]
+    counts = judge(truth, margins[0], thresholds[0]).trials
+    for name, found in metrics.items():
+        trials = counts[name]
         found |= {side: found[side].as_share_of(trials) for side in "ab" if found[side].low == found[side].high}
         found["difference"] = found["difference"].as_difference_over(trials)
     mask = frames.preprocessing.mask_diameter

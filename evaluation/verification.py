@@ -123,6 +123,14 @@ def refuse_fitted(bundle: Bundle, frames: Frames) -> None:
         refuse_overlap(frames, used, step, "The gate")
 
 
+def was_fitted_on(bundle: Bundle, frames: Frames) -> bool:
+    try:
+        refuse_fitted(bundle, frames)
+    except HanetError:
+        return True
+    return False
+
+
 def verify_engine(
     spec: EngineSpec, frames: Frames, reference: Scored, threshold: float, limits: Limits | None, progress: Progress
 ) -> Verification:

@@ -86,6 +86,11 @@ class Bundle:
         rule = self.manifest.threshold.alarm if self.manifest.threshold else None
         return rule if rule and (threshold, fps) == (self.threshold, rule.fps) else None
 
+    def prefilter(self, threshold: float, crop: str | None) -> PrefilterRecord | None:
+        """It holds at the threshold and the crop that it was fitted with."""
+        fitted = self.manifest.prefilter
+        return fitted if fitted and (fitted.threshold, fitted.crop) == (threshold, crop) else None
+
     def require_trained(self) -> None:
         if self.manifest.untrained:
             raise HanetError(f"{self.path} is untrained, and for timing alone: its scores cannot be tuned or judged")

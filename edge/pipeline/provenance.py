@@ -66,7 +66,7 @@ def start_event(
     own_times = reading.timestamps or reading.sample
     warnings = model_warnings(spec, threshold, crop) + source.warnings(None if own_times else reading.fps)
     fitted = manifest.prefilter if prefilter else None
-    if fitted and (fitted.threshold, fitted.crop) != (threshold, crop):
+    if fitted and not spec.bundle.prefilter(threshold, crop):
         setting = f"at the threshold {fitted.threshold:.4g}, with {_crop_words(fitted.crop)}"
         warnings.append(f"the prefilter is off: it was fitted {setting}")
         fitted = None

@@ -19,7 +19,7 @@ from ..verification import fitted_on
 from .cache import ScoreCache
 from .counting import THRESHOLDS, Counted, LabelledRecording, usable_thresholds
 from .lesions import Examinations
-from .scores import CUT_SHORT, has_prefilter
+from .scores import CUT_SHORT
 
 TOP = 100
 GALLERY = 48
@@ -162,11 +162,9 @@ def evaluate(
     """One recording is in memory at a time."""
     bundle, reading, found, sweeps = cache.bundle, cache.reading, Evaluation(), []
     threshold, classes = threshold or bundle.threshold, bundle.manifest.classes.flagged
-    rule, prefilter = bundle.alarm_rule(threshold, reading.fps), prefilter and has_prefilter(bundle, threshold, reading)
-    warnings, normal_frames = (
-        model_warnings(cache.spec, threshold, crop_text(reading.crop)) + seen_before(cache, exams),
-        0,
-    )
+    rule, crop, normal_frames = bundle.alarm_rule(threshold, reading.fps), crop_text(reading.crop), 0
+    prefilter = prefilter and bundle.prefilter(threshold, crop) is not None
+    warnings = model_warnings(cache.spec, threshold, crop) + seen_before(cache, exams)
     for exam in progress.track(exams.items, "Counting", len(exams.items)):
         each = LabelledRecording(exam, recording := cache[exam], reading.period)
         lesions, findings = _rows(each, counted := each.count(threshold, rule, prefilter), classes)

@@ -116,11 +116,6 @@ def _slot(random: np.random.Generator, index: int, held: int) -> int:
     return held if held < _DRAWN else int(random.integers(index + 1))
 
 
-def has_prefilter(bundle: Bundle, threshold: float, reading: Reading) -> bool:
-    fitted = bundle.manifest.prefilter
-    return fitted is not None and (fitted.threshold, fitted.crop) == (threshold, crop_text(reading.crop))
-
-
 @dataclass(frozen=True)
 class ScoringJob:
     """Plain data, so that it can be sent to another machine that sees the same files."""
@@ -135,8 +130,8 @@ class ScoringJob:
     """The frames of each. The middle one keeps a picture."""
 
     def _scorer(self, bundle: Bundle, engine: _EveryFrame, events: list[FrameEvent]) -> Scorer:
-        fitted, period, prefilter = bundle.manifest.prefilter, self.reading.period, None
-        if fitted and has_prefilter(bundle, bundle.threshold, self.reading):
+        period, prefilter = self.reading.period, None
+        if fitted := bundle.prefilter(bundle.threshold, crop_text(self.reading.crop)):
             prefilter = Prefilter(fitted.cuts, fitted.threshold, period, bundle.manifest.preprocessing.mask_share)
         return Scorer(
             Alarm(bundle.threshold, bundle.alarm_rule(bundle.threshold, self.reading.fps)),
