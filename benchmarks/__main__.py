@@ -10,15 +10,17 @@ import typer
 from ..edge.core.machine import cpu_name, gpu_name
 from .assembled import assemble, unfamiliar
 from .bedside import page_cost, soak
+from .examination import cascade, encode, whole_study
+from .gpu import gpu
 from .pauses import pauses
-from .pipeline import first_score, free_engine, scan_rate
+from .pipeline import against_pytorch, first_score, free_engine, scan_rate
 from .scaling import scaling
 from .speed import engines, prefilter
 from .stock_quantiser import stock_quantiser
 
 _MEASURES: list[Callable[..., dict[str, Any]]] = [
     *(engines, first_score, free_engine, page_cost, prefilter, pauses, scaling, scan_rate, soak, stock_quantiser),
-    *(assemble, unfamiliar),
+    *(assemble, unfamiliar, against_pytorch, cascade, encode, whole_study, gpu),
 ]
 
 

@@ -8,7 +8,10 @@ from ..calibration.replay import replay, steps_of
 from ..edge import Bundle, HanetError, Progress
 from ..edge.backends.base import score_of
 from ..edge.imaging.frames import Floats, Image, small_copy
+from ..edge.inference.screens import ScreenSpec
+from ..edge.pipeline.familiarity import Familiarity
 from ..edge.sources import natural_key
+from ..evaluation.cascade import behind_screen, screened_out
 from ..evaluation.gate import judge
 from ..evaluation.labels import LabelledSet
 from ..evaluation.metrics import Estimate, Flags
@@ -26,6 +29,7 @@ class Evaluator:
         self._bundle, self._period, self._progress = bundle, period, progress
         self.frames = Frames(data, bundle.manifest.preprocessing, progress, classes=bundle.manifest.classes)
         self._reference: Floats | None = None
+        self._latest: Floats = np.empty(0)
         self._fitted_on = was_fitted_on(bundle, self.frames)
 
     def _metrics(self, margins: Floats, threshold: float | None = None) -> dict[str, Estimate]:
@@ -69,6 +73,7 @@ class Evaluator:
 
     def evaluate(self, label: str, margin_of: Callable[[Image], float], has_prefilter: bool) -> Accuracy:
         frames, margins = self.frames, self._margins(label, margin_of)
+        self._latest = margins
         if self._reference is None:
             self._reference = reference_margins(self._bundle, frames, self._progress)
         errors, skipped = margins - self._reference, self._skipped(score_of(margins)) if has_prefilter else None
@@ -84,3 +89,10 @@ class Evaluator:
             fitted_on=self._fitted_on,
             ulcer_frames=int(frames.truth.sum()),
         )
+
+    def behind(self, screen: ScreenSpec, alone: Accuracy) -> tuple[Accuracy, float]:
+        """Of the engine that was evaluated last, with the share of the frames that the screen skips."""
+        known = Familiarity(self._bundle.manifest.profiles.values())
+        skipped = screened_out(screen, known, self.frames, self._progress)
+        metrics = self._metrics(behind_screen(self._latest, skipped, self._bundle.threshold))
+        return alone.model_copy(update={"metrics": metrics, "with_prefilter": None}), float(skipped.mean())

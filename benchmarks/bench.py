@@ -23,8 +23,10 @@ from ..edge.bundle.manifest import Precision
 from ..edge.core import machine
 from ..edge.core.errors import first_line
 from ..edge.imaging.frames import Image
-from ..edge.inference.engines import EngineSpec, usable_backends
+from ..edge.inference.engines import EngineSpec, median_latencies, usable_backends
+from ..edge.inference.screens import screen_to_run
 from ..edge.inference.worker import Job
+from ..edge.pipeline.screen import AUDIT_EVERY
 from ..evaluation.baselines import HAND_CRAFTED, BagOfWords
 from ..evaluation.labels import LabelledSet, read_labels
 from ..evaluation.scoring import Frames
@@ -33,11 +35,13 @@ from ..evaluation.verification import refuse_overlap
 from ..export.architectures import architecture
 from . import paper
 from .accuracy import Evaluator
+from .commands import commands_for
 from .device import describe_device
 from .power import find_meter
-from .results import Row, Run
-from .rivals import EAGER, RIVALS, make_rival, trtexec_latency
+from .results import Cascade, Row, Run
+from .rivals import COMPILED, EAGER, RIVALS, make_rival, trtexec_latency
 from .stages import TimedPipeline
+from .sweep import Sweep
 
 TURN = 5
 """Frames in a row for one contender: enough for its clocks to settle, and few enough for all to meet the same load."""
@@ -62,6 +66,8 @@ class Plan:
     device_name: str | None = None
     baselines: LabelledSet | None = None
     """What the hand-crafted baselines are fitted on."""
+    sweep: Sweep | None = None
+    which_rivals: Sequence[tuple[str, Precision]] = RIVALS
 
     def usable(self) -> list[Backend]:
         """What was named must be available."""
@@ -79,7 +85,7 @@ class Plan:
         return not self.precisions or precision in self.precisions
 
 
-@dataclass
+@dataclass(eq=False)
 class _Contender:
     facts: dict[str, Any]
     bundle: Bundle | None = None
@@ -130,7 +136,8 @@ class _Bench:
         self.contenders.append(_Contender(facts, bundle))
         return self.contenders[-1]
 
-    def enter(self, bundle: Bundle, with_published: bool) -> None:
+    def enter(self, bundle: Bundle, with_published: bool, role: str | None = None) -> None:
+        role = role or ("student" if bundle.manifest.teacher else None)
         figures = paper.published(bundle) if with_published else None
         for backend in (backend for backend in self.backends if backend.can_load(bundle)):
             for precision in backend.precisions():
@@ -138,7 +145,7 @@ class _Bench:
                     not self.plan.precisions and precision in bundle.manifest.graphs
                 ):
                     contender = self._add(
-                        bundle, backend.name, precision, processor=backend.processor(), published=figures
+                        bundle, backend.name, precision, processor=backend.processor(), published=figures, role=role
                     )
                     with self.guarded(contender):
                         spec = contender.job = EngineSpec(bundle, backend, precision)
@@ -148,6 +155,7 @@ class _Bench:
                             "graph_sha256": spec.graph_sha256,
                         }
                         contender.facts["engine_mb"] = round(size / 1e6, 1)
+                        contender.facts["commands"] = commands_for(spec, contender.facts["standing"], False)
         if self.plan.rivals:
             self._enter_rivals(bundle, Path(tempfile.mkdtemp(dir=self.scratch)))
 
@@ -165,8 +173,8 @@ class _Bench:
 
     def _enter_rivals(self, bundle: Bundle, folder: Path) -> None:
         frames: list[Callable[[], Image]] = []
-        for name, precision in (rival for rival in RIVALS if self.plan.wants(rival[1])):
-            processor = get_backend("torch").processor() if name == EAGER else machine.cpu_name()
+        for name, precision in (rival for rival in self.plan.which_rivals if self.plan.wants(rival[1])):
+            processor = get_backend("torch").processor() if name in (EAGER, COMPILED) else machine.cpu_name()
             with self.guarded(contender := self._add(bundle, name, precision, processor=processor, rival=True)):
                 self.progress.note(f"Making {contender.label}")
                 if precision == "int8" and not frames:
@@ -232,6 +240,8 @@ class _Bench:
         for contender in loaded:
             if pipeline := contender.pipeline:
                 with self.guarded(contender):
+                    for period in (0, 1 / self.plan.fps):
+                        pipeline.measure_power(period)
                     contender.facts["speed"] = pipeline.speed(group)
                     if evaluator := contender.bundle and self.evaluators.get(contender.bundle):
                         label, margin_of = contender.label, partial(_margin, pipeline)
@@ -240,7 +250,23 @@ class _Bench:
                             if isinstance(contender.job, BagOfWords)
                             else evaluator.evaluate(label, margin_of, not contender.facts.get("rival"))
                         )
+                        self._enter_cascade(contender, evaluator)
                 pipeline.close()
+
+    def _enter_cascade(self, alone: _Contender, evaluator: Evaluator) -> None:
+        spec = alone.job
+        if not isinstance(spec, EngineSpec) or not (screen := screen_to_run(spec, spec.bundle.threshold, None)[0]):
+            return
+        accuracy, skipped = evaluator.behind(screen, alone.facts["accuracy"])
+        with spec.open() as full, screen.engine.open(self.progress) as small:
+            full_s, small_s = median_latencies([full, small], 15)
+        paced = alone.facts["speed"].paced
+        screen_ms = paced.engine_ms.p50 * small_s / full_s + paced.stages_ms["handover"]
+        standing = alone.facts["standing"] if screen.verdict == "pass" else "unverified"
+        cascade = Cascade(screen=str(screen), screen_ms=screen_ms, scored_share=1 - skipped * (1 - 1 / AUDIT_EVERY))
+        facts = {"accuracy": accuracy, "cascade": cascade, "standing": standing}
+        facts["commands"] = commands_for(spec, standing, True)
+        self.contenders.insert(self.contenders.index(alone) + 1, _Contender(alone.facts | facts))
 
 
 def _margin(pipeline: TimedPipeline, frame: Image) -> float:
@@ -251,7 +277,9 @@ def bench(bundles: Sequence[Bundle], plan: Plan, progress: Progress, *, paper_in
     """With `paper_in`, untrained stand-ins get their published figures; given no bundles, those are made there."""
     with tempfile.TemporaryDirectory(prefix="hanet-bench-") as scratch:
         run = _Bench(plan, Path(scratch), progress)
-        for bundle in bundles:
+        calibration = (plan.calibration or run.synthetic_set) if plan.sweep and plan.wants("int8") else None
+        resized = list(plan.sweep.bundles(calibration, progress)) if plan.sweep else []
+        for bundle in (*bundles, *resized):
             if plan.data and not bundle.manifest.untrained:
                 run.evaluators[bundle] = Evaluator(bundle, plan.data, 1 / plan.fps, progress)
         if plan.baselines:
@@ -260,6 +288,8 @@ def bench(bundles: Sequence[Bundle], plan: Plan, progress: Progress, *, paper_in
             run.enter_baselines(next(iter(run.evaluators)), plan.baselines)
         for bundle in bundles:
             run.enter(bundle, paper_in is not None)
+        for bundle in resized:
+            run.enter(bundle, False, "resized")
         if paper_in and not bundles:
             for arch, made in paper.paper_bundles(
                 paper_in, run.synthetic_set if plan.wants("int8") else None, progress

@@ -43,8 +43,11 @@ class NumberedRow:
 
     @property
     def ms(self) -> float:
+        """The median from frame to event. Behind a screen a frame is either quick or slow, so there it is the mean."""
         assert self.row.speed
-        return self.row.speed.paced.event_ms.p50
+        paced, cascade = self.row.speed.paced, self.row.cascade
+        saved = (1 - cascade.scored_share) * paced.engine_ms.p50 - cascade.screen_ms if cascade else 0
+        return paced.event_ms.p50 - saved
 
     @property
     def accuracy(self) -> float:
@@ -107,7 +110,7 @@ def objection(entry: NumberedRow, needs: Needs) -> str | None:
         return "the measurement failed"
     if row.accuracy is None:
         return "no accuracy was measured (give --data and a trained bundle)"
-    if row.standing != "verified":
+    if row.standing != "verified" and row.role != "resized":
         return "the engine has not passed hanet verify on this device"
     if row.accuracy.fitted_on:
         return "the accuracy is from frames that the bundle was fitted to"
@@ -117,7 +120,8 @@ def objection(entry: NumberedRow, needs: Needs) -> str | None:
         return "the set has too few lesion frames to show that sensitivity"
     if (row.accuracy.metrics["specificity"].value or 0) < needs.specificity:
         return "the specificity is too low"
-    late = row.speed.paced.event_ms.p99 > (needs.deadline_ms or entry.deadline_ms)
+    slowest = row.speed.paced.event_ms.p99 + (row.cascade.screen_ms if row.cascade else 0)
+    late = slowest > (needs.deadline_ms or entry.deadline_ms)
     return "frames miss the deadline" if late else None
 
 
@@ -139,9 +143,13 @@ def recommend(listed: Sequence[NumberedRow], needs: Needs) -> tuple[NumberedRow 
     caveats = list(best.row.warnings)
     if len({entry.basis for entry in fit}) > 1:
         caveats.append("the candidates were measured on different sets")
+    verified = best.row.standing == "verified"
+    caveats += [] if verified else ["it has yet to pass the gate"]
+    run = f" To get it, run: {'; then '.join(best.row.commands)}" if best.row.commands else ""
     return best, (
-        f"Take row {best.number}: {best.row.label} ({best.row.bundle}) on {best.device}. It is the fastest verified "
+        f"Take row {best.number}: {best.row.label} ({best.row.bundle}) on {best.device}. "
+        f"It is the fastest{' verified' if verified else ''} "
         f"choice that meets {wanted}: {best.ms:.1f} ms from frame to event, a sensitivity of "
         f"{_sensitivity(best.row)} and a specificity of {best.row.accuracy.metrics['specificity']} "
-        f"on {best.row.accuracy.data}." + "".join(f" Warning: {caveat}." for caveat in caveats)
+        f"on {best.row.accuracy.data}." + "".join(f" Warning: {caveat}." for caveat in caveats) + run
     )

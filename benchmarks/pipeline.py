@@ -14,10 +14,13 @@ from unittest.mock import patch
 import numpy as np
 
 from ..edge import Bundle, Progress, choose_engine
+from ..edge.backends import runtimes
 from ..edge.backends.base import MAX_BATCH, Engine
+from ..edge.backends.openvino import OpenVinoBackend
+from ..edge.core.lazy import onnx
 from ..edge.core.progress import SILENT
 from ..edge.imaging.frames import Floats, Image
-from ..edge.inference.engines import EngineSpec
+from ..edge.inference.engines import EngineSpec, median_latencies
 from ..evaluation.synthetic import SyntheticStudy, write_video
 
 _SIZE = 480
@@ -51,10 +54,10 @@ def scan_for_free() -> None:
         runpy.run_module("hanet.cli", run_name="__main__")
 
 
-def _scan(python: list[str], bundle: Path, video: Path, precision: str) -> tuple[float, float]:
+def _scan(python: list[str], bundle: Path, video: Path, precision: str, backend: str = "auto") -> tuple[float, float]:
     """Of a whole `hanet scan --json`: the seconds to its first score, and its frames a second once it has started."""
     with tempfile.TemporaryDirectory() as study:
-        options = "--out", study, "--precision", precision, "--no-prefilter", "--json"
+        options = "--out", study, "--precision", precision, "--backend", backend, "--no-prefilter", "--json"
         launched = time.perf_counter()
         with subprocess.Popen(
             [sys.executable, *python, "scan", bundle, video, *options],
@@ -98,11 +101,35 @@ def free_engine(bundle: Path, video: Path | None = None, rounds: int = 5) -> dic
     return {**rates, "share": round(rates["scan"] / rates["pyav"], 3)}
 
 
-def scan_rate(bundle: Path, precision: str = "int8", frames: int = 96, rounds: int = 5) -> dict[str, Any]:
-    """Frames a second of `scan`, against the bare engine one frame at a time and in batches."""
-    with tempfile.TemporaryDirectory() as scratch, choose_engine(Bundle(bundle), precision=precision).open() as engine:
-        video = _video(scratch, frames)
-        batch = np.random.default_rng(0).integers(0, 256, (MAX_BATCH, engine.size, engine.size, 3), np.uint8)
+def _throughput_mode(spec: EngineSpec, frames: int) -> Callable[[], float]:
+    """OpenVINO alone on the same graph, as its own benchmark_app runs it: frames a second on one ready input."""
+    openvino, model = runtimes.openvino(), OpenVinoBackend().adapted(onnx.load(spec.bundle.graph_path(spec.precision)))
+    compiled = OpenVinoBackend().compiled(model.SerializeToString(), {"PERFORMANCE_HINT": "THROUGHPUT"})
+    queue = openvino.AsyncInferQueue(compiled)
+
+    def rate() -> float:
+        start = time.perf_counter()
+        for _ in range(frames):
+            queue.start_async()
+        queue.wait_all()
+        return frames / (time.perf_counter() - start)
+
+    return rate
+
+
+def scan_rate(
+    bundle: Path,
+    precision: str = "int8",
+    frames: int = 96,
+    rounds: int = 5,
+    source: Path | None = None,
+    backend: str = "auto",
+) -> dict[str, Any]:
+    """Frames a second of `scan`, against the bare engine: one frame at a time, in batches, and in throughput mode."""
+    spec = choose_engine(Bundle(bundle), backend, precision)
+    with tempfile.TemporaryDirectory() as scratch, spec.open() as engine:
+        timed, rows = source or _video(scratch, frames), min(engine.max_batch, frames)
+        batch = np.random.default_rng(0).integers(0, 256, (rows, engine.size, engine.size, 3), np.uint8)
         engine.infer(batch)
 
         def bare(rows: int, total: int) -> float:
@@ -111,15 +138,29 @@ def scan_rate(bundle: Path, precision: str = "int8", frames: int = 96, rounds: i
                 engine.infer(batch[:rows])
             return total // rows * rows / (time.perf_counter() - start)
 
-        rates = _by_turns(
-            {
-                "one_at_a_time": lambda: bare(1, 2 * MAX_BATCH),
-                "in_batches": lambda: bare(MAX_BATCH, frames),
-                "scan": lambda: _scan(["-m", "hanet.cli"], bundle, video, precision)[1],
-            },
-            rounds,
-        )
-    return {**rates, "share": round(rates["scan"] / max(rates["one_at_a_time"], rates["in_batches"]), 3)}
+        alone = {"one_at_a_time": lambda: bare(1, 16), "in_batches": lambda: bare(rows, frames)}
+        if isinstance(spec.backend, OpenVinoBackend):
+            alone["throughput_mode"] = _throughput_mode(spec, frames)
+        scan = {"scan": lambda: _scan(["-m", "hanet.cli"], bundle, timed, precision, spec.backend.name)[1]}
+        rates = _by_turns(alone | scan, rounds)
+    return {**rates, "share": round(rates["scan"] / max(rates[name] for name in alone), 3)}
+
+
+def against_pytorch(
+    bundle: Path, other: Path, source: Path, precision: str = "int8", rounds: int = 3
+) -> dict[str, Any]:
+    """Frames a second of a `scan` with one bundle, against another bundle's network in PyTorch."""
+    from ..export.eager import EagerEngine
+
+    eager = EagerEngine(Bundle(other))
+    rates = _by_turns(
+        {
+            "pytorch": lambda: 1 / median_latencies([eager], 5)[0],
+            "scan": lambda: _scan(["-m", "hanet.cli"], bundle, source, precision)[1],
+        },
+        rounds,
+    )
+    return {**rates, "times": round(rates["scan"] / rates["pytorch"], 1)}
 
 
 def first_score(bundle: Path, precision: str = "int8", rounds: int = 5) -> dict[str, Any]:

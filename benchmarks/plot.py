@@ -25,9 +25,9 @@ def plot(group: Sequence[NumberedRow]) -> bytes:
     front = pareto_front(group)
     handles = axes.step([e.ms for e in front], [100 * e.accuracy for e in front], "--", where="post", color="0.5")
     labels = ["Pareto front"]
-    models = list(dict.fromkeys(entry.row.model for entry in group))
+    models = list(dict.fromkeys(entry.row.title for entry in group))
     for place, entry in enumerate(sorted(group, key=lambda entry: (entry.accuracy, entry.ms))):
-        row, colour = entry.row, f"C{models.index(entry.row.model) % 10}"
+        row, colour = entry.row, f"C{models.index(entry.row.title) % 10}"
         if row.accuracy and (found := row.accuracy.metrics["accuracy"]).low is not None and found.high is not None:
             axes.vlines(entry.ms, 100 * found.low, 100 * found.high, colour, alpha=0.3)
         point = entry.ms, 100 * entry.accuracy
@@ -46,7 +46,9 @@ def plot(group: Sequence[NumberedRow]) -> bytes:
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
     figure, picture = axes.figure.figure, io.BytesIO()
-    for text in figure.legend(handles, labels, loc="outside lower center", ncols=3, fontsize=8).get_texts():
+    for text in figure.legend(
+        handles, labels, loc="outside lower center", ncols=3 if len(max(models, key=len)) < 30 else 2, fontsize=8
+    ).get_texts():
         text.set_parse_math(False)
     figure.savefig(picture, format="png")
     return picture.getvalue()

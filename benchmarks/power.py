@@ -2,11 +2,14 @@
 
 import statistics
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+from ..edge.core import machine
 
 INA3221 = Path("/sys/bus/i2c/drivers/ina3221")
 # Orin Nano and NX have one rail for the whole module. AGX Orin and Thor have three; any other lies within them.
@@ -15,7 +18,7 @@ _WHOLE_MODULE = (
     ("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"),
     ("VDD_GPU", "VDD_CPU_SOC_MSS", "VIN_SYS_5V0"),
 )
-_SAMPLE_S = 0.05
+_SAMPLE_S, _SETTLE_S, POWER_S = 0.05, 1.0, 3.0
 
 
 @dataclass(frozen=True)
@@ -23,15 +26,19 @@ class Meter:
     name: str
     watts: Callable[[], float]
     gpu_only: bool = False
+    joules: Callable[[], float] | None = None
+    """A counter of the energy used so far, which misses no peak."""
 
 
 def nvml() -> tuple[Any, Any] | None:
-    """The library and the first card."""
+    """The library and the card that CUDA uses."""
+    if not (card := machine.gpu_uuid()):
+        return None
     import pynvml
 
     try:
         pynvml.nvmlInit()
-        return pynvml, pynvml.nvmlDeviceGetHandleByIndex(0)
+        return pynvml, pynvml.nvmlDeviceGetHandleByUUID(card)
     except pynvml.NVMLError:
         return None
 
@@ -61,7 +68,11 @@ def find_meter() -> Meter | None:
         library, card = found
         with suppress(library.NVMLError):
             library.nvmlDeviceGetPowerUsage(card)
-            return Meter("NVML, the card alone", lambda: library.nvmlDeviceGetPowerUsage(card) / 1000, gpu_only=True)
+            meter = Meter("NVML, the card alone", lambda: library.nvmlDeviceGetPowerUsage(card) / 1000, gpu_only=True)
+            with suppress(library.NVMLError):  # Cards before Volta have no counter.
+                library.nvmlDeviceGetTotalEnergyConsumption(card)
+                return replace(meter, joules=lambda: library.nvmlDeviceGetTotalEnergyConsumption(card) / 1000)
+            return meter
     return None
 
 
@@ -74,29 +85,26 @@ def gpu_megabytes(pid: int) -> float | None:
     return None
 
 
-class Readings:
-    """A meter's readings during one contender's turns."""
+def mean_watts(meter: Meter, work: Callable[[float], int], seconds: float = POWER_S) -> tuple[float, float] | None:
+    """The power while `work` runs for so many seconds and returns its count of frames; and the joules for each.
 
-    def __init__(self, meter: Meter | None) -> None:
-        self._meter = meter
-        self._watts: list[float] = []
+    A card's reading is an average over the last second, so the first second belongs to whatever ran before.
+    """
+    samples: list[float] = []
+    done = threading.Event()
 
-    @property
-    def mean(self) -> float | None:
-        return statistics.fmean(self._watts) if self._watts else None
+    def sample() -> None:
+        while not done.wait(_SAMPLE_S):
+            with suppress(Exception):  # A reading that fails is left out.
+                samples.append(meter.watts())
 
-    @contextmanager
-    def taken(self) -> Iterator[None]:
-        done = threading.Event()
-
-        def read(meter: Meter) -> None:
-            while not done.wait(_SAMPLE_S):
-                with suppress(Exception):  # A reading that fails is left out.
-                    self._watts.append(meter.watts())
-
-        if self._meter:
-            threading.Thread(target=read, args=(self._meter,), daemon=True).start()
-        try:
-            yield
-        finally:
-            done.set()
+    work(_SETTLE_S)
+    if meter.joules is None:
+        threading.Thread(target=sample, daemon=True).start()
+    try:
+        before, start = meter.joules() if meter.joules else 0, time.perf_counter()
+        frames, taken = work(seconds), time.perf_counter() - start
+    finally:
+        done.set()
+    watts = (meter.joules() - before) / taken if meter.joules else statistics.fmean(samples or [0])
+    return (watts, watts * taken / frames) if watts else None

@@ -70,7 +70,11 @@ def tables(listed: Sequence[NumberedRow]) -> list[ReportTable]:
     front = {entry.number for group in by_basis(listed).values() for entry in pareto_front(group)}
 
     def table(title: str, note: str, header: Sequence[str], cells: Callable[[Row], list[str] | None]) -> ReportTable:
-        rows = [[f"{e.number}. {e.row.label}", *found] for e in listed if (found := cells(e.row))]
+        rows = [
+            [f"{e.number}. {e.row.label}", *found]
+            for e in listed
+            if (not e.row.cascade or cells is _accuracy) and (found := cells(e.row))
+        ]
         filled = [place for place in range(len(header) + 1) if any(row[place] for row in rows)]
         return ReportTable(
             title, note, [["", *header][place] for place in filled], [[row[p] for p in filled] for row in rows]
@@ -83,6 +87,10 @@ def tables(listed: Sequence[NumberedRow]) -> list[ReportTable]:
             said.append("on the Pareto front")
         if row.accuracy and row.accuracy.fitted_on:
             said.append("its accuracy is from frames that it was fitted to")
+        if cascade := row.cascade:
+            said.append(
+                f"a mean: {cascade.screen} takes {cascade.screen_ms:.1f} ms, and passes {cascade.scored_share:.0%}"
+            )
         if row.speed and row.speed.heat > 1:
             said.append(f"timed in group {row.speed.heat}")
         return "; ".join(said + row.warnings)
@@ -191,7 +199,12 @@ def write_report(runs: Sequence[Run], needs: Needs, out: Path) -> dict[str, Any]
     best, advice = recommend(listed, needs)
     groups = by_basis(listed)
     result = Results(runs=list(runs)).model_dump(mode="json") | {
-        "recommendation": {"row": best and best.number, "text": advice, **vars(needs)},
+        "recommendation": {
+            "row": best and best.number,
+            "text": advice,
+            "commands": best.row.commands if best else [],
+            **vars(needs),
+        },
         "pareto_front": {basis: [entry.number for entry in pareto_front(group)] for basis, group in groups.items()},
     }
     out.mkdir(parents=True, exist_ok=True)

@@ -70,6 +70,15 @@ class Accuracy(Record):
     ulcer_frames: int | None = None
 
 
+class Cascade(Record):
+    """The screen in front of a row's engine. The row's `speed` is that of the engine alone."""
+
+    screen: str
+    screen_ms: float
+    scored_share: float
+    """Of the frames of the labelled set, audits included."""
+
+
 class Row(Record):
     model: str
     bundle: str
@@ -89,10 +98,22 @@ class Row(Record):
     published: dict[str, float] | None = None
     """The HAnet paper's figures for its own trained model of this name. Never a measurement of this row."""
     error: str | None = None
+    role: str | None = None
+    """`student` for a distilled model, and `resized` for one that `--sizes` exported."""
+    cascade: Cascade | None = None
+    commands: list[str] = Field(default_factory=list)
+    """What to run to get this row."""
+
+    @property
+    def title(self) -> str:
+        sized = f"{self.model} at {self.size} px" if self.role else self.model
+        return (
+            f"{sized}, behind its screen" if self.cascade else f"{sized}, student" if self.role == "student" else sized
+        )
 
     @property
     def label(self) -> str:
-        return f"{self.model}, {self.backend} {self.precision.upper()}"
+        return f"{self.title}, {self.backend} {self.precision.upper()}"
 
 
 class Device(Record):

@@ -28,6 +28,7 @@ from .results import Latency
 
 _COPIES = "--includeDataTransfers"
 EAGER, ONNXRUNTIME, NNCF = "PyTorch eager", "stock onnxruntime", "OpenVINO with NNCF"
+COMPILED = "torch.compile"
 RIVALS: tuple[tuple[str, Precision], ...] = (
     (EAGER, "fp32"),
     (ONNXRUNTIME, "fp32"),
@@ -66,10 +67,10 @@ class Rival:
 
     def open(self) -> Engine:
         preprocessing = self.bundle.manifest.preprocessing
-        if self.name == EAGER:
+        if self.name in (EAGER, COMPILED):
             from ..export.eager import EagerEngine
 
-            return EagerEngine(self.bundle)
+            return EagerEngine(self.bundle, compiled=self.name == COMPILED)
         if self.name == NNCF:
             request = runtimes.openvino().Core().compile_model(self.file, "CPU").create_infer_request()
             return _StockEngine(lambda planar: request.infer([planar])[0], preprocessing)
@@ -94,7 +95,7 @@ def _write_plain_graph(bundle: Bundle, path: Path) -> None:
 
 def make_rival(name: str, precision: str, bundle: Bundle, frames: Sequence[Callable[[], Image]], folder: Path) -> Rival:
     """`frames` load what it is calibrated on."""
-    if name == EAGER:
+    if name in (EAGER, COMPILED):
         require("export")
         return Rival(name, bundle, bundle.weights_path())
     if not (plain := folder / "plain.onnx").exists():

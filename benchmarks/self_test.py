@@ -15,7 +15,7 @@ from ..calibration.int8 import calibrate
 from ..calibration.sampling import MIN_FRAMES
 from ..edge import HanetError, Progress
 from ..edge.backends import get_backend
-from ..edge.backends.base import MAX_BATCH, Prediction
+from ..edge.backends.base import Prediction
 from ..edge.core.errors import first_line
 from ..edge.imaging.frames import Image
 from ..edge.inference.engines import EngineSpec
@@ -28,7 +28,7 @@ from ..export.probe import SIZE, probe_bundle
 
 TOLERANCES = {"fp32": 0.001, "fp16": 0.02, "int8": 0.1}
 """Of the error in the heat maps and in the margins, as a share of the heat maps' deviation."""
-_TIMED = 20
+_TIMED, _BATCH = 20, 8
 
 
 def _error(got: Prediction, expected: Prediction) -> float:
@@ -64,7 +64,7 @@ def self_test(backends: Sequence[str], progress: Progress) -> list[dict[str, Any
     with tempfile.TemporaryDirectory(prefix="hanet-self-test-") as scratch:
         bundle = probe_bundle(Path(scratch) / "bundle")
         calibrate(bundle, read_labels(write_labelled_set(Path(scratch) / "frames", 1, 12, 2, SIZE)), frames=MIN_FRAMES)
-        frames = [image for image, _, _ in labelled_frames(2, MAX_BATCH, 1, SIZE)]
+        frames = [image for image, _, _ in labelled_frames(2, _BATCH, 1, SIZE)]
         with reference_spec(bundle).open() as reference:
             expected = reference.infer(np.stack(frames))
         for backend in map(get_backend, backends):

@@ -30,7 +30,7 @@ def engines(bundle: Path, rounds: int = 15) -> dict[str, Any]:
     }
 
 
-def _timed_scan(
+def timed_scan(
     bundle: Bundle, recording: Path, precision: str, filtered: bool
 ) -> tuple[float, list[FrameEvent], list[range]]:
     """The seconds that it took, its frames, and the frames of each finding."""
@@ -62,7 +62,7 @@ def prefilter(bundle: Path, recording: Path, precision: str = "int8") -> dict[st
                 own.append(decided - start)
                 inference.append(time.perf_counter() - decided)
     (whole_s, every, findings), (filtered_s, some, _) = (
-        _timed_scan(opened, recording, precision, on) for on in (False, True)
+        timed_scan(opened, recording, precision, on) for on in (False, True)
     )
     scored = [frame.time_s for frame in some if frame.status == "scored"]
     skipped = sum(frame.status == "skipped" for frame in some) / len(some)

@@ -12,7 +12,8 @@ from contextlib import ExitStack
 import psutil
 
 from ..edge import FrameEvent, HanetError, Reading, Source, Study
-from ..edge.bundle.manifest import Classes, PrefilterLimits, Preprocessing
+from ..edge.bundle.manifest import Classes, Preprocessing
+from ..edge.bundle.prefilter_records import PrefilterLimits
 from ..edge.bundle.profile import Profile
 from ..edge.core.clock import Clock
 from ..edge.imaging.frames import Image
@@ -30,7 +31,7 @@ from ..edge.pipeline.tally import Tally
 from ..edge.sources import Capture
 from ..edge.study import Entry
 from ..edge.study.key_frames import KeyFrameSelector
-from .power import Meter, Readings, gpu_megabytes
+from .power import Meter, gpu_megabytes, mean_watts
 from .results import Latency, Speed, Timing
 
 _OUR_OWN = ("prefilter", "handover", "store")
@@ -49,19 +50,18 @@ class _TimedPrefilter(Prefilter):
 
 
 class _Pace:
-    def __init__(self, meter: Meter | None) -> None:
+    def __init__(self) -> None:
         self.stages: defaultdict[str, list[float]] = defaultdict(list)
-        self.power, self.seconds, self.frames = Readings(meter), 0.0, 0
+        self.power: tuple[float, float] | None = None
 
     def timing(self) -> Timing:
-        watts = self.power.mean
         return Timing(
             frames=len(self.stages["engine"]),
             engine_ms=Latency.of(self.stages["engine"]),
             event_ms=Latency.of([sum(frame) for frame in zip(*self.stages.values(), strict=True)]),
             stages_ms={name: round(1000 * statistics.median(taken), 3) for name, taken in self.stages.items()},
-            watts=watts and round(watts, 2),
-            joules_per_frame=watts and round(watts * self.seconds / self.frames, 4),
+            watts=round(self.power[0], 2) if self.power else None,
+            joules_per_frame=round(self.power[1], 4) if self.power else None,
         )
 
 
@@ -79,7 +79,7 @@ class TimedPipeline(ExitStack):
     ) -> None:
         super().__init__()
         self._job, self._preprocessing, self._source, self._rival = job, preprocessing, source, rival
-        self._paces = {paced: _Pace(meter) for paced in (False, True)}
+        self._paces, self._meter = {paced: _Pace() for paced in (False, True)}, meter
         self._decode_s = self._startup_s = self._memory_mb = 0.0
         self._rates: list[float] = []
         self._entries: list[Entry] = []
@@ -94,7 +94,7 @@ class TimedPipeline(ExitStack):
         self._worker = self.engine.wait_for_the_first()
         self._startup_s = time.perf_counter() - start
         self._prefilter = _TimedPrefilter(_NEVER_SKIPS, 1.0, 0.5, self._preprocessing.mask_share)
-        parts = Batcher(self.engine, Classes(), None), Findings(), KeyFrameSelector(0), Faults(), tally, clock
+        parts = Batcher(self.engine, Classes()), Findings(), KeyFrameSelector(0), Faults(), tally, clock
         self._scorer = Scorer(Alarm(1.0), self._familiarity, self._prefilter, *parts, self._entries.extend)
         self._study = Study.create(self.enter_context(tempfile.TemporaryDirectory()))
         self.callback(self._study.close)
@@ -133,15 +133,28 @@ class TimedPipeline(ExitStack):
 
     def turn(self, frames: int, period: float) -> None:
         """With a period of 0, back to back. The first frame refills the caches, and is not counted."""
-        pace, start = self._paces[period > 0], time.perf_counter()
-        with pace.power.taken():
-            for number in range(frames + 1):
-                due = time.perf_counter() + period
-                for name, seconds in self._frame().items():
-                    if number:
-                        pace.stages[name].append(seconds)
-                time.sleep(max(0.0, due - time.perf_counter()))
-        pace.seconds, pace.frames = pace.seconds + time.perf_counter() - start, pace.frames + frames + 1
+        for number in range(frames + 1):
+            for name, seconds in self._paced_frame(period).items():
+                if number:
+                    self._paces[period > 0].stages[name].append(seconds)
+
+    def _paced_frame(self, period: float) -> dict[str, float]:
+        due, stages = time.perf_counter() + period, self._frame()
+        time.sleep(max(0.0, due - time.perf_counter()))
+        return stages
+
+    def measure_power(self, period: float) -> None:
+        """In a run of its own: a fast engine's turn is over before a meter has noticed it."""
+
+        def work(seconds: float) -> int:
+            end, frames = time.perf_counter() + seconds, 0
+            while not frames or time.perf_counter() < end:
+                self._paced_frame(period)
+                frames += 1
+            return frames
+
+        if self._meter:
+            self._paces[period > 0].power = mean_watts(self._meter, work)
 
     @property
     def batches_timed(self) -> int:

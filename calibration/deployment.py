@@ -3,7 +3,7 @@
 import functools
 import shutil
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from ..edge.core.errors import counted
 from ..edge.core.files import refuse_occupied, staged_folder
 from ..edge.core.progress import SILENT
 from ..edge.imaging.frames import lit_pixels
-from ..edge.inference.engines import candidates, usable_backends
+from ..edge.inference.engines import candidates, time_backends, usable_backends
 from ..evaluation import LabelOptions, Limits, read_labels
 from ..evaluation.labels import LabelledSet
 from ..evaluation.record import record_folder, write_record
@@ -176,6 +176,9 @@ def _verify(
     done: Deployment, frames: Frames, backend: str, precision: str, limits: Limits | None, progress: Progress
 ) -> list[str]:
     """Verify the precisions, fastest first, up to the one that `auto` will run. Returns why any was passed over."""
+    if backend == "auto":
+        with suppress(CheckFailedError):  # An engine that cannot be built is dealt with below.
+            time_backends(done.bundle, precision, progress)
     best = next(candidates(done.bundle, backend, precision)).backend.name
     specs, setbacks = list(candidates(done.bundle, best, precision)), []
     reference = reference_scores(done.bundle, frames, progress)

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from ..edge import Bundle, HanetError, Progress, Reading, choose_engine
-from ..edge.bundle.manifest import AlarmRule, OutlierBound, PrefilterCost, PrefilterLimits, PrefilterRecord
+from ..edge.bundle.manifest import AlarmRule
+from ..edge.bundle.prefilter_records import OutlierBound, PrefilterCost, PrefilterLimits, PrefilterRecord
 from ..edge.core.progress import SILENT
 from ..edge.imaging.frames import crop_text
 from ..edge.pipeline.feed import arrivals

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..edge.backends.base import Engine
-from ..edge.bundle.manifest import AlarmRule, PrefilterCost, PrefilterLimits
+from ..edge.bundle.manifest import AlarmRule
+from ..edge.bundle.prefilter_records import PrefilterCost, PrefilterLimits
 from ..edge.imaging.descriptors import Change, cells, change, view
 from ..edge.imaging.frames import Floats, Image
 from ..edge.pipeline.alarm import Alarm

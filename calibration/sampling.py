@@ -1,7 +1,7 @@
 """Choosing the frames to calibrate on, and refusing those that cannot do the job."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,7 +59,7 @@ def _pictures(
 
 
 def sample_frames(
-    data: LabelledSet | Source,
+    data: LabelledSet | Source | Sequence[LabelledSet | Source],
     wanted: int,
     preprocessing: Preprocessing,
     folder: Path,
@@ -71,15 +71,19 @@ def sample_frames(
     """Up to `wanted` different frames, drawn evenly from all of `data`, in random order. `seen` gets every frame."""
     if not 0 <= darkness_floor <= 255:
         raise HanetError(f"--darkness-floor is {darkness_floor}; expected a grey level from 0 to 255")
-    if isinstance(data, LabelledSet):
-        data.require_images(data.samples)
+    parts = data if isinstance(data, Sequence) else [data]
+    for part in parts:
+        if isinstance(part, LabelledSet):
+            part.require_images(part.samples)
     random, share = np.random.default_rng(0), preprocessing.mask_share
     chosen: list[StoredFrame] = []
     left_out: Counter[str] = Counter()
     usable, previous = 0, None
-    for image, case, video in progress.track(
-        _pictures(data, random), "Choosing frames", data.count if isinstance(data, Source) else wanted
-    ):
+    digests: set[str] = set()
+    counts = [part.count if isinstance(part, Source) else len(part.samples) for part in parts]
+    total = wanted if isinstance(data, LabelledSet) else sum(filter(None, counts)) if all(counts) else None
+    pictures = (picture for part in parts for picture in _pictures(part, random))
+    for image, case, video in progress.track(pictures, "Choosing frames", total):
         if image is None:
             left_out["unreadable"] += 1
             continue
@@ -96,9 +100,7 @@ def sample_frames(
             left_out["black or blank"] += 1
             continue
         view = cells(small)
-        if (previous is not None and change(previous, view, share).mean < _SAME_VIEW) or any(
-            digest == f.digest for f in chosen
-        ):
+        if (previous is not None and change(previous, view, share).mean < _SAME_VIEW) or digest in digests:
             left_out["alike" if describe(small, share).intensity >= darkness_floor else "too dark to tell apart"] += 1
             continue
         previous, usable = view, usable + 1
@@ -106,10 +108,11 @@ def sample_frames(
         if slot < wanted:
             chosen[slot : slot + 1] = [StoredFrame(folder / f"{slot}.npy", digest, case, video)]
             np.save(chosen[slot].path, frame)
+            digests.add(digest)
     omitted = ", ".join(f"{count} {why}" for why, count in left_out.most_common())
     _refuse_unfit(chosen, share, omitted, darkness_floor)
     if omitted:
-        progress.note(f"Frames left out of the calibration: {omitted}")
+        progress.note(f"Frames left out: {omitted}")
     return [chosen[place] for place in random.permutation(len(chosen))]
 
 

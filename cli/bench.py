@@ -9,12 +9,14 @@ from ..benchmarks.bench import Plan, bench
 from ..benchmarks.choice import Needs, entries
 from ..benchmarks.report import tables, write_report
 from ..benchmarks.results import read_runs
+from ..benchmarks.sweep import Sweep, read_sizes
 from ..edge import Bundle, HanetError, Reading, Source
 from ..edge.core.errors import require
 from ..edge.core.files import refuse_occupied
 from ..evaluation.labels import read_labels
+from ..export.exporter import ExportOptions
 from .command import command
-from .options import Fps, Labels, NewFolder, listed
+from .options import Export, Fps, Labels, NewFolder, listed
 from .terminal import Terminal
 
 
@@ -23,12 +25,17 @@ def bench_command(
     terminal: Terminal,
     out: NewFolder,
     labels: Labels,
+    export: Export,
     given: Annotated[list[Path] | None, Argument(metavar="BUNDLE...", help="With --merge, earlier results.")] = None,
     data: Annotated[Path | None, Option(metavar="DATA", help="Labelled frames to measure accuracy on.")] = None,
     paper: Annotated[bool, Option("--paper", help="Time the HAnet paper's five models, untrained.")] = False,
     merge: Annotated[bool, Option("--merge", help="Join results from several devices in one report.")] = False,
     rivals: Annotated[bool, Option("--rivals", help="Also PyTorch, stock onnxruntime, NNCF and trtexec.")] = False,
-    calibration: Annotated[Path | None, Option(metavar="DATA", help="Frames for the rivals' quantisers.")] = None,
+    calibration: Annotated[Path | None, Option(metavar="DATA", help="To calibrate rivals and --sizes on.")] = None,
+    sizes: Annotated[
+        list[str] | None, Option(help="Also the first BUNDLE, or a checkpoint, at these sizes: 128,224,320,480.")
+    ] = None,
+    tune: Annotated[Path | None, Option(metavar="DATA", help="To tune each of --sizes on, for --sensitivity.")] = None,
     baselines: Annotated[
         Path | None, Option(metavar="DATA", help="Also the paper's two hand-crafted methods, fitted on these frames.")
     ] = None,
@@ -48,7 +55,7 @@ def bench_command(
     refuse_occupied(out)
     if not given and (merge or not paper):
         raise HanetError("give the results to merge" if merge else "give BUNDLE, or --paper, which needs none")
-    if merge and (data or paper or rivals or baselines or backend or precision or source):
+    if merge and (data or paper or rivals or baselines or backend or precision or source or sizes):
         raise HanetError(
             "--merge measures nothing, so of the options only --sensitivity, --specificity and --deadline apply"
         )
@@ -63,8 +70,18 @@ def bench_command(
             raise HanetError(
                 "a rival's accuracy is fair only if it is calibrated on real frames: give --calibration DATA"
             )
-        if not given:
+        sides = read_sizes(listed(sizes))
+        if sides and not given:
+            raise HanetError("--sizes needs a checkpoint or a bundle to export")
+        if not sides and (tune or export != ExportOptions()):
+            raise HanetError("--tune and the export options go with --sizes: a bundle is measured as it is")
+        if sides and data and not calibration and "int8" in (listed(precision) or ["int8"]):
+            raise HanetError("INT8 at other sizes needs real frames: give --calibration DATA, or --precision fp32")
+        if sides or not given:
             require("export")
+        tuning = read_labels(tune, labels) if tune else None
+        sweep = Sweep(given[0], sides, export, out / "bundles", tuning, sensitivity) if sides and given else None
+        given = given[1:] if given and sweep and not (given[0] / "manifest.json").exists() else given
         plan = Plan(
             backends=[name.lower() for name in listed(backend)],
             precisions=[name.lower() for name in listed(precision)],
@@ -76,8 +93,9 @@ def bench_command(
             calibration=read_labels(calibration, labels) if calibration else None,
             device_name=device_name,
             baselines=read_labels(baselines, labels) if baselines else None,
+            sweep=sweep,
         )
-        bundles = [Bundle(path) for path in dict.fromkeys(path.resolve() for path in given or [])]
+        bundles = [Bundle(path) for path in {path.resolve(): path for path in given or []}.values()]
         out.mkdir(parents=True, exist_ok=True)  # Found wanting now, not after an hour of measuring.
         run = bench(bundles, plan, terminal, paper_in=out / "bundles" if paper else None)
         runs = [run.model_copy(update={"deadline_ms": needs.deadline_ms})]

@@ -12,7 +12,7 @@ from ..calibration.sampling import DARKNESS_FLOOR, calibration_data
 from ..edge import Bundle, HanetError
 from ..edge.bundle.manifest import Calibration, Imported, Manifest
 from ..edge.core.errors import counted
-from ..edge.inference.engines import candidates
+from ..edge.inference.engines import candidates, time_backends
 from ..evaluation.labels import read_labels
 from ..export.architectures import NAMES
 from ..export.exporter import export_bundle, export_untrained
@@ -129,10 +129,11 @@ def calibrate_command(
 
 @command("hanet build bundle --backend tensorrt --precision int8")
 def build(terminal: Terminal, bundle: BundlePath, target: TargetOption) -> None:
-    """Build an engine for this machine. `auto` builds the fastest precision that the bundle has."""
+    """Build an engine for this machine. `auto` builds the fastest precision, and times it in each backend."""
     spec = next(candidates(Bundle(bundle), **target, to_run=False))
     record = spec.build(terminal)
     counts = ", ".join(f"{count} in {name.upper()}" for name, count in record.convolutions.items())
     terminal.say(f"Built {spec} for {record.processor}: {bundle / record.file}. Convolutions: {counts}.")
+    times = time_backends(spec.bundle, target["precision"], terminal) if target["backend"] == "auto" else {}
     terminal.warn(spec.bundle.manifest.warnings)
-    terminal.result(record.model_dump() | {"warnings": spec.bundle.manifest.warnings})
+    terminal.result(record.model_dump() | {"times_ms": times, "warnings": spec.bundle.manifest.warnings})

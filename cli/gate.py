@@ -1,6 +1,7 @@
 """`hanet data`, `tune` and `verify`."""
 
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -182,11 +183,15 @@ def verify_command(
     crop: CropOption,
     threshold: Threshold = None,
     records: Records = None,
+    against: Annotated[Path | None, Option(metavar="BUNDLE", help="Another bundle as the reference.")] = None,
 ) -> int:
     """The release gate: an engine against the FP32 reference. `auto` verifies INT8 if the bundle has it."""
     opened, folder = Bundle(bundle), record_folder(bundle, records)
     frames, limits = read_labels(data, labels), replace(limits, **minimums)
-    gate = verify(opened, frames, **target, threshold=threshold, limits=limits, crop=crop, progress=terminal)
+    teacher = Bundle(against) if against else None
+    gate = verify(
+        opened, frames, **target, threshold=threshold, limits=limits, crop=crop, against=teacher, progress=terminal
+    )
     show_verification(terminal, gate)
     record = write_record(opened, [gate], folder)
     terminal.say(f"Release record: {record['record_html']}")

@@ -28,9 +28,14 @@ def _bundle(bundle: Bundle, name: str) -> Described:
         left[f"hanet tune {name} DATA"] = "choose the threshold"
     if not ("verified" in engines.values() or manifest.untrained):
         left[f"hanet verify {name} DATA"] = "pass the gate on this machine"
+    gated = any(v.screen and manifest.screen and v.screen[0] == manifest.screen.sha256 for v in manifest.verdicts)
+    if manifest.screen and not gated:
+        left[f"hanet verify {name} DATA"] = "pass the gate with the screen"
     said = [
         f"It is a bundle of the model {manifest.network.name}, for frames of {manifest.preprocessing.size} pixels.",
         f"Its threshold is {bundle.threshold:.4g}, and it has {'a' if manifest.prefilter else 'no'} prefilter.",
+        *([f"It was distilled from {manifest.teacher.name}."] if manifest.teacher else []),
+        *([f"Its screen is {manifest.screen.name}."] if manifest.screen else []),
         *([f"A flag takes {manifest.threshold.alarm}."] if manifest.threshold and manifest.threshold.alarm else []),
         *([] if manifest.profiles else ["It has no profile, so it calls no frame unfamiliar: `calibrate` makes one."]),
         *(f"On this machine, {engine}: {state}." for engine, state in engines.items()),

@@ -58,9 +58,10 @@ class LiveView:
             case StartEvent():
                 self._start = event
                 rule = f" on {event.alarm}" if event.alarm else ""
+                screen = f",\nbehind a screen: {event.screen}" if event.screen else ""
                 lines = [
                     f"Running {event.model} at the threshold {event.threshold:.4g}{rule},",
-                    f"with {event.backend} {event.precision.upper()} on {event.device}.",
+                    f"with {event.backend} {event.precision.upper()} on {event.device}{screen}.",
                     *(f"warning: {explain(warning)}" for warning in event.warnings + event.changes),
                 ]
                 return "\n".join(lines), "yellow" if lines[2:] else ""

@@ -11,8 +11,8 @@ from .command import GROUPS, app, shown_example
 __all__ = ["app", "main"]
 
 # Importing a module registers its commands, and the help lists them in this order.
-_MODULES = "demo", "doctor", "info", "train", "bundles", "gate", "deploy", "bedside", "runs", "examinations", "bench"
-for module in (*_MODULES, *GROUPS):
+_MODULES = "demo doctor info train distil bundles gate deploy bedside runs examinations bench"
+for module in (*_MODULES.split(), *GROUPS):
     import_module(f".{module}", __package__)
 for name, summary, example in (
     ("prefilter", "Skip frames that show nothing new.", "fit bundle a.mp4 b.mp4 c.mp4"),

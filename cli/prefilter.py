@@ -7,7 +7,8 @@ from pydantic_core import to_jsonable_python
 from typer import Option
 
 from ..calibration.prefilter import PrefilterFit, fit_prefilter
-from ..edge import Bundle
+from ..calibration.screen import ScreenFit, fit_screen
+from ..edge import Bundle, HanetError
 from .command import command
 from .options import BundlePath, ReadingOption, Recordings, TargetOption
 from .terminal import Terminal
@@ -29,6 +30,17 @@ def show_prefilter(terminal: Terminal, fit: PrefilterFit) -> None:
     terminal.say("The prefilter is stored in the bundle." if fit.stored else f"Nothing will be skipped: {fit.reason}.")
 
 
+def _show_screen(terminal: Terminal, fit: ScreenFit) -> None:
+    terminal.say(
+        f"The screen is {fit.screen}. It takes {fit.time_share:.0%} of the full model's time.\n"
+        f"Its cut, {fit.cut:.3g}, skips {fit.skipped} of these {fit.frames} frames, and loses {fit.flags_lost} of "
+        f"their {fit.flags} flags."
+    )
+    terminal.warn(fit.warnings)
+    stored = f"It is stored in the bundle. Quiet stretches should run {fit.speedup} times as fast. Run `hanet verify`."
+    terminal.say(stored if fit.stored else f"The screen is refused: {fit.reason}.")
+
+
 @command("hanet prefilter fit bundle a.mp4 b.mp4 c.mp4")
 def fit_command(
     terminal: Terminal,
@@ -37,8 +49,18 @@ def fit_command(
     target: TargetOption,
     reading: ReadingOption,
     labels: Annotated[Path | None, Option(help="A CSV of recording and frame or time, for every ulcer frame.")] = None,
+    screen: Annotated[
+        Path | None, Option(metavar="SMALL", help="Fit the second stage instead: this small bundle's cut.")
+    ] = None,
 ) -> int:
     """Fit the limits that skip most and keep the findings, and check them on the last third of the recordings."""
+    if screen:
+        if labels:
+            raise HanetError("--labels does not go with --screen, which keeps all of the full model's flags")
+        cut = fit_screen(Bundle(bundle), Bundle(screen), recordings, **target, reading=reading, progress=terminal)
+        _show_screen(terminal, cut)
+        terminal.result(to_jsonable_python(cut))
+        return 0 if cut.stored else 1
     fit = fit_prefilter(Bundle(bundle), recordings, labels=labels, **target, reading=reading, progress=terminal)
     show_prefilter(terminal, fit)
     terminal.result(to_jsonable_python(fit))

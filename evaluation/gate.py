@@ -72,10 +72,12 @@ class Losses:
     margin_deviation: float
 
     @classmethod
-    def measure(cls, truth: Flags, reference: Floats, engine: Floats, threshold: float) -> "Losses":
+    def measure(
+        cls, truth: Flags, reference: Floats, engine: Floats, threshold: float, reference_threshold: float | None = None
+    ) -> "Losses":
         """From the two sets of margins. A frame that the engine gave no finite score counts as not flagged."""
         scored = np.isfinite(engine)
-        before, after = judge(truth, reference, threshold), judge(truth, engine, threshold)
+        before, after = judge(truth, reference, reference_threshold or threshold), judge(truth, engine, threshold)
         lost, gained, ones = before.flags & ~after.flags, after.flags & ~before.flags, np.ones(len(truth))
         errors = (engine - reference)[scored] if scored.any() else np.zeros(1)
         return cls(
@@ -173,6 +175,8 @@ class Comparison:
     class_losses: Sequence[ClassLoss] = ()
     reference_falls_short: bool = False
     """Of a minimum, so no other precision would do."""
+    reference_threshold: float | None = None
+    """If the reference is another bundle, which has a threshold of its own."""
 
 
 def decide(losses: Losses, limits: Limits, weak: WeakReference | None, lesion: str) -> tuple[Verdict, list[str]]:
@@ -203,11 +207,13 @@ def compare(
     by_class: Mapping[str, Flags] | None = None,
     class_losses: Sequence[ClassLoss] = (),
     lesion: str = "ulcer",
+    reference_threshold: float | None = None,
 ) -> Comparison:
     """Judge an engine's margins against the reference's."""
     limits = limits or Limits()
-    losses = Losses.measure(truth, reference, engine, threshold)
-    before, after = (judge(truth, margins, threshold, areas, by_class) for margins in (reference, engine))
+    losses = Losses.measure(truth, reference, engine, threshold, reference_threshold)
+    before = judge(truth, reference, reference_threshold or threshold, areas, by_class)
+    after = judge(truth, engine, threshold, areas, by_class)
 
     problem = reference_problem(truth, reference)
     # On a handful of frames no reference can show that it beats chance, but an inverted one still shows itself.
@@ -230,5 +236,6 @@ def compare(
         reference_falls_short=bool(limits.shortfalls(before.metrics(ones))),
         weak_reference=weak,
         class_losses=class_losses,
+        reference_threshold=reference_threshold,
         intervals_over=counted(len(set(cases)), "case") if any(cases) else over_frames,
     )

@@ -49,7 +49,7 @@ def _roc_plot(gate: Verification, synthetic: bool) -> bytes:
     for (side, curve), metrics, style in zip(
         _curves(gate).items(), (gate.comparison.reference, gate.comparison.engine), ("-", "--"), strict=True
     ):
-        name = "FP32 reference" if side == "reference" else str(gate.spec)
+        name = gate.reference_name if side == "reference" else str(gate.spec)
         (line,) = axes.plot(
             curve.fpr, curve.tpr, style, label=f"{name}, AUC {metrics['auc'].value:.4f}; the dot is the threshold"
         )
@@ -97,7 +97,7 @@ def describe_release(bundle: Bundle, gates: Sequence[Verification], warnings: Se
         "hashes": {
             "checkpoint": manifest.checkpoint_sha256,
             "preprocessing": manifest.preprocessing.sha256,
-            "reference": bundle.graph("fp32").sha256,
+            "reference": (last.against or bundle).graph("fp32").sha256,
         },
         "data": {
             step: {"frames": len(u.frames), "cases": len(u.cases), "sha256": u.sha256} for step, u in data.items()

@@ -12,7 +12,10 @@ from ..edge.core.errors import HanetError, listing
 from ..edge.core.progress import SILENT, Progress
 from ..edge.imaging.frames import Crop, Floats, crop_text
 from ..edge.inference.engines import EngineSpec, candidates, median_latencies
+from ..edge.inference.screens import screen_for
+from ..edge.pipeline.familiarity import Familiarity
 from ..edge.pipeline.feed import Reading
+from .cascade import behind_screen, screened_out
 from .gate import ClassLoss, Comparison, Limits, compare
 from .labels import LabelledSet, case_hash
 from .scoring import Frames, Scored, reference_scores, reference_spec
@@ -26,7 +29,10 @@ class Verification:
     frames: Frames
     reference: Floats
     engine: Floats
-    """The two sets of margins."""
+    """The two sets of margins. With a screen that was gated, the engine's are those behind it."""
+    against: Bundle | None = None
+    skipped: int | None = None
+    """By the screen."""
 
     @property
     def verdict(self) -> str:
@@ -40,7 +46,12 @@ class Verification:
 
     @property
     def compared_with_itself(self) -> bool:
-        return str(self.spec) == str(reference_spec(self.spec.bundle))
+        alone = self.against is None and self.skipped is None
+        return alone and str(self.spec) == str(reference_spec(self.spec.bundle))
+
+    @property
+    def reference_name(self) -> str:
+        return f"{self.against.path.resolve().name} in FP32" if self.against else "the FP32 reference"
 
     @property
     def false_flags_per_hour(self) -> float:
@@ -58,25 +69,37 @@ class Verification:
         ]
         if (tuned := self.spec.bundle.manifest.threshold) and tuned.alarm:
             said.append("These are single frames, without the bundle's alarm rule.")
+        if self.against:
+            teacher = f"{self.against.manifest.title}, at its threshold {self.against.threshold:.4g}"
+            said.append(f"The reference is {self.reference_name}: {teacher}.")
+        if self.skipped is not None:
+            said.append(f"That is behind the screen, which skips {self.skipped} of {len(self.frames.samples)} frames.")
+            if self.verdict == "fail" and self.record.verdict == "pass":
+                said.append("The engine alone passes, so it will run without the screen.")
         if self.compared_with_itself:
             said.append("This engine is the FP32 reference, so it was only compared with itself.")
         return said
 
     def lost(self) -> list[int]:
         """The places in `frames` of the ulcers that the reference flags and the engine does not."""
-        before, after = (score_of(margins) >= self.comparison.threshold for margins in (self.reference, self.engine))
+        threshold = self.comparison.threshold
+        before = score_of(self.reference) >= (self.comparison.reference_threshold or threshold)
+        after = score_of(self.engine) >= threshold
         return [int(place) for place in np.flatnonzero(self.frames.truth & before & ~after)]
 
     def describe(self) -> dict[str, Any]:
         before, after = score_of(self.reference), score_of(self.engine)
         return {
             **self.record.model_dump(),
+            "verdict": self.verdict,
             "precision": self.spec.precision,
             "bundle": self.spec.bundle.path.resolve().name,
             "labels": self.frames.data.name,
             "sensitivity": self.comparison.engine["sensitivity"].value,
             "false_flags_per_hour": self.false_flags_per_hour,
             "compared_with_itself": self.compared_with_itself,
+            "reference_model": self.against.manifest.title if self.against else None,
+            "skipped_by_screen": self.skipped,
             "warnings": self.warnings,
             "backend_version": self.spec.backend.version(),
             "convolutions": self.spec.built().convolutions,
@@ -114,7 +137,7 @@ def refuse_overlap(frames: Frames, used: Used, step: str, purpose: str) -> None:
 def fitted_on(manifest: Manifest) -> dict[str, Used]:
     """What each step that shaped a bundle has seen."""
     steps = {"train": manifest.trained} if manifest.trained.frames else {}
-    fitted = {"calibrate": manifest.calibration, "tune": manifest.threshold}
+    fitted = {"calibrate": manifest.calibration, "tune": manifest.threshold, "make the screen": manifest.screen}
     return steps | {step: record.used for step, record in fitted.items() if record}
 
 
@@ -131,24 +154,17 @@ def was_fitted_on(bundle: Bundle, frames: Frames) -> bool:
     return False
 
 
-def verify_engine(
-    spec: EngineSpec, frames: Frames, reference: Scored, threshold: float, limits: Limits | None, progress: Progress
-) -> Verification:
-    """Score `frames` with one engine, judge it against the reference's margins, and store the verdict."""
-    speedup = None
-    with spec.open(progress) as engine:
-        is_reference = str(spec) == str(reference_spec(spec.bundle))
-        scored = reference if is_reference else frames.scored(engine, f"Scoring with {spec}", progress)
-        if spec.precision == "int8":
-            floating = next(other for other in candidates(spec.bundle, spec.backend.name) if other.precision != "int8")
-            with floating.open(progress) as baseline:
-                own, other = median_latencies([engine, baseline])
-            speedup = round(other / own, 2)
-    class_losses = []
+def _compared(
+    frames: Frames, reference: Scored, scored: Scored, threshold: float, against: Bundle | None, limits: Limits | None
+) -> Comparison:
+    theirs, class_losses = against.threshold if against else None, []
     for name, members in frames.by_class.items():
-        before, after = (members & (score_of(s.margins) >= threshold) & (s.labels == name) for s in (reference, scored))
+        before, after = (
+            members & (score_of(each.margins) >= at) & (each.labels == name)
+            for each, at in ((reference, theirs or threshold), (scored, threshold))
+        )
         class_losses.append(ClassLoss(name, int(before.sum()), int((before & ~after).sum())))
-    comparison = compare(
+    return compare(
         frames.truth,
         reference.margins,
         scored.margins,
@@ -159,7 +175,37 @@ def verify_engine(
         by_class=frames.by_class,
         class_losses=class_losses,
         lesion=frames.classes.lesion,
+        reference_threshold=theirs,
     )
+
+
+def verify_engine(
+    spec: EngineSpec,
+    frames: Frames,
+    reference: Scored,
+    threshold: float,
+    limits: Limits | None,
+    progress: Progress,
+    against: Bundle | None = None,
+) -> Verification:
+    """Score `frames` with one engine, judge it against the reference's margins, and store the verdict.
+
+    An engine that passes is judged again behind the bundle's screen, so that a bad screen does not condemn it.
+    """
+    speedup = skipped = None
+    with spec.open(progress) as engine:
+        is_reference = against is None and str(spec) == str(reference_spec(spec.bundle))
+        scored = reference if is_reference else frames.scored(engine, f"Scoring with {spec}", progress)
+        if spec.precision == "int8":
+            floating = next(other for other in candidates(spec.bundle, spec.backend.name) if other.precision != "int8")
+            with floating.open(progress) as baseline:
+                own, other = median_latencies([engine, baseline])
+            speedup = round(other / own, 2)
+    shown = comparison = _compared(frames, reference, scored, threshold, against, limits)
+    if screen := screen_for(spec, threshold, crop_text(frames.crop)) if comparison.verdict == "pass" else None:
+        passed_over = screened_out(screen, Familiarity(spec.bundle.manifest.profiles.values()), frames, progress)
+        scored = scored._replace(margins=behind_screen(scored.margins, passed_over, threshold))
+        shown, skipped = _compared(frames, reference, scored, threshold, against, limits), int(passed_over.sum())
     record = VerdictRecord(
         verdict=comparison.verdict,
         graph_sha256=spec.graph_sha256,
@@ -171,12 +217,14 @@ def verify_engine(
         limits=comparison.limits.losses,
         minimums=(comparison.limits.min_sensitivity, comparison.limits.min_specificity),
         specificity=comparison.engine["specificity"].value,
-        weak_reference=comparison.weak_reference,
+        weak_reference=comparison.weak_reference and against is None,
+        against=against.manifest.model_sha256 if against else None,
+        screen=(screen.record.sha256, shown.verdict) if screen else None,
         speedup=speedup,
         crop=crop_text(frames.crop),
     )
     spec.bundle.store_verdict(record, frames.used)
-    return Verification(spec, record, comparison, frames, reference.margins, scored.margins)
+    return Verification(spec, record, shown, frames, reference.margins, scored.margins, against, skipped)
 
 
 def verify(
@@ -188,14 +236,27 @@ def verify(
     threshold: float | None = None,
     limits: Limits | None = None,
     crop: Crop | None = None,
+    against: Bundle | None = None,
     progress: Progress = SILENT,
 ) -> Verification:
-    """Put an engine through the gate. `auto` is the engine that would run once it has passed: INT8, if there is one."""
+    """Put an engine through the gate. `auto` is the engine that would run once it has passed: INT8, if there is one.
+
+    With `against`, the reference is that bundle's, at its own threshold.
+    """
     check_threshold(threshold)
     spec = next(candidates(bundle, backend, precision))
     if "auto" in (backend, precision):
         progress.note(f"auto chose {spec} on {spec.backend.processor()}")
-    frames = Frames(data, bundle.manifest.preprocessing, progress, crop, classes=bundle.manifest.classes)
+    own, judge = bundle.manifest, against or bundle
+    classes = judge.manifest.classes
+    if own.classes.flagged != classes.flagged or (len(classes.flagged) > 1 and own.classes != classes):
+        mine, other = (f"{listing(each.flagged, 20)} of {listing(each.names, 20)}" for each in (own.classes, classes))
+        raise HanetError(f"--against needs the same classes: {bundle.path} flags {mine}, and {judge.path} {other}")
+    bundle.require_trained()
+    frames = theirs = Frames(data, own.preprocessing, progress, crop, classes=classes)
     refuse_fitted(bundle, frames)
-    reference = reference_scores(bundle, frames, progress)
-    return verify_engine(spec, frames, reference, threshold or bundle.threshold, limits, progress)
+    if against:
+        refuse_fitted(against, frames)
+        theirs = Frames(data, against.manifest.preprocessing, progress, crop, classes=classes)
+    reference = reference_scores(judge, theirs, progress)
+    return verify_engine(spec, frames, reference, threshold or bundle.threshold, limits, progress, against)

@@ -16,14 +16,15 @@ from .network import FrameModel
 class EagerEngine(Engine):
     """Frames are normalised on the CPU into planar floats, as torchvision does. It makes no heat map."""
 
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundle: Bundle, *, compiled: bool = False) -> None:
         super().__init__(bundle.manifest.preprocessing.size)
         if isinstance(bundle.manifest.network, Imported):
             raise HanetError("the bundle holds this model as ONNX alone")
         net = load_network(read_weights(bundle.weights_path())[0], bundle.manifest.network)
         self._normalise = FrameModel(net, bundle.manifest.preprocessing).normalise
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
-        self._net, self._ulcer = net.to(self._device), net.network.ulcer_index
+        net, self._ulcer = net.to(self._device), net.network.ulcer_index
+        self._net = torch.compile(net, mode="reduce-overhead") if compiled else net
 
     @torch.inference_mode()
     def _run(self, batch: Image) -> tuple[Floats, Floats]:

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ..edge.backends.base import MAX_BATCH, Engine
+from ..edge.backends.base import Engine, halves, largest_batch
 from ..edge.bundle.manifest import Preprocessing
 from ..edge.imaging.frames import Floats, Image
 from .network import FrameModel, Net
@@ -28,12 +29,11 @@ class _Captured:
     staging: Tensor
     frames: Tensor
     outputs: tuple[Tensor, Tensor]
+    downloaded: list[Tensor]
 
 
 class CudaEngine(TorchEngine):
-    """Channels-last, with one CUDA graph for each batch size. In FP16 the head stays in FP32, as in the ONNX graph."""
-
-    max_batch = MAX_BATCH
+    """Channels-last, on two streams, with a CUDA graph for each batch size. In FP16 the head stays in FP32."""
 
     def __init__(self, net: Net, preprocessing: Preprocessing, *, half: bool) -> None:
         super().__init__(net, preprocessing)
@@ -42,9 +42,10 @@ class CudaEngine(TorchEngine):
             if isinstance(module, torch.nn.Conv2d):
                 module.to(torch.float16 if half else torch.float32)
                 module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
-        self._captured: dict[int, _Captured] = {}
+        self.max_batch, self._streams = largest_batch(self.size), [torch.cuda.Stream() for _ in range(2)]  # type: ignore[no-untyped-call]
+        self._captured: dict[tuple[int, int], _Captured] = {}
 
-    def _capture(self, shape: tuple[int, ...]) -> _Captured:
+    def _capture(self, shape: tuple[int, ...], stream: torch.cuda.Stream) -> _Captured:
         frames = torch.zeros(shape, dtype=torch.uint8, device="cuda")
         graph = torch.cuda.CUDAGraph()
         # cuDNN would otherwise run FP32 convolutions in TF32.
@@ -52,20 +53,28 @@ class CudaEngine(TorchEngine):
             for _ in range(3):  # Kernels are chosen and memory is reserved on the first runs, which a capture forbids.
                 self.model(frames)
             torch.cuda.synchronize()
-            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            # cuBLAS keeps its scratch memory by stream, so graphs that run at once must not be captured on one.
+            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
                 outputs = self.model(frames)
-        return _Captured(graph, torch.empty(shape, dtype=torch.uint8, pin_memory=True), frames, outputs)
+        staging, *downloaded = (torch.empty(t.shape, dtype=t.dtype, pin_memory=True) for t in (frames, *outputs))
+        return _Captured(graph, staging, frames, outputs, downloaded)
 
     @torch.inference_mode()
     def _run(self, batch: Image) -> tuple[Floats, Floats]:
-        if len(batch) not in self._captured:
-            self._captured[len(batch)] = self._capture(batch.shape)
-        captured = self._captured[len(batch)]
-        captured.staging.numpy()[:] = batch
-        captured.frames.copy_(captured.staging, non_blocking=True)
-        captured.graph.replay()
-        logits, cam = captured.outputs
-        return logits.cpu().numpy(), cam.cpu().numpy()
+        lanes = []
+        for lane, part in enumerate(halves(batch, self.max_batch // 2)):
+            if (lane, len(part)) not in self._captured:
+                self._captured[lane, len(part)] = self._capture(part.shape, self._streams[lane])
+            lanes.append(captured := self._captured[lane, len(part)])
+            captured.staging.numpy()[:] = part
+            with torch.cuda.stream(self._streams[lane]):
+                captured.frames.copy_(captured.staging, non_blocking=True)
+                captured.graph.replay()
+                for host, output in zip(captured.downloaded, captured.outputs, strict=True):
+                    host.copy_(output, non_blocking=True)
+        torch.cuda.synchronize()
+        logits, cam = (np.concatenate([each.downloaded[place].numpy() for each in lanes]) for place in range(2))
+        return logits, cam
 
     def close(self) -> None:
         self._captured.clear()

@@ -8,11 +8,11 @@ from pathlib import Path
 import one_core  # noqa: F401  (before any runtime counts the cores)
 import pytest
 from live import Camera, Command
-from tools import SIZE
+from tools import SIZE, hanet
 
 from hanet.calibration import calibrate
 from hanet.edge import Bundle
-from hanet.edge.bundle.manifest import PrefilterCost, PrefilterLimits, PrefilterRecord
+from hanet.edge.bundle.prefilter_records import PrefilterCost, PrefilterLimits, PrefilterRecord
 from hanet.edge.core import machine
 from hanet.evaluation import read_labels
 from hanet.evaluation.synthetic import SyntheticStudy, write_labelled_set
@@ -87,6 +87,16 @@ def calibrated(once, exported, sets):
         calibrate(Bundle(shutil.copytree(exported.path, folder)), read_labels(sets["calibration"]), frames=48)
 
     return Bundle(once("calibrated", make))
+
+
+@pytest.fixture(scope="session")
+def student(once, calibrated, sets):
+    def make(folder):
+        teacher = shutil.copytree(calibrated.path, folder.with_name("teacher"))
+        options = "--size", 64, "--epochs", 6, "--learning-rate", 3e-4
+        hanet("distil", teacher, sets["calibration"].parent, *options, "--out", folder)
+
+    return Bundle(once("student", make))
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ from .learner import Learner
 from .settings import Settings, Stage
 from .start import started
 
-_STATISTICS_BATCHES = 100
+STATISTICS_BATCHES = 100
 
 
 def measure(truth: Flags, margins: Floats) -> dict[str, float]:
@@ -89,7 +89,7 @@ class Fitter:
             row = {"stage": stage.name, "epoch": epoch + 1, **self.epoch(learner, stage, epoch, train)}
             if self.settings.quick and not left:
                 plain = (pixels for pixels, _ in train.batches(self.settings.batch, self.device, shuffle=True))
-                learner.recompute_statistics(itertools.islice(plain, _STATISTICS_BATCHES))
+                learner.recompute_statistics(itertools.islice(plain, STATISTICS_BATCHES))
             found = measure(val.truth, self.margins(learner, val)) if val else {}
             row |= {"accuracy": found.get("accuracy"), "auc": found.get("auc")}
             history.append(row)

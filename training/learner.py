@@ -52,7 +52,7 @@ class Learner:
         mask = torch.tensor(disc(view.size, view.size, view.mask_diameter), device=device)
         self._gain, self._offset, self._bgr = mask / std, -mean / std, view.channels == "bgr"
         self._flagged = torch.tensor([name in classes.flagged for name in classes.names], device=device)
-        self._type = compute_type(settings, device)
+        self._multi_label, self._type = classes.multi_label, compute_type(settings, device)
         self._scaler = torch.amp.GradScaler(device.type, enabled=self._type == torch.float16)
         early = ["conv1", "bn1", *(f"layer{number}" for number in range(1, settings.freeze + 1))]
         self._frozen = [net] if stage.linear_only else [net.get_submodule(name) for name in early if settings.freeze]
@@ -89,23 +89,39 @@ class Learner:
             group.update({"betas": (momentum, 0.999)} if "betas" in group else {"momentum": momentum})
         group["lr"] = share * self._stage.learning_rate
 
-    def step(self, pixels: Tensor, targets: Tensor, done: float) -> tuple[Tensor, Tensor]:
-        """Learn from a batch, with `done` of the stage behind. Returns its loss and its frames' margins."""
-        quick = self._settings.quick
+    def _logits(self, pixels: Tensor, done: float) -> Tensor:
         self._train_mode()
         self._schedule(done)
-        given = self._input((quick_augmentation if quick else paper_augmentation)(pixels))
         with torch.autocast(self._device.type, self._type, enabled=self._type != torch.float32):
-            logits = self.net(given).float()
-        if quick:
-            loss = nn.functional.cross_entropy(logits, targets, label_smoothing=LABEL_SMOOTHING)
-        else:
-            loss = weighted_loss(logits, targets, self._flagged)
+            logits: Tensor = self.net(self._input(pixels))
+        return logits.float()
+
+    def _descend(self, loss: Tensor) -> Tensor:
         self._optimiser.zero_grad()
         torch.autograd.backward(self._scaler.scale(loss))
         self._scaler.step(self._optimiser)
         self._scaler.update()
-        return loss.detach(), self._margins(logits.detach())
+        return loss.detach()
+
+    def step(self, pixels: Tensor, targets: Tensor, done: float) -> tuple[Tensor, Tensor]:
+        """Learn from a batch, with `done` of the stage behind. Returns its loss and its frames' margins."""
+        quick = self._settings.quick
+        logits = self._logits((quick_augmentation if quick else paper_augmentation)(pixels), done)
+        if quick:
+            loss = nn.functional.cross_entropy(logits, targets, label_smoothing=LABEL_SMOOTHING)
+        else:
+            loss = weighted_loss(logits, targets, self._flagged)
+        return self._descend(loss), self._margins(logits.detach())
+
+    def imitate(self, pixels: Tensor, wanted: Tensor, done: float) -> Tensor:
+        """Learn a teacher's row of a graph's `logits` for frames that are augmented already. Returns the loss."""
+        logits = self._logits(pixels, done)
+        if wanted.shape[1] == 2:
+            errors = self._margins(logits) - (wanted[:, 1] - wanted[:, 0])
+        else:
+            errors = logits - wanted[:, 2:]
+            errors = errors if self._multi_label else errors - errors.mean(1, keepdim=True)
+        return self._descend(nn.functional.smooth_l1_loss(errors, torch.zeros_like(errors)))
 
     @torch.no_grad()
     def recompute_statistics(self, batches: Iterable[Tensor]) -> None:

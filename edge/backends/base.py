@@ -15,10 +15,20 @@ from ..core.errors import CheckFailedError, HanetError, listing
 from ..core.machine import cpu_name
 from ..imaging.frames import Floats, Image
 
-MAX_BATCH = 8
+MAX_BATCH = 64
 UNKNOWN = "unknown"
 """The precision of a convolution of which the backend says nothing that can be read."""
 AnyEngine = TypeVar("AnyEngine", bound="Engine")
+
+
+def largest_batch(size: int) -> int:
+    """A power of two, from 8 frames of 1024 pixels to 64 of 360. The limit is the memory that batches wait in."""
+    return min(MAX_BATCH, 1 << max(3, ((8 << 20) // size**2).bit_length() - 1))
+
+
+def halves(batch: Image, lane: int) -> list[Image]:
+    """For a GPU's two lanes of up to `lane` frames: one is uploaded or downloaded while the other computes."""
+    return np.array_split(batch, 2) if len(batch) >= min(8, lane + 1) else [batch]
 
 
 def score_of(margin: Floats) -> Floats:
@@ -64,6 +74,8 @@ class Engine(ABC):
             raise HanetError(
                 f"the engine takes uint8 frames, N x {self.size} x {self.size} x 3; got {frames.dtype}, {got}"
             )
+        if len(frames) <= self.max_batch:
+            return Prediction(*self._run(np.ascontiguousarray(frames)))
         batches = (frames[start : start + self.max_batch] for start in range(0, len(frames), self.max_batch))
         outputs = zip(*(self._run(np.ascontiguousarray(batch)) for batch in batches), strict=True)
         return Prediction(*map(np.concatenate, outputs))

@@ -32,8 +32,12 @@ class Cuda(ABC):
 
     stream: int
 
-    def __init__(self) -> None:
-        self._cleanup = ExitStack()
+    def __init__(self, driver: Any) -> None:
+        self._driver, self._cleanup = driver, ExitStack()
+
+    def another(self) -> "Cuda":
+        """A second stream on the same context."""
+        return type(self)(self._driver)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -80,8 +84,7 @@ class BindingsCuda(Cuda):
     """Over the driver API, which needs no CUDA toolkit beside the driver."""
 
     def __init__(self, driver: Any) -> None:
-        super().__init__()
-        self._driver = driver
+        super().__init__(driver)
         self._call("cuInit", 0)
         self._device = self._call("cuDeviceGet", 0)
         self._context = self._call("cuDevicePrimaryCtxRetain", self._device)
@@ -144,8 +147,7 @@ class PyCuda(Cuda):
     """For sites that already have pycuda. It has no CUDA graphs."""
 
     def __init__(self, driver: Any) -> None:
-        super().__init__()
-        self._driver = driver
+        super().__init__(driver)
         driver.init()
         self._context = driver.Device(0).retain_primary_context()
         with self.active():

@@ -25,6 +25,7 @@ from .cpu_graph import PIXELS
 
 # Left to itself, OpenVINO computes in BF16 or FP16 where the processor has them. Pinning threads gains nothing.
 _CONFIG = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
+_MOST_STREAMS = 8
 _PRECISIONS = {"u8": "int8", "i8": "int8", "f32": "fp32"}
 
 
@@ -40,7 +41,11 @@ class OpenVinoEngine(CpuEngine):
         compiled = load({})
         given = compiled.input()
         super().__init__(preprocessing, given.shape[1] if PIXELS in given.get_names() else None)
-        self._load, self._request, self._streams = load, compiled.create_infer_request(), min(cpu_count(), MAX_BATCH)
+        self._load, self._request, self._streams = (
+            load,
+            compiled.create_infer_request(),
+            min(cpu_count(), _MOST_STREAMS),
+        )
         self._queue: Any = None
 
     def _run(self, batch: Image) -> tuple[Floats, ...]:
@@ -75,7 +80,7 @@ class OpenVinoBackend(CpuBackend):
         )
         return None if is_installed("openvino") else f"openvino is not installed: {advice}"
 
-    def _compile(self, model: bytes, settings: dict[str, Any]) -> Any:
+    def compiled(self, model: bytes, settings: dict[str, Any]) -> Any:
         core = runtimes.openvino().Core()
         try:
             network = core.read_model(model)
@@ -91,10 +96,10 @@ class OpenVinoBackend(CpuBackend):
         return core.compile_model(network, "CPU", _CONFIG | snippets | settings)
 
     def from_graph(self, model: onnx.ModelProto, preprocessing: Preprocessing) -> Engine:
-        return OpenVinoEngine(partial(self._compile, self.adapted(model).SerializeToString()), preprocessing)
+        return OpenVinoEngine(partial(self.compiled, self.adapted(model).SerializeToString()), preprocessing)
 
     def write_engine(self, model: bytes, engine: Path) -> list[str]:
-        compiled = self._compile(model, {})
+        compiled = self.compiled(model, {})
         blob = io.BytesIO()
         compiled.export_model(blob)
         engine.write_bytes(blob.getbuffer())

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..core.lazy import onnx
-from .base import MAX_BATCH
+from .base import largest_batch
 from .embedding import with_embedding
 
 _TYPES = {"int8": "int8", "half": "fp16", "fp16": "fp16", "float": "fp32", "fp32": "fp32"}
@@ -92,7 +92,8 @@ def build(module: str, graph: str, precision: str, size: int, plan: str, timing_
     network = loaders.network_from_onnx_bytes(
         with_embedding(onnx.load(graph)).SerializeToString(), strongly_typed=typed
     )
-    one, most = (1, size, size, 3), (1 if network[1].get_input(0).shape[0] == 1 else MAX_BATCH, size, size, 3)
+    lane = 1 if network[1].get_input(0).shape[0] == 1 else largest_batch(size) // 2
+    one, most = (1, size, size, 3), (lane, size, size, 3)
     cache = None if rtx else timing_cache
     config = loaders.CreateConfig(
         tf32=False,

@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from ..core.errors import HanetError, first_line, validation_message
-from ..core.files import sha256_file, write_atomically
+from ..core.files import sha256_file, sha256_text, staged_folder, write_atomically
 from .manifest import (
     FORMAT_VERSION,
     AlarmRule,
@@ -22,11 +23,11 @@ from .manifest import (
     Manifest,
     Part,
     Precision,
-    PrefilterRecord,
     Threshold,
     Used,
     VerdictRecord,
 )
+from .prefilter_records import PrefilterRecord, ScreenRecord
 from .profile import Profile, ProfileSource
 
 MANIFEST = "manifest.json"
@@ -76,7 +77,8 @@ class Bundle:
 
     @property
     def threshold(self) -> float:
-        return self.manifest.threshold.value if self.manifest.threshold else UNTUNED_THRESHOLD
+        tuned, teacher = self.manifest.threshold, self.manifest.teacher
+        return tuned.value if tuned else teacher.threshold if teacher else UNTUNED_THRESHOLD
 
     def is_tuned_to(self, threshold: float) -> bool:
         return self.manifest.threshold is not None and self.manifest.threshold.value == threshold
@@ -90,6 +92,15 @@ class Bundle:
         """It holds at the threshold and the crop that it was fitted with."""
         fitted = self.manifest.prefilter
         return fitted if fitted and (fitted.threshold, fitted.crop) == (threshold, crop) else None
+
+    def screen(self, threshold: float, crop: str | None) -> ScreenRecord | None:
+        fitted = self.manifest.screen
+        return fitted if fitted and (fitted.threshold, fitted.crop) == (threshold, crop) else None
+
+    def screen_bundle(self, screen: ScreenRecord) -> "Bundle":
+        if (small := Bundle(self.path / screen.folder)).graph(screen.precision).sha256 != screen.graph_sha256:
+            raise HanetError(f"{self.path} is damaged: {screen.folder} is not the screen that the manifest records")
+        return small
 
     def require_trained(self) -> None:
         if self.manifest.untrained:
@@ -153,11 +164,12 @@ class Bundle:
             self._write(engines=(*(other for other in old.engines if other.key != engine.key), engine))
 
     def store_threshold(self, threshold: Threshold) -> None:
-        """Passes and the prefilter were earned with the old tuning frames and threshold, and go with them."""
+        """Passes, the prefilter and the screen were earned with the old tuning, and go with it."""
         with self._locked() as old:
             if threshold != old.threshold:
                 failures = tuple(verdict for verdict in old.verdicts if verdict.verdict == "fail")
-                self._write(threshold=threshold, prefilter=None, verdicts=failures)
+                self._write(threshold=threshold, prefilter=None, screen=None, verdicts=failures)
+                self._remove_unused_screens()
 
     def store_verdict(self, verdict: VerdictRecord, frames: Used) -> None:
         with self._locked() as old:
@@ -167,6 +179,26 @@ class Bundle:
     def store_prefilter(self, prefilter: PrefilterRecord | None) -> None:
         with self._locked():
             self._write(prefilter=prefilter)
+
+    def store_screen(self, small: "Bundle", precision: Precision, with_weights: bool, **fitted: Any) -> None:
+        """Copy in as much of a small bundle as it takes to run it in one precision."""
+        graph, name = small.graph(precision), small.manifest.title
+        folder = f"screen-{sha256_text(graph.sha256, str(with_weights))[:16]}"
+        with self._locked():
+            if not (self.path / folder).exists():
+                with staged_folder(self.path / folder) as staged:
+                    for file in (small.graph_path(precision), *([small.weights_path()] if with_weights else [])):
+                        shutil.copyfile(file, staged / file.name)
+                    bare = {"graphs": {precision: graph}, "engines": (), "verdicts": (), "screen": None}
+                    write_manifest(staged, small.manifest.model_copy(update=bare))
+            record = ScreenRecord(folder=folder, name=name, precision=precision, graph_sha256=graph.sha256, **fitted)
+            self._write(screen=record)
+            self._remove_unused_screens()
+
+    def _remove_unused_screens(self) -> None:
+        for folder in self.path.glob("screen-" + "[0-9a-f]" * 16):
+            if not self.manifest.screen or folder.name != self.manifest.screen.folder:
+                shutil.rmtree(folder)
 
     def store_profile(self, part: ProfileSource, profile: Profile | None) -> None:
         with self._locked() as old:

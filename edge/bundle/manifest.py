@@ -1,6 +1,6 @@
 """What `manifest.json` holds. It is a stored format: a change here needs a new version and a migration."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Annotated, Literal, TypeAlias
 
@@ -9,21 +9,23 @@ from pydantic import Field, model_validator
 from ..core.clock import utc_now
 from ..core.errors import listing
 from ..core.files import sha256_text
+from .prefilter_records import PrefilterRecord, ScreenRecord
 from .profile import Profile, ProfileSource
+from .record import Precision as Precision
 from .record import Record as Record
+from .record import Sha256
+from .record import Used as Used
 
 FORMAT_VERSION = 3
 """Each format has only added fields with defaults, so an earlier manifest is read as it is."""
 SYNTHETIC_MODEL = "synthetic model"
 
-Precision: TypeAlias = Literal["fp32", "fp16", "int8"]
 Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
 Variant: TypeAlias = Literal["resnet", "l2", "l3", "l23"]
 Layer: TypeAlias = Literal["l2", "l3", "l4"]
 BaselineArch: TypeAlias = Literal["vgg16", "densenet121", "inception_resnet_v2"]
 Part: TypeAlias = Literal["calibration", "tune", "verify"]
 Positive: TypeAlias = Annotated[float, Field(gt=0)]
-Sha256: TypeAlias = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
 class Preprocessing(Record):
@@ -136,30 +138,6 @@ class Graph(Record):
     """Against the original model, for the float graphs."""
 
 
-def _distinct(hashes: Iterable[str | None]) -> tuple[str, ...]:
-    return tuple(sorted(set(filter(None, hashes))))
-
-
-class Used(Record):
-    """The frames and cases that a step has seen, as hashes, so that the gate can refuse them."""
-
-    frames: tuple[str, ...] = ()
-    cases: tuple[str, ...] = ()
-    videos: tuple[str, ...] = ()
-    """The recordings that the frames' file names point to, hashed as cases are."""
-
-    @classmethod
-    def of(cls, frames: Iterable[str], cases: Iterable[str | None], videos: Iterable[str | None]) -> "Used":
-        return cls(frames=_distinct(frames), cases=_distinct(cases), videos=_distinct(videos))
-
-    def __or__(self, other: "Used") -> "Used":
-        return Used.of(self.frames + other.frames, self.cases + other.cases, self.videos + other.videos)
-
-    @property
-    def sha256(self) -> str:
-        return sha256_text(*sorted(self.frames))
-
-
 class MarginError(Record):
     """INT8's logit difference minus FP32's, over held-out frames or, after a repair, over the repair's."""
 
@@ -194,6 +172,8 @@ class EngineRecord(Record):
     """How many convolutions the backend compiled in each precision, as read back from it."""
     embedding: bool = False
     """Whether it was built to give the network's pooled features."""
+    frame_ms: float | None = None
+    """Its time for a frame, when it was timed by turns with the other backends' engines."""
 
     @property
     def key(self) -> tuple[str, str, str, str]:
@@ -242,6 +222,10 @@ class VerdictRecord(Record):
     specificity: float | None = None
     minimums: tuple[float, float] = (0.0, 0.0)
     """The sensitivity and the specificity that were asked for."""
+    against: Sha256 | None = None
+    """The model that was the reference, if it was another bundle's."""
+    screen: tuple[Sha256, Verdict] | None = None
+    """The screen that was gated with the engine, and the verdict on the two together."""
 
     def overturns(self, earlier: "VerdictRecord") -> bool:
         """A failure revokes its engine's passes. A pass lifts the reference's failures, and those of its engine that
@@ -251,7 +235,7 @@ class VerdictRecord(Record):
             as_strict = all(limit <= earlier.limits.get(name, limit) for name, limit in self.limits.items())
             as_high = all(own >= other for own, other in zip(self.minimums, earlier.minimums, strict=True))
             as_strict &= as_high or self.threshold != earlier.threshold  # A minimum judges a threshold too.
-            return earlier.weak_reference or (self.key == earlier.key and as_strict)
+            return earlier.weak_reference or (self.key == earlier.key and as_strict and self.against == earlier.against)
         return (self.verdict, earlier.verdict) == ("fail", "pass") and self.key == earlier.key
 
     @property
@@ -259,40 +243,13 @@ class VerdictRecord(Record):
         return self.graph_sha256, self.backend, self.processor
 
 
-class OutlierBound(Record):
-    """Skip a frame whose feature lies outside `low` to `high`."""
+class Teacher(Record):
+    """The bundle whose scores a distilled model has learnt."""
 
-    feature: str
-    low: float | None = None
-    high: float | None = None
-
-
-class PrefilterLimits(Record):
-    """A view is still while both changes stay within these."""
-
-    local_change: float = Field(ge=0)
-    global_change: float = Field(ge=0)
-    doubt: float = Field(ge=0)
-    """The guard band, in logits: nothing is skipped after a score this close to a flag."""
-    outliers: tuple[OutlierBound, ...] = ()
-
-
-class PrefilterCost(Record):
-    frames: int
-    skipped: int
-    findings: int
-    findings_lost: int
-    mean_delay_s: float
-    max_delay_s: float
-
-
-class PrefilterRecord(Record):
-    cuts: PrefilterLimits
-    threshold: float
-    graph_sha256: Sha256
-    fitted: PrefilterCost
-    held_out: PrefilterCost
-    crop: str | None = None
+    name: str
+    model_sha256: Sha256
+    threshold: float = Field(gt=0, le=1)
+    """It serves until the student is tuned."""
 
 
 class Manifest(Record):
@@ -318,6 +275,8 @@ class Manifest(Record):
     gated: Used = Used()
     """Every frame and case that a gate has run on. A repair refuses them."""
     prefilter: PrefilterRecord | None = None
+    screen: ScreenRecord | None = None
+    teacher: Teacher | None = None
     profiles: dict[ProfileSource, Profile] = Field(default_factory=dict)
     """A frame is familiar if it lies inside any of them."""
     split: dict[Part, tuple[str, ...]] = Field(default_factory=dict)
@@ -332,6 +291,14 @@ class Manifest(Record):
             "network": sha256_text(self.network.model_dump_json(), self.classes.model_dump_json()),
             "preprocessing": self.preprocessing.sha256,
         }
+
+    @property
+    def model_sha256(self) -> str:
+        return sha256_text(*self.model_hashes.values())
+
+    @property
+    def title(self) -> str:
+        return f"{self.network.name} at {self.preprocessing.size} pixels"
 
     @property
     def warnings(self) -> list[str]:

@@ -6,6 +6,7 @@ import math
 import os
 import platform
 import re
+import uuid
 from pathlib import Path
 
 # The instruction sets that change which INT8 kernels run, and so the scores.
@@ -83,6 +84,15 @@ def gpu_name() -> str | None:
         parts += re.findall(r"\+(p\d{4}-\d{4})", system_text("/proc/device-tree/compatible"))[:1]
         parts += [f"{count.value} multiprocessors", f"{math.ceil(memory.value / 2**30)} GB"]
     return f"{', '.join(parts)} (SM {major.value}{minor.value})"
+
+
+def gpu_uuid() -> str | None:
+    """Of the card that CUDA uses, as NVML names it. The two number the cards differently."""
+    device, raw = ctypes.c_int(), ctypes.create_string_buffer(16)
+    if not gpu_name() or (driver := _driver()) is None:
+        return None
+    failed = driver.cuDeviceGet(ctypes.byref(device), 0) or driver.cuDeviceGetUuid(raw, device)
+    return None if failed else f"GPU-{uuid.UUID(bytes=raw.raw)}"
 
 
 def gpu_problem() -> str | None:

@@ -1,8 +1,11 @@
 """Choosing, building and opening a bundle's engine for this machine."""
 
+import itertools
+import math
 import statistics
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -20,6 +23,8 @@ from ..core.lazy import onnx
 from ..core.progress import SILENT, Progress
 
 Standing: TypeAlias = Literal["verified", "unverified", "failed verification"]
+_CLEARLY_FASTER = 1.05
+"""Times by turns differ by less than this from run to run, so a smaller lead does not change the backend."""
 
 
 @dataclass(frozen=True)
@@ -154,11 +159,48 @@ def usable_backends(backend: str, precision: str, *, to_run: bool = True) -> Ite
         raise HanetError(f"{precision} is not available here: {'; '.join(others) or 'no backend is usable'}")
 
 
+def _timed_engine(bundle: Bundle, backend: Backend, precision: str) -> EngineSpec | None:
+    offered = (each for each in backend.precisions() if precision in ("auto", each) and each in bundle.manifest.graphs)
+    return next((EngineSpec(bundle, backend, each) for each in offered if backend.can_load(bundle)), None)
+
+
+def _by_speed(bundle: Bundle, backends: Iterator[Backend], precision: str) -> Iterable[Backend]:
+    """In the order that `time_backends` measured, if it has. One that has passed the gate keeps its place."""
+    first = next(backends)
+
+    def rank(backend: Backend) -> tuple[bool, float]:
+        spec = _timed_engine(bundle, backend, precision)
+        measured = spec and (record := spec.record()) and record.frame_ms
+        if not (spec and measured):
+            return True, math.inf
+        return not spec.passes(bundle.threshold), measured * (1 if backend is first else _CLEARLY_FASTER)
+
+    return itertools.chain([first], backends) if math.isinf(rank(first)[1]) else sorted([first, *backends], key=rank)
+
+
+def time_backends(bundle: Bundle, precision: str, progress: Progress) -> dict[str, float]:
+    """Time one engine of each backend that shares the best one's processor, by turns. `auto` then takes the fastest."""
+    best, *others = filter(None, (_timed_engine(bundle, b, precision) for b in usable_backends("auto", precision)))
+    with ExitStack() as opened:
+        engines = {best: opened.enter_context(best.open(progress))}
+        for spec in (spec for spec in others if spec.backend.processor() == best.backend.processor()):
+            try:
+                engines[spec] = opened.enter_context(spec.open(progress))
+            except HanetError as error:
+                progress.note(f"{spec} is not timed: {error}")
+        times = dict(zip(engines, median_latencies(list(engines.values())), strict=True))
+    for spec, seconds in times.items():
+        bundle.store_engine(spec.built().model_copy(update={"frame_ms": 1000 * seconds}))
+    progress.note("A frame takes " + " and ".join(f"{1000 * taken:.1f} ms in {spec}" for spec, taken in times.items()))
+    return {str(spec): round(1000 * seconds, 2) for spec, seconds in times.items()}
+
+
 def candidates(
     bundle: Bundle, backend: str = "auto", precision: str = "auto", *, to_run: bool = True
 ) -> Iterator[EngineSpec]:
     """The engines that fit a request, best backend first and fastest precision first, whatever their verdicts."""
-    for usable in usable_backends(backend, precision, to_run=to_run):
+    backends = usable_backends(backend, precision, to_run=to_run)
+    for usable in _by_speed(bundle, backends, precision) if backend == "auto" else backends:
         if backend != "auto" and not usable.can_load(bundle):
             raise HanetError(f"{backend} cannot run {bundle.path}, which holds its model as ONNX alone")
         for offered in usable.precisions() if usable.can_load(bundle) else ():

@@ -33,15 +33,20 @@ class Supervisor:
         self._worker: Worker | None = start()
         self._since, self._failures, self._cause = clock.now(), 0, ""
         self._timeout_s = FAULT_AFTER_S if realtime else _SCAN_TIMEOUT_S
-        self._frame_s = 0.0
+        self._frame_s, self.max_batch = 0.0, 1
 
     def wait_for_the_first(self) -> Worker:
         """An engine that cannot load even once is bad input, not a fault."""
         assert self._worker is not None
         if not self._worker.ready(LOAD_TIMEOUT_S):
             raise HanetError(f"the engine did not load in {LOAD_TIMEOUT_S:.0f} s")
-        self._frame_s = self._worker.engine_s
+        self._frame_s, self.max_batch = self._worker.engine_s, self._worker.max_batch
         return self._worker
+
+    def send_ahead(self, frames: list[Image]) -> None:
+        """Let a sound engine start on a batch that `infer` will be given later."""
+        if self._worker and not self._failures:
+            self._worker.send_ahead(frames)
 
     def infer(self, frames: list[Image], retrying: Callable[[str], object] = lambda reason: None) -> Prediction:
         """`retrying` hears of a failure before the frame waits for its next try. A batch gets one try."""

@@ -4,6 +4,7 @@ A call that hangs in native code cannot be interrupted, and a CUDA context does 
 can be killed. Frames cross in shared memory, and everything else over a socket pair.
 """
 
+import math
 import mmap
 import os
 import shutil
@@ -13,21 +14,24 @@ import sys
 import tempfile
 import time
 import weakref
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import IO, Any, Protocol
 
 import numpy as np
 
-from ..backends.base import MAX_BATCH, Engine, Prediction
+from ..backends.base import Engine, Prediction, largest_batch
 from ..core.errors import HanetError, first_line
 from ..imaging.frames import Image
 
-BATCHES = (1, 2, 4, MAX_BATCH)
-"""A GPU keeps a context and a graph for each size, so there are few."""
+IN_FLIGHT = 2
+"""While the engine works on one batch, the next waits for it in shared memory."""
 _QUICK_S = 0.05
-"""An engine that is slower is on a CPU, where warming up for batches would cost seconds and gain nothing."""
+"""A batch that takes longer makes its handover count for nothing, so a larger one would gain nothing."""
+_LEAST_BATCH = 8
 _CLOSE_S = 3.0
 _MEMORY = "/dev/shm"
 _MAIN = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import serve; serve(*map(int, sys.argv[1:3]))"
@@ -51,13 +55,16 @@ def _shared_file(size: int) -> Iterator[IO[bytes]]:
     """It has no name, so no frame outlives the processes. It is in memory if there is room, as a container may lack."""
     roomy = os.access(_MEMORY, os.W_OK) and shutil.disk_usage(_MEMORY).free > size
     with tempfile.TemporaryFile(dir=_MEMORY if roomy else None) as file:
-        file.write(bytes(size))  # Space that ran out later would kill the process.
-        file.flush()
+        os.posix_fallocate(file.fileno(), 0, size)  # Space that ran out later would kill the process.
         yield file
 
 
-def _shared_frames(memory: int, size: int) -> Image:
-    return np.frombuffer(mmap.mmap(memory, 0), np.uint8).reshape(MAX_BATCH, size, size, 3)
+def _shape(size: int, batches: bool) -> tuple[int, ...]:
+    return (IN_FLIGHT, largest_batch(size), size, size, 3) if batches else (1, _LEAST_BATCH, size, size, 3)
+
+
+def _shared_frames(memory: int, shape: tuple[int, ...]) -> Image:
+    return np.frombuffer(mmap.mmap(memory, 0), np.uint8).reshape(shape)
 
 
 def _kill(process: "subprocess.Popen[bytes]") -> None:
@@ -74,11 +81,13 @@ class Worker:
     """What the last call took inside the process; at first, a frame of the warm-up."""
 
     def __init__(self, job: Job, *, batches: bool = False) -> None:
-        size = job.size
+        shape = _shape(job.size, batches)
         self._link, theirs = Pipe()
-        self._loaded = False
-        with theirs, _shared_file(MAX_BATCH * size * size * 3) as memory:
-            self._frames = _shared_frames(memory.fileno(), size)
+        self._loaded, self._slot = False, 0
+        self._sent: deque[list[Image]] = deque()
+        self._answers: dict[int, tuple[Prediction, float, float]] = {}
+        with theirs, _shared_file(math.prod(shape)) as memory:
+            self._frames = _shared_frames(memory.fileno(), shape)
             shared = theirs.fileno(), memory.fileno()
             # In a session of its own, so that Ctrl-C leaves it to score the frames that are still waiting.
             self._process = subprocess.Popen(
@@ -101,14 +110,24 @@ class Worker:
             self._loaded = True
         return self._loaded
 
+    def send_ahead(self, frames: list[Image]) -> None:
+        """Start on a batch, if there is room. `infer` must later be given this very list."""
+        if len(self._sent) < len(self._frames) and not self._has(frames):
+            self._slot = (self._slot + 1) % len(self._frames)
+            np.stack(frames, out=self._frames[self._slot, : len(frames)])
+            self._send((self._slot, len(frames)))
+            self._sent.append(frames)
+
+    def _has(self, frames: list[Image]) -> bool:
+        return id(frames) in self._answers or any(sent is frames for sent in self._sent)
+
     def infer(self, frames: list[Image], timeout: float) -> Prediction:
-        for row, frame in enumerate(frames):
-            self._frames[row] = frame
-        self._send(len(frames))
-        if not self._link.poll(timeout):
-            raise EngineError(f"it did not answer in {timeout:.0f} s")
-        answer: tuple[Prediction, float, float] = self._receive()
-        prediction, self.engine_s, self.preparing_s = answer
+        while id(frames) not in self._answers:
+            self.send_ahead(frames)
+            if not self._link.poll(timeout):
+                raise EngineError(f"it did not answer in {timeout:.0f} s")
+            self._answers[id(self._sent.popleft())] = self._receive()
+        prediction, self.engine_s, self.preparing_s = self._answers.pop(id(frames))
         return prediction
 
     def close(self) -> None:
@@ -141,23 +160,35 @@ def _timed(engine: Engine, frames: Image) -> tuple[Prediction, float, float]:
     return prediction, time.perf_counter() - start - engine.preparing_s, engine.preparing_s
 
 
+def _warm_up(engine: Engine, frames: Image, batches: bool) -> tuple[int, float]:
+    """The first runs compile kernels and fill caches. They must not be the patient's first frames.
+
+    Returns the largest batch that pays, and a frame's time. A GPU keeps a graph for each size, so sizes are doubled.
+    """
+    engine.infer(frames[:1])
+    rows, seconds = 1, (frame_s := _timed(engine, frames[:1])[1])
+    while batches and seconds < _QUICK_S and rows < len(frames):
+        engine.infer(frames[: (rows := 2 * rows)])
+        seconds = _timed(engine, frames[:rows])[1]
+    return max(rows, _LEAST_BATCH), frame_s
+
+
 def serve(socket: int, memory: int) -> None:
     """The worker's own side. It ends when the other side hangs up."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd sends it to every process of a service.
-    link = Connection(socket)
+    link, sender = Connection(socket), ThreadPoolExecutor(1)
     try:
         job, batches = link.recv()
-        frames = _shared_frames(memory, job.size)
+        frames = _shared_frames(memory, _shape(job.size, batches))
         with job.open() as engine:
-            # The first runs compile kernels and fill caches. They must not be the patient's first frames.
-            engine.infer(frames[:1])
-            seconds = _timed(engine, frames[:1])[1]
-            for rows in BATCHES[1:] if batches and seconds < _QUICK_S else ():
-                engine.infer(frames[:rows])
-            link.send((engine.max_batch, seconds))
+            link.send(_warm_up(engine, frames[0], batches))
+            # A batch's answer can be more than the socket holds, and the next batch must not wait for it to be read.
+            send: Any = (lambda answer: sender.submit(link.send, answer)) if batches else link.send
             while True:
-                link.send(_timed(engine, frames[: link.recv()]))
+                slot, rows = link.recv()
+                send(_timed(engine, frames[slot, :rows]))
     except Exception as error:
+        sender.shutdown()
         with suppress(OSError):
             link.send(first_line(error))
     os._exit(0)  # Unloading the runtimes takes longer than a frame, and frees nothing that exiting does not.

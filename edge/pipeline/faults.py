@@ -24,6 +24,7 @@ _MESSAGES: dict[FaultKind, tuple[str, str]] = {
     "damaged": ("these frames build on a damaged one, so they may hide an ulcer", "the picture is whole again"),
     "source_lost": ("the source was lost", "the source is back"),
     "unfamiliar": ("frames have been unfamiliar for 10 s", "frames are familiar again"),
+    "screen": ("the screen is not to be trusted", "the screen is skipping frames again"),
     "flag_rate": (
         "far more frames are flagged than when it was verified: a long lesion, or video of another kind",
         "the flag rate has fallen again",

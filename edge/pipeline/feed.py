@@ -81,6 +81,12 @@ def _prepared(arrival: Arrival, capture: Capture, preprocessing: Preprocessing, 
     return replace(arrival, frame=frame, small=small, lit=lit)
 
 
+def prepared_frames(captures: Iterator[Capture], preprocessing: Preprocessing, crop: Crop | None) -> Iterator[Arrival]:
+    """For work that needs no times."""
+    for index, capture in enumerate(captures):
+        yield _prepared(Arrival(index, 0, capture.name, 0), capture, preprocessing, crop)
+
+
 def arrivals(
     source: Source,
     reading: Reading,

@@ -1,11 +1,9 @@
 """The frames that wait to be scored, and which of them give way under overload."""
 
-import itertools
 import threading
 from collections import deque
 from dataclasses import dataclass, replace
 
-from ..backends.base import MAX_BATCH
 from ..sources import Source
 from .feed import Arrival
 
@@ -30,13 +28,13 @@ class FrameQueue:
     """
 
     @classmethod
-    def suited_to(cls, source: Source, realtime: bool) -> "FrameQueue":
+    def suited_to(cls, source: Source, realtime: bool, batch: int) -> "FrameQueue":
         if source.watched or not (realtime or source.live):  # These frames can wait on the disk.
-            return cls(None)
+            return cls(None, max(SCAN_QUEUE, 3 * batch))
         return cls(STREAM_QUEUE if realtime else LIVE_SCAN_QUEUE)
 
-    def __init__(self, drop_beyond: int | None) -> None:
-        self._most = drop_beyond
+    def __init__(self, drop_beyond: int | None, room: int = SCAN_QUEUE) -> None:
+        self._most, self._room = drop_beyond, room
         self._notices: deque[Arrival | Outage] = deque()
         self._waiting: deque[Arrival | Outage] = deque()
         self._changed = threading.Condition()
@@ -46,7 +44,7 @@ class FrameQueue:
         """False if the queue is closed."""
         with self._changed:
             if self._most is None:
-                self._changed.wait_for(lambda: len(self._waiting) < SCAN_QUEUE or self._closed)
+                self._changed.wait_for(lambda: len(self._waiting) < self._room or self._closed)
             if self._closed:
                 return False
             self._waiting.append(arrival)
@@ -68,12 +66,9 @@ class FrameQueue:
             return queue.popleft() if queue else None
 
     def upcoming(self) -> list[Arrival]:
-        """The next frames that have a picture. They stay in the queue."""
+        """The frames that wait, and have a picture. They stay in the queue."""
         with self._changed:
-            pictures = (
-                waiting for waiting in self._waiting if isinstance(waiting, Arrival) and waiting.frame is not None
-            )
-            return list(itertools.islice(pictures, MAX_BATCH - 1))
+            return [waiting for waiting in self._waiting if isinstance(waiting, Arrival) and waiting.frame is not None]
 
     def close(self) -> None:
         """Take no more frames. Those that wait are still handed out."""

@@ -14,7 +14,9 @@ from ..core.clock import Clock
 from ..core.errors import HanetError
 from ..core.files import refuse_occupied
 from ..core.progress import SILENT, Progress
+from ..imaging.frames import crop_text
 from ..inference.engines import EngineSpec, choose_engine
+from ..inference.screens import ScreenSpec, screen_to_run
 from ..inference.supervisor import Supervisor
 from ..inference.worker import Worker
 from ..sources import Source
@@ -30,11 +32,13 @@ from .faults import Faults
 from .feed import Arrival, Reading
 from .findings import Findings
 from .frame_queue import FrameQueue, Outage
+from .lookahead import Lookahead
 from .prefilter import Prefilter
 from .provenance import false_flag_rate, start_event
 from .reader import Reader
 from .resume import Position, resume_position
 from .scorer import Scorer
+from .screen import Screen
 from .tally import Tally
 
 _TICK_S = 0.2
@@ -92,46 +96,56 @@ class Monitor:
             else:
                 refuse_occupied(Path(out))
             spec = choose_engine(bundle, backend, precision, threshold, progress)
-            spec.built(progress)
-            self._engine = Supervisor(
-                lambda: Worker(spec, batches=not realtime),
-                realtime=realtime,
-                waits=bool(source.watched) or not realtime,
-                clock=self._clock,
-                stop=self._stop,
-            )
-            opened.callback(self._engine.close)
+            screen = screen_to_run(spec, threshold, crop_text(reading.crop))[0] if prefilter else None
+            self._engines: list[Supervisor] = []
+            for each in (spec, *([screen.engine] if screen else [])):
+                each.built(progress)
+                start, waits = partial(Worker, each, batches=not realtime), bool(source.watched) or not realtime
+                self._engines.append(
+                    Supervisor(start, realtime=realtime, waits=waits, clock=self._clock, stop=self._stop)
+                )
+                opened.callback(self._engines[-1].close)
             self.start = start_event(
                 spec, threshold, source, reading, self._position, realtime=realtime, prefilter=prefilter
             )
-            self._engine.wait_for_the_first()
+            for engine in self._engines:
+                engine.wait_for_the_first()
             if not resume:
                 self.study = _claimed(Study.create(out, title), opened)
-            self._connect(spec, source, reading, give_up_after)
+            self._connect(spec, screen, source, reading, give_up_after)
             self._unused = opened.pop_all()
         if self.start.frames == 0:
             progress.note("The study holds all of this recording already.")
 
-    def _connect(self, spec: EngineSpec, source: Source, reading: Reading, give_up_after: float | None) -> None:
-        bundle, threshold = spec.bundle, self.start.threshold
-        self._realtime, fitted = self.start.mode == "stream", self.start.prefilter and bundle.manifest.prefilter
-        frames = FrameQueue.suited_to(source, self._realtime)
+    def _connect(
+        self, spec: EngineSpec, small: ScreenSpec | None, source: Source, reading: Reading, give_up_after: float | None
+    ) -> None:
+        bundle, threshold, engine = spec.bundle, self.start.threshold, self._engines[0]
+        self._realtime = self.start.mode == "stream"
+        fitted = self.start.prefilter and bundle.prefilter(threshold, self.start.crop)
+        frames = FrameQueue.suited_to(source, self._realtime, max(each.max_batch for each in self._engines))
         rate = false_flag_rate(spec, threshold)
         faults = Faults(self._position.time_s, live=source.live, period=reading.period, flag_rate=rate)
-        mask_share = self.preprocessing.mask_share
+        mask_share, queued = self.preprocessing.mask_share, list if self._realtime else frames.upcoming
         prefilter = Prefilter(fitted.cuts, fitted.threshold, reading.period, mask_share) if fitted else None
+        screen = None
+        if small:
+            own = small.engine.bundle.manifest
+            batcher = Batcher(self._engines[1], own.classes, Lookahead(queued, prefilter), small.engine.size)
+            screen = Screen(batcher, small.record.cut, threshold, Familiarity(own.profiles.values()))
         self._reader = Reader(source, reading, frames, faults, self._clock, self._stop, give_up_after)
         self._scorer = Scorer(
             Alarm(threshold, bundle.alarm_rule(threshold, reading.fps)),
             Familiarity(bundle.manifest.profiles.values()),
             prefilter,
-            Batcher(self._engine, bundle.manifest.classes, prefilter, list if self._realtime else frames.upcoming),
+            Batcher(engine, bundle.manifest.classes, Lookahead(queued, prefilter, screen)),
             Findings(self._position.finding),
             KeyFrameSelector(self.preprocessing.mask_diameter),
             faults,
             Tally(1000 * reading.period if self._realtime else math.inf),
             self._clock,
             self._record,
+            screen,
         )
         self._recorder = Recorder(self.study, self._show, pause_s=0 if self._realtime else _SCAN_COMMIT_S)
         self._listeners: list[Listener] = []
@@ -206,7 +220,8 @@ class Monitor:
         faults, live = self._scorer.faults, self.start.live
         end_s = round(faults.time_s + (self._clock.now() - self._heard if live else 0), 3)
         self._reader.queue.close()
-        self._guarded(self._engine.close)
+        for engine in self._engines:
+            self._guarded(engine.close)
         self._guarded(lambda: self._record(entries(self._scorer.findings.close())))
         summary = self._scorer.tally.summary(
             "interrupted" if self._error else self._reader.ended, end_s, faults.source_gaps

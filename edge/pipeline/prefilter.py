@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..bundle.manifest import PrefilterLimits
+from ..bundle.prefilter_records import PrefilterLimits
 from ..imaging.descriptors import WINDOW, Change, cells, change, describe, standardise
 from ..imaging.frames import Image
 from .findings import TIME_TOLERANCE_S

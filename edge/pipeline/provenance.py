@@ -5,6 +5,7 @@ from importlib.metadata import version
 from ..core import machine
 from ..imaging.frames import crop_text
 from ..inference.engines import EngineSpec
+from ..inference.screens import screen_to_run
 from ..sources import Source
 from ..study.events import StartEvent
 from .feed import Reading
@@ -70,6 +71,8 @@ def start_event(
         setting = f"at the threshold {fitted.threshold:.4g}, with {_crop_words(fitted.crop)}"
         warnings.append(f"the prefilter is off: it was fitted {setting}")
         fitted = None
+    screen, of_screen = screen_to_run(spec, threshold, crop) if prefilter else (None, [])
+    warnings += of_screen
     alarm = spec.bundle.alarm_rule(threshold, reading.fps)
     if (tuned := manifest.threshold) and tuned.alarm and not alarm:
         warnings.append(f"the alarm rule is off: it was tuned at {tuned.value:.4g}, with --fps {tuned.alarm.fps:g}")
@@ -81,9 +84,9 @@ def start_event(
         device=spec.backend.processor(),
         threshold=threshold,
         fps=reading.fps,
-        prefilter=fitted is not None,
+        prefilter=bool(fitted or screen),
         frames=None if source.count is None or reading.sample else max(source.count - position.skip, 0),
-        hashes=hashes(spec),
+        hashes=hashes(spec) | ({"screen": screen.record.sha256} if screen else {}),
         warnings=warnings,
         resumed_after_s=position.gap_s,
         source=source.labels,
@@ -98,4 +101,5 @@ def start_event(
         changes=position.changes,
         alarm=str(alarm) if alarm else None,
         profile=bool(manifest.profiles),
+        screen=str(screen) if screen else None,
     )

@@ -15,6 +15,7 @@ from .faults import Faults
 from .feed import Arrival
 from .findings import Findings
 from .prefilter import Prefilter
+from .screen import Screen
 from .tally import Tally
 
 
@@ -32,6 +33,7 @@ class Scorer:
     tally: Tally
     clock: Clock
     record: Callable[[list[Entry]], None]
+    screen: Screen | None = None
 
     def process(self, arrival: Arrival) -> None:
         self.record(entries(self.faults.arrived(arrival.time_s, arrival.overdue)))
@@ -49,6 +51,9 @@ class Scorer:
         faults = self.faults.picture(arrival) + self.faults.judged(event)
         if outcome.status in ("scored", "failed"):
             faults += self.faults.set("engine", outcome.status == "failed", outcome.reason)
+        if self.screen:
+            self.screen.observe(event)
+            faults += self.faults.set("screen", bool(trouble := self.screen.trouble), trouble)
         self.tally.add(event, arrival.lit, findings)
         self.record([Entry(event, utc_now(), key_frame, thumbnails, picture), *entries([*findings, *faults])])
 
@@ -58,9 +63,11 @@ class Scorer:
         return Outcome("dropped" if arrival.dropped else "unreadable", arrival.reason)
 
     def _skipped(self, arrival: Arrival, unfamiliar: str | None) -> Outcome | None:
-        if self.prefilter is None or arrival.small is None:
-            return None
-        reason = self.prefilter.skip(arrival.small, arrival.time_s, self.findings.open is not None)
+        reason = None
+        if self.prefilter and arrival.small is not None:
+            reason = self.prefilter.skip(arrival.small, arrival.time_s, self.findings.open is not None)
+        if self.screen and not (reason or unfamiliar):
+            reason = self.screen.skip(arrival)
         return Outcome("skipped", reason) if reason and not unfamiliar else None
 
     def _scored(self, arrival: Arrival) -> Outcome:

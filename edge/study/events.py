@@ -6,13 +6,23 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 Status: TypeAlias = Literal["scored", "skipped", "dropped", "unreadable", "failed"]
 FaultKind: TypeAlias = Literal[
-    "silent", "frozen", "blank", "engine", "not_recording", "source_lost", "damaged", "unfamiliar", "flag_rate"
+    "silent",
+    "frozen",
+    "blank",
+    "engine",
+    "not_recording",
+    "source_lost",
+    "damaged",
+    "unfamiliar",
+    "flag_rate",
+    "screen",
 ]
 Ending: TypeAlias = Literal["end", "stopped", "interrupted", "source_lost"]
 
 _EXPLAINED = {
     "untuned": "the threshold is untuned: hanet tune chooses one on labelled frames",
     "unverified": "this engine is unverified: it has not passed hanet verify here at this threshold",
+    "unverified screen": "the screen is unverified: it has not passed hanet verify with this engine",
     "failed verification": "this engine has failed verification",
     "synthetic model": "this is a synthetic model, which says nothing about patients",
     "synthetic recording": "this is a synthetic recording",
@@ -62,6 +72,8 @@ class StartEvent(_Event):
     """The alarm rule, in words."""
     profile: bool = False
     """Whether frames are checked against the bundle's profile. If not, none is called unfamiliar."""
+    screen: str | None = None
+    """The small model in front of this one, in words."""
 
 
 class FrameEvent(_Event):

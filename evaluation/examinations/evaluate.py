@@ -163,7 +163,8 @@ def evaluate(
     bundle, reading, found, sweeps = cache.bundle, cache.reading, Evaluation(), []
     threshold, classes = threshold or bundle.threshold, bundle.manifest.classes.flagged
     rule, crop, normal_frames = bundle.alarm_rule(threshold, reading.fps), crop_text(reading.crop), 0
-    prefilter = prefilter and bundle.prefilter(threshold, crop) is not None
+    screened = cache.screen is not None and cache.screen.record.threshold == threshold
+    prefilter = prefilter and (screened or bundle.prefilter(threshold, crop) is not None)
     warnings = model_warnings(cache.spec, threshold, crop) + seen_before(cache, exams)
     for exam in progress.track(exams.items, "Counting", len(exams.items)):
         each = LabelledRecording(exam, recording := cache[exam], reading.period)

@@ -5,6 +5,7 @@ import io
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
@@ -21,14 +22,16 @@ from ...edge.imaging.descriptors import appearance, view
 from ...edge.imaging.field import shown
 from ...edge.imaging.frames import Floats, Image, crop_text, encode_jpeg, resize
 from ...edge.inference.engines import EngineSpec
+from ...edge.inference.screens import screen_to_run
 from ...edge.pipeline.alarm import Alarm
-from ...edge.pipeline.batching import Outcome, outcomes
+from ...edge.pipeline.batching import Direct, Outcome, outcomes
 from ...edge.pipeline.familiarity import Familiarity
 from ...edge.pipeline.faults import Faults
 from ...edge.pipeline.feed import Arrival, arrivals
 from ...edge.pipeline.findings import Findings
 from ...edge.pipeline.prefilter import Prefilter
 from ...edge.pipeline.scorer import Scorer
+from ...edge.pipeline.screen import Screen
 from ...edge.pipeline.tally import Tally
 from ...edge.sources import SourceLostError
 from ...edge.study.key_frames import THUMBNAIL
@@ -129,7 +132,7 @@ class ScoringJob:
     lesions: Sequence[Sequence[int]]
     """The frames of each. The middle one keeps a picture."""
 
-    def _scorer(self, bundle: Bundle, engine: _EveryFrame, events: list[FrameEvent]) -> Scorer:
+    def _scorer(self, bundle: Bundle, engine: _EveryFrame, screen: Screen | None, events: list[FrameEvent]) -> Scorer:
         period, prefilter = self.reading.period, None
         if fitted := bundle.prefilter(bundle.threshold, crop_text(self.reading.crop)):
             prefilter = Prefilter(fitted.cuts, fitted.threshold, period, bundle.manifest.preprocessing.mask_share)
@@ -144,7 +147,15 @@ class ScoringJob:
             Tally(math.inf),
             Clock(),
             lambda news: events.extend(entry.event for entry in news if isinstance(entry.event, FrameEvent)),
+            screen,
         )
+
+    def _screen(self, spec: EngineSpec, opened: ExitStack, progress: Progress) -> Screen | None:
+        if (small := screen_to_run(spec, spec.bundle.threshold, crop_text(self.reading.crop))[0]) is None:
+            return None
+        own, engine = small.engine.bundle.manifest, opened.enter_context(small.engine.open(progress))
+        known = Familiarity(own.profiles.values())
+        return Screen(Direct(engine, own.classes), small.record.cut, small.record.threshold, known)
 
     def run(self, progress: Progress = SILENT) -> bytes:
         bundle, source = Bundle(self.bundle), Source(self.recording)
@@ -163,8 +174,9 @@ class ScoringJob:
             except SourceLostError as error:
                 problems.append(f"{CUT_SHORT}: {error}")
 
-        with spec.open(progress) as engine:
-            scorer = self._scorer(bundle, every := _EveryFrame(engine, bundle.manifest.classes), events)
+        with spec.open(progress) as engine, ExitStack() as opened:
+            every = _EveryFrame(engine, bundle.manifest.classes)
+            scorer = self._scorer(bundle, every, self._screen(spec, opened, progress), events)
             for arrival in progress.track(every.feed(frames()), f"Scoring {self.recording.name}", source.count):
                 scorer.process(arrival)
                 event, outcome = events.pop(), every.ahead.get(arrival.index, Outcome("unreadable"))

@@ -212,10 +212,26 @@ def test_a_jetsons_rails_are_not_counted_twice(rails, watts, tmp_path, monkeypat
 
 
 def test_nvml_reports_milliwatts(monkeypatch):
-    library = SimpleNamespace(NVMLError=OSError, nvmlDeviceGetPowerUsage=lambda card: 71_500)
     monkeypatch.setattr(power, "_jetson_meter", lambda: None)
-    monkeypatch.setattr(power, "nvml", lambda: (library, 0))
-    assert (power.find_meter().watts(), power.find_meter().gpu_only) == (71.5, True)
+    monkeypatch.setattr(power.machine, "gpu_uuid", lambda: "GPU-second")
+    monkeypatch.setattr("pynvml.nvmlInit", lambda: None)
+    monkeypatch.setattr("pynvml.nvmlDeviceGetHandleByUUID", {"GPU-second": 1}.get)
+    monkeypatch.setattr("pynvml.nvmlDeviceGetPowerUsage", {1: 71_500}.get)
+    monkeypatch.setattr("pynvml.nvmlDeviceGetTotalEnergyConsumption", {1: 2500}.get)
+    meter = power.find_meter()
+    assert (meter.watts(), meter.joules(), meter.gpu_only) == (71.5, 2.5, True)
+
+
+def test_power_is_from_the_energy_counter_and_leaves_out_the_first_second(monkeypatch):
+    card = SimpleNamespace(time=0.0, joules=0.0)
+    monkeypatch.setattr(power.time, "perf_counter", lambda: card.time)
+
+    def work(seconds):
+        card.joules += seconds * (50 if card.time else 300)
+        card.time += seconds
+        return 1000 * seconds
+
+    assert power.mean_watts(power.Meter("", lambda: 300, joules=lambda: card.joules), work) == (50, 0.05)
 
 
 def test_the_hand_crafted_baselines_join_the_plot_and_are_never_recommended(float_bundle, sets, tmp_path):

@@ -11,7 +11,7 @@ from hanet.calibration import fit_prefilter, tune
 from hanet.calibration.prefilter import fit_limits
 from hanet.calibration.replay import Step, record_steps, replay, replay_cost
 from hanet.edge import Bundle, Monitor, Progress, Reading, Source, choose_engine
-from hanet.edge.bundle.manifest import OutlierBound, PrefilterLimits
+from hanet.edge.bundle.prefilter_records import OutlierBound, PrefilterLimits
 from hanet.edge.imaging.descriptors import Change, describe
 from hanet.edge.imaging.frames import SMALL, disc, small_copy
 from hanet.edge.pipeline.feed import arrivals

@@ -11,7 +11,7 @@ import numpy as np
 from cuda.bindings import driver as real
 
 OK = real.CUresult.CUDA_SUCCESS
-STREAM, CONTEXT, DEVICE = 0x5000, 0x6000, 0
+CONTEXT, DEVICE = 0x6000, 0
 
 
 class Driver:
@@ -20,8 +20,8 @@ class Driver:
     def __init__(self, can_capture=True):
         self.can_capture = can_capture
         self.pinned, self.memory, self.graphs = {}, {}, {}
-        self.queue, self.capturing, self.current = [], None, []
-        self.started = self.has_stream = False
+        self.streams, self.capturing, self.current = {}, None, []
+        self.started, self.most_in_flight = False, 0
         self.retained = self.launches = self.allocations = self.handles = 0
 
     def require_context(self):
@@ -29,9 +29,9 @@ class Driver:
 
     def enqueue(self, stream, work):
         self.require_context()
-        assert self.has_stream
-        assert stream == STREAM
-        (self.queue if self.capturing is None else self.capturing).append(work)
+        queue = self.streams[stream]
+        (queue if self.capturing is None else self.capturing).append(work)
+        self.most_in_flight = max(self.most_in_flight, sum(map(bool, self.streams.values())))
 
     def _new_graph(self, work):
         self.handles += 1
@@ -51,8 +51,8 @@ class Driver:
         return OK, CONTEXT
 
     def cuDevicePrimaryCtxRelease(self, device):
-        assert not any([self.pinned, self.memory, self.graphs, self.has_stream, self.current]), "something leaked"
         self.retained -= 1
+        assert self.retained or not any([self.pinned, self.memory, self.graphs, self.streams, self.current]), "a leak"
         return (OK,)
 
     def cuCtxPushCurrent(self, context):
@@ -68,11 +68,12 @@ class Driver:
 
     def cuStreamCreate(self, flags):
         self.require_context()
-        self.has_stream = True
-        return OK, STREAM
+        self.handles += 1
+        self.streams[self.handles] = []
+        return OK, self.handles
 
     def cuStreamDestroy(self, stream):
-        self.has_stream = False
+        del self.streams[stream]
         return (OK,)
 
     def cuMemHostAlloc(self, size, flags):
@@ -111,8 +112,8 @@ class Driver:
     def cuStreamSynchronize(self, stream):
         self.require_context()
         assert self.capturing is None, "a stream cannot be synchronised while it is captured"
-        while self.queue:
-            self.queue.pop(0)()
+        while self.streams[stream]:
+            self.streams[stream].pop(0)()
         return (OK,)
 
     def cuStreamBeginCapture(self, stream, mode):
@@ -152,13 +153,18 @@ def pycuda_over(driver):
             driver.cuMemFree(self)
 
     def release():
-        driver.pinned.clear()  # pycuda frees these two when they are collected.
-        driver.has_stream = False
+        if driver.retained == 1:  # pycuda frees these two when they are collected.
+            driver.pinned.clear()
+            driver.streams.clear()
         driver.cuDevicePrimaryCtxRelease(DEVICE)
 
     def retain():
         context = driver.cuDevicePrimaryCtxRetain(DEVICE)[1]
         return SimpleNamespace(push=lambda: driver.cuCtxPushCurrent(context), detach=release)
+
+    def stream():
+        handle = driver.cuStreamCreate(0)[1]
+        return SimpleNamespace(handle=handle, synchronize=lambda: driver.cuStreamSynchronize(handle))
 
     def pagelocked_empty(shape, dtype):
         address = driver.cuMemHostAlloc(int(np.prod(shape)) * np.dtype(dtype).itemsize, 0)[1]
@@ -168,9 +174,7 @@ def pycuda_over(driver):
         init=lambda: driver.cuInit(0),
         Device=lambda ordinal: SimpleNamespace(retain_primary_context=retain),
         Context=SimpleNamespace(pop=driver.cuCtxPopCurrent),
-        Stream=lambda: SimpleNamespace(
-            handle=driver.cuStreamCreate(0)[1], synchronize=lambda: driver.cuStreamSynchronize(STREAM)
-        ),
+        Stream=stream,
         pagelocked_empty=pagelocked_empty,
         mem_alloc=lambda size: Allocation(driver.cuMemAlloc(size)[1]),
         memcpy_htod_async=lambda to, host, s: driver.cuMemcpyHtoDAsync(to, host.ctypes.data, host.nbytes, s.handle),
@@ -248,6 +252,9 @@ class ICudaEngine:
 
     def get_tensor_shape(self, name):
         return (-1, *self._shapes[name])
+
+    def get_tensor_profile_shape(self, name, profile_index):
+        return [(rows, *self._shapes[name]) for rows in (1, 1, 8)]
 
     def create_runtime_config(self):
         return IRuntimeConfig()

@@ -103,6 +103,9 @@ class InlineWorker:
     def ready(self, timeout):
         return True
 
+    def send_ahead(self, frames):
+        pass
+
     def infer(self, frames, timeout):
         try:
             return self.engine.infer(np.stack(frames))

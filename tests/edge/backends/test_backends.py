@@ -71,6 +71,15 @@ def test_the_runner_allocates_once_replays_its_graphs_and_frees_everything(kind,
         engine.infer(FRAMES)
 
 
+@pytest.mark.parametrize("kind", STAND_INS)
+def test_a_batch_has_two_halves_in_flight_at_once(kind, bundle, reference, tmp_path):
+    driver, load = stand_in(kind, bundle, tmp_path)
+    with load() as engine:
+        for order in (slice(None), slice(None, None, -1)):
+            np.testing.assert_allclose(engine.infer(FRAMES[order]).margins, reference.margins[order], atol=1e-3)
+    assert (engine.max_batch, driver.most_in_flight, driver.allocations, driver.retained) == (16, 2, 8, 0)
+
+
 def test_rtx_keeps_its_runtime_cache(bundle, tmp_path):
     for _ in range(2):
         stand_in("rtx", bundle, tmp_path)[1]().close()
@@ -230,3 +239,13 @@ def test_doctor_reports_every_backend():
     assert backends["onnxruntime"]["usable"]
     assert backends["tensorrt-rtx"]["can_build"]
     assert all(backend["usable"] or backend["problem"] for backend in backends.values())
+
+
+@pytest.mark.skipif(bool(machine.gpu_name()), reason="it times the CPU's backends")
+@pytest.mark.parametrize(
+    ("seconds", "chosen"), [([2, 1], "onnxruntime"), ([1.02, 1], "openvino"), ([1, 2], "openvino")]
+)
+def test_auto_takes_the_backend_that_measured_faster(seconds, chosen, float_bundle, monkeypatch):
+    monkeypatch.setattr("hanet.edge.inference.engines.median_latencies", lambda engines: seconds)
+    assert len(hanet_json("build", float_bundle.path)["times_ms"]) == 2
+    assert choose_engine(type(float_bundle)(float_bundle.path)).backend.name == chosen

@@ -1,0 +1,149 @@
+"""`prefilter fit --screen`: the cut on a small model's score that keeps the full model's flags."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from ..edge import Bundle, HanetError, Progress, Reading, Source, choose_engine
+from ..edge.bundle.manifest import Used
+from ..edge.core.progress import SILENT
+from ..edge.imaging.frames import crop_text, frame_hash
+from ..edge.inference.engines import EngineSpec, candidates, median_latencies
+from ..edge.pipeline.batching import Direct
+from ..edge.pipeline.familiarity import Familiarity
+from ..edge.pipeline.feed import prepared_frames
+from ..edge.pipeline.screen import AUDIT_EVERY, clears
+from ..edge.sources import Capture
+from ..evaluation.labels import LabelledSet, read_labels
+from ..evaluation.recordings import open_recordings
+from ..evaluation.tables import TABLE_SUFFIXES
+from .prefilter import KEEP
+
+MIN_FLAGS = 20
+
+
+@dataclass(frozen=True)
+class ScreenFit:
+    stored: bool
+    reason: str | None
+    """Why the screen is refused, if it is."""
+    screen: str
+    cut: float
+    frames: int
+    skipped: int
+    flags: int
+    flags_lost: int
+    time_share: float
+    """The small model's time for a frame, as a share of the full one's."""
+    speedup: float
+    """Over frames that raise no flag, as nearly all of an examination's do."""
+    warnings: list[str]
+
+
+class _Frame(NamedTuple):
+    flagged: bool
+    small_score: float
+    familiar: bool
+    digest: str
+
+
+def keeping_cut(scores: Sequence[float]) -> float:
+    """The highest cut at which 99% of these scores still pass."""
+    return sorted(scores)[math.floor((1 - KEEP) * len(scores) + 1e-9)] if scores else 0.0
+
+
+def _refuse_learnt(name: str, what: str) -> HanetError:
+    return HanetError(
+        f"the small model learnt from {what} of {name}. It is surer there than on new patients, so a cut that is "
+        "fitted there loses more lesions than it shows: fit on other recordings"
+    )
+
+
+def _captures(data: LabelledSet | Source, name: str, learnt: Used, digests: list[str]) -> Iterator[Capture]:
+    """`digests` gets each frame's hash just before the frame is handed on."""
+    frames = set(learnt.frames)
+    for capture in data.captures() if isinstance(data, Source) else (Capture(s.read(), s.name) for s in data.samples):
+        digests.append("" if capture.image is None else frame_hash(capture.image))
+        if digests[-1] in frames:
+            raise _refuse_learnt(name, capture.name or f"frame {len(digests) - 1}")
+        yield capture
+
+
+def _open(paths: Sequence[str | Path], learnt: Used, reading: Reading) -> dict[Path, LabelledSet | Source]:
+    tables = [Path(path) for path in paths if Path(path).suffix.lower() in TABLE_SUFFIXES]
+    recordings = [path for path in paths if Path(path) not in tables]
+    sources = open_recordings(recordings) if recordings or not tables else {}
+    sets = {path: read_labels(path) for path in tables}
+    for source in sources.values():
+        reading.check(source)
+    for path, data in sets.items():
+        data.require_images(data.samples)
+        if case := next((sample.case for sample in data.samples if sample.case_hash in learnt.cases), None):
+            raise _refuse_learnt(path.name, f"the case {case}")
+    return {**sources, **sets}
+
+
+def fit_screen(
+    bundle: Bundle,
+    small: Bundle,
+    recordings: Sequence[str | Path],
+    *,
+    backend: str = "auto",
+    precision: str = "auto",
+    reading: Reading | None = None,
+    progress: Progress = SILENT,
+) -> ScreenFit:
+    """Store `small` in the bundle with its cut, unless it saves no time. A refusal changes nothing."""
+    reading, own, manifest = reading or Reading(), small.manifest, bundle.manifest
+    small.require_trained()
+    if own.preprocessing.size > manifest.preprocessing.size or own.model_sha256 == manifest.model_sha256:
+        raise HanetError(f"--screen is {own.title}, and the bundle is {manifest.title}: give a smaller model")
+    learnt = own.trained | (own.calibration.used if own.calibration else Used())
+    given = _open(recordings, learnt, reading)
+    spec = choose_engine(bundle, backend, precision, progress=progress)
+    screen = next(candidates(small, spec.backend.name, precision))
+    known, known_to_small = (Familiarity(each.profiles.values()) for each in (manifest, own))
+    rows: list[_Frame] = []
+    with spec.open(progress) as full_engine, screen.open(progress) as small_engine:
+        full_s, small_s = median_latencies([full_engine, small_engine])
+        full, front = Direct(full_engine, manifest.classes), Direct(small_engine, own.classes)
+        for path, data in given.items():
+            digests: list[str] = []
+            frames = prepared_frames(_captures(data, path.name, learnt, digests), manifest.preprocessing, reading.crop)
+            count = data.count if isinstance(data, Source) else len(data.samples)
+            for arrival in progress.track(frames, f"Scoring {path.name} with both models", count):
+                if arrival.frame is not None:
+                    flagged = (full.of_frame(arrival.frame).score or 0) >= bundle.threshold
+                    outcome = front.of_frame(arrival.frame)
+                    familiar = clears(outcome, math.inf, known_to_small) and not known.of_picture(arrival.small)
+                    rows.append(_Frame(flagged, outcome.score or 0.0, familiar, digests[-1]))
+    return _decide(bundle, screen, rows, small_s / full_s, learnt, crop_text(reading.crop))
+
+
+def _decide(
+    bundle: Bundle, screen: EngineSpec, rows: Sequence[_Frame], time_share: float, learnt: Used, crop: str | None
+) -> ScreenFit:
+    flags = {row.digest: row for row in rows if row.flagged}  # A frame that is repeated shows nothing more.
+    cut = keeping_cut([row.small_score for row in flags.values()])
+    skipped = [row for row in rows if row.familiar and row.small_score < cut]
+    quiet_share = sum(not row.flagged for row in skipped) / max(sum(not row.flagged for row in rows), 1)
+    speedup, reason = 1 / (1 + time_share - quiet_share * (1 - 1 / AUDIT_EVERY)), None
+    warnings = list(dict.fromkeys(bundle.manifest.warnings + screen.bundle.manifest.warnings))
+    if len(flags) < MIN_FLAGS:
+        reason = f"the full model flags {len(flags)} of these frames, and it takes {MIN_FLAGS} to fit a cut"
+    elif speedup <= 1:
+        reason = (
+            f"it saves no time here, since it takes {time_share:.0%} of the full model's time, "
+            f"and skips {quiet_share:.0%} of the frames that raise no flag"
+        )
+    else:
+        if len(flags) < 1 / (1 - KEEP):
+            warnings.append(f"{len(flags)} flags are too few to show that {KEEP:.0%} are kept")
+        used, with_weights = learnt | Used.of(flags, (), ()), screen.backend.suffix is None
+        fitted = {"cut": cut, "threshold": bundle.threshold, "crop": crop, "used": used}
+        bundle.store_screen(screen.bundle, screen.precision, with_weights, **fitted)
+    name, lost = f"{screen.bundle.manifest.title}, {screen}", len({row.digest for row in skipped if row.flagged})
+    counts = len(rows), len(skipped), len(flags), lost
+    return ScreenFit(not reason, reason, name, cut, *counts, round(time_share, 3), round(speedup, 2), warnings)

@@ -1,0 +1,54 @@
+"""`hanet distil`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ..calibration.sampling import DARKNESS_FLOOR, MIN_FRAMES, calibration_data
+from ..edge import Bundle
+from ..edge.core.machine import keep_freed_memory
+from ..export.architectures import NAMES
+from ..export.exporter import ExportOptions
+from ..training.distillation import STUDENT_FRAMES, STUDENT_SIZE, Lessons, distil
+from ..training.settings import Settings
+from .command import command
+from .options import BundlePath, CropOption, DarknessFloor, Labels
+from .terminal import Terminal
+
+
+@command("hanet distil bundle frames a.mp4 --out small")
+def distil_command(
+    terminal: Terminal,
+    bundle: BundlePath,
+    data: Annotated[list[Path], Argument(metavar="DATA...", help="Folders, recordings or lists of frames.")],
+    out: Annotated[Path, Option(help="The new bundle's folder.")],
+    labels: Labels,
+    crop: CropOption,
+    size: Annotated[int, Option(help="The side of the small model's frames.")] = STUDENT_SIZE,
+    arch: Annotated[str | None, Option(help=f"{NAMES}. By default the bundle's own, or else hanet18.")] = None,
+    weights: Annotated[str | None, Option(help="What another network starts from, as for `train`.")] = None,
+    frames: Annotated[int, Option(help="The most to learn from.", min=MIN_FRAMES, max=100_000)] = STUDENT_FRAMES,
+    epochs: Annotated[int, Option(help="Passes over the frames.", min=1, max=10_000)] = 12,
+    learning_rate: Annotated[float, Option(help="The highest that the schedule reaches.")] = 1e-3,
+    seed: Annotated[int, Option(help="Of the order and the augmentation.", min=0, max=1 << 30)] = 0,
+    device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
+    darkness_floor: DarknessFloor = DARKNESS_FLOOR,
+) -> None:
+    """Train a smaller model to give a bundle's scores. It needs no labels."""
+    teacher = Bundle(bundle)
+    settings = Settings("quick", weights, ExportOptions(size=size), epochs, learning_rate=learning_rate, seed=seed)
+    lessons = Lessons([calibration_data(path, labels) for path in data], frames, crop, darkness_floor)
+    keep_freed_memory(2000)
+    done = distil(teacher, lessons, out, arch, settings, device.lower(), terminal)
+    manifest = done.bundle.manifest
+    terminal.warn(manifest.warnings)
+    terminal.say(
+        f"Wrote {out}, a calibrated {manifest.title}. It has its teacher's threshold, {done.bundle.threshold:.4g}.\n"
+        f"To use it alone, see what it loses: `hanet verify {out} DATA --against {bundle}`.\n"
+        f"To put it in front of its teacher: `hanet prefilter fit {bundle} RECORDING... --screen {out}`."
+    )
+    facts = manifest.model_dump(include={"teacher", "preprocessing", "synthetic"})
+    terminal.result(
+        {"bundle": str(out), "model": manifest.network.name, "frames": done.frames, "losses": done.losses} | facts
+    )

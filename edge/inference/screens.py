@@ -1,0 +1,43 @@
+"""Whether a bundle's screen can stand in front of an engine, and what the gate said of the two together."""
+
+from dataclasses import dataclass
+
+from ..bundle.folder import WEIGHTS
+from ..bundle.manifest import Verdict
+from ..bundle.prefilter_records import ScreenRecord
+from .engines import EngineSpec
+
+
+@dataclass(frozen=True)
+class ScreenSpec:
+    record: ScreenRecord
+    engine: EngineSpec
+    verdict: Verdict | None
+
+    def __str__(self) -> str:
+        return f"{self.record.name}, in {self.record.precision.upper()}"
+
+
+def screen_for(spec: EngineSpec, threshold: float, crop: str | None) -> ScreenSpec | None:
+    """The screen runs on the engine's backend, in the precision that its cut was fitted in."""
+    record = spec.bundle.screen(threshold, crop)
+    if record is None or record.precision not in spec.backend.precisions():
+        return None
+    small = spec.bundle.screen_bundle(record)
+    if spec.backend.suffix is None and not (small.path / WEIGHTS).exists():
+        return None
+    verdicts = [v.screen[1] for v in spec.passes(threshold) if v.screen and v.screen[0] == record.sha256]
+    return ScreenSpec(record, EngineSpec(small, spec.backend, record.precision), verdicts[-1] if verdicts else None)
+
+
+def screen_to_run(spec: EngineSpec, threshold: float, crop: str | None) -> tuple[ScreenSpec | None, list[str]]:
+    """With the warnings that a run must give of it."""
+    if (fitted := spec.bundle.manifest.screen) is None:
+        return None, []
+    if (screen := screen_for(spec, threshold, crop)) is None:
+        cropped = f"--crop {fitted.crop}" if fitted.crop else "no --crop"
+        setting = f"in {fitted.precision.upper()}, at the threshold {fitted.threshold:.4g}, with {cropped}"
+        return None, [f"the screen is off: it was fitted {setting}"]
+    if screen.verdict == "fail":
+        return None, ["the screen is off: it has failed verification"]
+    return screen, [] if screen.verdict == "pass" else ["unverified screen"]

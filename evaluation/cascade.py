@@ -1,0 +1,32 @@
+"""What a bundle's screen does to an engine's results on a labelled set."""
+
+import numpy as np
+
+from ..edge import Progress
+from ..edge.imaging.frames import Floats, small_copy
+from ..edge.inference.screens import ScreenSpec
+from ..edge.pipeline.batching import Direct
+from ..edge.pipeline.familiarity import Familiarity
+from ..edge.pipeline.prefilter import logit
+from ..edge.pipeline.screen import clears
+from .metrics import Flags
+from .scoring import Frames
+
+
+def screened_out(screen: ScreenSpec, known: Familiarity, frames: Frames, progress: Progress) -> Flags:
+    """The frames that it may skip. A run audits a few of them, which this does not count on."""
+    own = screen.engine.bundle.manifest
+    known_to_small = Familiarity(own.profiles.values())
+    with screen.engine.open(progress) as engine:
+        small, cut = Direct(engine, own.classes), screen.record.cut
+        return np.array(
+            [
+                clears(small.of_frame(frame), cut, known_to_small) and not known.of_picture(small_copy(frame))
+                for frame in progress.track(frames, "Scoring with the screen", len(frames.samples))
+            ]
+        )
+
+
+def behind_screen(margins: Floats, skipped: Flags, threshold: float) -> Floats:
+    """A skipped frame raises no flag, so it ranks below every frame that does."""
+    return np.where(skipped, np.minimum(margins, logit(threshold) - 1e-3), margins)

@@ -1,0 +1,62 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from tools import hanet, hanet_json, some_frames
+
+from hanet.edge import Bundle, FrameScorer
+from hanet.edge.bundle.manifest import Classes, Preprocessing
+from hanet.edge.pipeline.prefilter import logit
+from hanet.export.architectures import architecture
+from hanet.export.network import new_network
+from hanet.training.learner import Learner
+from hanet.training.settings import Settings
+
+
+@pytest.fixture
+def small(student, tmp_path):
+    return Bundle(shutil.copytree(student.path, tmp_path / "small"))
+
+
+def test_a_student_is_a_calibrated_bundle_that_names_its_teacher_and_gives_its_scores(small, bundle):
+    manifest, frames = small.manifest, some_frames(32)
+    assert (manifest.teacher.model_sha256, manifest.synthetic) == (bundle.manifest.model_sha256, True)
+    assert (manifest.preprocessing.size, manifest.preprocessing.mask_diameter) == (64, 56)
+    assert {"int8", "fp32"} <= set(manifest.graphs)
+    assert "distilled from HAnet-18" in hanet("info", small.path).stdout
+    with FrameScorer(small) as own, FrameScorer(bundle) as taught:
+        logits = [[logit(scorer.score(frame).score) for frame in frames] for scorer in (own, taught)]
+    assert np.corrcoef(logits)[0, 1] > 0.7
+
+
+def test_a_student_is_gated_on_what_its_teacher_finds_at_the_teachers_threshold(small, bundle, sets):
+    hanet("tune", bundle.path, sets["tune"])
+    found = hanet_json("verify", bundle.path, sets["verify"], "--precision=fp32")["losses"]["reference_found"]
+    against = "verify", small.path, sets["verify"], "--against", bundle.path, "--precision=fp32"
+    gate = hanet_json(*against, "--threshold", 1, status=1)
+    assert gate["losses"]["reference_found"] == gate["losses"]["ulcers_lost"] == len(gate["lost_frames"]) == found
+    assert (gate["against"], gate["compared_with_itself"]) == (bundle.manifest.model_sha256, False)
+    # Matching its own reference does not lift what it lost against the teacher.
+    assert "that stands" in hanet("verify", small.path, sets["verify"], "--precision=fp32").output
+    for part, step in (("tune", "tune"), ("calibration", "train")):
+        assert f"used to {step}" in hanet("verify", small.path, sets[part], "--against", bundle.path, status=2).stderr
+
+
+def test_what_cannot_be_distilled_is_refused_before_any_work(bundle, video, tmp_path):
+    command = "distil", bundle.path, video, "--out", tmp_path / "small"
+    assert "give a smaller size" in hanet(*command, status=2).stderr
+    assert "no network called" in hanet(*command, "--arch", "tiny", status=2).stderr
+    assert "does not exist" in hanet(*command, tmp_path / "absent.mp4", "--size", 64, status=2).stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["bundle"]
+
+
+@pytest.mark.parametrize(("multi_label", "loss"), [(False, 0), (True, 2.5)])
+def test_several_classes_are_learnt_up_to_what_a_softmax_ignores(multi_label, loss):
+    network, settings = architecture("hanet18").model_copy(update={"widths": (16, 16, 16, 16)}), Settings("quick")
+    classes = Classes(names=("normal", "ulcer", "bleed"), flagged=("ulcer", "bleed"), multi_label=multi_label)
+    net, view = new_network(network, 3), Preprocessing(size=64, mask_diameter=0)
+    net.fc.weight.data.zero_()
+    wanted = torch.cat([torch.zeros(2), net.fc.bias.detach() + 3]).expand(4, 5)
+    learner = Learner(net, settings.stages(network, True)[0], settings, view, classes, torch.device("cpu"))
+    assert float(learner.imitate(torch.rand(4, 3, 64, 64), wanted, 0)) == pytest.approx(loss, abs=1e-2)
