@@ -20,11 +20,16 @@ MOMENTUM = 0.9
 WEIGHT_DECAY = 0.05
 LABEL_SMOOTHING = 0.05
 _WARM_UP = 0.1
+_HEAT_MAP_WEIGHT = 0.5
 
 
 def weighted_loss(logits: Tensor, targets: Tensor, flagged: Tensor) -> Tensor:
     """The paper's -(w y log p + (1 - y) log(1 - p)) / (w + 1), averaged over the batch. Each flagged class gets w."""
     return nn.functional.cross_entropy(logits, targets, (1 + (ULCER_WEIGHT - 1) * flagged) / (ULCER_WEIGHT + 1))
+
+
+def _smooth_l1(errors: Tensor) -> Tensor:
+    return nn.functional.smooth_l1_loss(errors, torch.zeros_like(errors))
 
 
 def one_cycle(done: float) -> tuple[float, float]:
@@ -89,12 +94,11 @@ class Learner:
             group.update({"betas": (momentum, 0.999)} if "betas" in group else {"momentum": momentum})
         group["lr"] = share * self._stage.learning_rate
 
-    def _logits(self, pixels: Tensor, done: float) -> Tensor:
+    def _maps(self, pixels: Tensor, done: float) -> list[Tensor]:
         self._train_mode()
         self._schedule(done)
         with torch.autocast(self._device.type, self._type, enabled=self._type != torch.float32):
-            logits: Tensor = self.net(self._input(pixels))
-        return logits.float()
+            return self.net.fused_maps(self._input(pixels))
 
     def _descend(self, loss: Tensor) -> Tensor:
         self._optimiser.zero_grad()
@@ -106,26 +110,39 @@ class Learner:
     def step(self, pixels: Tensor, targets: Tensor, done: float) -> tuple[Tensor, Tensor]:
         """Learn from a batch, with `done` of the stage behind. Returns its loss and its frames' margins."""
         quick = self._settings.quick
-        logits = self._logits((quick_augmentation if quick else paper_augmentation)(pixels), done)
+        logits = self.net.classify(self._maps((quick_augmentation if quick else paper_augmentation)(pixels), done))
         if quick:
             loss = nn.functional.cross_entropy(logits, targets, label_smoothing=LABEL_SMOOTHING)
         else:
             loss = weighted_loss(logits, targets, self._flagged)
         return self._descend(loss), self._margins(logits.detach())
 
-    def imitate(self, pixels: Tensor, wanted: Tensor, done: float) -> Tensor:
-        """Learn a teacher's row of a graph's `logits` for frames that are augmented already. Returns the loss."""
-        logits = self._logits(pixels, done)
+    def _heat_map_error(self, maps: list[Tensor], wanted: Tensor) -> Tensor:
+        """On a coarse grid, and without its mean, which is the logit difference."""
+        evidence = (2 * self._flagged.float() - 1) @ self.net.linear.weight
+        parts = torch.split(evidence, [fused.shape[1] for fused in maps])
+        own = (torch.einsum("nchw,c->nhw", fused.float(), part) for fused, part in zip(maps, parts, strict=True))
+        side = min(wanted.shape[-1], 2 * min(fused.shape[-1] for fused in maps))
+        errors = torch.stack([nn.functional.adaptive_avg_pool2d(each, side) for each in (*own, -wanted)]).sum(0)
+        return errors - errors.mean((1, 2), keepdim=True)
+
+    def imitate(self, pixels: Tensor, wanted: Tensor, heat_maps: Tensor, done: float) -> Tensor:
+        """Learn a graph's `logits` and `cam` for frames that are augmented already. Returns the logits' loss."""
+        logits = self.net.classify(maps := self._maps(pixels, done))
         if wanted.shape[1] == 2:
             errors = self._margins(logits) - (wanted[:, 1] - wanted[:, 0])
         else:
             errors = logits - wanted[:, 2:]
             errors = errors if self._multi_label else errors - errors.mean(1, keepdim=True)
-        return self._descend(nn.functional.smooth_l1_loss(errors, torch.zeros_like(errors)))
+        loss = total = _smooth_l1(errors)
+        if wanted.shape[1] == 2 and heat_maps.shape[-1] > 1:
+            total = loss + _HEAT_MAP_WEIGHT * _smooth_l1(self._heat_map_error(maps, heat_maps))
+        self._descend(total)
+        return loss.detach()
 
     @torch.no_grad()
     def recompute_statistics(self, batches: Iterable[Tensor]) -> None:
-        """BatchNorm's running statistics are those of the last few augmented batches. Take them from plain frames."""
+        """BatchNorm's running statistics are those of the last few batches. Take them from all of these."""
         self._train_mode()
         norms = [module for module in self.net.modules() if isinstance(module, nn.BatchNorm2d) and module.training]
         for number, pixels in enumerate(batches if norms else (), 1):

@@ -56,8 +56,10 @@ class Student:
         self.title = f"{network.name} at {view.size} pixels"
 
     def _batches(self, frames: Sequence[StoredFrame]) -> Iterator[Image]:
+        """Augmented, at the teacher's size."""
         for group in torch.randperm(len(frames)).tensor_split(max(1, len(frames) // self._fitter.settings.batch)):
-            yield np.stack([frames[place].load() for place in group.tolist()])
+            varied = quick_augmentation(self._pixels(np.stack([frames[place].load() for place in group.tolist()])))
+            yield varied.mul_(255).round_().byte().permute(0, 2, 3, 1).contiguous().cpu().numpy()
 
     def _pixels(self, frames: Image) -> Tensor:
         return torch.from_numpy(frames).to(self._fitter.device).permute(0, 3, 1, 2).float().div_(255)
@@ -75,19 +77,18 @@ class Student:
             for epoch in range(stage.epochs):
                 label, seen = f"{self.title}: epoch {epoch + 1} of {stage.epochs}", []
                 for step, batch in enumerate(progress.track(self._batches(frames), label, steps)):
-                    varied = quick_augmentation(self._pixels(batch)).mul_(255).round_().byte()
-                    batch = varied.permute(0, 2, 3, 1).contiguous().cpu().numpy()
-                    wanted = torch.from_numpy(teacher.infer(batch).logits).to(self._fitter.device)
-                    seen.append(
-                        learner.imitate(self._scaled_down(batch), wanted, (epoch + step / steps) / stage.epochs)
+                    taught, done = teacher.infer(batch), (epoch + step / steps) / stage.epochs
+                    logits, cam = (
+                        torch.from_numpy(each).to(self._fitter.device) for each in (taught.logits, taught.cam)
                     )
+                    seen.append(learner.imitate(self._scaled_down(batch), logits, cam, done))
                 losses.append(float(torch.stack(seen).mean()))
                 if not math.isfinite(losses[-1]):
                     raise CheckFailedError(f"distillation diverged in epoch {epoch + 1}: lower --learning-rate")
                 left = math.ceil((time.perf_counter() - began) * (stage.epochs / (epoch + 1) - 1) / 60)
                 progress.note(f"  loss {losses[-1]:.4f}" + (f"; about {left} min left" if left else ""))
-            plain = self._batches(frames[: STATISTICS_BATCHES * settings.batch])
-            learner.recompute_statistics(map(self._scaled_down, plain))
+            batches = self._batches(frames[: STATISTICS_BATCHES * settings.batch])
+            learner.recompute_statistics(map(self._scaled_down, batches))
         trained = self._teacher.trained | self._start.trained | used(list(frames))
         metadata = {KEY: self._recorded.model_dump_json(), TRAINED_KEY: trained.model_dump_json()}
         synthetic = {"synthetic": "true"} if self._teacher.synthetic or self._start.synthetic else {}
