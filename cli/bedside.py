@@ -11,10 +11,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..edge import HanetError, Study
+from ..edge import HanetError, Source, Study
 from ..edge.bedside.access import DEFAULT_PORT, Access
 from ..edge.bedside.marks import export_marks
 from ..edge.bedside.page_state import PageState
+from ..edge.bedside.recording import Playback
 from ..edge.bedside.report import write_report
 from ..edge.core.errors import counted
 from ..edge.sources import SYNTHETIC_RECORDING
@@ -69,30 +70,41 @@ def report(
     study: StudyPath,
     out: Annotated[Path | None, Option(help="An .html file or a folder; by default STUDY/report.html.")] = None,
     sort: Annotated[str, Option(help="The order of the findings when it opens: score or time.")] = "score",
+    confirmed_only: Annotated[bool, Option("--confirmed-only", help="Leave out the other findings.")] = False,
+    pdf: Annotated[bool, Option("--pdf", help="Also write it as a PDF.")] = False,
 ) -> None:
     """Write the physician's report as one HTML file, and its findings as CSV and JSON beside it."""
     if sort.lower() not in ("score", "time"):
         raise HanetError(f"--sort is {sort!r}; expected score or time")
     html = out if out and out.suffix.lower() in (".html", ".htm") else (out or study) / "report.html"
-    twins = {kind: html.with_suffix(f".{kind}") for kind in ("csv", "json")}
-    facts = write_report(Study(study), html, sort.lower())
-    terminal.warn(facts["warnings"])
+    twins = {kind: html.with_suffix(f".{kind}") for kind in ("csv", "json", *(["pdf"] if pdf else []))}
+    facts = write_report(Study(study), html, sort.lower(), confirmed_only=confirmed_only, pdf=pdf)
+    terminal.warn(facts["warnings"] + facts["budgets_reached"])
     if not facts["complete"]:
         terminal.say(
             f"INCOMPLETE: the study is {facts['state']}, with {counted(len(facts['gaps']), 'gap')} on record.", "yellow"
         )
+    findings = counted(sum(facts["marks"].values()), "finding")
     terminal.say(
-        f"The study has {counted(len(facts['findings']), 'finding')} in {counted(facts['frames'], 'frame')}. Reading "
+        f"The study has {findings} in {counted(facts['frames'], 'frame')}. Reading "
         f"the findings takes about {duration(facts['reading_s']['findings'])}, and reading every frame about "
-        f"{duration(facts['reading_s']['everything'])}.\nReport: {html}"
+        f"{duration(facts['reading_s']['everything'])}.\nReport: {html}" + (f" and {twins['pdf']}" if pdf else "")
     )
     terminal.result({"html": str(html), **{kind: str(path) for kind, path in twins.items()}, **facts})
 
 
 @command("hanet review study")
-def review(terminal: Terminal, study: StudyPath, access: AccessOption) -> None:
+def review(
+    terminal: Terminal,
+    study: StudyPath,
+    access: AccessOption,
+    recording: Annotated[list[Path] | None, Option(help="What was scanned; repeat it for parts.")] = None,
+    allow_change: Annotated[bool, Option("--allow-change", help="Play it though its checksums differ.")] = False,
+) -> None:
     """Serve a study, to confirm or dismiss its findings. Ctrl-C ends it; each mark is stored as it is made."""
-    page_state, done = PageState(Study(study)), threading.Event()
+    opened = Study(study)
+    playback = Playback(opened, Source(*recording), allow_change) if recording else None
+    page_state, done = PageState(opened, playback=playback), threading.Event()
     with access.listen() as listener, ending_cleanly(done.set), page(terminal, page_state, access, listener):
         terminal.result({"url": access.url(listener, with_token=False)})
         done.wait()
@@ -109,7 +121,7 @@ def marks(
     counts = " and ".join(f"{count} {label}" for label, count in result["counts"].items() if count)
     terminal.say(f"Wrote {counts} frames to {result['labels']}.")
     warnings = [SYNTHETIC_RECORDING] if result["synthetic"] else []
-    warnings.append("these are flagged frames alone: they hold no ulcer that was missed, and no easy normal frame")
+    warnings.append("these are flagged frames, and any that a reader added: they hold no easy normal frame")
     if result["left_out"]:
         warnings.append(f"{result['left_out']} marks are left out, since the frame that was marked is not stored")
     terminal.warn(warnings)

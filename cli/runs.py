@@ -1,7 +1,7 @@
 """`hanet stream` and `hanet scan`."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from rich.live import Live
 from typer import Argument, Option
 
-from ..edge import Bundle, Monitor, Source, SummaryEvent
+from ..edge import Bundle, HanetError, Monitor, Source, SummaryEvent
 from ..edge.bedside.page_state import PageState
 from ..edge.core.machine import keep_freed_memory
 from .bedside import AccessOption, ending_cleanly, page
@@ -44,6 +44,8 @@ def watch(terminal: Terminal, monitor: Monitor, *, events_to_stdout: bool = True
             except OSError:  # The output is a file on a full disk. Flagging goes on, for the page and the study.
                 unwritten += 1
     assert isinstance(event, SummaryEvent)  # A run always ends with one.
+    with suppress(HanetError, OSError):  # A disk that has failed has been reported.
+        terminal.warn(monitor.study.budgets_reached())
     if unwritten:
         terminal.abandon_output()
     return event.model_copy(update={"not_recorded": event.not_recorded + unwritten})
@@ -107,7 +109,7 @@ def stream(
         stack.enter_context(ending_cleanly(monitor.stop))
         if listener:
             page_state = PageState(monitor.study, monitor.preprocessing.mask_diameter)
-            page_state.marking = monitor.end_finding
+            page_state.marking, page_state.outside_mask = monitor.end_finding, lambda: monitor.unexamined_share
             monitor.listen(page_state.hear)
             stack.enter_context(page(terminal, page_state, access, listener))
         return 0 if watch(terminal, monitor).complete else INCOMPLETE

@@ -155,14 +155,19 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
-    """A tab that must raise no error, and ask for nothing but its own server's pages."""
-    tab, trouble = browser.new_page(viewport={"width": 1440, "height": 900}), []
-    tab.set_default_timeout(30_000)
-    tab.on("pageerror", lambda error: trouble.append(error))
-    tab.on("dialog", lambda dialog: trouble.append(dialog))
-    tab.on("console", lambda line: "Content Security Policy" in line.text and trouble.append(line.text))
-    tab.on("request", lambda r: r.url.startswith(("http://127.0.0.1:", "file:", "data:")) or trouble.append(r.url))
-    yield tab
-    tab.close()
+def tabs(browser):
+    """Opens tabs that must raise no error, and ask for nothing but their own server's pages."""
+    context, trouble = browser.new_context(viewport={"width": 1440, "height": 900}, has_touch=True), []
+    context.set_default_timeout(30_000)
+    context.on("weberror", lambda error: trouble.append(error.error))
+    context.on("dialog", lambda dialog: trouble.append(dialog))
+    context.on("console", lambda line: "Content Security Policy" in line.text and trouble.append(line.text))
+    context.on("request", lambda r: r.url.startswith(("http://127.0.0.1:", "file:", "data:")) or trouble.append(r.url))
+    yield context.new_page
+    context.close()
     assert not trouble
+
+
+@pytest.fixture
+def page(tabs):
+    return tabs()

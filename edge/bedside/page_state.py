@@ -7,129 +7,201 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
-from ..core.clock import utc_now
 from ..core.errors import HanetError
-from ..imaging.field import shown
-from ..imaging.frames import encode_jpeg
 from ..rendering.pages import data_url
-from ..study.database import Decision, Entry, KeyFrame, Mark, Picture, Study
-from ..study.events import FindingEvent, FrameEvent
+from ..study.changes import ADDED, AddedChange, Change, DecisionChange, LandmarkChange, NoteChange, Review, store_change
+from ..study.database import Decision, Entry, Study
+from ..study.events import Event, FindingEvent, FrameEvent
+from ..study.key_frames import context_frames, visible
 from ..study.overview import Overview
+from ..study.pictures import Picture
+from .gallery import FrameGallery
 from .marks import marked
-from .pictures import decode_jpeg, heat_overlay, shrunk
+from .pictures import heat_overlay, shrunk
+from .recording import Playback
 from .report import study_state, study_warnings
 from .timeline import timeline
 
 _RECENT_S = 300.0
-_KEPT_KEY_FRAMES = 16
-"""In memory, so that the newest findings have their pictures even when the disk is full."""
+_GAPS_LISTED = 100
 
 
 class PageState:
-    """Live if it is given the diameter to mask frames with; otherwise it shows the study as it is stored."""
+    """Live if it is given the diameter to mask frames with; otherwise it follows the study as it is stored."""
 
-    def __init__(self, study: Study, mask_diameter: int | None = None) -> None:
+    def __init__(self, study: Study, mask_diameter: int | None = None, playback: Playback | None = None) -> None:
         self.study, self.boot, self.version = study, uuid.uuid4().hex, 1
         self.changed: Callable[[], object] = lambda: None
         self.marking: Callable[[int], object] = lambda finding: None
         """Is told of a finding that is being confirmed or dismissed."""
+        self.outside_mask: Callable[[], float | None] = lambda: None
+        self.gallery = FrameGallery(study, playback)
         self._mask_diameter, self._live = mask_diameter or 0, mask_diameter is not None
-        self._overview, self._marks = Overview.read(study), study.marks()
-        self._touched = dict.fromkeys(self._overview.findings, 1)
+        self._overview, self._review, self._events_read = Overview(), Review(), 0
+        self._touched: dict[int, int] = {}
         """The version in which each finding last changed."""
-        self._lock = threading.Lock()
-        self._state = "recording" if self._live else study_state(study, self._overview)
+        self._lock, self._refreshing = threading.Lock(), threading.Lock()
+        self._state, self._budgets = "recording", list[str]()
         self._frame: FrameEvent | None = None
         self._picture: Picture | None = None
         self._heard = time.monotonic()
         self._latencies: deque[float] = deque(maxlen=60)
-        self._keys: deque[KeyFrame] = deque(maxlen=_KEPT_KEY_FRAMES)
+        self._drawn: tuple[object, dict[str, Any]] = None, {}
+        self._read(events=True)
+
+    def _add(self, event: Event, utc: str) -> None:
+        self._overview.add(event, utc)
+        if finding := event if isinstance(event, FindingEvent) else self._overview.open:
+            self._touched[finding.id] = self.version
 
     def hear(self, entries: Sequence[Entry], picture: Picture | None) -> None:
         with self._lock:
             self.version += 1
             for entry in entries:
-                event = entry.event
-                self._overview.add(event, entry.utc)
+                self._add(event := entry.event, entry.utc)
                 if isinstance(event, FrameEvent):
                     self._frame, self._picture, self._heard = event, picture, time.monotonic()
                     if event.status == "scored":
                         self._latencies.append(event.latency_ms)
                 elif event.type == "summary":
                     self._state = "interrupted" if event.ended == "interrupted" else "finished"
-                if finding := event if isinstance(event, FindingEvent) else self._overview.open:
-                    self._touched[finding.id] = self.version
                 if entry.key_frame:
-                    if self._keys and self._keys[-1].finding == entry.key_frame.finding:
-                        self._keys.pop()
-                    self._keys.append(entry.key_frame)
+                    self.gallery.keep(entry.key_frame)
         self.changed()
 
-    def mark(self, finding: int, frame_index: int, decision: Decision | None, note: str) -> None:
+    def refresh(self) -> None:
+        """Take in what other processes have stored: marks, and for a review, a run's events."""
+        with suppress(HanetError):  # The page has other ways to learn that the disk has failed.
+            self._read(events=not self._live)
+
+    def _read(self, events: bool) -> None:
+        with self._refreshing:
+            marks, changes = self._review.unread(self.study)
+            recording = not self._live and self.study.is_recording()
+            news = list(self.study.dated_events(self._events_read)) if events else []
+            budgets = self.study.budgets_reached()
+            with self._lock:
+                if not (marks or changes or news) and (self._live or recording == (self._state == "recording")):
+                    self._budgets = budgets
+                    return
+                self.version += 1
+                self._events_read, self._budgets = self._events_read + len(news), budgets
+                for event, utc in news:
+                    self._add(event, utc)
+                self._review.add(marks, changes)
+                self._touched |= dict.fromkeys((mark.finding for mark in marks), self.version)
+                if not self._live:
+                    self._state = study_state(recording, self._overview)
+        for mark in marks:
+            if mark.decision:
+                self.marking(mark.finding)
+        self.changed()
+
+    def change(self, change: Change) -> None:
+        jpeg = None
+        if isinstance(change, AddedChange | LandmarkChange):
+            index = change.subject if isinstance(change, AddedChange) else change.value
+            if index is not None and self._overview.frames.frame(index) is None:
+                raise HanetError(f"the study has no frame {index}")
+            if isinstance(change, AddedChange) and change.value and not (jpeg := self.gallery.jpeg(change.subject)):
+                raise HanetError(f"there is no picture of frame {index}")
+        elif change.subject not in self._overview.findings and not (change.kind == "note" and change.subject >= ADDED):
+            raise HanetError(f"the study has no finding {change.subject}")
+        elif isinstance(change, DecisionChange) and change.value:
+            self.marking(change.subject)
+        store_change(self.study, change, jpeg)
+        self.refresh()
+
+    def mark(self, finding: int, frame_index: int, decision: Decision | None, note: str | None) -> None:
+        """A decision on the finding as it now stands, and perhaps its note."""
         if finding not in self._overview.findings:
             raise HanetError(f"the study has no finding {finding}")
-        if decision:
-            self.marking(finding)
-        mark = Mark(finding, frame_index, decision, note, utc_now(), self._overview.findings[finding].last_index)
-        self.study.store_mark(mark)
-        with self._lock:
-            self.version += 1
-            self._marks[finding], self._touched[finding] = mark, self.version
-        self.changed()
+        self.refresh()
+        made, key = max(round(1000 * time.time()), self._review.clock + 1), uuid.uuid4().hex
+        seen = {"frame_index": frame_index, "last_index": self._overview.findings[finding].last_index}
+        self.change(
+            DecisionChange.model_validate({"key": key, "made": made, "subject": finding, "value": decision} | seen)
+        )
+        if note is not None and note != (mark.note if (mark := self._review.marks.get(finding)) else ""):
+            self.change(NoteChange(key=f"{key}-note", made=made, subject=finding, value=note))
 
-    def state(self, since: int) -> dict[str, Any]:
-        """Everything, but only those findings that have changed since that version."""
+    def _timelines(self, end_s: float) -> dict[str, Any]:
+        overview = self._overview
+        if (drawn_for := (overview.next_index, len(overview.gaps), len(overview.faults), end_s)) != self._drawn[0]:
+            recent = timeline(overview, end_s - _RECENT_S, end_s) if self._live and end_s > _RECENT_S else None
+            self._drawn = drawn_for, {"whole": timeline(overview, 0, end_s), "recent": recent, "end_s": end_s}
+        return self._drawn[1]
+
+    def status(self) -> dict[str, Any]:
+        """Whether a quiet screen can be trusted. It holds no picture."""
         with self._lock:
-            overview, frame, picture = self._overview, self._frame, self._picture
-            quiet_s = time.monotonic() - self._heard if self._live and self._state == "recording" else 0
-            end_s = overview.end_s + (max(0, quiet_s - overview.period) if overview.faults else 0)
+            overview, frame = self._overview, self._frame
             start = overview.runs[-1].start if overview.runs else None
-            state = {
+            return {
                 "study": self.study.id,
-                "boot": self.boot,
-                "version": self.version,
                 "live": self._live,
                 "state": self._state,
                 "title": self.study.title,
                 "start": start and start.model_dump(),
                 "warnings": study_warnings(overview),
                 "frame": frame and frame.model_dump(),
-                "quiet_s": quiet_s,
+                "quiet_s": time.monotonic() - self._heard if self._live and self._state == "recording" else 0,
                 "faults": {kind: gap.reason for kind, gap in overview.faults.items()},
                 "counts": dict(overview.counts),
+                "open": overview.open and overview.open.model_dump(),
+                "finding_count": len(overview.findings),
+                "decided": sum(bool(mark.decision) for mark in self._review.marks.values() if mark.finding < ADDED),
                 "unfamiliar": overview.unfamiliar.total(),
                 "gaps": len(overview.unexamined),
                 "latency_ms": statistics.median(self._latencies) if self._latencies else None,
-                "findings": [
-                    marked(overview, number, self._marks.get(number))
-                    for number, version in self._touched.items()
-                    if version > since
-                ],
-                "whole": timeline(overview, 0, end_s),
-                "recent": timeline(overview, end_s - _RECENT_S, end_s) if self._live and end_s > _RECENT_S else None,
             }
-        if picture and frame and start:
-            visible = shown(picture.frame, self._mask_diameter)
-            state["picture"] = data_url(shrunk(visible, 640, 80))
+
+    def state(self, since: int) -> dict[str, Any]:
+        """Everything, but only those findings that have changed since that version."""
+        version, state = self.version, self.status()
+        with self._lock:
+            overview, review, frame, picture = self._overview, self._review, self._frame, self._picture
+            end_s = overview.end_s + (max(0, state["quiet_s"] - overview.period) if overview.faults else 0)
+            known = (
+                n for n, touched in self._touched.items() if touched > since and (n in overview.findings or n >= ADDED)
+            )
+            playback = self.gallery.playback
+            state |= self._timelines(end_s) | {
+                "boot": self.boot,
+                "version": version,
+                "findings": [marked(overview, number, review) for number in known],
+                "frames": overview.next_index,
+                "context": context_frames(overview.period),
+                "clock": review.clock,
+                "landmarks": {name: overview.frames.frame(index) for name, index in review.landmarks().items()},
+                "gap_list": [asdict(gap) for gap in overview.gaps[-_GAPS_LISTED:]],
+                "gaps_unlisted": max(len(overview.gaps) - _GAPS_LISTED, 0),
+                "outside_mask": self.outside_mask() or overview.outside_mask,
+                "budgets": self._budgets,
+                "recording": playback and {"share_read": playback.share_read, "problem": playback.problem},
+            }
+        if picture and frame:
+            shown = visible(picture, self._mask_diameter)
+            state |= {"frame": frame.model_dump(), "picture": data_url(shrunk(shown, 640, 80))}
             if picture.cam is not None and frame.score is not None:
-                state["heat"] = data_url(heat_overlay(picture.cam, visible, frame.score / start.threshold))
+                state["heat"] = data_url(heat_overlay(picture.cam, shown, bool(frame.flagged)))
         return state
 
-    def pictures(self, finding: int) -> dict[str, Any]:
-        """A finding's key frame, its heat map and its neighbours; nothing if they were never stored."""
+    def frames(self, first: int, last: int) -> list[dict[str, Any]]:
+        available = self.gallery.available(first, last)
         with self._lock:
-            found = [(k.finding, k.index, encode_jpeg(k.frame), k.cam) for k in self._keys if k.finding == finding]
-        around = {}
-        with suppress(HanetError):  # The disk has failed, and the page says so already.
-            found = found or list(self.study.key_frames([finding]))
-            around = self.study.neighbours(found[0][1]) if found else {}
-        for _, index, jpeg, cam in found:
-            return {
-                "index": index,
-                "key": data_url(jpeg),
-                "heat": data_url(heat_overlay(cam, decode_jpeg(jpeg))),
-                "around": {offset: data_url(thumbnail) for offset, thumbnail in around.items()},
-            }
-        return {}
+            return [row | {"picture": row["index"] in available} for row in self._overview.frames.between(first, last)]
+
+    def index_at(self, time_s: float) -> int:
+        return self._overview.frames.index_at(time_s)
+
+    def history(self, finding: int) -> list[dict[str, Any]]:
+        about = {("decision", finding), ("note", finding), ("added", finding - ADDED)}
+        return [c.model_dump() | {"utc": utc} for c, utc in list(self._review.history) if (c.kind, c.subject) in about]
+
+    def pictures(self, finding: int) -> dict[str, Any]:
+        found = self._overview.findings.get(finding)
+        return self.gallery.around(found.peak_index) if found else {}

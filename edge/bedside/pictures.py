@@ -1,13 +1,17 @@
-"""Heat maps as overlays, and stored pictures at other sizes."""
+"""Heat maps as outlines, stored pictures at other sizes, and which of them are alike."""
+
+import io
+from collections.abc import Mapping
 
 import numpy as np
 
 from ..core.lazy import cv2
 from ..imaging.frames import Floats, Image, encode_jpeg, resize
 
-_SIDE = 160
-_CYAN = (255, 235, 0)  # BGR. No colour of the bowel is near it.
+_SIDE = 480
+_CYAN = (0, 235, 255)  # No colour of the bowel is near it.
 _OUTLINE_AT = 0.5
+_ALIKE = 0.93
 
 
 def decode_jpeg(jpeg: bytes) -> Image:
@@ -18,23 +22,47 @@ def shrunk(frame: Image, side: int, quality: int) -> bytes:
     return encode_jpeg(resize(frame, min(side, len(frame))), quality)
 
 
-def heat_overlay(cam: Floats, frame: Image, strength: float = 1.0) -> bytes:
-    """A transparent PNG: a tint that grows with the evidence for ulcer, outlined at half of its peak.
+def heat_overlay(cam: Floats, frame: Image, flagged: bool = True) -> bytes:
+    """A transparent PNG with a line around the places that have over half of the peak's evidence for a lesion.
 
-    Every frame has a peak, so one that is not flagged is drawn with less `strength`, and no outline. It is empty for
+    It covers nothing that lies inside. Every frame has a peak, so one that is not flagged gets no line. It is empty for
     a model that has no heat map.
     """
+    from PIL import Image as Pillow
+
     if cam.size == 1:
         return b""
-    evidence = cv2.GaussianBlur(np.nan_to_num(cam).astype(np.float32), (0, 0), max(len(cam) / 40, 0.5))
-    evidence = cv2.resize(evidence, (_SIDE, _SIDE), interpolation=cv2.INTER_CUBIC).clip(min=0)
-    evidence *= cv2.cvtColor(resize(frame, _SIDE), cv2.COLOR_RGB2GRAY) > 6  # Nothing is drawn on the mask.
-    evidence = cv2.normalize(evidence, evidence, 1, norm_type=cv2.NORM_INF)
-    alpha = (np.round(8 * min(strength, 1) * evidence) * 12).astype(np.uint8)
-    if strength >= 1:
-        outlines, _ = cv2.findContours(
-            (evidence > _OUTLINE_AT).astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE
-        )
-        cv2.drawContours(alpha, outlines, -1, (255,))
-    overlay = np.dstack([np.full((_SIDE, _SIDE, 3), _CYAN, np.uint8), alpha])
-    return cv2.imencode(".png", overlay, [cv2.IMWRITE_PNG_COMPRESSION, 6])[1].tobytes()
+    alpha = np.zeros((_SIDE, _SIDE) if flagged else (1, 1), np.uint8)
+    if flagged:
+        evidence = cv2.GaussianBlur(np.nan_to_num(cam).astype(np.float32), (0, 0), max(len(cam) / 40, 0.5))
+        evidence = cv2.resize(evidence, (_SIDE, _SIDE), interpolation=cv2.INTER_CUBIC)
+        evidence *= cv2.resize(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), (_SIDE, _SIDE)) > 6  # None is on the mask.
+        inside = (evidence > _OUTLINE_AT * max(evidence.max(), 1e-9)).astype(np.uint8)
+        outlines, _ = cv2.findContours(inside, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_TC89_KCOS)
+        cv2.drawContours(alpha, outlines, -1, (255,), 1, cv2.LINE_AA)
+    picture, png = Pillow.fromarray(alpha >> 4), io.BytesIO()
+    picture.putpalette(_CYAN * 16)
+    picture.save(png, "png", transparency=bytes(range(0, 256, 17)), bits=4, compress_level=3)
+    return png.getvalue()
+
+
+def likeness(jpeg: bytes) -> Floats:
+    """A frame's coarse pattern of colour, whatever its exposure. The product of two is their correlation."""
+    import simplejpeg
+
+    frame = simplejpeg.decode_jpeg(jpeg, min_height=40, min_width=40)
+    margin = len(frame) // 5
+    pattern = resize(frame[margin:-margin, margin:-margin], 8).astype(np.float32)
+    pattern -= pattern.mean((0, 1))
+    return np.asarray(pattern.ravel() / max(float(np.linalg.norm(pattern)), 1e-6))
+
+
+def near_duplicates(patterns: Mapping[int, Floats | None]) -> list[list[int]]:
+    """Each joins the first group whose first member it is like."""
+    groups: list[tuple[Floats | None, list[int]]] = []
+    for number, own in patterns.items():
+        alike = (members for first, members in groups if own is not None and first is not None and own @ first > _ALIKE)
+        if (members := next(alike, None)) is None:
+            groups.append((own, members := []))
+        members.append(number)
+    return [members for _, members in groups]

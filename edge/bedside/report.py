@@ -1,33 +1,39 @@
 """The physician's report: one HTML file, with the findings beside it as CSV and JSON."""
 
 import json
+from collections import Counter
 from dataclasses import asdict
+from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal
 
-from ..core.errors import counted
-from ..core.files import refuse_foreign, write_atomically
-from ..rendering.pages import render
+from ..core.clock import utc_now
+from ..core.errors import counted, require
+from ..core.files import refuse_existing, refuse_foreign, write_atomically
+from ..rendering.pages import as_pdf, render
 from ..rendering.spreadsheets import csv_bytes
+from ..study.changes import Review
 from ..study.database import NEIGHBOURS, Study
 from ..study.events import explain
+from ..study.key_frames import THUMBNAIL
 from ..study.overview import Overview
 from ..study.reading_time import SECONDS_PER_FLAG, clock_time, duration, manual_seconds
-from .marks import marked
+from .marks import all_findings
 from .pictures import decode_jpeg, heat_overlay, shrunk
 from .timeline import timeline
+from .transit import Transit
 
 ILLUSTRATED = 300
 """The findings that get a heat map and neighbours. The others get a small key frame, or the file would open slowly."""
 GAPS_LISTED = 200
 _COLUMNS = (
     *("study", "id", "first_time_s", "last_time_s", "first_index", "last_index", "flags", "peak_score", "peak_index"),
-    *("peak_name", "mark", "note", "marked_utc", "warnings", "label"),
+    *("peak_name", "mark", "note", "marked_utc", "warnings", "label", "place", "reviewer", "added"),
 )
 
 
-def study_state(study: Study, overview: Overview) -> Literal["recording", "interrupted", "finished"]:
-    if study.is_recording():
+def study_state(recording: bool, overview: Overview) -> Literal["recording", "interrupted", "finished"]:
+    if recording:
         return "recording"
     summary = overview.runs[-1].summary if overview.runs else None
     return "finished" if summary and summary.ended != "interrupted" else "interrupted"
@@ -42,11 +48,12 @@ def study_warnings(overview: Overview) -> list[str]:
 
 def describe(study: Study, overview: Overview) -> dict[str, Any]:
     """All that the report says, but for its pictures."""
-    marks = study.marks()
-    frames, state = overview.counts.total(), study_state(study, overview)
+    review = Review.read(study)
+    landmarks = {name: frame for name, at in review.landmarks().items() if (frame := overview.frames.frame(at))}
+    transit = Transit({name: frame["time_s"] for name, frame in landmarks.items()})
+    frames, state = overview.counts.total(), study_state(study.is_recording(), overview)
     unscored = frames - overview.counts["scored"] - overview.counts["skipped"]
     unvouched = unscored + len(overview.unfamiliar_times)
-    shares = [run.summary.unexamined_share or 0 for run in overview.runs if run.summary]
     return {
         "study": study.id,
         "title": study.title,
@@ -61,7 +68,13 @@ def describe(study: Study, overview: Overview) -> dict[str, Any]:
         "flagged": overview.flagged,
         "unfamiliar": dict(overview.unfamiliar.most_common()),
         "unfamiliar_unflagged": len(overview.unfamiliar_times),
-        "unexamined_share": max(shares, default=None),
+        "unexamined_share": overview.outside_mask,
+        "unreadable_files": overview.unreadable_names,
+        "budgets_reached": study.budgets_reached(),
+        "landmarks": {name: {"index": frame["index"], "time_s": frame["time_s"]} for name, frame in landmarks.items()},
+        "landmarks_disordered": transit.disordered,
+        "transit_s": transit.durations,
+        "history": [change.model_dump() | {"utc": utc} for change, utc in review.history],
         "gaps": [asdict(gap) for gap in sorted(overview.gaps, key=lambda gap: gap.from_s)],
         "reading_s": {
             "findings": SECONDS_PER_FLAG * len(overview.findings) + manual_seconds(unvouched),
@@ -73,45 +86,71 @@ def describe(study: Study, overview: Overview) -> dict[str, Any]:
             for run in overview.runs
         ],
         "findings": [
-            marked(overview, number, marks.get(number)) | {"peak_name": overview.flagged_names.get(finding.peak_index)}
-            for number, finding in overview.findings.items()
+            each
+            | {
+                "peak_name": overview.flagged_names.get(each["peak_index"]),
+                "place": transit.place(each["first_time_s"]),
+            }
+            for each in all_findings(overview, review)
         ],
     }
 
 
 def _illustrated(study: Study, findings: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The findings with their pictures and their rank by score."""
+    """The findings by score, with their pictures."""
     by_score = sorted(findings, key=lambda finding: -finding["peak_score"])
-    shown: dict[int, dict[str, Any]] = {
-        f["id"]: f | {"rank": rank, "key": None, "full": False, "around": {}} for rank, f in enumerate(by_score)
-    }
     deserving = sorted(by_score, key=lambda f: ("confirmed", None, "dismissed").index(f["mark"]))
     full = {finding["id"] for finding in deserving[:ILLUSTRATED]}
-    for number, index, jpeg, cam in study.key_frames(list(shown)):
-        frame = decode_jpeg(jpeg)
-        if number in full:
-            shown[number] |= {"key": shrunk(frame, 360, 80), "heat": heat_overlay(cam, frame), "full": True}
-            shown[number]["around"] = study.neighbours(index)
+    shown = [
+        f | {"rank": rank, "key": None, "full": False, "around": {}, "heat": b""} for rank, f in enumerate(by_score)
+    ]
+    for finding in shown:
+        if not (stored := study.picture(finding["peak_index"])):
+            continue
+        frame, cam = decode_jpeg(stored[0]), stored[1]
+        if finding["id"] in full or finding["mark"] == "confirmed":
+            around = study.neighbours(finding["peak_index"]).items()
+            finding["around"] = {step: shrunk(decode_jpeg(jpeg), THUMBNAIL, 75) for step, jpeg in around}
+            finding["key"], finding["full"] = shrunk(frame, 480 if finding["mark"] == "confirmed" else 360, 80), True
+            finding["heat"] = b"" if cam is None else heat_overlay(cam, frame)
         else:
-            shown[number]["key"] = shrunk(frame, 80, 60)
-    return list(shown.values())
+            finding["key"] = shrunk(frame, 80, 60)
+    return shown
 
 
-def write_report(study: Study, page: Path, order: str = "score") -> dict[str, Any]:
-    """Write the page, and the CSV and JSON of the same name. Returns what the JSON holds."""
+def _css_text(text: str) -> str:
+    return "".join(letter if letter.isascii() and letter.isalnum() else f"\\{ord(letter):06x}" for letter in text)
+
+
+def write_report(
+    study: Study, page: Path, order: str = "score", *, confirmed_only: bool = False, pdf: bool = False
+) -> dict[str, Any]:
+    """Write the page, and the CSV, JSON and perhaps PDF of the same name. Returns what the JSON holds."""
     refuse_foreign(page, b"<title>Capsule study", "report")
     refuse_foreign(page.with_suffix(".csv"), ",".join(_COLUMNS[:4]).encode(), "report")
     refuse_foreign(page.with_suffix(".json"), b'{\n "study": ', "report")
+    if pdf:
+        require("pdf")
+        if not page.exists():  # A PDF is known as ours only by the page beside it.
+            refuse_existing(page.with_suffix(".pdf"))
     overview = Overview.read(study)
     facts = describe(study, overview)
+    marks = Counter(finding["mark"] or "unreviewed" for finding in facts["findings"])
+    facts["marks"] = {mark: marks[mark] for mark in ("confirmed", "dismissed", "unreviewed")}
+    if confirmed_only:
+        facts |= {"findings": [each for each in facts["findings"] if each["mark"] == "confirmed"], "history": []}
     findings = _illustrated(study, facts["findings"])
     if order == "time":
-        findings.sort(key=lambda finding: finding["id"])
+        findings.sort(key=lambda finding: finding["first_index"])
     html = render(
         "hanet.edge.bedside",
         "report.html",
         **facts | {"findings": findings},
         order=order,
+        timeline_style=(files(__package__) / "static" / "timeline.css").read_text(),
+        confirmed_only=confirmed_only,
+        heading=_css_text(f"{(study.title or study.path.parent.resolve().name)[:80]}, {study.created[:10]}"),
+        written=utc_now(),
         timeline=timeline(overview, 0, overview.end_s),
         limits={"illustrated": ILLUSTRATED, "gaps": GAPS_LISTED, "neighbours": NEIGHBOURS},
         clock_time=clock_time,
@@ -123,8 +162,11 @@ def write_report(study: Study, page: Path, order: str = "score") -> dict[str, An
     if unfamiliar := facts["unfamiliar_unflagged"]:
         warnings = [*warnings, counted(unfamiliar, "unfamiliar frame")]
     context = {"study": study.title, "warnings": "; ".join(warnings)}
+    printed = as_pdf(html) if pdf else None
     page.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(page, html)
     write_atomically(page.with_suffix(".csv"), csv_bytes(_COLUMNS, (f | context for f in facts["findings"])))
     write_atomically(page.with_suffix(".json"), json.dumps(facts, indent=1).encode())
+    if printed:
+        write_atomically(page.with_suffix(".pdf"), printed)
     return facts

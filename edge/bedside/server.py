@@ -1,145 +1,100 @@
-"""The page's server, on a thread of its own. It keeps nothing for a browser: each asks for the present state."""
+"""The pages' server, on a thread of its own, and its guard. It keeps nothing for a browser but what it last sent."""
 
 import asyncio
 import socket
 import threading
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
-from importlib.resources import files
-from typing import Annotated
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
 
 from aiohttp import web
-from pydantic import BaseModel, Field, ValidationError
 
-from ..core.errors import HanetError, validation_message
-from ..study.database import Decision
+from ..rendering.pages import render
 from .access import Access
 from .page_state import PageState
+from .routes import HEARTBEAT_S, Handler, StudyPage, explaining, study_routes
 
-HEARTBEAT_S = 1.0
-"""The longest that a request for news is held. After three times that, the page calls the server dead."""
-_ASSETS = {
-    "/": ("live.html", "text/html"),
-    "/live.css": ("live.css", "text/css"),
-    "/timeline.css": ("timeline.css", "text/css"),
-    "/live.js": ("live.js", "text/javascript"),
-    "/findings.js": ("findings.js", "text/javascript"),
-}
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-_Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+_POLICY = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+Site = Callable[[], AbstractAsyncContextManager[list[web.RouteDef]]]
 
 
-class _MarkRequest(BaseModel):
-    study: str
-    """A tab that was left open must not mark the next patient's finding of the same number."""
-    finding: int
-    frame_index: Annotated[int, Field(ge=0, lt=1 << 40)]
-    decision: Decision | None
-    note: Annotated[str, Field(max_length=500)] = ""
+class _Guard:
+    def __init__(self, access: Access, port: int) -> None:
+        self._access, self._cookie = access, f"hanet-{port}"
 
+    def _ask_for_token(self, request: web.Request, given: object) -> web.Response:
+        if not request.path.endswith("/"):
+            return web.Response(status=401, text="This page needs its token.")
+        page = render("hanet.edge.bedside", "token.html", wrong=bool(given))
+        policy = {"Content-Security-Policy": f"{_POLICY}; style-src 'unsafe-inline'"}
+        return web.Response(status=401, body=page, content_type="text/html", charset="utf-8", headers=policy)
 
-class _Site:
-    def __init__(self, page_state: PageState, access: Access, port: int) -> None:
-        self._page_state, self._access, self._cookie = page_state, access, f"hanet-{port}"
-        self._news = asyncio.Event()
-        self._assets = {
-            path: (files(__package__) / "templates" / name).read_bytes() for path, (name, _) in _ASSETS.items()
-        }
-        self.served = 0
-        """The newest version that a browser has been sent."""
-
-    def application(self) -> web.Application:
-        app = web.Application(middlewares=[self._guard], client_max_size=16 << 10)
-        app.add_routes([web.get(path, self._asset) for path in _ASSETS])
-        app.add_routes([web.get("/state", self._state), web.get(r"/findings/{id:\d{1,9}}", self._pictures)])
-        app.add_routes([web.post("/marks", self._mark)])
-        return app
-
-    def wake(self) -> None:
-        self._news.set()
-        self._news = asyncio.Event()
-
-    @web.middleware
-    async def _guard(self, request: web.Request, handler: _Handler) -> web.StreamResponse:
-        host = request.headers.get("Host", "")
-        if not self._access.knows_host(host, request.get_extra_info("sockname", [""])[0]):
+    async def _admitted(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        host, access = request.headers.get("Host", ""), self._access
+        if not access.knows_host(host, request.get_extra_info("sockname", [""])[0]):
             raise web.HTTPForbidden(text="This page is not served under that host name. --allow-host adds one.")
         if request.headers.get("Origin") not in (None, f"http://{host}", f"https://{host}"):
             raise web.HTTPForbidden(text="Another site may not use this page.")
+        typed = request.method == "POST" and request.path.endswith("/")
+        given = str((await request.post()).get("token", "")).strip() if typed else request.query.get("token")
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        if not self._access.admits(request.query.get("token") or bearer or request.cookies.get(self._cookie)):
-            raise web.HTTPUnauthorized(text="This page needs its token: add ?token=... to the address.")
-        response = await handler(request)
-        response.headers.update(_HEADERS)
-        if self._access.token and "token" in request.query:
-            response.set_cookie(self._cookie, self._access.token, httponly=True, samesite="Strict")
+        if not access.admits(given or bearer or request.cookies.get(self._cookie)):
+            return self._ask_for_token(request, given)
+        response = web.Response(status=303, headers={"Location": "./"}) if typed else await handler(request)
+        if access.token and given:
+            response.set_cookie(self._cookie, access.token, httponly=True, samesite="Strict", secure=request.secure)
         return response
 
-    async def _asset(self, request: web.Request) -> web.Response:
-        return web.Response(body=self._assets[request.path], content_type=_ASSETS[request.path][1], charset="utf-8")
-
-    async def _state(self, request: web.Request) -> web.Response:
-        since = 0
-        with suppress(ValueError):
-            since = int(request.query.get("since", 0)) if request.query.get("boot") == self._page_state.boot else 0
-        if since == self._page_state.version:
-            with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._news.wait(), HEARTBEAT_S)
-        state = self._page_state.state(since)
-        self.served = state["version"]
-        return web.json_response(state)
-
-    async def _pictures(self, request: web.Request) -> web.Response:
-        return web.json_response(await asyncio.to_thread(self._page_state.pictures, int(request.match_info["id"])))
-
-    async def _mark(self, request: web.Request) -> web.Response:
-        if request.content_type != "application/json":
-            raise web.HTTPUnsupportedMediaType(text="a mark is sent as application/json")
-        try:
-            mark = _MarkRequest.model_validate_json(await request.read())
-            if mark.study != self._page_state.study.id:
-                raise HanetError("this page shows another study: reload it")
-            await asyncio.to_thread(self._page_state.mark, mark.finding, mark.frame_index, mark.decision, mark.note)
-        except ValidationError as error:
-            raise web.HTTPBadRequest(text=validation_message(error)) from error
-        except HanetError as error:
-            raise web.HTTPConflict(text=str(error)) from error
-        return web.json_response({"stored": True})
+    @web.middleware
+    async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        response = await self._admitted(request, handler)
+        response.headers.update(_HEADERS)
+        response.headers.setdefault("Content-Security-Policy", _POLICY)
+        return response
 
 
 @contextmanager
-def serving(page_state: PageState, access: Access, listener: socket.socket) -> Iterator[None]:
-    loop = asyncio.new_event_loop()
-    site = _Site(page_state, access, listener.getsockname()[1])
-    runner = web.AppRunner(site.application(), access_log=None, shutdown_timeout=0.1)
+def serving_site(site: Site, access: Access, listener: socket.socket) -> Iterator[None]:
+    loop, opened = asyncio.new_event_loop(), AsyncExitStack()
+    guard = _Guard(access, listener.getsockname()[1]).guard
+    app = web.Application(middlewares=[guard, explaining], client_max_size=16 << 10)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
 
     async def start() -> None:
+        app.add_routes(await opened.enter_async_context(site()))
         await runner.setup()
         await web.SockSite(runner, listener).start()
 
     async def stop() -> None:
-        for _ in range(20):  # An open page is given a moment to learn how the run ended.
-            if site.served not in (0, page_state.version):
-                await asyncio.sleep(0.05)
+        await opened.aclose()
         await runner.cleanup()
         if unfinished := asyncio.all_tasks() - {asyncio.current_task()}:  # Requests that were held, and are cancelled.
             await asyncio.wait(unfinished, timeout=HEARTBEAT_S)
 
     thread = threading.Thread(target=loop.run_forever, name="hanet-page", daemon=True)
     thread.start()
-    page_state.changed = lambda: loop.call_soon_threadsafe(site.wake)
     try:
         asyncio.run_coroutine_threadsafe(start(), loop).result()
         yield
     finally:
-        page_state.changed = lambda: None
         asyncio.run_coroutine_threadsafe(stop(), loop).result()
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         loop.close()
+
+
+@contextmanager
+def serving(page_state: PageState, access: Access, listener: socket.socket) -> Iterator[None]:
+    @asynccontextmanager
+    async def site() -> AsyncIterator[list[web.RouteDef]]:
+        page = StudyPage(page_state)
+        yield study_routes("", lambda request: page)
+        await page.close()
+
+    with serving_site(site, access, listener):
+        yield

@@ -9,6 +9,8 @@ from ..study.overview import Overview
 from ..study.reading_time import clock_time
 
 _COLUMNS = 600
+_COLOURS = {"quiet": "#5b7f9f", "flag": "#c21a0e"}
+"""For a PDF, in which the page's styles do not reach a drawing."""
 _HATCH = (
     '<defs><pattern id="hatch" width="10" height="10" patternUnits="userSpaceOnUse" patternTransform="rotate(45)">'
     '<rect width="10" height="10" fill="#ffd23f"/><rect width="4" height="10" fill="#3a2d00"/></pattern></defs>'
@@ -21,7 +23,7 @@ def _runs(marked: NDArray[np.bool_]) -> Iterator[list[int]]:
 
 def _bars(kind: str, heights: Iterable[tuple[int, float]]) -> str:
     path = "".join(f"M{column} 100v-{max(3, round(100 * height))}h1V100z" for column, height in heights)
-    return f'<path class="{kind}" d="{path}"/>'
+    return f'<path class="{kind}" fill="{_COLOURS[kind]}" d="{path}"/>'
 
 
 def timeline(overview: Overview, from_s: float, to_s: float) -> str:
@@ -58,13 +60,14 @@ def timeline(overview: Overview, from_s: float, to_s: float) -> str:
     ticks = "".join(f"<span>{clock_time(from_s + span * step / 4)[:-2]}</span>" for step in range(5))
     return (
         f'<svg class="timeline" role="img" aria-label="{label}">{_HATCH}'
-        + spans(unfamiliar, 'class="unfamiliar" height="100%"')
+        + spans(unfamiliar, 'class="unfamiliar" fill="#b67be0" height="100%"')
         + spans(unexamined, 'class="unscored" height="100%" fill="url(#hatch)"')
         + spans(skipped, 'class="skipped" y="93%" height="7%"')
-        + spans(flagged, 'class="flag" height="7%"')
+        + spans(flagged, f'class="flag" fill="{_COLOURS["flag"]}" height="7%"')
         + f'<svg y="10%" height="80%" viewBox="0 0 {columns} 100" preserveAspectRatio="none">'
         + _bars("quiet", ((c, peaks[c]) for c in np.flatnonzero((peaks >= 0) & ~flagged & ~unfamiliar).tolist()))
         + _bars("flag", ((c, peaks[c]) for c in np.flatnonzero(flagged).tolist()))
-        + f'<path class="threshold" d="M0 {level:.1f}H{columns}" vector-effect="non-scaling-stroke"/></svg></svg>'
+        + f'<path class="threshold" stroke="#566070" d="M0 {level:.1f}H{columns}" vector-effect="non-scaling-stroke"/>'
+        + "</svg></svg>"
         + f'<div class="ticks">{ticks}</div>'
     )

@@ -12,6 +12,7 @@ _EXTRAS = {
     "huggingface": ("transformers",),
     "cluster": ("distributed",),
     "dicom": ("pydicom",),
+    "pdf": ("weasyprint",),
     "rivals": ("nncf", "openvino"),
     "dev": ("playwright",),
 }

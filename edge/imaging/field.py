@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core.errors import HanetError
 from ..core.lazy import cv2
-from .frames import SMALL, Image, masked, prepare, resize, small_copy
+from .frames import SMALL, Image, masked, prepare, resize, stencil
 
 _LIT = 20
 _WIDEST_SHOWN = 1.15
@@ -37,6 +37,8 @@ def shown(frame: Image, mask_diameter: int) -> Image:
     """What may be stored or shown. Names are often burnt into the corners, which a wide mask, or none, leaves in."""
     if 0 < mask_diameter <= len(frame):
         return masked(frame, mask_diameter)
-    field = resize(_field(np.asarray(small_copy(frame).max(axis=2) > _LIT, np.uint8)), len(frame))
-    widest = round(_WIDEST_SHOWN * len(frame))
-    return masked(frame * (field > 0)[..., None], min(mask_diameter or widest, widest))
+    red, green, blue = cv2.split(cv2.resize(frame, (SMALL, SMALL), interpolation=cv2.INTER_LINEAR))
+    lit = np.asarray(cv2.max(cv2.max(red, green), blue) > _LIT, np.uint8)
+    field, widest = resize(_field(lit), len(frame)), round(_WIDEST_SHOWN * len(frame))
+    outer = stencil(len(frame), len(frame), min(mask_diameter or widest, widest))
+    return np.asarray(cv2.bitwise_and(frame, outer, mask=field), np.uint8)

@@ -16,6 +16,7 @@ Image: TypeAlias = NDArray[np.uint8]
 Floats: TypeAlias = NDArray[np.floating]
 
 MAX_PIXELS = 8192 * 8192
+LARGEST_SHOWN = 1080
 SMALL = 120
 """The side of the small copy, on which everything but the network looks at a frame."""
 _LIT_LEVEL = 20
@@ -84,12 +85,22 @@ def resize(image: Image, side: int) -> Image:
     return np.asarray(cv2.resize(image, (side, side), interpolation=method), np.uint8)
 
 
-def prepare(image: Image, size: int) -> Image:
-    """The centre square of an RGB picture, resized to `size`: bilinear up, by area down."""
+def _centre_square(image: Image) -> Image:
     height, width = image.shape[:2]
     side = min(height, width)
     top, left = (height - side) // 2, (width - side) // 2
-    return resize(image[top : top + side, left : left + side], size)
+    return image[top : top + side, left : left + side]
+
+
+def prepare(image: Image, size: int) -> Image:
+    """The centre square of an RGB picture, resized to `size`: bilinear up, by area down."""
+    return resize(_centre_square(image), size)
+
+
+def full_size(image: Image) -> Image:
+    """The same square, for a reader."""
+    square = _centre_square(image)
+    return square if len(square) <= LARGEST_SHOWN else resize(square, LARGEST_SHOWN)
 
 
 @functools.lru_cache(maxsize=32)
@@ -167,4 +178,6 @@ def frame_hash(image: Image) -> str:
 
 
 def encode_jpeg(image: Image, quality: int = 90) -> bytes:
-    return cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+    import simplejpeg
+
+    return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(image), quality, colorsubsampling="420"))

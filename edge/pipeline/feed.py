@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ..bundle.manifest import Preprocessing
 from ..core.clock import Clock
 from ..core.errors import HanetError
-from ..imaging.frames import Crop, Image, blank_reason, cropped, lit_pixels, prepare, small_copy
+from ..imaging.frames import Crop, Image, blank_reason, cropped, full_size, lit_pixels, prepare, small_copy
 from ..sources import Capture, Source
 
 _LIT_EVERY = 4
@@ -63,6 +63,8 @@ class Arrival:
     reason: str | None = None
     dropped: bool = False
     lit: tuple[int, int] = (0, 0)
+    full: Image | None = None
+    """What `frame` shows, at the source's own size."""
 
 
 def _prepared(arrival: Arrival, capture: Capture, preprocessing: Preprocessing, crop: Crop | None) -> Arrival:
@@ -78,7 +80,7 @@ def _prepared(arrival: Arrival, capture: Capture, preprocessing: Preprocessing, 
     if reason := blank_reason(small, preprocessing.mask_share):
         return replace(arrival, reason=reason)
     lit = (0, 0) if arrival.index % _LIT_EVERY else lit_pixels(image, preprocessing.mask_share)
-    return replace(arrival, frame=frame, small=small, lit=lit)
+    return replace(arrival, frame=frame, small=small, lit=lit, full=full_size(image))
 
 
 def prepared_frames(captures: Iterator[Capture], preprocessing: Preprocessing, crop: Crop | None) -> Iterator[Arrival]:

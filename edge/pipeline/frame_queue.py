@@ -9,6 +9,7 @@ from .feed import Arrival
 
 STREAM_QUEUE = 2
 SCAN_QUEUE = 24
+_MOST_BYTES = 64 << 20
 LIVE_SCAN_QUEUE = 256
 """A live source cannot be made to wait: it would lose frames unseen. So even a scan must drop in the end."""
 
@@ -44,7 +45,9 @@ class FrameQueue:
         """False if the queue is closed."""
         with self._changed:
             if self._most is None:
-                self._changed.wait_for(lambda: len(self._waiting) < self._room or self._closed)
+                size = arrival.full.size if isinstance(arrival, Arrival) and arrival.full is not None else 1
+                room = min(self._room, max(SCAN_QUEUE, _MOST_BYTES // size))
+                self._changed.wait_for(lambda: len(self._waiting) < room or self._closed)
             if self._closed:
                 return False
             self._waiting.append(arrival)
@@ -52,7 +55,12 @@ class FrameQueue:
                 oldest = self._waiting.popleft()
                 if isinstance(oldest, Arrival) and oldest.frame is not None:
                     oldest = replace(
-                        oldest, frame=None, small=None, dropped=True, reason="overload: newer frames were waiting"
+                        oldest,
+                        frame=None,
+                        small=None,
+                        full=None,
+                        dropped=True,
+                        reason="overload: newer frames were waiting",
                     )
                 self._notices.append(oldest)
             self._changed.notify_all()

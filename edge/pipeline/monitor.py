@@ -20,10 +20,11 @@ from ..inference.screens import ScreenSpec, screen_to_run
 from ..inference.supervisor import Supervisor
 from ..inference.worker import Worker
 from ..sources import Source
-from ..study.database import Entry, Picture, Study, entries
+from ..study.database import Entry, Study, entries
 from ..study.events import Event, FrameEvent, SummaryEvent
 from ..study.key_frames import KeyFrameSelector
 from ..study.overview import Overview
+from ..study.pictures import Picture
 from ..study.recorder import Recorder
 from .alarm import Alarm
 from .batching import Batcher
@@ -140,7 +141,7 @@ class Monitor:
             prefilter,
             Batcher(engine, bundle.manifest.classes, Lookahead(queued, prefilter, screen)),
             Findings(self._position.finding),
-            KeyFrameSelector(self.preprocessing.mask_diameter),
+            KeyFrameSelector(self.preprocessing.mask_diameter, reading.period),
             faults,
             Tally(1000 * reading.period if self._realtime else math.inf),
             self._clock,
@@ -162,6 +163,11 @@ class Monitor:
     def end_finding(self, finding: int) -> None:
         """Call this when a reader marks a finding, so that later flags open a new one. Safe from any thread."""
         self._scorer.findings.marked(finding)
+
+    @property
+    def unexamined_share(self) -> float | None:
+        """Of the lit field so far: what lay outside the mask."""
+        return self._scorer.tally.unexamined_share
 
     def stop(self) -> None:
         """End the run after the frames that have already arrived. Safe from any thread or a signal handler."""

@@ -101,5 +101,7 @@ def start_event(
         changes=position.changes,
         alarm=str(alarm) if alarm else None,
         profile=bool(manifest.profiles),
+        classes=list(manifest.classes.flagged),
+        mask_share=manifest.preprocessing.mask_share,
         screen=str(screen) if screen else None,
     )

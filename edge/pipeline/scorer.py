@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from ..core.clock import Clock, utc_now
 from ..imaging.descriptors import view
-from ..study.database import Entry, Picture, entries
+from ..study.database import Entry, entries
 from ..study.events import FrameEvent
 from ..study.key_frames import KeyFrameSelector
+from ..study.pictures import Picture
 from .alarm import Alarm
 from .batching import Outcome, Scoring
 from .familiarity import Familiarity
@@ -46,8 +47,8 @@ class Scorer:
         seen = view(arrival.small) if event.flagged and arrival.small is not None else None
         score = event.score if event.flagged else None
         findings = self.findings.update(event.index, event.time_s, score, seen, outcome.label or "")
-        picture = None if arrival.frame is None else Picture(event.index, arrival.frame, outcome.cam)
-        key_frame, thumbnails = self.key_frames.choose(picture, self.findings.open) if self.key_frames else (None, [])
+        picture = None if arrival.frame is None else Picture(event.index, arrival.frame, outcome.cam, arrival.full)
+        key_frame, kept = self.key_frames.choose(picture, self.findings.open) if self.key_frames else (None, [])
         faults = self.faults.picture(arrival) + self.faults.judged(event)
         if outcome.status in ("scored", "failed"):
             faults += self.faults.set("engine", outcome.status == "failed", outcome.reason)
@@ -55,7 +56,7 @@ class Scorer:
             self.screen.observe(event)
             faults += self.faults.set("screen", bool(trouble := self.screen.trouble), trouble)
         self.tally.add(event, arrival.lit, findings)
-        self.record([Entry(event, utc_now(), key_frame, thumbnails, picture), *entries([*findings, *faults])])
+        self.record([Entry(event, utc_now(), key_frame, kept, picture), *entries([*findings, *faults])])
 
     def _unusable(self, arrival: Arrival) -> Outcome | None:
         if arrival.frame is not None:

@@ -27,6 +27,10 @@ class Tally:
         if event.status == "scored":
             self._latencies.append(event.latency_ms)
 
+    @property
+    def unexamined_share(self) -> float | None:
+        return round(self._unexamined / self._lit, 4) if self._lit else None
+
     def summary(self, ended: Ending, time_s: float | None = None, source_gaps: int = 0) -> SummaryEvent:
         points = {"p50": 50, "p95": 95, "p99": 99, "max": 100}
         return SummaryEvent(
@@ -40,7 +44,7 @@ class Tally:
                 name: round(float(np.percentile(self._latencies, point)), 1) if self._latencies else None
                 for name, point in points.items()
             },
-            unexamined_share=round(self._unexamined / self._lit, 4) if self._lit else None,
+            unexamined_share=self.unexamined_share,
             ended=ended,
             time_s=time_s,
             source_gaps=source_gaps,

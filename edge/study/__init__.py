@@ -1,5 +1,6 @@
 """What a run records, and reading it back."""
 
-from .database import Entry, Mark, Picture, Study
+from .database import Entry, Mark, Study
+from .pictures import Picture
 
 __all__ = ["Entry", "Mark", "Picture", "Study"]

@@ -3,23 +3,24 @@
 import fcntl
 import os
 import sqlite3
+import time
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-import numpy as np
-
 from ..core.clock import utc_now
 from ..core.errors import HanetError
 from ..core.files import refuse_occupied, sha256_text, storable
-from ..imaging.frames import Floats, Image, encode_jpeg
+from ..imaging.frames import Floats
+from . import pictures
 from .events import EVENT, Event
+from .pictures import KeyFrame, Picture, has_table
 
 FORMAT_VERSION = 3
-THUMBNAIL_BUDGET = 100 << 20
 NEIGHBOURS = 2
 """On each side of a key frame."""
 Decision: TypeAlias = Literal["confirmed", "dismissed"]
@@ -39,25 +40,16 @@ _FORMATS = {
     ),
     3: ("ALTER TABLE marks ADD COLUMN last_index INTEGER",),
 }
-
-
-@dataclass(frozen=True)
-class Picture:
-    """A frame with its heat map, if it was scored."""
-
-    index: int
-    frame: Image
-    cam: Floats | None = None
-
-
-@dataclass(frozen=True)
-class KeyFrame:
-    """A finding's highest-scoring frame so far, masked, with its heat map."""
-
-    finding: int
-    index: int
-    frame: Image
-    cam: Floats
+# A study of the present format gains these when it is written to, and is read without them until then.
+_ADDITIONS = (
+    "TABLE IF NOT EXISTS frames (frame_index INTEGER PRIMARY KEY, jpeg BLOB NOT NULL, cam BLOB, cam_side INTEGER)",
+    "TABLE IF NOT EXISTS budgets_reached (kind TEXT PRIMARY KEY, frame_index INTEGER NOT NULL)",
+    "TABLE IF NOT EXISTS changes (id INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, utc TEXT NOT NULL, "
+    "kind TEXT NOT NULL, subject TEXT NOT NULL, made INTEGER NOT NULL, json TEXT NOT NULL)",
+    "INDEX IF NOT EXISTS changes_by_subject ON changes (kind, subject, made)",
+    "INDEX IF NOT EXISTS key_frames_by_index ON key_frames (frame_index)",
+    "INDEX IF NOT EXISTS marks_by_finding ON marks (finding)",
+)
 
 
 @dataclass(frozen=True)
@@ -67,7 +59,7 @@ class Entry:
     event: Event
     utc: str
     key_frame: KeyFrame | None = None
-    thumbnails: Sequence[Picture] = ()
+    frames: Sequence[Picture] = ()
     picture: Picture | None = None
     """A frame's own, for a live page. It is not masked, and is never stored."""
 
@@ -88,6 +80,13 @@ class Mark:
     last_index: int | None = None
     """The finding's last flag at that moment. Format 2 did not record it."""
 
+    def insert(self, database: sqlite3.Connection) -> None:
+        database.execute("INSERT INTO marks VALUES (NULL, ?, ?, ?, ?, ?, ?)", astuple(self))
+
+
+class NotStoredError(HanetError):
+    """The disk refused, so it is worth trying again."""
+
 
 def _version(database: sqlite3.Connection) -> int:
     return int(database.execute("PRAGMA user_version").fetchone()[0])
@@ -100,6 +99,8 @@ def _migrate(database: sqlite3.Connection) -> None:
         for statement in _FORMATS[version]:
             database.execute(statement)
         database.execute(f"PRAGMA user_version = {version}")
+    for addition in _ADDITIONS:
+        database.execute(f"CREATE {addition}")
 
 
 class Study:
@@ -109,10 +110,10 @@ class Study:
         self.path = Path(folder) / "study.db"
         self._writer: sqlite3.Connection | None = None
         self._release: Callable[[], object] = lambda: None
-        self._thumbnail_bytes = 0
+        self._picture_bytes: Counter[str] = Counter()
         if not self.path.is_file():
             raise HanetError(f"{folder} is not a study: it has no study.db")
-        with self._reading() as database:
+        with self.reading() as database:
             if (version := _version(database)) > FORMAT_VERSION:
                 raise HanetError(f"{folder} comes from a newer release (study format {version}): upgrade hanet-edge")
             title, created = database.execute("SELECT title, created FROM study").fetchone()
@@ -137,7 +138,7 @@ class Study:
         return cls(folder)
 
     @contextmanager
-    def _reading(self) -> Iterator[sqlite3.Connection]:
+    def reading(self) -> Iterator[sqlite3.Connection]:
         # On an archive's read-only disk SQLite cannot make the files through which readers and writers meet.
         frozen = not os.access(self.path.parent, os.W_OK) and not Path(f"{self.path}-wal").exists()
         address = f"{self.path.absolute().as_uri()}?{'immutable=1' if frozen else 'mode=rw'}"
@@ -147,10 +148,10 @@ class Study:
         except (sqlite3.Error, ValueError) as error:
             raise HanetError(f"{self.path} is damaged: {error}") from error
 
-    def dated_events(self) -> Iterator[tuple[Event, str]]:
-        """Every event, with its UTC time."""
-        with self._reading() as database:
-            for text, utc in database.execute("SELECT json, utc FROM events ORDER BY id"):
+    def dated_events(self, after: int = 0) -> Iterator[tuple[Event, str]]:
+        """Every event with its UTC time, but for the first `after`."""
+        with self.reading() as database:
+            for text, utc in database.execute("SELECT json, utc FROM events WHERE id > ? ORDER BY id", (after,)):
                 yield EVENT.validate_json(text), utc
 
     def events(self) -> Iterator[Event]:
@@ -165,31 +166,48 @@ class Study:
     def key_frames(self, findings: Sequence[int]) -> Iterator[tuple[int, int, bytes, Floats]]:
         """For each of these findings that has one: its number, its key frame's index, the JPEG and the heat map."""
         query = "SELECT frame_index, jpeg, cam, cam_side FROM key_frames WHERE finding = ?"
-        with self._reading() as database:
+        with self.reading() as database:
             for finding in findings:
                 for index, jpeg, cam, side in database.execute(query, (finding,)).fetchall():
-                    yield finding, index, jpeg, np.frombuffer(cam, "<f4").reshape(side, side)
+                    yield finding, index, jpeg, pictures.heat_map(cam, side)
+
+    def picture(self, index: int) -> tuple[bytes, Floats | None] | None:
+        """A frame as a JPEG if it is stored, with its heat map if it was flagged."""
+        with self.reading() as database:
+            return pictures.find(database, index)
 
     def neighbours(self, index: int) -> dict[int, bytes]:
-        """The stored thumbnails around a key frame, by their distance from it."""
-        query = "SELECT frame_index - :at, jpeg FROM thumbnails WHERE frame_index BETWEEN :at - :reach AND :at + :reach"
-        with self._reading() as database:
-            rows = database.execute(query, {"at": index, "reach": NEIGHBOURS}) if _version(database) > 1 else []
-            return {offset: jpeg for offset, jpeg in rows if offset}
+        """The stored pictures around a key frame, by their distance from it."""
+        with self.reading() as database:
+            around = {
+                step: pictures.find(database, index + step) for step in range(-NEIGHBOURS, NEIGHBOURS + 1) if step
+            }
+        return {step: found[0] for step, found in around.items() if found}
+
+    def budgets_reached(self) -> list[str]:
+        """What is no longer stored, in words."""
+        with self.reading() as database:
+            return pictures.budgets_reached(database)
 
     def marks(self) -> dict[int, Mark]:
         """Each finding's latest mark. Earlier ones stay in the file."""
-        with self._reading() as database:
-            rows = database.execute("SELECT * FROM marks ORDER BY id") if _version(database) > 1 else []
+        with self.reading() as database:
+            rows = database.execute("SELECT * FROM marks ORDER BY id") if has_table(database, "marks") else []
             return {row[1]: Mark(*row[1:]) for row in rows}
 
-    def store_mark(self, mark: Mark) -> None:
+    @contextmanager
+    def marking(self) -> Iterator[sqlite3.Connection]:
+        """One transaction, beside a run's own."""
         try:
-            with closing(sqlite3.connect(self.path)) as database, database:
+            with closing(sqlite3.connect(f"{self.path.absolute().as_uri()}?mode=rw", uri=True)) as database, database:
                 _migrate(database)
-                database.execute("INSERT INTO marks VALUES (NULL, ?, ?, ?, ?, ?, ?)", astuple(mark))
+                yield database
         except sqlite3.Error as error:
-            raise HanetError(f"the mark cannot be stored: {error}") from error
+            raise NotStoredError(f"the mark cannot be stored: {error}") from error
+
+    def store_mark(self, mark: Mark) -> None:
+        with self.marking() as database:
+            mark.insert(database)
 
     def _lock(self, kind: int) -> int | None:
         folder = os.open(self.path.parent, os.O_RDONLY)
@@ -203,6 +221,9 @@ class Study:
     def claim(self) -> None:
         """Hold the study for one run, until `close` or the death of this process."""
         if (folder := self._lock(fcntl.LOCK_EX)) is None:
+            time.sleep(0.05)  # A reader holds the lock for an instant, to see whether a run does.
+            folder = self._lock(fcntl.LOCK_EX)
+        if folder is None:
             raise HanetError(f"another run is still recording in {self.path.parent}")
         self._release = weakref.finalize(self, os.close, folder)
 
@@ -218,18 +239,14 @@ class Study:
             if first:
                 database.execute("PRAGMA synchronous = FULL")
                 _migrate(database)
-                self._thumbnail_bytes = database.execute("SELECT total(length(jpeg)) FROM thumbnails").fetchone()[0]
+                self._picture_bytes = pictures.spent(database)
             rows = [(entry.utc, entry.event.type, entry.event.model_dump_json()) for entry in entries]
             database.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?)", rows)
-            for key in {entry.key_frame.finding: entry.key_frame for entry in entries if entry.key_frame}.values():
-                row = key.finding, key.index, encode_jpeg(key.frame), key.cam.astype("<f4").tobytes(), len(key.cam)
-                database.execute("INSERT OR REPLACE INTO key_frames VALUES (?, ?, ?, ?, ?)", row)
-            spent = self._thumbnail_bytes
-            for thumbnail in (thumbnail for entry in entries for thumbnail in entry.thumbnails):
-                if spent + len(jpeg := encode_jpeg(thumbnail.frame, 75)) <= THUMBNAIL_BUDGET:
-                    spent += len(jpeg)
-                    database.execute("INSERT OR REPLACE INTO thumbnails VALUES (?, ?)", (thumbnail.index, jpeg))
-        self._writer, self._thumbnail_bytes = database, spent
+            used = self._picture_bytes.copy()
+            for entry in entries:
+                if entry.key_frame or entry.frames:
+                    pictures.store(database, entry.key_frame, entry.frames, used)
+        self._writer, self._picture_bytes = database, used
 
     def close(self) -> None:
         """Called on the thread that appended."""

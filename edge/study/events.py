@@ -74,6 +74,10 @@ class StartEvent(_Event):
     """Whether frames are checked against the bundle's profile. If not, none is called unfamiliar."""
     screen: str | None = None
     """The small model in front of this one, in words."""
+    classes: list[str] = []
+    """Those that raise a flag."""
+    mask_share: float | None = None
+    """The mask's diameter, as a share of a frame's side."""
 
 
 class FrameEvent(_Event):

@@ -1,36 +1,50 @@
-"""Which pictures a study keeps: each finding's key frame, and thumbnails of the frames around it. All are masked."""
+"""Which pictures a study keeps: every flagged frame, and a few seconds on each side. All are masked."""
 
+import math
 from collections import deque
 
 from ..imaging.field import shown
-from ..imaging.frames import resize
-from .database import NEIGHBOURS, KeyFrame, Picture
+from ..imaging.frames import Image
 from .events import FindingEvent
+from .pictures import KeyFrame, Picture
 
 THUMBNAIL = 160
+CONTEXT_S = 3.0
+_MOST_CONTEXT = 18
+
+
+def context_frames(period: float) -> int:
+    """On each side of a flag."""
+    return min(max(math.ceil(CONTEXT_S / period), 2), _MOST_CONTEXT)
+
+
+def visible(picture: Picture, mask_diameter: int) -> Image:
+    """At full size. `mask_diameter` is in the model's pixels."""
+    full = picture.frame if picture.full is None else picture.full
+    return shown(full, round(mask_diameter * len(full) / len(picture.frame)))
 
 
 class KeyFrameSelector:
-    def __init__(self, mask_diameter: int) -> None:
-        self._mask_diameter = mask_diameter
-        self._unkept: deque[Picture] = deque(maxlen=NEIGHBOURS)
-        self._peak: int | None = None
+    def __init__(self, mask_diameter: int, period: float = 0.5) -> None:
+        self._mask_diameter, self._reach = mask_diameter, context_frames(period)
+        self._unkept: deque[Picture] = deque(maxlen=self._reach)
+        self._keep_until = -1
 
     def choose(self, picture: Picture | None, finding: FindingEvent | None) -> tuple[KeyFrame | None, list[Picture]]:
         """Take the next frame, and the finding that is open after it."""
         if picture is None:
             return None, []
-        key, around = None, []
-        if finding and finding.peak_index == picture.index and picture.cam is not None:
-            key = KeyFrame(finding.id, picture.index, shown(picture.frame, self._mask_diameter), picture.cam)
-            around, self._peak = [p for p in self._unkept if picture.index - p.index <= NEIGHBOURS], picture.index
-            self._unkept.clear()
-        if key is None and self._peak is not None and picture.index - self._peak <= NEIGHBOURS:
-            around.append(picture)
-        else:
+        if not (finding and finding.last_index == picture.index and picture.cam is not None):
+            if picture.index <= self._keep_until:
+                return None, [self._context(picture)]
             self._unkept.append(picture)
-        return key, [self._thumbnail(neighbour) for neighbour in around]
+            return None, []
+        before = [self._context(each) for each in self._unkept if picture.index - each.index <= self._reach]
+        self._unkept.clear()
+        self._keep_until, frame = picture.index + self._reach, visible(picture, self._mask_diameter)
+        if finding.peak_index == picture.index:
+            return KeyFrame(finding.id, picture.index, frame, picture.cam), before
+        return None, [*before, Picture(picture.index, frame, picture.cam)]
 
-    def _thumbnail(self, picture: Picture) -> Picture:
-        frame = shown(picture.frame, self._mask_diameter)
-        return Picture(picture.index, resize(frame, min(THUMBNAIL, len(frame))))
+    def _context(self, picture: Picture) -> Picture:
+        return Picture(picture.index, visible(picture, self._mask_diameter))

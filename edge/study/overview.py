@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from .database import Study
 from .events import Event, FaultEvent, FindingEvent, FrameEvent, StartEvent, SummaryEvent, extended, hides_frames
+from .frame_log import FrameLog
 
 _ONE_GAP_S = 5.0
 """Frames that go unscored in one way, this close together, are listed as one gap."""
@@ -45,6 +46,8 @@ class Overview:
         """For each finding."""
         self.flagged_names: dict[int, str] = {}
         """The files of the flagged frames, by index."""
+        self.unreadable_names: list[str] = []
+        self.frames = FrameLog()
         self.gaps: list[Gap] = []
         self.faults: dict[str, Gap] = {}
         """Those that have not ended."""
@@ -81,6 +84,11 @@ class Overview:
     @property
     def flagged(self) -> int:
         return self.flags.count(1)
+
+    @property
+    def outside_mask(self) -> float | None:
+        """The share of the lit field that was never examined, once a run has ended."""
+        return max((run.summary.unexamined_share or 0 for run in self.runs if run.summary), default=None)
 
     @property
     def unexamined(self) -> list[Gap]:
@@ -124,10 +132,13 @@ class Overview:
             self._pauses.pop().to_s = event.time_s
         self.last, self.last_utc, self.end_s = event, utc, event.time_s + self.period
         self.counts[event.status] += 1
+        self.frames.add(event)
         if event.unfamiliar:
             self.unfamiliar[event.unfamiliar] += 1
             if not event.flagged and event.status == "scored":
                 self.unfamiliar_times.append(event.time_s)
+        if event.status == "unreadable" and event.name:
+            self.unreadable_names.append(event.name)
         if event.flagged and event.name:
             self.flagged_names[event.index] = event.name
         if event.status in ("scored", "skipped"):

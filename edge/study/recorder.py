@@ -3,7 +3,6 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from ..core.errors import first_line
 from .database import Entry, Study, entries
@@ -14,7 +13,7 @@ STALL_S = 1.0
 _LAST_WAIT_S = 10.0
 _TRANSACTION = 1000
 _BACKLOG = 100_000
-_BACKLOG_PICTURES = 64
+_BACKLOG_PICTURES = 256
 
 
 class Recorder:
@@ -42,14 +41,14 @@ class Recorder:
             for entry in news:
                 if isinstance(entry.event, FrameEvent):
                     self._time_s = entry.event.time_s
-                self._pictures += self._failing and entry.key_frame is not None
+                self._pictures += self._failing * ((entry.key_frame is not None) + len(entry.frames))
                 if len(self._unstored) >= _BACKLOG:
                     self._lost += 1
                 elif self._pictures > _BACKLOG_PICTURES:
                     self._lost += entry.key_frame is not None
                     self._unstored.append(Entry(entry.event, entry.utc))
                 else:
-                    self._unstored.append(replace(entry, picture=None))
+                    self._unstored.append(Entry(entry.event, entry.utc, entry.key_frame, entry.frames))
             self._due |= bool(news)
             self._changed.notify_all()
 

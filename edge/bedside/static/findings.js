@@ -1,145 +1,96 @@
-// The list of findings, and their marks. Text from the study only ever goes into textContent.
+// The list of findings, and the grid of the highest-scoring ones. Neither changes under the reader's hand.
+import { pictureAt } from "./frames.js";
+import { clockTime, counted, html, post } from "./html.js";
+import { ADDED, FILTERS, ORDERS, app, everyFinding, finding, matches, nameOf, redraw, select, setView } from "./station.js";
+import { goTo } from "./timeline.js";
 
-export const byId = (id) => document.getElementById(id);
+const ROW_PX = 68, TOP = 100;
+const ORDER_NAMES = { score: "by score", time: "by time", newest: "newest first" };
+let scrolled = 0, revealed = null, grid = { ids: null, groups: null };
 
-export function clockTime(seconds) {
-  const whole = Math.floor(seconds), two = (number) => String(number).padStart(2, "0");
-  return `${Math.floor(whole / 3600)}:${two(Math.floor(whole / 60) % 60)}:${two(whole % 60)}`;
+export const standing = (each) =>
+  each.state === "removed" ? "removed" : each.mark?.toUpperCase() ?? (each.mark_lapsed ? "GREW SINCE IT WAS MARKED" : "to review");
+
+export const facts = (each) =>
+  `${each.label}, ${clockTime(each.first_time_s)}${each.added ? "" : `, peak ${each.peak_score.toFixed(2)}, ${counted(each.flags, "flag")}`}`;
+
+function open(id) {
+  select(id);
+  app.screen = "frame";
 }
 
-export function setText(element, text) {
-  if (element.textContent !== text) element.textContent = text; // A screen reader repeats whatever is rewritten.
+// Called after each drawing. The list scrolls only when the reader has chosen another finding or order.
+export function revealSelection() {
+  const box = document.getElementById("scroller"), wanted = `${app.selected} ${app.order} ${app.mark} ${app.label}`;
+  if (!box?.clientHeight || revealed === wanted) return;
+  revealed = wanted;
+  const top = ROW_PX * app.listed.indexOf(app.selected);
+  if (top >= 0) box.scrollTop = Math.min(Math.max(box.scrollTop, top + ROW_PX - box.clientHeight), top);
+  if (scrolled !== (scrolled = box.scrollTop)) redraw();
 }
 
-export function setPicture(image, source) {
-  image.hidden = !source;
-  if (source && image.src !== source) image.src = source;
+function Choice({ label, field, options }) {
+  return html`<select aria-label=${label} value=${app[field]} onChange=${({ target }) => setView({ [field]: target.value })}>
+    ${options.map(([value, text]) => html`<option key=${value} value=${value}>${text}</option>`)}
+  </select>`;
 }
 
-const PAGE = 20;
-const ORDERS = {
-  newest: (a, b) => b.id - a.id,
-  time: (a, b) => a.id - b.id,
-  score: (a, b) => b.peak_score - a.peak_score,
-};
+export function List() {
+  const first = Math.max(Math.floor(scrolled / ROW_PX) - 2, 0), shown = app.listed.slice(first, first + Math.ceil(innerHeight / ROW_PX) + 4);
+  const labels = [...new Set([...(app.state.start?.classes ?? []), ...[...app.findings.values()].map((each) => each.label), app.label])].filter(Boolean);
+  const go = (event) => {
+    event.preventDefault();
+    const { place } = event.target.elements;
+    if (goTo(place.value)) place.value = "";
+    place.blur();
+    redraw();
+  };
+  return html`<section id="side" aria-label="Findings">
+    <div class="controls">
+      <${Choice} label="Order of the findings" field="order" options=${Object.keys(ORDERS).map((order) => [order, ORDER_NAMES[order]])} />
+      <${Choice} label="Filter by mark" field="mark" options=${Object.keys(FILTERS).map((mark) => [mark, mark === "all" ? "any mark" : mark])} />
+      <${Choice} label="Filter by class" field="label" options=${[["", "any class"], ...labels.map((label) => [label, label])]} />
+    </div>
+    <form class="controls" onSubmit=${go}>
+      <h2 id="findings-heading">Findings: ${app.listed.length}</h2>
+      <input name="place" aria-label="Go to a finding or a time" placeholder="Go to 12, or 1:05:00" autocomplete="off" />
+    </form>
+    <div id="scroller" onScroll=${({ target }) => ((scrolled = target.scrollTop), redraw())}>
+      <ol id="findings" aria-labelledby="findings-heading" style=${{ height: `${ROW_PX * app.listed.length}px` }}>
+        ${shown.map(finding).map((each, place) => html`
+          <li key=${each.id} class=${each.mark ? `marked ${each.mark}` : ""} style=${{ top: `${ROW_PX * (first + place)}px` }}>
+            <button aria-current=${each.id === app.selected} onClick=${() => open(each.id)}>
+              <img src=${pictureAt(each.peak_index)} alt="Key frame of finding ${each.id % ADDED}" fetchpriority="low" />
+              <span><h3>${nameOf(each.id)}: ${standing(each)}</h3>${facts(each)}<i>${each.note}</i></span>
+            </button>
+          </li>`)}
+      </ol>
+    </div>
+  </section>`;
+}
 
-export class Findings {
-  all = new Map();
-  #cards = new Map();
-  #shown = PAGE;
-  #selected = null;
+// It is laid out once each time that it is opened, or the filter changes.
+async function group(listed) {
+  const top = everyFinding().filter(matches).sort(ORDERS.score).slice(0, TOP), frames = [...new Set(top.map((each) => each.peak_index))];
+  const own = (grid = { listed, groups: null });
+  const groups = await post("groups", { frames }).then((answer) => answer.json()).catch(() => frames.map((frame) => [frame]));
+  own.groups = groups.map((members) => members.flatMap((frame) => top.filter((each) => each.peak_index === frame).map((each) => each.id)));
+  redraw();
+}
 
-  // `onSelect` is given a finding and its pictures.
-  constructor(study, onSelect) {
-    this.study = study;
-    this.onSelect = onSelect;
-    byId("order").onchange = byId("unmarked").onchange = () => this.#render();
-    byId("more").onclick = () => this.#showMore();
-  }
+export function forgetGrid() {
+  grid = { listed: null, groups: null };
+}
 
-  get unmarked() {
-    return [...this.all.values()].filter((finding) => !finding.mark).length;
-  }
-
-  update(changed) {
-    for (const finding of changed) this.all.set(finding.id, finding);
-    if (changed.length) this.#render();
-  }
-
-  // From the selected finding to the next or the previous one.
-  move(step) {
-    const current = this.#cards.get(this.#selected);
-    if (current && step > 0 && !current.nextElementSibling) this.#showMore();
-    const next = current ? current[step > 0 ? "nextElementSibling" : "previousElementSibling"] : byId("findings").firstElementChild;
-    (next ?? current)?.focus();
-  }
-
-  async decide(decision) {
-    const card = this.#cards.get(this.#selected);
-    if (!card) return;
-    this.move(1);
-    await this.#mark(card, decision);
-  }
-
-  #showMore() {
-    this.#shown += PAGE;
-    this.#render();
-  }
-
-  #render() {
-    const listed = [...this.all.values()].filter((f) => !(byId("unmarked").checked && f.mark)).sort(ORDERS[byId("order").value]);
-    const visible = listed.slice(0, this.#shown), ids = new Set(visible.map((finding) => finding.id)), list = byId("findings");
-    for (const [id, card] of this.#cards) {
-      if (!ids.has(id)) {
-        card.remove();
-        this.#cards.delete(id);
-      }
-    }
-    // Cards stay in place where they can, so that the focus and a half-typed note survive.
-    visible.forEach((finding, place) => {
-      const card = this.#cards.get(finding.id) ?? this.#newCard(finding.id);
-      if (list.children[place] !== card) list.insertBefore(card, list.children[place] ?? null);
-      if (card.finding !== finding) this.#fill(card, finding);
-    });
-    byId("more").hidden = listed.length <= this.#shown;
-    setText(byId("findings-heading"), `Findings: ${this.all.size}`);
-  }
-
-  #newCard(id) {
-    const card = byId("finding").content.firstElementChild.cloneNode(true);
-    card.addEventListener("focusin", () => this.#select(id));
-    for (const button of card.querySelectorAll("button")) {
-      const decision = button.dataset.decision;
-      button.onclick = () => this.#mark(card, card.finding.mark === decision ? null : decision);
-    }
-    card.querySelector(".note").onchange = () => this.#mark(card);
-    this.#cards.set(id, card);
-    return card;
-  }
-
-  #select(id) {
-    this.#cards.get(this.#selected)?.removeAttribute("aria-current");
-    const card = this.#cards.get((this.#selected = id));
-    card.setAttribute("aria-current", "true");
-    this.onSelect(card.finding, card.pictures ?? {});
-  }
-
-  async #fill(card, finding) {
-    const moved = !card.pictures || card.pictures.index !== finding.peak_index || card.finding.state !== finding.state;
-    const standing = finding.mark?.toUpperCase() ?? (finding.mark_lapsed ? "GREW SINCE IT WAS MARKED" : "to review");
-    card.finding = finding;
-    card.decision = finding.mark;
-    card.classList.toggle("marked", Boolean(finding.mark));
-    setText(card.querySelector("h3"), `Finding ${finding.id}: ${standing}`);
-    const span = `${clockTime(finding.first_time_s)} to ${clockTime(finding.last_time_s)}`;
-    setText(card.querySelector(".facts"), `${finding.label}, ${span}, peak score ${finding.peak_score.toFixed(2)}, flagged frames: ${finding.flags}`);
-    for (const button of card.querySelectorAll("button")) button.setAttribute("aria-pressed", button.dataset.decision === finding.mark);
-    const note = card.querySelector(".note");
-    if (document.activeElement !== note) note.value = finding.note;
-    if (!moved) return;
-    const pictures = await fetch(`findings/${finding.id}`).then((answer) => answer.json()).catch(() => null);
-    if (!pictures || pictures.index < card.pictures?.index) return;
-    card.pictures = pictures;
-    if (pictures.key) Object.assign(card.querySelector(".key"), { src: pictures.key, alt: `Key frame of finding ${finding.id}` });
-    setPicture(card.querySelector(".heat"), pictures.heat);
-    if (this.#selected === finding.id) this.onSelect(card.finding, pictures);
-  }
-
-  // Marks are sent one after another, so that a note and the click that ends its typing are stored in that order.
-  #sending = Promise.resolve();
-
-  #mark(card, decision = card.decision) {
-    card.decision = decision;
-    const { id, peak_index } = card.finding;
-    const note = card.querySelector(".note").value;
-    const body = JSON.stringify({ study: this.study, finding: id, frame_index: card.pictures?.index ?? peak_index, decision, note });
-    this.#sending = this.#sending.then(async () => {
-      const request = { method: "POST", headers: { "Content-Type": "application/json" }, body, signal: AbortSignal.timeout(8000) };
-      const cause = await fetch("marks", request).then((answer) => (answer.ok ? "" : answer.text()), () => "the server does not answer");
-      if (cause) card.decision = card.finding.mark;
-      byId("problem").hidden = !cause;
-      setText(byId("problem"), cause && `The mark on finding ${id} was NOT saved: ${cause}`);
-    });
-    return this.#sending;
-  }
+export function Grid() {
+  if (grid.listed !== app.listed) group(app.listed);
+  return html`<section id="grid" aria-label="The highest-scoring findings">
+    ${grid.groups?.length === 0 && html`<p>No finding fits the filter.</p>`}
+    ${grid.groups?.flatMap((ids) => ids.map(finding).map((each, place) => html`
+      <button key=${each.id} class="${each.mark ?? ""} ${ids.length > 1 ? "alike" : ""}" aria-label="${nameOf(each.id)}: ${standing(each)}" onClick=${() => open(each.id)}>
+        <img src=${pictureAt(each.peak_index)} alt="" loading="lazy" />
+        <span>${each.added ? "added" : each.id}, ${each.peak_score.toFixed(2)} ${{ confirmed: "✓", dismissed: "✗" }[each.mark] ?? ""}</span>
+        ${ids.length > 1 && html`<b>${place ? `like ${ids[0] % ADDED}` : `${ids.length} alike`}</b>`}
+      </button>`))}
+  </section>`;
 }

@@ -10,10 +10,13 @@ import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
-from tools import SIZE, hanet, hanet_events, hanet_json
+from pypdf import PdfReader
+from tools import SIZE, hanet, hanet_events, hanet_json, write_images
 
-from hanet.edge import Study
+from hanet.edge import Source, Study
 from hanet.edge.bedside import report as reports
+from hanet.edge.bedside.pictures import decode_jpeg
+from hanet.edge.bedside.recording import Playback
 from hanet.edge.core.lazy import cv2
 from hanet.edge.imaging.frames import disc, encode_jpeg
 from hanet.evaluation import read_labels
@@ -48,6 +51,7 @@ def folder(scanned, tmp_path):
 def corners(page, selector):
     """The brightest value in the corner of each of these pictures."""
     script = """async (images) => Promise.all(images.map(async (image) => {
+        image.loading = "eager";
         await image.decode();
         const canvas = new OffscreenCanvas(image.naturalWidth, image.naturalHeight).getContext("2d");
         canvas.drawImage(image, 0, 0);
@@ -86,7 +90,7 @@ def test_a_flag_appears_a_mark_survives_a_reload_and_a_dead_server_shows(page, l
     expect(page.get_by_alt_text("Key frame of finding 1")).to_be_visible()
     page.keyboard.press("j")
     page.keyboard.press("c")
-    expect(page.locator("#findings h3")).to_have_text("Finding 1: CONFIRMED")
+    expect(page.locator("#saved")).to_have_text("All marks saved")
     page.reload()
     expect(page.locator("#findings h3")).to_have_text("Finding 1: CONFIRMED")
 
@@ -103,7 +107,7 @@ def test_a_flag_appears_a_mark_survives_a_reload_and_a_dead_server_shows(page, l
     run.end(signal.SIGKILL)
     expect(headline).to_contain_text("CONNECTION LOST", timeout=5000)
     expect(body).to_have_attribute("data-look", "fault")
-    page.get_by_role("button", name="Dismiss").click()
+    page.get_by_role("button", name="Dismiss", exact=True).click()
     expect(page.locator("#problem")).to_contain_text("NOT saved")
     assert Study(tmp_path / "study").marks()[1].decision == "confirmed"
 
@@ -120,13 +124,14 @@ def test_a_study_is_reviewed_by_keyboard_reported_and_exported(page, launch, fol
     assert "hanet review" in hanet("marks", folder, "--out", tmp_path / "set", status=2).stderr
     run = launch("review", folder, "--port", 0)
     page.goto(run.url())
-    expect(page.locator("#around img").first).to_be_visible()
-    assert max(corners(page, "#picture, #around img")) < 10
+    expect(page.locator("#filmstrip img").first).to_be_visible()
+    assert max(corners(page, "#picture, #filmstrip img")) < 10
     page.keyboard.press("c")
     page.keyboard.press("d")
-    page.locator(".note").last.fill(TRICKY)
-    page.get_by_role("button", name="Confirm").last.click()
+    page.get_by_label("Note").fill(TRICKY)
+    page.get_by_role("button", name="Confirm", exact=True).click()
     expect(page.locator("#findings .marked")).to_have_count(3)
+    expect(page.locator("#saved")).to_have_text("All marks saved")
     assert run.end() == 0
 
     facts = hanet_json("report", folder)
@@ -149,9 +154,10 @@ def test_a_study_is_reviewed_by_keyboard_reported_and_exported(page, launch, fol
     def order():
         return sorted((1, 2, 3), key=lambda number: page.get_by_text(f"Finding {number}:").bounding_box()["y"])
 
-    assert order() == [finding["id"] for finding in by_score]
+    first, dismissed, last = (finding["id"] for finding in by_score)
+    assert order() == [first, last, dismissed]
     page.get_by_label("by time").check()
-    assert order() == [1, 2, 3]
+    assert order() == [*sorted([first, last]), dismissed]
 
     labels = hanet_json("marks", folder, folder, "--out", tmp_path / "set")["labels"]
     assert read_labels(labels).counts() == {"ulcer": 2, "normal": 1, "other": 0}
@@ -180,3 +186,60 @@ def test_an_unfamiliar_frame_never_looks_quiet(page, launch, bundle, frames, tmp
     expect(page.locator("#headline")).to_contain_text("UNFAMILIAR FRAME")
     expect(page.locator("body")).to_have_attribute("data-look", "fault")
     expect(page.locator("#health")).to_contain_text("Unfamiliar⚠ 1")
+
+
+def test_the_recording_plays_any_frame_and_the_reader_adds_a_finding_and_landmarks(
+    page, launch, folder, scanned, video, tmp_path
+):
+    assert "another patient's" in hanet("review", folder, "--recording", video, status=2).stderr
+    unstored = next(index for index in range(1, 60) if not Study(folder).picture(index))
+    page.goto(launch("review", folder, "--recording", scanned.with_name("images"), "--port", 0).url())
+    for index, choice in ((1, "First duodenal frame"), (59, "First caecal frame"), (unstored, "Add a finding: ulcer")):
+        page.get_by_label("Go to a finding").fill(f"frame {index}")
+        page.keyboard.press("Enter")
+        expect(page.locator("#caption")).to_contain_text(f"frame {index}, score")
+        page.get_by_label("This frame").select_option(label=choice)
+    assert max(corners(page, "#picture")) < 10
+    page.get_by_label("Note").fill("long " * 99)
+    expect(page.locator("#saved")).to_have_text("All marks saved")
+    assert hanet_json("marks", folder, "--out", tmp_path / "set")["counts"]["ulcer"] == 1
+    assert list((tmp_path / "set").glob(f"*-{unstored:06}.jpg"))
+
+    facts = hanet_json("report", folder, "--confirmed-only", "--pdf")
+    (added,) = facts["findings"]
+    assert (facts["transit_s"], added["peak_index"], added["place"][:11]) == (
+        {"small_bowel": 29},
+        unstored,
+        "small bowel",
+    )
+    assert (facts["marks"]["unreviewed"], facts["unreadable_files"]) == (3, [f"{TRICKY}0.png"])
+    sheets = [" ".join(sheet.extract_text().split()) for sheet in PdfReader(facts["pdf"]).pages]
+    assert len(sheets) > 1
+    assert all(f"{TRICKY}, {facts['created'][:10]}" in sheet for sheet in sheets)
+    assert (sheets[0].count("long"), "3 findings NOT REVIEWED" in sheets[0]) == (99, True)
+
+
+def test_a_video_is_played_by_the_studys_own_frame_numbers(bundle, video, tmp_path):
+    hanet("scan", bundle.path, video, "--out", tmp_path / "study", "--sample", "--fps", 1)
+    playback = Playback(study := Study(tmp_path / "study"), Source(video))
+    playback.reader.join()
+    stored = {index: found[0] for index in range(30) if (found := study.picture(index))}
+    assert (playback.share_read, playback.problem, playback.jpeg(30), len(stored) > 5) == (1, None, None, True)
+    played = [decode_jpeg(playback.jpeg(index)) for index in range(30)]
+    nearest = [np.argmin([cv2.absdiff(decode_jpeg(jpeg), each).mean() for each in played]) for jpeg in stored.values()]
+    assert nearest == list(stored)
+
+
+def test_a_flagged_frame_is_stored_at_the_sources_size(bundle, frames, study, tmp_path):
+    large = cv2.resize(frames[study.lesions[-1][1]].astype(np.uint8), (3 * SIZE, 3 * SIZE))
+    hanet(
+        "scan",
+        bundle.path,
+        write_images(tmp_path / "images", [large]),
+        "--out",
+        tmp_path / "study",
+        "--threshold",
+        0.001,
+    )
+    stored = decode_jpeg(Study(tmp_path / "study").key_frame(1)[0])
+    assert (stored.shape, stored[:12, :12].max() < 10) == (large.shape, True)

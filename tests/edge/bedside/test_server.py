@@ -11,39 +11,24 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from station import START, Station, frame
 from tools import SIZE, hanet, some_frames
 
-from hanet.edge import FrameEvent, StartEvent, Study
+from hanet.edge import Study
 from hanet.edge.bedside.access import Access
 from hanet.edge.bedside.page_state import PageState
 from hanet.edge.bedside.pictures import heat_overlay
 from hanet.edge.bedside.server import serving
 from hanet.edge.bedside.timeline import timeline
+from hanet.edge.bedside.transit import Transit
 from hanet.edge.pipeline.findings import Findings
-from hanet.edge.study.database import Entry, Picture, entries
-from hanet.edge.study.key_frames import KeyFrameSelector
+from hanet.edge.study.changes import LANDMARKS
+from hanet.edge.study.database import entries
 from hanet.edge.study.overview import Overview
+from hanet.edge.study.pictures import BUDGETS, Picture
 
 TOKEN = "0123456789abcdef"
 FRAME = some_frames(1)[0]
-START = StartEvent(
-    mode="stream",
-    model="",
-    backend="",
-    precision="",
-    device="",
-    threshold=0.5,
-    fps=2,
-    prefilter=False,
-    frames=None,
-    hashes={},
-    warnings=[],
-)
-
-
-def frame(index, score=0.1, status="scored"):
-    result = {"score": score, "flagged": score >= 0.5} if status == "scored" else {}
-    return FrameEvent(index=index, time_s=index / 2, name=None, status=status, latency_ms=1, **result)
 
 
 @pytest.fixture
@@ -170,23 +155,55 @@ def test_the_heat_map_lies_where_the_evidence_is():
     cam = np.full((12, 12), -1.0)
     cam[3, 8] = 50
     alpha = cv2.imdecode(np.frombuffer(heat_overlay(cam, FRAME), np.uint8), cv2.IMREAD_UNCHANGED)[..., 3]
-    assert np.argwhere(alpha).mean(0) * 12 / len(alpha) == pytest.approx([3.5, 8.5], abs=0.2)
+    centre = np.argwhere(alpha).mean(0)
+    assert centre * 12 / len(alpha) == pytest.approx([3.5, 8.5], abs=0.2)
+    assert alpha[tuple(centre.astype(int))] == 0
 
 
-def test_thumbnails_surround_each_key_frame_within_their_budget(tmp_path, monkeypatch):
+def test_every_flagged_frame_is_stored_once_with_three_seconds_around_it_within_the_budgets(tmp_path, monkeypatch):
     def kept(name):
-        study, selector, findings = Study.create(tmp_path / name), KeyFrameSelector(84), Findings()
-        for index in range(12):
-            findings.update(index, index / 2, {5: 0.6, 6: 0.9, 7: 0.7}.get(index))
-            study.append(
-                [Entry(frame(index), "", *selector.choose(Picture(index, FRAME, np.ones((4, 4))), findings.open))]
-            )
-        return study.neighbours(6)
+        (station := Station(tmp_path / name)).frames(*[0.1] * 10, 0.6, 0.9, 0.7, *[0.1] * 10)
+        stored = {index: station.study.picture(index) for index in range(23)}
+        return station.study, {index: found[1] is not None for index, found in stored.items() if found}
 
-    around = kept("all")
-    assert list(around) == [-2, -1, 1, 2]
-    monkeypatch.setattr("hanet.edge.study.database.THUMBNAIL_BUDGET", 2.5 * len(around[1]))
-    assert list(kept("some")) == [-2]
+    study, has_heat_map = kept("all")
+    assert has_heat_map == {index: 10 <= index <= 12 for index in range(4, 19)}
+    with study.reading() as database:
+        assert database.execute("SELECT count(*) FROM frames").fetchone() == (14,)
+    assert (list(study.neighbours(11)), study.budgets_reached()) == ([-2, -1, 1, 2], [])
+    monkeypatch.setitem(BUDGETS, "context", 1.5 * len(study.picture(4)[0]))
+    study, has_heat_map = kept("some")
+    assert list(has_heat_map) == [4, 5, 10, 11, 12]
+    assert study.budgets_reached()[0].startswith("from frame 6, the frames around flags are not stored")
+
+
+def test_a_change_counts_once_and_a_late_one_does_not_undo_a_newer(serve, page_state):
+    ask, seen = serve(), {"frame_index": 0, "last_index": 0}
+
+    def send(key, made, kind, value, subject=1):
+        change = {"key": key, "made": made, "kind": kind, "subject": subject, "value": value, "reviewer": "A"} | seen
+        return ask("/changes", {"study": page_state.study.id, "change": change}).status
+
+    sent = [("a", 5, "decision", "confirmed"), ("b", 6, "note", "deep"), ("c", 4, "decision", "dismissed")]
+    assert {send(*change) for change in (*sent, *sent)} == {200}
+    assert [send("d", 7, "note", "", 9), send("e", 7, "added", "ulcer", 99), send("f", 7, "note", 1)] == [422, 422, 400]
+    assert [(each["key"], each["reviewer"]) for each in page_state.history(1)] == [("a", "A"), ("b", "A"), ("c", "A")]
+    assert page_state.state(0)["findings"][0].items() >= {"mark": "confirmed", "note": "deep"}.items()
+    ask("/marks", {"study": page_state.study.id, "finding": 1, "frame_index": 0, "decision": "dismissed"})
+    assert page_state.state(0)["findings"][0].items() >= {"mark": "dismissed", "note": "deep"}.items()
+
+
+@pytest.mark.parametrize(
+    ("times", "places", "durations"),
+    [
+        ((10, 20, 120), ["oesophagus", "stomach", "small bowel, 30% of its transit", "colon"], [10, 100]),
+        ((None, 20, None), [*["oesophagus or stomach"] * 2, *["small bowel or colon"] * 2], []),
+        ((10, 120, 20), [None] * 4, []),
+    ],
+)
+def test_landmarks_give_a_place_as_far_as_they_settle_it(times, places, durations):
+    transit = Transit({name: time for name, time in zip(LANDMARKS, times, strict=True) if time})
+    assert ([transit.place(time) for time in (0, 10, 50, 120)], [*transit.durations.values()]) == (places, durations)
 
 
 def test_the_documented_systemd_unit_is_valid(tmp_path):

@@ -1,0 +1,70 @@
+"""The pictures that a page can ask for: from the study, from its recording, or from memory if the disk has failed."""
+
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from ..core.errors import HanetError
+from ..imaging.frames import Floats, encode_jpeg
+from ..rendering.pages import data_url
+from ..study import pictures
+from ..study.database import Study
+from ..study.key_frames import THUMBNAIL
+from .pictures import decode_jpeg, heat_overlay, likeness, near_duplicates, shrunk
+from .recording import Playback
+
+_KEPT_KEY_FRAMES = 16
+
+
+class FrameGallery:
+    def __init__(self, study: Study, playback: Playback | None) -> None:
+        self._study, self.playback = study, playback
+        self._keys: deque[pictures.KeyFrame] = deque(maxlen=_KEPT_KEY_FRAMES)
+        self._patterns: dict[int, Floats] = {}
+
+    def keep(self, key: pictures.KeyFrame) -> None:
+        if self._keys and self._keys[-1].finding == key.finding:
+            self._keys.pop()
+        self._keys.append(key)
+
+    def _stored(self, index: int) -> tuple[bytes, Floats | None] | None:
+        with suppress(HanetError):  # The disk has failed, and the page says so already.
+            if found := self._study.picture(index):
+                return found
+        return next(((encode_jpeg(key.frame), key.cam) for key in list(self._keys) if key.index == index), None)
+
+    def jpeg(self, index: int) -> bytes | None:
+        """An earlier format's thumbnail gives way to the recording's own frame."""
+        stored = self._stored(index)
+        played = self.playback.jpeg(index) if self.playback and (not stored or stored[1] is None) else None
+        return played or (stored[0] if stored else None)
+
+    def outline(self, index: int) -> bytes:
+        jpeg, cam = self._stored(index) or (b"", None)
+        return b"" if cam is None else heat_overlay(cam, decode_jpeg(jpeg))
+
+    def available(self, first: int, last: int) -> set[int]:
+        found = {key.index for key in list(self._keys)}
+        with suppress(HanetError), self._study.reading() as database:
+            found |= pictures.stored(database, first, last)
+        return found | {index for index in range(first, last + 1) if self.playback and self.playback.has(index)}
+
+    def groups(self, indices: Iterable[int]) -> list[list[int]]:
+        """These stored frames, with near-duplicates together."""
+        indices = list(indices)
+        with suppress(HanetError), self._study.reading() as database:
+            for index in indices:
+                if index not in self._patterns and (found := pictures.find(database, index)):
+                    self._patterns[index] = likeness(found[0])
+        return near_duplicates({index: self._patterns.get(index) for index in indices})
+
+    def around(self, index: int) -> dict[str, Any]:
+        """A key frame, its heat map and its neighbours in one answer; nothing if it was never stored."""
+        if not (stored := self._stored(index)):
+            return {}
+        around = {}
+        with suppress(HanetError):
+            around = self._study.neighbours(index)
+        thumbnails = {step: data_url(shrunk(decode_jpeg(jpeg), THUMBNAIL, 75)) for step, jpeg in around.items()}
+        return {"index": index, "key": data_url(stored[0]), "heat": data_url(self.outline(index)), "around": thumbnails}

@@ -1,0 +1,75 @@
+// A reader's changes on their way to the server. Each is kept in the browser until it is stored, through outages and reloads.
+import { attempt, post, randomKey } from "./html.js";
+
+const RETRY_MS = 500, TYPING_MS = 500;
+
+export class Outbox {
+  waiting = [];
+  refused = []; // With the server's reason. They stay on the screen until the reader has seen them.
+  cause = ""; // Why those that wait are not stored yet.
+  #stored = []; // Until the server's state shows them.
+  #clock = 0;
+  #timer = null;
+  #sending = null;
+
+  constructor(study, redraw) {
+    Object.assign(this, { study, redraw, prefix: `hanet ${study} ` });
+    const names = attempt(() => Object.keys(localStorage).filter((name) => name.startsWith(this.prefix))) ?? [];
+    this.waiting = names.map((name) => JSON.parse(localStorage[name])).sort((a, b) => a.made - b.made);
+    this.#clock = this.waiting.at(-1)?.made ?? 0;
+    this.#flush();
+  }
+
+  // The newest of this tab's changes to one thing that the server's state does not show yet.
+  latest(kind, subject) {
+    const same = (change) => change.kind === kind && change.subject === subject;
+    return this.waiting.findLast(same) ?? this.#stored.findLast(same);
+  }
+
+  add(fields) {
+    this.#clock = Math.max(Date.now(), this.#clock + 1);
+    const change = { ...fields, key: randomKey(), made: this.#clock }, last = this.waiting.at(-1), typed = change.kind === "note";
+    attempt(() => localStorage.setItem(this.prefix + change.key, JSON.stringify(change)));
+    if (typed && last?.kind === "note" && last.subject === change.subject && last !== this.#sending) this.#forget(last);
+    this.waiting.push(change);
+    this.#flushIn(typed ? TYPING_MS : 0);
+    return change;
+  }
+
+  heard({ boot, version, clock }, afterOutage) {
+    this.#clock = Math.max(this.#clock, clock);
+    this.#stored = this.#stored.filter((change) => change.boot === boot && change.version > version);
+    if (afterOutage) this.#flushIn(0);
+  }
+
+  #forget(change) {
+    this.waiting = this.waiting.filter((other) => other !== change);
+    attempt(() => localStorage.removeItem(this.prefix + change.key));
+  }
+
+  #flushIn(ms) {
+    clearTimeout(this.#timer);
+    if (ms) this.#timer = setTimeout(() => this.#flush(), ms);
+    else this.#flush();
+  }
+
+  async #flush() {
+    while (!this.#sending && this.waiting.length) {
+      const change = (this.#sending = this.waiting[0]);
+      this.cause = await this.#send(change).catch(() => "the server does not answer");
+      this.#sending = null;
+      if (!this.cause) this.#forget(change);
+      this.redraw();
+      if (this.cause) return this.#flushIn(RETRY_MS);
+    }
+  }
+
+  // Why it must be sent again, if it must.
+  async #send(change) {
+    const answer = await post("changes", { study: this.study, change });
+    if (answer.ok) this.#stored.push({ ...change, ...(await answer.json()) });
+    else if ([400, 422].includes(answer.status)) this.refused.push({ ...change, reason: await answer.text() });
+    else return (await answer.text()) || answer.statusText;
+    return "";
+  }
+}

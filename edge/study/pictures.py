@@ -1,0 +1,103 @@
+"""The pictures in a study's database: key frames, the other flagged frames, and the frames around those."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..imaging.frames import Floats, Image, encode_jpeg
+
+BUDGETS = {"context": 200_000_000, "flagged": 1_000_000_000}
+"""In bytes. A finding's key frame is always stored."""
+_QUALITY = {"context": 80, "flagged": 90}
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A frame with its heat map, if it was scored."""
+
+    index: int
+    frame: Image
+    cam: Floats | None = None
+    full: Image | None = None
+    """At the source's own size."""
+
+
+@dataclass(frozen=True)
+class KeyFrame:
+    """A finding's highest-scoring frame so far, masked, with its heat map."""
+
+    finding: int
+    index: int
+    frame: Image
+    cam: Floats
+
+
+def has_table(database: sqlite3.Connection, name: str) -> bool:
+    return database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchone() is not None
+
+
+def heat_map(cam: bytes, side: int) -> Floats:
+    return np.frombuffer(cam, "<f4").reshape(side, side)
+
+
+def _columns(cam: Floats | None) -> tuple[bytes | None, int | None]:
+    return (None, None) if cam is None else (cam.astype("<f4").tobytes(), len(cam))
+
+
+def spent(database: sqlite3.Connection) -> Counter[str]:
+    rows = database.execute(
+        "SELECT cam_side IS NULL, total(length(jpeg) + coalesce(length(cam), 0)) FROM frames GROUP BY 1"
+    )
+    return Counter({"context" if plain else "flagged": int(size) for plain, size in rows})
+
+
+def store(database: sqlite3.Connection, key: KeyFrame | None, others: Sequence[Picture], used: Counter[str]) -> None:
+    """`others` are masked, and have a heat map only if they are flagged. No picture is stored twice."""
+    rows = []
+    if key:
+        earlier = "SELECT frame_index, jpeg, cam, cam_side FROM key_frames WHERE finding = ? AND frame_index != ?"
+        rows += database.execute(earlier, (key.finding, key.index)).fetchall()
+        row = key.finding, key.index, encode_jpeg(key.frame), *_columns(key.cam)
+        database.execute("INSERT OR REPLACE INTO key_frames VALUES (?, ?, ?, ?, ?)", row)
+    for picture in others:
+        kind = "context" if picture.cam is None else "flagged"
+        jpeg = encode_jpeg(picture.frame, _QUALITY[kind]) if used[kind] < BUDGETS[kind] else b""
+        rows.append((picture.index, jpeg, *_columns(picture.cam)))
+    for index, jpeg, cam, side in rows:
+        if used[kind := "context" if cam is None else "flagged"] < BUDGETS[kind]:
+            used[kind] += len(jpeg) + len(cam or b"")
+            database.execute("INSERT OR REPLACE INTO frames VALUES (?, ?, ?, ?)", (index, jpeg, cam, side))
+        else:
+            database.execute("INSERT OR IGNORE INTO budgets_reached VALUES (?, ?)", (kind, index))
+
+
+def budgets_reached(database: sqlite3.Connection) -> list[str]:
+    """A sentence for each."""
+    what = {"context": "the frames around flags are", "flagged": "of the flagged frames, all but key frames are"}
+    rows = database.execute("SELECT * FROM budgets_reached") if has_table(database, "budgets_reached") else []
+    return [
+        f"from frame {index}, {what[kind]} not stored: they have filled their {BUDGETS[kind] // 10**6} MB"
+        for kind, index in rows
+    ]
+
+
+def _tables(database: sqlite3.Connection) -> Iterator[tuple[str, str]]:
+    """Best first, each with its heat map's columns. Earlier formats kept thumbnails in the place of frames."""
+    for table, cam in (("key_frames", "cam, cam_side"), ("frames", "cam, cam_side"), ("thumbnails", "NULL, NULL")):
+        if has_table(database, table):
+            yield table, cam
+
+
+def find(database: sqlite3.Connection, index: int) -> tuple[bytes, Floats | None] | None:
+    for table, columns in _tables(database):
+        for jpeg, cam, side in database.execute(f"SELECT jpeg, {columns} FROM {table} WHERE frame_index = ?", (index,)):
+            return jpeg, heat_map(cam, side) if cam else None
+    return None
+
+
+def stored(database: sqlite3.Connection, first: int, last: int) -> set[int]:
+    queries = (f"SELECT frame_index FROM {table} WHERE frame_index BETWEEN ? AND ?" for table, _ in _tables(database))
+    return {index for query in queries for (index,) in database.execute(query, (first, last))}

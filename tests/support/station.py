@@ -1,0 +1,87 @@
+"""A study that a test adds findings to, served in this process."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
+from tools import SIZE, some_frames
+
+from hanet.edge import FrameEvent, StartEvent, Study
+from hanet.edge.bedside.access import Access
+from hanet.edge.bedside.page_state import PageState
+from hanet.edge.bedside.server import serving
+from hanet.edge.pipeline.findings import Findings
+from hanet.edge.pipeline.tally import Tally
+from hanet.edge.study.changes import Review
+from hanet.edge.study.database import Entry, entries
+from hanet.edge.study.key_frames import KeyFrameSelector
+from hanet.edge.study.pictures import Picture
+
+FRAMES = some_frames(16)
+MASK = SIZE * 7 // 8
+START = StartEvent(
+    mode="stream",
+    model="",
+    backend="",
+    precision="",
+    device="",
+    threshold=0.5,
+    fps=2,
+    prefilter=False,
+    frames=None,
+    hashes={},
+    warnings=[],
+)
+_CAM = np.pad(np.ones((2, 2), np.float32), 3)
+
+
+def frame(index, score=0.1, status="scored"):
+    result = {"score": score, "flagged": score >= 0.5} if status == "scored" else {"reason": "as the test says"}
+    return FrameEvent(index=index, time_s=index / 2, name=None, status=status, latency_ms=1, **result)
+
+
+class Station:
+    def __init__(self, folder, live=True):
+        self.study, self.live, self.access = Study.create(folder), live, Access(port=0)
+        self.index, self.state, self._serving = 0, None, ExitStack()
+        self._findings, self._selector = Findings(), KeyFrameSelector(MASK)
+        self.study.claim()
+        self.record(entries([START]))
+
+    def record(self, news, picture=None):
+        self.study.append(news)
+        if self.state and self.live:
+            self.state.hear(news, picture)
+
+    def frames(self, *scores, status="scored"):
+        news = []
+        for index, score in enumerate(scores, self.index):
+            event, picture = frame(index, score, status), Picture(index, FRAMES[index % len(FRAMES)], _CAM)
+            found = self._findings.update(index, event.time_s, score if event.flagged else None)
+            news += [Entry(event, "", *self._selector.choose(picture, self._findings.open)), *entries(found)]
+        self.index += len(scores)
+        self.record(news, picture)
+
+    def finding(self, *scores):
+        """It takes 10 frames, with its flags first."""
+        self.frames(*scores, *[0.1] * (10 - len(scores)))
+
+    def end(self):
+        self.record(entries([Tally(0).summary("stopped", self.index / 2).model_copy(update={"frames": self.index})]))
+        self.study.close()
+
+    def serve(self, **options):
+        """On the port that it had before, if it has been served."""
+        listener = self._serving.enter_context(replace(self.access, **options).listen())
+        self.access = replace(self.access, **options, port=listener.getsockname()[1])
+        self.state = PageState(Study(self.study.path.parent), MASK if self.live else None)
+        self._serving.enter_context(serving(self.state, self.access, listener))
+        return f"http://127.0.0.1:{self.access.port}/"
+
+    def stop(self):
+        self._serving.close()
+        self.state = None
+
+    def marks(self):
+        marks = Review.read(self.study).marks.items()
+        return {number: (mark.decision, mark.note) for number, mark in marks if mark.decision or mark.note}
