@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from ..edge import Bundle, choose_engine
+from ..edge import Bundle, choose_engine, prepare
 from ..edge.core.files import refuse_existing, staged_folder
 from ..edge.inference.engines import median_latencies
 from ..edge.inference.screens import screen_for
@@ -56,22 +56,36 @@ def cascade(bundle: Path, data: Path, larger: Path | None = None, precision: str
 
 
 def encode(
-    data: Path, out: Path, frames: int = 57_600, codec: str = "libx264", ulcer_every: int = 50
+    data: Path,
+    out: Path,
+    frames: int = 57_600,
+    size: int | None = None,
+    crf: int = 23,
+    slices: int = 1,
+    ulcer_every: int = 50,
 ) -> dict[str, Any]:
     """A video of a set's frames over and over, at the encoder's usual quality. Ulcer frames come in runs of 10."""
     import av
 
     refuse_existing(out)
     samples = read_labels(data).judged()
+    side = size or min(samples[0].read().shape[:2])
     normals, ulcers = (
         itertools.cycle(
-            [av.VideoFrame.from_ndarray(s.read()).reformat(format="yuv420p") for s in samples if s.kind == kind]
+            [
+                av.VideoFrame.from_ndarray(prepare(s.read(), side)).reformat(format="yuv420p")
+                for s in samples
+                if s.kind == kind
+            ]
         )
         for kind in ("normal", "ulcer")
     )
+    layout = f"slices={slices}:sliced-threads=0"
     with av.open(str(out), "w") as container:
-        stream: Any = container.add_stream(codec, 2, {"preset": "veryfast", "crf": "23", "g": "20"})
-        stream.height, stream.width = samples[0].read().shape[:2]
+        stream: Any = container.add_stream(
+            "libx264", 2, {"preset": "veryfast", "crf": str(crf), "g": "20", "x264-params": layout}
+        )
+        stream.height, stream.width = side, side
         for index in range(frames):
             frame = next(ulcers if index // 10 % ulcer_every == ulcer_every - 1 else normals)
             frame.pts, frame.time_base = index, Fraction(1, 2)

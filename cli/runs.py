@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from ..edge import Bundle, HanetError, Monitor, Source, SummaryEvent
 from ..edge.bedside.page_state import PageState
+from ..edge.core.lazy import cv2
 from ..edge.core.machine import keep_freed_memory
 from .bedside import AccessOption, ending_cleanly, page
 from .command import Group, command
@@ -72,6 +73,8 @@ def run_options(
 
     def monitor(realtime: bool, **others: Any) -> Monitor:
         keep_freed_memory(64)
+        if not realtime:
+            cv2.setNumThreads(0)  # Every core is busy, so sharing out one small picture only adds work.
         mode: dict[str, Any] = {"camera_format": camera_format, "camera_size": camera_size, "camera_rate": camera_rate}
         return Monitor(
             Bundle(bundle),

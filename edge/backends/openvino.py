@@ -56,9 +56,9 @@ class OpenVinoEngine(CpuEngine):
 
         if len(batch) >= self._streams > 1:
             if self._queue is None:
-                self._queue = runtimes.openvino().AsyncInferQueue(
-                    self._load({"NUM_STREAMS": self._streams}), self._streams
-                )
+                # With two requests for each stream, none waits for Python to hand it the next frame.
+                compiled = self._load({"NUM_STREAMS": self._streams})
+                self._queue = runtimes.openvino().AsyncInferQueue(compiled, 2 * self._streams)
             self._queue.set_callback(keep)
             for row, frame in enumerate(batch):
                 self._queue.start_async([self._input(frame)], row)

@@ -124,9 +124,12 @@ def masked(frame: Image, mask_diameter: int) -> Image:
 
 
 def small_copy(frame: Image) -> Image:
-    # Halving has a vectorised path in OpenCV, several times faster than one step of any other ratio.
-    while frame.shape[0] >= 2 * SMALL and frame.shape[0] % 2 == 0:
-        frame = resize(frame, frame.shape[0] // 2)
+    """Halving and bilinear steps have vectorised paths in OpenCV, several times faster than any other ratio by area."""
+    while len(frame) >= 2 * SMALL and len(frame) % 2 == 0:
+        frame = resize(frame, len(frame) // 2)
+    if SMALL < len(frame) < 2 * SMALL:
+        side = SMALL if len(frame) < 1.25 * SMALL else 2 * SMALL
+        frame = np.asarray(cv2.resize(frame, (side, side), interpolation=cv2.INTER_LINEAR), np.uint8)
     return resize(frame, SMALL)
 
 

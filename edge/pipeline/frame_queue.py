@@ -9,7 +9,7 @@ from .feed import Arrival
 
 STREAM_QUEUE = 2
 SCAN_QUEUE = 24
-_MOST_BYTES = 64 << 20
+_MOST_BYTES, _GATHER_S = 64 << 20, 0.05
 LIVE_SCAN_QUEUE = 256
 """A live source cannot be made to wait: it would lose frames unseen. So even a scan must drop in the end."""
 
@@ -31,11 +31,11 @@ class FrameQueue:
     @classmethod
     def suited_to(cls, source: Source, realtime: bool, batch: int) -> "FrameQueue":
         if source.watched or not (realtime or source.live):  # These frames can wait on the disk.
-            return cls(None, max(SCAN_QUEUE, 3 * batch))
+            return cls(None, 1 if source.watched else batch)
         return cls(STREAM_QUEUE if realtime else LIVE_SCAN_QUEUE)
 
-    def __init__(self, drop_beyond: int | None, room: int = SCAN_QUEUE) -> None:
-        self._most, self._room = drop_beyond, room
+    def __init__(self, drop_beyond: int | None, batch: int = 1) -> None:
+        self._most, self._room, self._gathered = drop_beyond, max(SCAN_QUEUE, 3 * batch), min(batch, 16)
         self._notices: deque[Arrival | Outage] = deque()
         self._waiting: deque[Arrival | Outage] = deque()
         self._changed = threading.Condition()
@@ -68,6 +68,10 @@ class FrameQueue:
 
     def take(self, timeout: float) -> Arrival | Outage | None:
         with self._changed:
+            if (
+                self._gathered > 1 and not self._waiting
+            ):  # One frame at a time would cost a quick engine more to hand over.
+                self._changed.wait_for(lambda: len(self._waiting) >= self._gathered or self._closed, _GATHER_S)
             self._changed.wait_for(lambda: self._waiting or self._closed, timeout)
             queue = self._notices or self._waiting
             self._changed.notify_all()
