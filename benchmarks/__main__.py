@@ -15,12 +15,14 @@ from .gpu import gpu
 from .pauses import pauses
 from .pipeline import against_pytorch, first_score, free_engine, scan_rate
 from .scaling import scaling
-from .speed import engines, prefilter
+from .speed import engines, paired, prefilter
+from .station import station
 from .stock_quantiser import stock_quantiser
+from .ward import ward
 
 _MEASURES: list[Callable[..., dict[str, Any]]] = [
     *(engines, first_score, free_engine, page_cost, prefilter, pauses, scaling, scan_rate, soak, stock_quantiser),
-    *(assemble, unfamiliar, against_pytorch, cascade, encode, whole_study, gpu),
+    *(assemble, unfamiliar, against_pytorch, cascade, encode, whole_study, gpu, station, ward, paired),
 ]
 
 

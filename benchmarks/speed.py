@@ -8,12 +8,18 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from ..calibration.sampling import MIN_FRAMES, sample_frames
 from ..edge import Bundle, FindingEvent, FrameEvent, HanetError, Monitor, Reading, Source, choose_engine
 from ..edge.backends import backend_names, get_backend
+from ..edge.core.progress import SILENT
 from ..edge.imaging.frames import small_copy
 from ..edge.inference.engines import candidates, median_latencies
 from ..edge.pipeline.feed import arrivals
 from ..edge.pipeline.prefilter import Prefilter
+from ..evaluation.labels import read_labels
+from .rivals import NNCF, ONNXRUNTIME, make_rival
 
 
 def engines(bundle: Path, rounds: int = 15) -> dict[str, Any]:
@@ -28,6 +34,29 @@ def engines(bundle: Path, rounds: int = 15) -> dict[str, Any]:
     return {
         str(spec): {"ms": round(1000 * t, 1), "speedup": round(fp32[spec.backend.name] / t, 2)} for spec, t in timed
     }
+
+
+def paired(bundle: Path, data: Path, rounds: int = 60) -> dict[str, Any]:
+    """Our engine's time as a share of its nearest rival's: the median over frames that the two score back to back.
+
+    A shared machine's speed drifts by more between `bench`'s turns than these engines differ.
+    """
+    opened, ratios = Bundle(bundle), {}
+    with tempfile.TemporaryDirectory() as scratch:
+        stored = sample_frames(read_labels(data), MIN_FRAMES, opened.manifest.preprocessing, Path(scratch), SILENT)
+        for backend, precision, name in (("openvino", "int8", NNCF), ("onnxruntime", "fp32", ONNXRUNTIME)):
+            rival = make_rival(name, precision, opened, [frame.load for frame in stored], Path(scratch)).open()
+            engines, times = (choose_engine(opened, backend, precision).open(), rival), np.zeros((rounds, 2))
+            for number, side in itertools.product(range(rounds), range(2)):
+                frame, side = stored[number % len(stored)].load(), (side + number) % 2
+                time.sleep(0.1)  # A runtime's threads spin for a while after a frame, and would slow the other.
+                start = time.perf_counter()
+                engines[side].infer(frame[None])
+                times[number, side] = time.perf_counter() - start - engines[side].preparing_s
+            ratios[f"{backend} {precision.upper()} against {name}"] = round(
+                float(np.median(times[:, 0] / times[:, 1])), 3
+            )
+    return ratios
 
 
 def timed_scan(

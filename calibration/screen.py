@@ -16,7 +16,7 @@ from ..edge.pipeline.familiarity import Familiarity
 from ..edge.pipeline.feed import prepared_frames
 from ..edge.pipeline.screen import AUDIT_EVERY, clears
 from ..edge.sources import Capture
-from ..evaluation.labels import LabelledSet, read_labels
+from ..evaluation.labels import LabelledSet, case_hash, read_labels
 from ..evaluation.recordings import open_recordings
 from ..evaluation.tables import TABLE_SUFFIXES
 from .prefilter import KEEP
@@ -82,6 +82,9 @@ def _open(paths: Sequence[str | Path], learnt: Used, reading: Reading) -> dict[P
         data.require_images(data.samples)
         if case := next((sample.case for sample in data.samples if sample.case_hash in learnt.cases), None):
             raise _refuse_learnt(path.name, f"the case {case}")
+        unnamed = (sample.video for sample in data.samples if not (sample.case and learnt.cases))
+        if video := next((name for name in unnamed if case_hash(name) in (*learnt.videos, *learnt.cases)), None):
+            raise _refuse_learnt(path.name, f"the video {video}")
     return {**sources, **sets}
 
 
@@ -100,6 +103,10 @@ def fit_screen(
     small.require_trained()
     if own.preprocessing.size > manifest.preprocessing.size or own.model_sha256 == manifest.model_sha256:
         raise HanetError(f"--screen is {own.title}, and the bundle is {manifest.title}: give a smaller model")
+    if manifest.profiles and not own.profiles:
+        raise HanetError(
+            f"{small.path} has no profile, so it could skip unfamiliar frames: run `hanet calibrate` on it"
+        )
     learnt = own.trained | (own.calibration.used if own.calibration else Used())
     given = _open(recordings, learnt, reading)
     spec = choose_engine(bundle, backend, precision, progress=progress)
@@ -119,7 +126,9 @@ def fit_screen(
                     outcome = front.of_frame(arrival.frame)
                     familiar = clears(outcome, math.inf, known_to_small) and not known.of_picture(arrival.small)
                     rows.append(_Frame(flagged, outcome.score or 0.0, familiar, digests[-1]))
-    return _decide(bundle, screen, rows, small_s / full_s, learnt, crop_text(reading.crop))
+    samples = [sample for data in given.values() if isinstance(data, LabelledSet) for sample in data.samples]
+    seen = learnt | Used.of((), (s.case_hash for s in samples), (case_hash(s.video) for s in samples))
+    return _decide(bundle, screen, rows, small_s / full_s, seen, crop_text(reading.crop))
 
 
 def _decide(

@@ -17,10 +17,12 @@ from ..edge.bedside.marks import export_marks
 from ..edge.bedside.page_state import PageState
 from ..edge.bedside.recording import Playback
 from ..edge.bedside.report import write_report
+from ..edge.bedside.vitals import Metrics
 from ..edge.core.errors import counted
 from ..edge.sources import SYNTHETIC_RECORDING
 from ..edge.study.reading_time import duration
 from .command import Group, command
+from .hospital import HospitalOption
 from .options import NewFolder
 from .terminal import Terminal
 
@@ -33,8 +35,10 @@ def access_options(
     port: Annotated[int, _page(min=0, max=65535, help="0 takes a free one.")] = DEFAULT_PORT,
     token: Annotated[str | None, _page(envvar="HANET_TOKEN", help="What a browser must present.")] = None,
     allow_host: Annotated[list[str] | None, _page(help="Another host name that the page answers to.")] = None,
+    cert: Annotated[Path | None, _page(metavar="PEM", help="A certificate, to serve it over TLS.")] = None,
+    key: Annotated[Path | None, _page(metavar="PEM", help="The certificate's private key.")] = None,
 ) -> Access:
-    return Access(host, port, token, allow_host or ())
+    return Access(host, port, token, allow_host or (), cert, key)
 
 
 AccessOption = Annotated[Access, Group(access_options)]
@@ -54,13 +58,19 @@ def ending_cleanly(stop: Callable[[], None]) -> Iterator[None]:
         yield
 
 
+def announce(terminal: Terminal, access: Access, listener: socket.socket) -> None:
+    # A log is read by more people than a terminal, so it does not get the token.
+    terminal.note(f"The page is at {access.url(listener, with_token=terminal.err.is_terminal)}")
+
+
 @contextmanager
-def page(terminal: Terminal, page_state: PageState, access: Access, listener: socket.socket) -> Iterator[None]:
+def page(
+    terminal: Terminal, page_state: PageState, access: Access, listener: socket.socket, metrics: Metrics | None = None
+) -> Iterator[None]:
     from ..edge.bedside.server import serving
 
-    with serving(page_state, access, listener):
-        # A log is read by more people than a terminal, so it does not get the token.
-        terminal.note(f"The page is at {access.url(listener, with_token=terminal.err.is_terminal)}")
+    with serving(page_state, access, listener, metrics):
+        announce(terminal, access, listener)
         yield
 
 
@@ -68,6 +78,7 @@ def page(terminal: Terminal, page_state: PageState, access: Access, listener: so
 def report(
     terminal: Terminal,
     study: StudyPath,
+    hospital: HospitalOption,
     out: Annotated[Path | None, Option(help="An .html file or a folder; by default STUDY/report.html.")] = None,
     sort: Annotated[str, Option(help="The order of the findings when it opens: score or time.")] = "score",
     confirmed_only: Annotated[bool, Option("--confirmed-only", help="Leave out the other findings.")] = False,
@@ -78,7 +89,9 @@ def report(
         raise HanetError(f"--sort is {sort!r}; expected score or time")
     html = out if out and out.suffix.lower() in (".html", ".htm") else (out or study) / "report.html"
     twins = {kind: html.with_suffix(f".{kind}") for kind in ("csv", "json", *(["pdf"] if pdf else []))}
-    facts = write_report(Study(study), html, sort.lower(), confirmed_only=confirmed_only, pdf=pdf)
+    opened = Study(study)
+    identity = hospital.identity(opened)
+    facts = write_report(opened, html, sort.lower(), confirmed_only=confirmed_only, pdf=pdf)
     terminal.warn(facts["warnings"] + facts["budgets_reached"])
     if not facts["complete"]:
         terminal.say(
@@ -90,7 +103,8 @@ def report(
         f"the findings takes about {duration(facts['reading_s']['findings'])}, and reading every frame about "
         f"{duration(facts['reading_s']['everything'])}.\nReport: {html}" + (f" and {twins['pdf']}" if pdf else "")
     )
-    terminal.result({"html": str(html), **{kind: str(path) for kind, path in twins.items()}, **facts})
+    sent = hospital.deliver(terminal, opened, identity, facts, html.with_name(f"{html.stem}-dicom")) if identity else {}
+    terminal.result({"html": str(html), **{kind: str(path) for kind, path in twins.items()}, **sent, **facts})
 
 
 @command("hanet review study")

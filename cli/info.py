@@ -8,6 +8,8 @@ import typer
 
 from ..edge import Bundle, HanetError, Study
 from ..edge.bedside.report import describe
+from ..edge.bundle.folder import CURRENT
+from ..edge.bundle.signature import is_signed
 from ..edge.core.errors import counted
 from ..edge.inference.engines import candidates
 from ..edge.study.overview import Overview
@@ -35,6 +37,7 @@ def _bundle(bundle: Bundle, name: str) -> Described:
         f"It is a bundle of the model {manifest.network.name}, for frames of {manifest.preprocessing.size} pixels.",
         f"Its threshold is {bundle.threshold:.4g}, and it has {'a' if manifest.prefilter else 'no'} prefilter.",
         *([f"It was distilled from {manifest.teacher.name}."] if manifest.teacher else []),
+        *(["It has a signature, which a run checks if it is given --trust."] if is_signed(bundle) else []),
         *([f"Its screen is {manifest.screen.name}."] if manifest.screen else []),
         *([f"A flag takes {manifest.threshold.alarm}."] if manifest.threshold and manifest.threshold.alarm else []),
         *([] if manifest.profiles else ["It has no profile, so it calls no frame unfamiliar: `calibrate` makes one."]),
@@ -64,7 +67,7 @@ def _study(study: Study, name: str) -> Described:
 def info(terminal: Terminal, path: Annotated[Path, typer.Argument(metavar="BUNDLE|STUDY")]) -> None:
     """Say what a bundle or a study is, and what is left to do."""
     is_study, name = (path / "study.db").exists(), shlex.quote(str(path))
-    if not (is_study or (path / "manifest.json").exists()):
+    if not (is_study or (path / "manifest.json").exists() or (path / CURRENT).is_symlink()):
         raise HanetError(f"{path} is neither a bundle nor a study: it has no manifest.json and no study.db")
     facts, said, left = _study(Study(path), name) if is_study else _bundle(Bundle(path), name)
     terminal.say("\n".join(said))

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from ..edge import Crop, HanetError, Reading
+from ..edge import Crop, HanetError, Policy, Reading
 from ..evaluation.examinations.cache import ScoringPlan
 from ..evaluation.examinations.lesions import LesionOptions
 from ..evaluation.gate import Limits
@@ -133,6 +133,15 @@ def scoring_options(
     return ScoringPlan(cache=cache, scheduler=scheduler)
 
 
+def policy_options(
+    trust: Annotated[Path | None, Option(metavar="PEM", help="Refuse a bundle that this key has not signed.")] = None,
+    require_verified: Annotated[
+        bool, Option("--require-verified", help="Refuse an engine that has not passed the gate here.")
+    ] = False,
+) -> Policy:
+    return Policy(trust, require_verified)
+
+
 def crop_option(crop: CropBox = None) -> Crop | None:
     return None if crop is None else Crop.parse(crop)
 
@@ -147,6 +156,7 @@ def reading_options(
 
 
 TargetOption = Annotated[dict[str, Any], Group(target_options)]
+PolicyOption = Annotated[Policy, Group(policy_options)]
 Export = Annotated[ExportOptions, Group(export_options)]
 Labels = Annotated[LabelOptions, Group(label_options)]
 GateLimits = Annotated[Limits, Group(limit_options)]

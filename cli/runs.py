@@ -10,13 +10,15 @@ from rich.live import Live
 from typer import Argument, Option
 
 from ..edge import Bundle, HanetError, Monitor, Source, SummaryEvent
+from ..edge.bedside.notifier import Notifier
 from ..edge.bedside.page_state import PageState
+from ..edge.bedside.vitals import Metrics, watchdog
 from ..edge.core.lazy import cv2
 from ..edge.core.machine import keep_freed_memory
 from .bedside import AccessOption, ending_cleanly, page
 from .command import Group, command
 from .live_view import LiveView
-from .options import BundlePath, ReadingOption, TargetOption, Threshold
+from .options import BundlePath, PolicyOption, ReadingOption, TargetOption, Threshold
 from .terminal import Terminal
 
 INCOMPLETE = 3
@@ -96,6 +98,20 @@ def run_options(
 _Run = Annotated[Callable[..., Monitor], Group(run_options)]
 
 
+Notify = Annotated[str | None, Option(metavar="URL", help="Post each finding and fault there, as JSON.")]
+
+
+def notifying(stack: ExitStack, url: str | None, terminal: Terminal) -> Notifier | None:
+    return stack.enter_context(Notifier(url, terminal.note)) if url else None
+
+
+def _started(stack: ExitStack, make: Callable[[], Monitor], notify: str | None, terminal: Terminal) -> Monitor:
+    notifier, monitor = notifying(stack, notify, terminal), stack.enter_context(make())
+    if notifier:
+        monitor.listen(notifier.listener(study=monitor.study.id))
+    return monitor
+
+
 @command("hanet stream bundle /dev/video0 --out study --serve")
 def stream(
     terminal: Terminal,
@@ -103,23 +119,33 @@ def stream(
     target: TargetOption,
     reading: ReadingOption,
     access: AccessOption,
-    serve: Annotated[bool, Option("--serve", help="Serve the live page.")] = False,
+    policy: PolicyOption,
+    serve: Annotated[bool, Option("--serve", help="Serve the live page, /healthz and /metrics.")] = False,
+    notify: Notify = None,
 ) -> int:
     """Flag ulcers in real time. A file is replayed at the capsule's rate."""
     with ExitStack() as stack:
         listener = stack.enter_context(access.listen()) if serve else None
-        monitor = stack.enter_context(run(realtime=True, **target, reading=reading, progress=terminal))
+        make = partial(run, realtime=True, **target, reading=reading, policy=policy, progress=terminal)
+        monitor, metrics = _started(stack, make, notify, terminal), Metrics()
         stack.enter_context(ending_cleanly(monitor.stop))
         if listener:
-            page_state = PageState(monitor.study, monitor.preprocessing.mask_diameter)
-            page_state.marking, page_state.outside_mask = monitor.end_finding, lambda: monitor.unexamined_share
-            monitor.listen(page_state.hear)
-            stack.enter_context(page(terminal, page_state, access, listener))
+            stack.enter_context(page(terminal, PageState.following(monitor), access, listener, metrics))
+        monitor.listen(metrics.vitals().hear)
+        stack.enter_context(watchdog(metrics))
         return 0 if watch(terminal, monitor).complete else INCOMPLETE
 
 
 @command("hanet scan bundle exam.mp4 --out study")
-def scan(terminal: Terminal, run: _Run, target: TargetOption, reading: ReadingOption) -> int:
+def scan(
+    terminal: Terminal,
+    run: _Run,
+    target: TargetOption,
+    reading: ReadingOption,
+    policy: PolicyOption,
+    notify: Notify = None,
+) -> int:
     """Flag ulcers in a recording, as fast as the machine goes. Nothing is dropped."""
-    monitor = run(realtime=False, **target, reading=reading, progress=terminal)
-    return 0 if watch(terminal, monitor).complete else INCOMPLETE
+    with ExitStack() as stack:
+        make = partial(run, realtime=False, **target, reading=reading, policy=policy, progress=terminal)
+        return 0 if watch(terminal, _started(stack, make, notify, terminal)).complete else INCOMPLETE

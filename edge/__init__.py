@@ -7,6 +7,7 @@ from .core.errors import CheckFailedError, HanetError
 from .core.progress import Progress
 from .imaging.frames import Crop, prepare
 from .inference.engines import choose_engine
+from .inference.policy import Policy
 from .pipeline.feed import Reading
 from .pipeline.frame_scorer import FrameScore, FrameScorer
 from .pipeline.monitor import Monitor
@@ -41,6 +42,7 @@ __all__ = [
     "FrameScorer",
     "HanetError",
     "Monitor",
+    "Policy",
     "Progress",
     "Reading",
     "Source",

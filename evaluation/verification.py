@@ -8,7 +8,7 @@ import numpy as np
 from ..edge.backends.base import score_of
 from ..edge.bundle.folder import Bundle, check_threshold
 from ..edge.bundle.manifest import Manifest, Used, VerdictRecord
-from ..edge.core.errors import HanetError, listing
+from ..edge.core.errors import CheckFailedError, HanetError, listing
 from ..edge.core.progress import SILENT, Progress
 from ..edge.imaging.frames import Crop, Floats, crop_text
 from ..edge.inference.engines import EngineSpec, candidates, median_latencies
@@ -74,6 +74,7 @@ class Verification:
             said.append(f"The reference is {self.reference_name}: {teacher}.")
         if self.skipped is not None:
             said.append(f"That is behind the screen, which skips {self.skipped} of {len(self.frames.samples)} frames.")
+            said.append("A skipped frame counts as not flagged. The AUC is still nearly the engine's own.")
             if self.verdict == "fail" and self.record.verdict == "pass":
                 said.append("The engine alone passes, so it will run without the screen.")
         if self.compared_with_itself:
@@ -202,6 +203,8 @@ def verify_engine(
                 own, other = median_latencies([engine, baseline])
             speedup = round(other / own, 2)
     shown = comparison = _compared(frames, reference, scored, threshold, against, limits)
+    if against and comparison.weak_reference:  # That is no verdict on this engine.
+        raise CheckFailedError(f"{against.path} cannot be the reference: {comparison.reasons[0]}")
     if screen := screen_for(spec, threshold, crop_text(frames.crop)) if comparison.verdict == "pass" else None:
         passed_over = screened_out(screen, Familiarity(spec.bundle.manifest.profiles.values()), frames, progress)
         scored = scored._replace(margins=behind_screen(scored.margins, passed_over, threshold))
@@ -217,7 +220,7 @@ def verify_engine(
         limits=comparison.limits.losses,
         minimums=(comparison.limits.min_sensitivity, comparison.limits.min_specificity),
         specificity=comparison.engine["specificity"].value,
-        weak_reference=comparison.weak_reference and against is None,
+        weak_reference=comparison.weak_reference,
         against=against.manifest.model_sha256 if against else None,
         screen=(screen.record.sha256, shown.verdict) if screen else None,
         speedup=speedup,

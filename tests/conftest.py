@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import one_core  # noqa: F401  (before any runtime counts the cores)
@@ -136,6 +137,21 @@ def launch(request):
         return command
 
     return start
+
+
+@pytest.fixture(scope="session")
+def keys(once):
+    """`release` and `other`, each as .key and .pub, and a certificate for 127.0.0.1."""
+
+    def make(folder):
+        folder.mkdir()
+        lines = [f"ecparam -genkey -name prime256v1 -noout -out {name}.key" for name in ("release", "other")]
+        lines += [f"ec -in {name}.key -pubout -out {name}.pub" for name in ("release", "other")]
+        lines.append("req -x509 -key other.key -subj /CN=ward -addext subjectAltName=IP:127.0.0.1 -out other.crt")
+        for line in lines:
+            subprocess.run(["openssl", *line.split()], cwd=folder, check=True, capture_output=True)
+
+    return once("keys", make)
 
 
 @pytest.fixture

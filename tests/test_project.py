@@ -43,7 +43,17 @@ def test_a_folder_imports_only_from_the_rows_below_it(package):
 
 
 def test_each_part_of_edge_imports_only_from_those_below_it():
-    rows = "bedside", "pipeline", "study", "inference", "backends sources", "bundle", "imaging rendering", "core"
+    rows = (
+        "ward",
+        "bedside",
+        "pipeline",
+        "study",
+        "inference",
+        "backends sources",
+        "bundle",
+        "imaging rendering",
+        "core",
+    )
     row = {part: number for number, parts in enumerate(rows) for part in parts.split()}
     assert {path.name for path in (ROOT / "edge").iterdir()} - {"__init__.py", "__pycache__", "py.typed"} == set(row)
     for part in row:

@@ -3,8 +3,10 @@
 import hmac
 import ipaddress
 import socket
+import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from ..core.errors import HanetError
@@ -20,6 +22,11 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def is_own(peer: str, reached: str) -> bool:
+    """Whether a connection comes from this device."""
+    return _is_loopback(peer) or peer == reached
+
+
 @dataclass(frozen=True)
 class Access:
     host: str = "127.0.0.1"
@@ -27,6 +34,8 @@ class Access:
     token: str | None = None
     names: Sequence[str] = ()
     """Host names under which the page may be asked for, besides its addresses and this machine's own name."""
+    cert: Path | None = None
+    key: Path | None = None
 
     def __post_init__(self) -> None:
         advice = "`openssl rand -hex 16` makes one; give it in HANET_TOKEN or with --token"
@@ -38,6 +47,24 @@ class Access:
             len(self.token) >= _SHORTEST_TOKEN and self.token.isascii() and self.token.isprintable()
         ):
             raise HanetError(f"a token is at least {_SHORTEST_TOKEN} ASCII characters: {advice}")
+
+        self.tls()
+
+    def tls(self) -> ssl.SSLContext | None:
+        if not (self.cert or self.key):
+            return None
+        if not (self.cert and self.key):
+            raise HanetError("--cert and --key go together: give both")
+        if absent := [path for path in (self.cert, self.key) if not path.is_file()]:
+            raise HanetError(f"{absent[0]} does not exist")
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        try:
+            context.load_cert_chain(self.cert, self.key, password="")
+        except ssl.SSLError as error:
+            raise HanetError(
+                f"{self.cert} and {self.key} are not a certificate and its own key, in PEM, unencrypted"
+            ) from error
+        return context
 
     def listen(self) -> socket.socket:
         """Done before anything else, so that a port that is taken costs no study."""
@@ -53,7 +80,8 @@ class Access:
     def url(self, listener: socket.socket, *, with_token: bool) -> str:
         host = socket.gethostname() if self.host in ("0.0.0.0", "::", "") else self.host
         query = f"?token={quote(self.token, safe='') if with_token else 'TOKEN'}" if self.token else ""
-        return f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/{query}"
+        scheme = "https" if self.cert else "http"
+        return f"{scheme}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/{query}"
 
     def knows_host(self, header: str, reached: str) -> bool:
         """Any other name could be a stranger's that resolves to this machine. The port is free, for tunnels."""

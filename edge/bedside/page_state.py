@@ -11,6 +11,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ..core.errors import HanetError
+from ..pipeline.monitor import Monitor
 from ..rendering.pages import data_url
 from ..study.changes import ADDED, AddedChange, Change, DecisionChange, LandmarkChange, NoteChange, Review, store_change
 from ..study.database import Decision, Entry, Study
@@ -51,6 +52,13 @@ class PageState:
         self._latencies: deque[float] = deque(maxlen=60)
         self._drawn: tuple[object, dict[str, Any]] = None, {}
         self._read(events=True)
+
+    @classmethod
+    def following(cls, monitor: Monitor) -> "PageState":
+        state = cls(monitor.study, monitor.preprocessing.mask_diameter)
+        state.marking, state.outside_mask = monitor.end_finding, lambda: monitor.unexamined_share
+        monitor.listen(state.hear)
+        return state
 
     def _add(self, event: Event, utc: str) -> None:
         self._overview.add(event, utc)

@@ -1,5 +1,6 @@
 """The frames of a study's own recording, flagged or not, for the review page."""
 
+import itertools
 import os
 import tempfile
 import threading
@@ -28,26 +29,35 @@ class Playback:
     def __init__(self, study: Study, source: Source, trusted: bool = False) -> None:
         if source.live:
             raise HanetError("--recording is a live source: give the recording that was scanned")
-        events = list(study.events())
-        starts = [event for event in events if isinstance(event, StartEvent)]
-        self._frames = {e.index: (e.name, None if trusted else e.checksum) for e in events if isinstance(e, FrameEvent)}
-        self._start, self._source, self._files = starts[0] if starts else None, source, source.files()
+        self._frames: dict[int, tuple[str | None, str | None, StartEvent]] = {}
+        starts: list[StartEvent] = []
+        for event in study.events():
+            if isinstance(event, StartEvent):
+                starts.append(event)
+            elif isinstance(event, FrameEvent):
+                self._frames[event.index] = event.name, None if trusted else event.checksum, starts[-1]
+        self._source, self._files = source, source.files()
         self._places: dict[int, tuple[int, int]] = {}
         self.problem: str | None = None
         self.read = len(self._frames) if self._files else 0
-        if self._files:
-            first = (index for index, (name, _) in self._frames.items() if name in self._files)
-            matches = any(self.jpeg(index) for index, _ in zip(first, range(10), strict=False))
+        if not (known := [checksum for _, checksum, _ in self._frames.values() if checksum][:10]):
+            if (
+                any("--sample" in (start.timing or "") for start in starts)
+                or len({start.source_id for start in starts}) > 1
+            ):
+                raise HanetError(
+                    "without checksums, the frames of a study that was sampled or has several sources cannot be found"
+                )
+            matches = trusted or any(start.source_id == source.identity() for start in starts)
+        elif self._files:
+            matches = any(map(self.jpeg, itertools.islice(filter(self.has, self._frames), 10)))
         else:
-            known = [checksum for _, checksum in self._frames.values() if checksum][:10]
             with closing(source.captures()) as captures:
-                seen = {capture.checksum for capture, _ in zip(captures, range(10), strict=False)}
-            same_start = trusted or not self._start or self._start.source_id in (None, source.identity())
-            matches = not seen.isdisjoint(known) if known else same_start
+                matches = any(capture.checksum in known for capture in itertools.islice(captures, 10))
         if not matches:
             raise HanetError(
-                f"{', '.join(source.labels)} does not hold this study's frames, so it may be another patient's. "
-                "If it is the same recording, decoded by another machine, add --allow-change"
+                f"{', '.join(source.labels)} is not known to hold this study's frames, so it may be another patient's. "
+                "If it is the same recording, renamed or decoded by another machine, add --allow-change"
             )
         if not self._files:
             self._kept = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (it lives as long as this object)
@@ -67,24 +77,25 @@ class Playback:
             return None
         if not self._files:
             return os.pread(self._kept.fileno(), *self._places[index])
-        name, checksum = self._frames[index]
+        name, checksum, _ = self._frames[index]
         try:
             with closing(Source(self._files[str(name)]).captures()) as captures:
-                return self._encoded(capture) if checksum in (None, (capture := next(captures)).checksum) else None
+                capture = next(captures)
+            return self._encoded(index, capture) if checksum in (None, capture.checksum) else None
         except HanetError:
             return None
 
-    def _encoded(self, capture: Capture) -> bytes | None:
+    def _encoded(self, index: int, capture: Capture) -> bytes | None:
         if capture.image is None:
             return None
-        crop, share = (self._start.crop, self._start.mask_share) if self._start else (None, None)
+        crop, share = (start := self._frames[index][2]).crop, start.mask_share
         frame = full_size(cropped(capture.image, Crop.parse(crop) if crop else None))
         return encode_jpeg(shown(frame, round((share or 0) * len(frame))), 85)
 
     def _matched(self) -> Iterator[tuple[int, Capture]]:
         captures, before = self._source.captures(), -1
-        for index, (_, checksum) in self._frames.items():
-            ahead = (capture for _, capture in zip(range(_LOOK_AHEAD + index - before), captures, strict=False))
+        for index, (_, checksum, _) in self._frames.items():
+            ahead = itertools.islice(captures, index - before - 1, index - before + _LOOK_AHEAD)
             if (capture := next((each for each in ahead if checksum in (None, each.checksum)), None)) is None:
                 raise HanetError("the recording's frames are not the study's")
             yield (before := index), capture
@@ -92,7 +103,7 @@ class Playback:
     def _read_all(self) -> None:
         try:
             for index, capture in self._matched():
-                if jpeg := self._encoded(capture):
+                if jpeg := self._encoded(index, capture):
                     offset = self._kept.tell()
                     self._places[index] = self._kept.write(jpeg), offset
                 self.read += 1

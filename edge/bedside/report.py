@@ -1,5 +1,6 @@
 """The physician's report: one HTML file, with the findings beside it as CSV and JSON."""
 
+import hashlib
 import json
 from collections import Counter
 from dataclasses import asdict
@@ -9,7 +10,7 @@ from typing import Any, Literal
 
 from ..core.clock import utc_now
 from ..core.errors import counted, require
-from ..core.files import refuse_existing, refuse_foreign, write_atomically
+from ..core.files import refuse_existing, refuse_foreign, sha256_file, write_atomically
 from ..rendering.pages import as_pdf, render
 from ..rendering.spreadsheets import csv_bytes
 from ..study.changes import Review
@@ -26,6 +27,7 @@ from .transit import Transit
 ILLUSTRATED = 300
 """The findings that get a heat map and neighbours. The others get a small key frame, or the file would open slowly."""
 GAPS_LISTED = 200
+SCREEN_FAULT = "the screen had a fault, so frames that it skipped may show lesions"
 _COLUMNS = (
     *("study", "id", "first_time_s", "last_time_s", "first_index", "last_index", "flags", "peak_score", "peak_index"),
     *("peak_name", "mark", "note", "marked_utc", "warnings", "label", "place", "reviewer", "added"),
@@ -43,6 +45,8 @@ def study_warnings(overview: Overview) -> list[str]:
     warnings = [warning for run in overview.runs for warning in run.start.warnings]
     for run in overview.runs:
         warnings += [f"from frame {run.first_index}, {change}" for change in run.start.changes]
+    if any(gap.kind == "screen" for gap in overview.gaps):
+        warnings.append(SCREEN_FAULT)
     return list(dict.fromkeys(warnings))
 
 
@@ -101,7 +105,7 @@ def _illustrated(study: Study, findings: list[dict[str, Any]]) -> list[dict[str,
     by_score = sorted(findings, key=lambda finding: -finding["peak_score"])
     deserving = sorted(by_score, key=lambda f: ("confirmed", None, "dismissed").index(f["mark"]))
     full = {finding["id"] for finding in deserving[:ILLUSTRATED]}
-    shown = [
+    shown: list[dict[str, Any]] = [
         f | {"rank": rank, "key": None, "full": False, "around": {}, "heat": b""} for rank, f in enumerate(by_score)
     ]
     for finding in shown:
@@ -122,6 +126,12 @@ def _css_text(text: str) -> str:
     return "".join(letter if letter.isascii() and letter.isalnum() else f"\\{ord(letter):06x}" for letter in text)
 
 
+def _own_pdf(page: Path) -> Path | None:
+    """The PDF beside the page, if it is the one that an earlier report wrote."""
+    pdf, facts = page.with_suffix(".pdf"), page.with_suffix(".json")
+    return pdf if pdf.is_file() and facts.is_file() and sha256_file(pdf).encode() in facts.read_bytes() else None
+
+
 def write_report(
     study: Study, page: Path, order: str = "score", *, confirmed_only: bool = False, pdf: bool = False
 ) -> dict[str, Any]:
@@ -129,9 +139,10 @@ def write_report(
     refuse_foreign(page, b"<title>Capsule study", "report")
     refuse_foreign(page.with_suffix(".csv"), ",".join(_COLUMNS[:4]).encode(), "report")
     refuse_foreign(page.with_suffix(".json"), b'{\n "study": ', "report")
+    earlier_pdf = _own_pdf(page)
     if pdf:
         require("pdf")
-        if not page.exists():  # A PDF is known as ours only by the page beside it.
+        if not earlier_pdf:
             refuse_existing(page.with_suffix(".pdf"))
     overview = Overview.read(study)
     facts = describe(study, overview)
@@ -147,6 +158,7 @@ def write_report(
         "report.html",
         **facts | {"findings": findings},
         order=order,
+        screen_failed=SCREEN_FAULT in facts["warnings"],
         timeline_style=(files(__package__) / "static" / "timeline.css").read_text(),
         confirmed_only=confirmed_only,
         heading=_css_text(f"{(study.title or study.path.parent.resolve().name)[:80]}, {study.created[:10]}"),
@@ -163,10 +175,13 @@ def write_report(
         warnings = [*warnings, counted(unfamiliar, "unfamiliar frame")]
     context = {"study": study.title, "warnings": "; ".join(warnings)}
     printed = as_pdf(html) if pdf else None
+    facts["pdf_sha256"] = printed and hashlib.sha256(printed).hexdigest()
     page.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(page, html)
     write_atomically(page.with_suffix(".csv"), csv_bytes(_COLUMNS, (f | context for f in facts["findings"])))
     write_atomically(page.with_suffix(".json"), json.dumps(facts, indent=1).encode())
     if printed:
         write_atomically(page.with_suffix(".pdf"), printed)
+    elif earlier_pdf:  # It would show the marks as they were.
+        earlier_pdf.unlink()
     return facts

@@ -9,12 +9,14 @@ from importlib.resources import files
 from typing import Annotated, TypeVar
 
 from aiohttp import web
+from prometheus_client.exposition import choose_encoder
 from pydantic import BaseModel, Field, ValidationError
 
 from ..core.errors import HanetError, validation_message
 from ..study.changes import MAX_NOTE, Change, Index
 from ..study.database import Decision, NotStoredError
 from .page_state import PageState
+from .vitals import Metrics
 
 HEARTBEAT_S = 1.0
 """The longest that a request for news is held. After three times that, the page calls the server dead."""
@@ -192,3 +194,15 @@ def study_routes(prefix: str, find: Callable[[web.Request], StudyPage]) -> list[
         route("POST", "/marks", StudyPage.mark),
         route("POST", "/changes", StudyPage.change),
     ]
+
+
+def monitoring_routes(metrics: Metrics) -> list[web.RouteDef]:
+    async def health(request: web.Request) -> web.Response:
+        found = metrics.health()
+        return web.json_response(found, status=200 if found["status"] == "ok" else 503)
+
+    async def exposition(request: web.Request) -> web.Response:
+        encode, kind = choose_encoder(request.headers.get("Accept", ""))
+        return web.Response(body=encode(metrics.registry), headers={"Content-Type": kind})
+
+    return [web.get("/healthz", health), web.get("/metrics", exposition)]

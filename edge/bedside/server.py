@@ -9,9 +9,10 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from aiohttp import web
 
 from ..rendering.pages import render
-from .access import Access
+from .access import Access, is_own
 from .page_state import PageState
-from .routes import HEARTBEAT_S, Handler, StudyPage, explaining, study_routes
+from .routes import HEARTBEAT_S, Handler, StudyPage, explaining, monitoring_routes, study_routes
+from .vitals import Metrics
 
 _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -35,11 +36,17 @@ class _Guard:
         return web.Response(status=401, body=page, content_type="text/html", charset="utf-8", headers=policy)
 
     async def _admitted(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        host, access = request.headers.get("Host", ""), self._access
-        if not access.knows_host(host, request.get_extra_info("sockname", [""])[0]):
+        host, access, reached = (
+            request.headers.get("Host", ""),
+            self._access,
+            request.get_extra_info("sockname", [""])[0],
+        )
+        if not access.knows_host(host, reached):
             raise web.HTTPForbidden(text="This page is not served under that host name. --allow-host adds one.")
         if request.headers.get("Origin") not in (None, f"http://{host}", f"https://{host}"):
             raise web.HTTPForbidden(text="Another site may not use this page.")
+        if request.path in ("/healthz", "/metrics") and is_own(request.remote or "", reached):
+            return await handler(request)
         typed = request.method == "POST" and request.path.endswith("/")
         given = str((await request.post()).get("token", "")).strip() if typed else request.query.get("token")
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
@@ -68,7 +75,7 @@ def serving_site(site: Site, access: Access, listener: socket.socket) -> Iterato
     async def start() -> None:
         app.add_routes(await opened.enter_async_context(site()))
         await runner.setup()
-        await web.SockSite(runner, listener).start()
+        await web.SockSite(runner, listener, ssl_context=access.tls()).start()
 
     async def stop() -> None:
         await opened.aclose()
@@ -89,11 +96,13 @@ def serving_site(site: Site, access: Access, listener: socket.socket) -> Iterato
 
 
 @contextmanager
-def serving(page_state: PageState, access: Access, listener: socket.socket) -> Iterator[None]:
+def serving(
+    page_state: PageState, access: Access, listener: socket.socket, metrics: Metrics | None = None
+) -> Iterator[None]:
     @asynccontextmanager
     async def site() -> AsyncIterator[list[web.RouteDef]]:
         page = StudyPage(page_state)
-        yield study_routes("", lambda request: page)
+        yield study_routes("", lambda request: page) + monitoring_routes(metrics or Metrics())
         await page.close()
 
     with serving_site(site, access, listener):

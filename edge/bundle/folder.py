@@ -32,6 +32,8 @@ from .profile import Profile, ProfileSource
 
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
+CURRENT = "current"
+"""In a folder that `hanet install` keeps: the link to the release that runs."""
 UNTUNED_THRESHOLD = 0.5
 MAX_MANIFEST_BYTES = 64 << 20
 """Room for the hashes of two million frames."""
@@ -72,7 +74,9 @@ class Bundle:
     """An exported model, with everything that was fitted, built and verified for it."""
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path = Path(path) / CURRENT if (Path(path) / CURRENT).is_symlink() else Path(path)
+        if self.path.is_symlink():  # An installation may switch it, and whoever has opened a release must keep that.
+            self.path = self.path.resolve()
         self.manifest = _read_manifest(self.path)
 
     @property
@@ -98,7 +102,9 @@ class Bundle:
         return fitted if fitted and (fitted.threshold, fitted.crop) == (threshold, crop) else None
 
     def screen_bundle(self, screen: ScreenRecord) -> "Bundle":
-        if (small := Bundle(self.path / screen.folder)).graph(screen.precision).sha256 != screen.graph_sha256:
+        small = Bundle(self.path / screen.folder)
+        found = small.graph(screen.precision).sha256, small.manifest.model_sha256
+        if found != (screen.graph_sha256, screen.model_sha256):
             raise HanetError(f"{self.path} is damaged: {screen.folder} is not the screen that the manifest records")
         return small
 
@@ -174,7 +180,8 @@ class Bundle:
     def store_verdict(self, verdict: VerdictRecord, frames: Used) -> None:
         with self._locked() as old:
             kept = (earlier for earlier in old.verdicts if not verdict.overturns(earlier))
-            self._write(verdicts=(*kept, verdict), gated=old.gated | frames)
+            sealed = verdict.model_copy(update={"seal": old.seal_of(verdict)})
+            self._write(verdicts=(*kept, sealed), gated=old.gated | frames)
 
     def store_prefilter(self, prefilter: PrefilterRecord | None) -> None:
         with self._locked():
@@ -183,7 +190,7 @@ class Bundle:
     def store_screen(self, small: "Bundle", precision: Precision, with_weights: bool, **fitted: Any) -> None:
         """Copy in as much of a small bundle as it takes to run it in one precision."""
         graph, name = small.graph(precision), small.manifest.title
-        folder = f"screen-{sha256_text(graph.sha256, str(with_weights))[:16]}"
+        folder = f"screen-{sha256_text(graph.sha256, small.manifest.model_sha256, str(with_weights))[:16]}"
         with self._locked():
             if not (self.path / folder).exists():
                 with staged_folder(self.path / folder) as staged:
@@ -191,7 +198,14 @@ class Bundle:
                         shutil.copyfile(file, staged / file.name)
                     bare = {"graphs": {precision: graph}, "engines": (), "verdicts": (), "screen": None}
                     write_manifest(staged, small.manifest.model_copy(update=bare))
-            record = ScreenRecord(folder=folder, name=name, precision=precision, graph_sha256=graph.sha256, **fitted)
+            record = ScreenRecord(
+                folder=folder,
+                name=name,
+                precision=precision,
+                graph_sha256=graph.sha256,
+                model_sha256=small.manifest.model_sha256,
+                **fitted,
+            )
             self._write(screen=record)
             self._remove_unused_screens()
 

@@ -226,16 +226,21 @@ class VerdictRecord(Record):
     """The model that was the reference, if it was another bundle's."""
     screen: tuple[Sha256, Verdict] | None = None
     """The screen that was gated with the engine, and the verdict on the two together."""
+    seal: Sha256 | None = None
+    """A hash of the verdict with what it judged, so that an edit of either voids it. Formats 1 and 2 have none."""
+
+    def as_strict_as(self, earlier: "VerdictRecord") -> bool:
+        as_strict = all(limit <= earlier.limits.get(name, limit) for name, limit in self.limits.items())
+        as_high = all(own >= other for own, other in zip(self.minimums, earlier.minimums, strict=True))
+        # A minimum judges a threshold too.
+        return as_strict and (as_high or self.threshold != earlier.threshold) and self.against == earlier.against
 
     def overturns(self, earlier: "VerdictRecord") -> bool:
         """A failure revokes its engine's passes. A pass lifts the reference's failures, and those of its engine that
         came under limits no stricter than its own.
         """
         if (self.verdict, earlier.verdict) == ("pass", "fail"):
-            as_strict = all(limit <= earlier.limits.get(name, limit) for name, limit in self.limits.items())
-            as_high = all(own >= other for own, other in zip(self.minimums, earlier.minimums, strict=True))
-            as_strict &= as_high or self.threshold != earlier.threshold  # A minimum judges a threshold too.
-            return earlier.weak_reference or (self.key == earlier.key and as_strict and self.against == earlier.against)
+            return earlier.weak_reference or (self.key == earlier.key and self.as_strict_as(earlier))
         return (self.verdict, earlier.verdict) == ("fail", "pass") and self.key == earlier.key
 
     @property
@@ -295,6 +300,15 @@ class Manifest(Record):
     @property
     def model_sha256(self) -> str:
         return sha256_text(*self.model_hashes.values())
+
+    def seal_of(self, verdict: VerdictRecord) -> str:
+        judged = verdict.model_dump_json(exclude={"seal", "time"}, exclude_defaults=True)
+        alarm = self.threshold.alarm if self.threshold else None
+        return sha256_text(self.model_sha256, judged, alarm.model_dump_json() if alarm else "")
+
+    def upholds(self, verdict: VerdictRecord) -> bool:
+        """Formats 1 and 2 stored neither a seal nor a specificity."""
+        return verdict.seal == self.seal_of(verdict) if verdict.seal else verdict.specificity is None
 
     @property
     def title(self) -> str:

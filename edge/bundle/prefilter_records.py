@@ -50,6 +50,7 @@ class ScreenRecord(Record):
     name: str
     precision: Precision
     graph_sha256: Sha256
+    model_sha256: Sha256
     cut: float = Field(ge=0, le=1)
     threshold: float
     crop: str | None = None
@@ -58,4 +59,4 @@ class ScreenRecord(Record):
 
     @property
     def sha256(self) -> str:
-        return sha256_text(self.graph_sha256, repr(self.cut))
+        return sha256_text(self.graph_sha256, self.model_sha256, repr(self.cut))

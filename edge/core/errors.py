@@ -12,6 +12,8 @@ _EXTRAS = {
     "huggingface": ("transformers",),
     "cluster": ("distributed",),
     "dicom": ("pydicom",),
+    "hospital": ("highdicom", "pynetdicom"),
+    "sign": ("model_signing", "certifi", "OpenSSL"),
     "pdf": ("weasyprint",),
     "rivals": ("nncf", "openvino"),
     "dev": ("playwright",),

@@ -58,7 +58,8 @@ class EngineSpec:
     def passes(self, threshold: float) -> list[VerdictRecord]:
         record = self.record()
         earned = ("pass", record.sha256 if record else None, threshold)
-        return [v for v in self._verdicts() if (v.verdict, v.engine_sha256, v.threshold) == earned]
+        found = (v for v in self._verdicts() if (v.verdict, v.engine_sha256, v.threshold) == earned)
+        return [v for v in found if self.bundle.manifest.upholds(v)]
 
     def passing_verdict(self, threshold: float) -> VerdictRecord | None:
         return next(reversed(self.passes(threshold)), None)

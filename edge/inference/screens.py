@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..bundle.folder import WEIGHTS
-from ..bundle.manifest import Verdict
+from ..bundle.manifest import Verdict, VerdictRecord
 from ..bundle.prefilter_records import ScreenRecord
 from .engines import EngineSpec
 
@@ -26,8 +26,15 @@ def screen_for(spec: EngineSpec, threshold: float, crop: str | None) -> ScreenSp
     small = spec.bundle.screen_bundle(record)
     if spec.backend.suffix is None and not (small.path / WEIGHTS).exists():
         return None
-    verdicts = [v.screen[1] for v in spec.passes(threshold) if v.screen and v.screen[0] == record.sha256]
-    return ScreenSpec(record, EngineSpec(small, spec.backend, record.precision), verdicts[-1] if verdicts else None)
+    judged = [v for v in spec.bundle.manifest.verdicts if v.screen and v.screen[0] == record.sha256]
+    failures: list[VerdictRecord] = []
+    for each in judged:  # A failure holds behind every engine, until a pass under limits as strict.
+        failures = [old for old in failures if each.screen != (record.sha256, "pass") or not each.as_strict_as(old)]
+        failures += [each] * (each.screen == (record.sha256, "fail"))
+    passed = any(v.screen == (record.sha256, "pass") for v in spec.passes(threshold))
+    return ScreenSpec(
+        record, EngineSpec(small, spec.backend, record.precision), "fail" if failures else "pass" if passed else None
+    )
 
 
 def screen_to_run(spec: EngineSpec, threshold: float, crop: str | None) -> tuple[ScreenSpec | None, list[str]]:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from typing import Protocol
 
 from ..backends.base import Prediction
 from ..core.clock import Clock
@@ -18,6 +19,24 @@ _AWAITED_RESTARTS = 9
 """After this many in a row, no frame waits for the next, or a dead engine would take days over a recording."""
 _PAUSE_S = 10.0
 """Between restarts, once the prompt ones have not helped."""
+
+
+class RestartingError(EngineError):
+    """The frame was not tried."""
+
+
+class Running(Protocol):
+    """An engine as a run sees it."""
+
+    max_batch: int
+
+    def wait_for_the_first(self) -> object: ...
+
+    def send_ahead(self, frames: list[Image]) -> None: ...
+
+    def infer(self, frames: list[Image], retrying: Callable[[str], object]) -> Prediction: ...
+
+    def close(self) -> None: ...
 
 
 class Supervisor:
@@ -62,12 +81,12 @@ class Supervisor:
                 if worker or not self._endless:
                     tries -= 1
                 if not tries:
-                    raise EngineError(f"the engine failed: {error}") from error
+                    raise (EngineError if worker else RestartingError)(f"the engine failed: {error}") from error
                 retrying(f"the engine failed: {error}")
             else:
                 self._failures = 0
                 return prediction
-        raise EngineError(f"the engine is restarting, after it failed: {self._cause}")
+        raise RestartingError(f"the engine is restarting, after it failed: {self._cause}")
 
     def _loaded(self) -> Worker | None:
         if self._worker is None and (self._endless or (self._waits and self._failures <= _AWAITED_RESTARTS)):

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 from ..backends.base import Engine, Prediction
 from ..bundle.manifest import Classes
 from ..imaging.frames import Floats, Image, resize
-from ..inference.supervisor import Supervisor
+from ..inference.supervisor import Running
 from ..inference.worker import IN_FLIGHT, EngineError
 from ..study.events import Status
 from .feed import Arrival
@@ -62,7 +62,7 @@ class Batcher:
 
     def __init__(
         self,
-        engine: Supervisor,
+        engine: Running,
         classes: Classes,
         upcoming: Callable[[Arrival, int], Iterable[Arrival]] = lambda arrival, after: (),
         size: int | None = None,

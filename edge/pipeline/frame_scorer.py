@@ -12,6 +12,7 @@ from ..core.progress import SILENT, Progress
 from ..imaging.frames import Floats, Image, blank_reason, prepare, small_copy
 from ..imaging.image_files import read_image
 from ..inference.engines import choose_engine
+from ..inference.policy import Policy
 from .batching import outcomes
 from .familiarity import Familiarity
 from .provenance import hashes, model_warnings
@@ -43,11 +44,14 @@ class FrameScorer:
         backend: str = "auto",
         precision: str = "auto",
         threshold: float | None = None,
+        policy: Policy | None = None,
         progress: Progress = SILENT,
     ) -> None:
         check_threshold(threshold)
         self.threshold: float = bundle.threshold if threshold is None else threshold
+        (policy := policy or Policy()).signer(bundle)
         spec = choose_engine(bundle, backend, precision, self.threshold, progress)
+        policy.check(spec, self.threshold, None)
         self._engine, self._view = spec.open(progress), bundle.manifest.preprocessing
         self._classes, self._familiarity = bundle.manifest.classes, Familiarity(bundle.manifest.profiles.values())
         self.backend: str = spec.backend.name

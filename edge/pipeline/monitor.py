@@ -16,8 +16,9 @@ from ..core.files import refuse_occupied
 from ..core.progress import SILENT, Progress
 from ..imaging.frames import crop_text
 from ..inference.engines import EngineSpec, choose_engine
+from ..inference.policy import Policy
 from ..inference.screens import ScreenSpec, screen_to_run
-from ..inference.supervisor import Supervisor
+from ..inference.supervisor import Running, Supervisor
 from ..inference.worker import Worker
 from ..sources import Source
 from ..study.database import Entry, Study, entries
@@ -81,11 +82,13 @@ class Monitor:
         give_up_after: float | None = None,
         progress: Progress = SILENT,
         clock: Clock | None = None,
+        policy: Policy | None = None,
     ) -> None:
         check_threshold(threshold)
         threshold = bundle.threshold if threshold is None else threshold
         reading, self._clock, self._stop = reading or Reading(), clock or Clock(), threading.Event()
         reading.check(source)
+        signer = (policy := policy or Policy()).signer(bundle)
         self.preprocessing, self._overview, self._position = bundle.manifest.preprocessing, Overview(), Position()
         with ExitStack() as opened:
             if resume:
@@ -98,16 +101,15 @@ class Monitor:
                 refuse_occupied(Path(out))
             spec = choose_engine(bundle, backend, precision, threshold, progress)
             screen = screen_to_run(spec, threshold, crop_text(reading.crop))[0] if prefilter else None
-            self._engines: list[Supervisor] = []
+            policy.check(spec, threshold, crop_text(reading.crop), screen)
+            self._engines: list[Running] = []
             for each in (spec, *([screen.engine] if screen else [])):
                 each.built(progress)
-                start, waits = partial(Worker, each, batches=not realtime), bool(source.watched) or not realtime
-                self._engines.append(
-                    Supervisor(start, realtime=realtime, waits=waits, clock=self._clock, stop=self._stop)
-                )
+                waits = not realtime or (bool(source.watched) and each is spec)  # No live frame waits for a screen.
+                self._engines.append(self._running(each, reading, realtime, waits))
                 opened.callback(self._engines[-1].close)
             self.start = start_event(
-                spec, threshold, source, reading, self._position, realtime=realtime, prefilter=prefilter
+                spec, threshold, source, reading, self._position, realtime=realtime, prefilter=prefilter, signer=signer
             )
             for engine in self._engines:
                 engine.wait_for_the_first()
@@ -117,6 +119,10 @@ class Monitor:
             self._unused = opened.pop_all()
         if self.start.frames == 0:
             progress.note("The study holds all of this recording already.")
+
+    def _running(self, spec: EngineSpec, reading: Reading, realtime: bool, waits: bool) -> Running:
+        start = partial(Worker, spec, batches=not realtime)
+        return Supervisor(start, realtime=realtime, waits=waits, clock=self._clock, stop=self._stop)
 
     def _connect(
         self, spec: EngineSpec, small: ScreenSpec | None, source: Source, reading: Reading, give_up_after: float | None

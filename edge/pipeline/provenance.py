@@ -61,6 +61,7 @@ def start_event(
     *,
     realtime: bool,
     prefilter: bool,
+    signer: str | None = None,
 ) -> StartEvent:
     """`prefilter` is whether one is wanted. The event says whether the bundle's suits this run."""
     manifest, crop = spec.bundle.manifest, crop_text(reading.crop)
@@ -86,7 +87,9 @@ def start_event(
         fps=reading.fps,
         prefilter=bool(fitted or screen),
         frames=None if source.count is None or reading.sample else max(source.count - position.skip, 0),
-        hashes=hashes(spec) | ({"screen": screen.record.sha256} if screen else {}),
+        hashes=hashes(spec)
+        | ({"screen": screen.record.sha256} if screen else {})
+        | ({"signer": signer} if signer else {}),
         warnings=warnings,
         resumed_after_s=position.gap_s,
         source=source.labels,
@@ -103,5 +106,6 @@ def start_event(
         profile=bool(manifest.profiles),
         classes=list(manifest.classes.flagged),
         mask_share=manifest.preprocessing.mask_share,
+        dicom=source.dicom_origin,
         screen=str(screen) if screen else None,
     )

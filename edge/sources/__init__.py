@@ -12,7 +12,7 @@ from ..core.errors import HanetError, counted, listing
 from ..core.files import sha256_text
 from ..imaging.frames import Image, frame_hash
 from .base import Capture, Part, SourceLostError, in_sequence, redact
-from .dicom import Dicom, is_dicom
+from .dicom import SEVERAL_STUDIES, Dicom, is_dicom
 from .images import Images, is_image, natural_key, visible_files
 from .video import CameraMode, Video
 from .watch import WatchedFolder
@@ -94,6 +94,9 @@ class Source:
         counts = [part.count or 0 for part in self._parts]
         self.count = sum(counts) if all(counts) else None
         self._identity: str | None = None
+        origins = [part.origin for part in self._parts if isinstance(part, Dicom) and part.origin]
+        mixed = len({digest for _, digest in origins}) > 1
+        self.dicom_origin = ("", SEVERAL_STUDIES) if mixed else next(iter(origins), None)
         self.reopens = self._parts[0].reopens
         self.rate = self._parts[0].rate
         """At which a player shows its frames, if the file says."""

@@ -1,10 +1,10 @@
-"""DICOM objects: single frames, multi-frame and video. Only their pixels and what describes those are read."""
+"""DICOM objects: single frames, multi-frame and video. A run keeps no field of a patient's."""
 
 import struct
 import tempfile
 import threading
 import warnings
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from ..core.errors import HanetError, first_line, require
-from ..core.files import storable
+from ..core.files import sha256_text, storable
 from ..imaging.frames import Image, check_pixels, eight_bits, square_pixels
 from .base import Capture, Part, SourceLostError, file_checksum, in_sequence, name_below
 from .video import Video
@@ -26,6 +26,11 @@ _TAGS = [
         for part in ("Descriptor", "Data")
     ),
 ]
+IDENTIFIERS = (
+    *("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "ReferringPhysicianName"),
+    *("StudyInstanceUID", "StudyID", "AccessionNumber", "StudyDate", "StudyTime"),
+)
+SEVERAL_STUDIES = "several"
 _ITEM = b"\xfe\xff\x00\xe0"
 _MAX_FRAMES = 2_000_000
 _MAX_DEFLATED_BYTES = 1 << 30
@@ -39,6 +44,28 @@ def is_dicom(path: Path) -> bool:
             with path.open("rb") as file:
                 return file.read(132)[128:] == b"DICM"
     return False
+
+
+def identifiers(path: Path) -> dict[str, str]:
+    """The patient's and the study's fields that a file has."""
+    import pydicom
+
+    warnings.filterwarnings("ignore", module="pydicom")  # They quote fields.
+    try:
+        tags = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=list(IDENTIFIERS))
+        return {name: str(value) for name in IDENTIFIERS if (value := tags.get(name))}
+    except Exception:  # They are not needed to score its frames.
+        return {}
+
+
+def identity_hash(fields: Mapping[str, str]) -> str:
+    return sha256_text(fields.get("StudyInstanceUID", ""), fields.get("PatientID", ""))[:20]
+
+
+def origin_of(path: Path) -> tuple[str, str] | None:
+    """Where those fields can be read again, and a hash that shows whether they are still the same patient's."""
+    found = identifiers(path)
+    return (storable(str(path.absolute())), identity_hash(found)) if "PatientID" in found else None
 
 
 def _copy_fragments(source: IO[bytes], target: IO[bytes]) -> None:
@@ -151,7 +178,7 @@ class Dicom(Part):
             raise HanetError(
                 f"{self.label} holds {studies} DICOM studies, perhaps of several patients: give one's files"
             )
-        self.count = sum(each.count for each in self._objects)
+        self.count, self.origin = sum(each.count for each in self._objects), origin_of(self._objects[0].path)
         self.has_timestamps = all(each.timed for each in self._objects)
         self.rate = 1 / period if (period := self._objects[0].period) else None
 

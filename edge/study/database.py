@@ -3,6 +3,7 @@
 import fcntl
 import os
 import sqlite3
+import threading
 import time
 import weakref
 from collections import Counter
@@ -21,6 +22,7 @@ from .events import EVENT, Event
 from .pictures import KeyFrame, Picture, has_table
 
 FORMAT_VERSION = 3
+_CREATING = threading.Lock()
 NEIGHBOURS = 2
 """On each side of a key frame."""
 Decision: TypeAlias = Literal["confirmed", "dismissed"]
@@ -125,12 +127,15 @@ class Study:
     def create(cls, folder: str | Path, title: str | None = None) -> "Study":
         refuse_occupied(Path(folder))
         Path(folder).mkdir(parents=True, exist_ok=True)
+        with _CREATING:  # A study is known by this time, so a ward must not create two in one millisecond.
+            created = utc_now()
+            time.sleep(0.002)
         try:
             with closing(sqlite3.connect(Path(folder) / "study.db")) as database, database:
                 # With a write-ahead log, a reader never blocks the run, and a power cut cannot damage what is stored.
                 database.execute("PRAGMA journal_mode = WAL")
                 _migrate(database)
-                database.execute("INSERT INTO study VALUES (?, ?)", (title and storable(title), utc_now()))
+                database.execute("INSERT INTO study VALUES (?, ?)", (title and storable(title), created))
         except sqlite3.Error as error:
             for leftover in Path(folder).glob("study.db*"):
                 leftover.unlink()

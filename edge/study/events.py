@@ -74,6 +74,8 @@ class StartEvent(_Event):
     """Whether frames are checked against the bundle's profile. If not, none is called unfamiliar."""
     screen: str | None = None
     """The small model in front of this one, in words."""
+    dicom: tuple[str, str] | None = None
+    """Of a DICOM source: its first file, and a hash of its study and patient. The fields themselves are not kept."""
     classes: list[str] = []
     """Those that raise a flag."""
     mask_share: float | None = None

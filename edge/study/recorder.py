@@ -12,7 +12,7 @@ STALL_S = 1.0
 """How long a write may take before its events are shown anyway."""
 _LAST_WAIT_S = 10.0
 _TRANSACTION = 1000
-_BACKLOG = 100_000
+_BACKLOG, _SCAN_BACKLOG = 100_000, 500
 _BACKLOG_PICTURES = 256
 
 
@@ -35,8 +35,10 @@ class Recorder:
         self._time_s = 0.0
 
     def add(self, news: Sequence[Entry]) -> None:
-        """It never waits for the disk."""
+        """A live run never waits for the disk. A scan does a little, or its pictures could pile up without end."""
         with self._changed:
+            if self._pause_s and news and isinstance(news[0].event, FrameEvent):
+                self._changed.wait_for(lambda: len(self._unstored) < _SCAN_BACKLOG or self._failing, self._stall_s)
             self._unshown += news
             for entry in news:
                 if isinstance(entry.event, FrameEvent):
@@ -45,7 +47,7 @@ class Recorder:
                 if len(self._unstored) >= _BACKLOG:
                     self._lost += 1
                 elif self._pictures > _BACKLOG_PICTURES:
-                    self._lost += entry.key_frame is not None
+                    self._lost += entry.key_frame is not None or any(each.cam is not None for each in entry.frames)
                     self._unstored.append(Entry(entry.event, entry.utc))
                 else:
                     self._unstored.append(Entry(entry.event, entry.utc, entry.key_frame, entry.frames))

@@ -9,7 +9,9 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
 
 import psutil
 from tools import some_frames
@@ -44,7 +46,7 @@ class Command:
         said = ""
         for line in self.process.stderr:
             said += line
-            if found := re.search(r"The page is at (http://[^?\s]+)", line):
+            if found := re.search(r"The page is at (https?://[^?\s]+)", line):
                 return found[1]
         raise AssertionError(said)
 
@@ -126,3 +128,39 @@ class Camera:
                     jpeg, sent = pictures[sent % len(pictures)], sent + 1
                     head = f"--x\r\nContent-Type: image/jpeg\r\nContent-Length: {len(jpeg)}\r\n\r\n"
                     client.sendall(head.encode() + jpeg + b"\r\n")
+
+
+def eventually(condition):
+    """The condition's first true value."""
+    deadline = time.monotonic() + PATIENCE_S
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+def ask(url, body=None, **options):
+    """The status and the text of an answer."""
+    request = urllib.request.Request(url, body and json.dumps(body).encode(), {"Content-Type": "application/json"})
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(**options))
+    try:
+        with opener.open(request, timeout=PATIENCE_S) as answer:
+            return answer.status, answer.read().decode()
+    except urllib.error.HTTPError as error:
+        return error.code, error.read().decode()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def server(*command, port):
+    """A program that listens on a port of this machine."""
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            eventually(lambda: any(link.laddr.port == port for link in psutil.Process(process.pid).net_connections()))
+            yield
+        finally:
+            process.kill()

@@ -5,6 +5,7 @@ const DEAD_AFTER_MS = 3000;
 
 export class Connection {
   heard = null;
+  stopped = false;
   refusal = null; // The status, if the server answers and will not let this browser in.
   #asked = performance.now();
   #failures = 0;
@@ -14,7 +15,7 @@ export class Connection {
   }
 
   async follow(address, show, redraw) {
-    for (;;) {
+    while (!this.stopped) {
       let news = null;
       try {
         const answer = await fetch(address(), { signal: AbortSignal.timeout(2 * DEAD_AFTER_MS), priority: "high" });

@@ -8,7 +8,9 @@ export const pictureAt = (index, kind = "jpg") => `frames/${index}.${kind}?study
 export const isMissing = (address) => missing.has(address);
 
 export function noteMissing({ target }) {
-  missing.add(target.getAttribute("src"));
+  const address = target.getAttribute("src");
+  missing.add(address);
+  setTimeout(() => missing.delete(address), 2000); // One request that failed must not hide a frame for good.
   redraw();
 }
 

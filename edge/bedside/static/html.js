@@ -14,9 +14,9 @@ export function clockTime(seconds) {
   return `${Math.floor(whole / 3600)}:${two(Math.floor(whole / 60) % 60)}:${two(whole % 60)}`;
 }
 
-export function post(address, body) {
+export function post(address, body, patience_ms = 8000) {
   const headers = { "Content-Type": "application/json" };
-  return fetch(address, { method: "POST", headers, body: JSON.stringify(body), signal: AbortSignal.timeout(8000) });
+  return fetch(address, { method: "POST", headers, body: JSON.stringify(body), signal: AbortSignal.timeout(patience_ms) });
 }
 
 // A browser may forbid storage, or run out of it. The page then works without.

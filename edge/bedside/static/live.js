@@ -14,6 +14,7 @@ import { Viewer, fillScreen, play, step } from "./viewer.js";
 import { pan, zoom } from "./zoom.js";
 
 const link = new Connection(), tab = randomKey(), root = document.getElementById("station");
+const NO_NOTE = "Select a finding before you write a note. Keys do nothing until Enter or Escape.";
 let replaced = false, byPointer = false;
 const typing = () => document.activeElement.matches("input, select");
 
@@ -45,7 +46,8 @@ function Station({ headline, detail }) {
       <main class="${screen} ${app.wide ? "wide" : ""}">
         <nav class="controls">
           ${Object.entries(SCREENS).map(([name, text]) => html`<button id="to-${name}" aria-pressed=${screen === name} onClick=${() => (app.screen = name)}>${text}</button>`)}
-          ${state.live && html`<button id="sound-switch" onClick=${switchSound}>Sound: ${soundIsOn() ? "on" : "off"}</button>`}
+          ${/\/beds\/[\w-]+\/$/.test(location.pathname) && html`<button onClick=${() => location.assign("../../")}>Ward</button>`}
+          ${state.live && html`<button id="sound-switch" onClick=${switchSound}>Sound ${soundIsOn() ? "on" : "off"}</button>`}
         </nav>
         ${screen === "top" ? html`<${Grid} />` : screen === "details" ? html`<${Details} link=${link} />` : html`<${Viewer} link=${link} />`}
         <${List} />
@@ -71,7 +73,7 @@ app.draw = () => {
 
 function show(next, afterOutage) {
   const before = app.state;
-  if (before && before.study !== next.study) return (replaced = true);
+  if (before && before.study !== next.study) return (replaced = link.stopped = true);
   app.state = next;
   app.outbox ??= new Outbox(next.study, redraw);
   app.outbox.heard(next, afterOutage);
@@ -81,7 +83,13 @@ function show(next, afterOutage) {
   take(next.findings);
   if (before) return;
   app.undone = attempt(() => JSON.parse(sessionStorage.getItem(`hanet undo ${next.study}`))) ?? [];
+  if (app.outbox.stranded) app.notice = `${counted(app.outbox.stranded, "change")} to another study NOT saved. Serve that study at this address again.`;
   readAddress();
+}
+
+function startNote() {
+  root.querySelector(".note")?.focus();
+  if (!typing()) app.notice = NO_NOTE;
 }
 
 const markAndGoOn = (decision) => () => decide(decision) && move(1);
@@ -90,7 +98,7 @@ const HELD = {
   "+": () => zoom(1.5), "=": () => zoom(1.5), "-": () => zoom(1 / 1.5), 0: () => zoom(0),
 };
 const PRESSED = {
-  c: markAndGoOn("confirmed"), d: markAndGoOn("dismissed"), u: undo, n: () => root.querySelector(".note")?.focus(), " ": play,
+  c: markAndGoOn("confirmed"), d: markAndGoOn("dismissed"), u: undo, n: startNote, " ": play,
   h: () => (app.outline = !app.outline), s: switchSound, f: fillScreen, l: () => app.state.live && select(null),
   t: () => (app.screen = app.screen === "top" ? "frame" : "top"),
 };
@@ -100,6 +108,7 @@ addEventListener("keydown", (event) => {
   const key = event.key.toLowerCase();
   byPointer = false;
   if (!app.state || event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select")) return;
+  if (app.notice === NO_NOTE) return ["enter", "escape"].includes(key) && (app.notice = "");
   if (key === " " && event.target.matches("button")) return;
   const action = event.shiftKey && key in PANS ? () => pan(...PANS[key]) : HELD[key] ?? PRESSED[key];
   if (!action) return;

@@ -13,9 +13,10 @@ export class Outbox {
   #sending = null;
 
   constructor(study, redraw) {
-    Object.assign(this, { study, redraw, prefix: `hanet ${study} ` });
+    Object.assign(this, { study, redraw, prefix: `hanet ${location.pathname} ${study} ` });
     const names = attempt(() => Object.keys(localStorage).filter((name) => name.startsWith(this.prefix))) ?? [];
     this.waiting = names.map((name) => JSON.parse(localStorage[name])).sort((a, b) => a.made - b.made);
+    this.stranded = (attempt(() => Object.keys(localStorage).filter((name) => name.startsWith(`hanet ${location.pathname} `)).length) ?? 0) - names.length;
     this.#clock = this.waiting.at(-1)?.made ?? 0;
     this.#flush();
   }

@@ -18,7 +18,7 @@ export const SCREENS = { frame: "Frame", list: "List", top: "Top 100", details: 
 export const app = {
   state: null, outbox: null, findings: new Map(), listed: [], seen: new Set(), undone: [], notice: "",
   order: "score", mark: "all", label: "", screen: "frame",
-  selected: null, anchor: null, frame: null, draft: null,
+  selected: null, anchor: null, shownUntil: null, frame: null, draft: null,
   playing: false, speed: 5, outline: true, wide: false, zoom: { scale: 1, x: 0, y: 0 },
   reviewer: attempt(() => localStorage.getItem("hanet reviewer")) ?? "",
   draw: () => {},
@@ -65,7 +65,7 @@ export function take(changed) {
 }
 
 export function select(id, frame = finding(id)?.peak_index ?? null) {
-  Object.assign(app, { selected: id, anchor: id ?? app.anchor, frame, playing: false, draft: null, zoom: { scale: 1, x: 0, y: 0 } });
+  Object.assign(app, { selected: id, anchor: id ?? app.anchor, shownUntil: finding(id)?.last_index, frame, playing: false, draft: null, zoom: { scale: 1, x: 0, y: 0 } });
 }
 
 export function setView(choice) {
@@ -84,9 +84,10 @@ export function move(step) {
 export function showFrame(index) {
   app.frame = clamp(index, 0, app.state.frames - 1);
   const [first, last] = app.selected === null ? [] : reach(finding(app.selected));
-  if (app.frame >= first && app.frame <= last) return;
-  const within = (each) => each.first_index <= app.frame && app.frame <= each.last_index;
-  app.selected = app.playing ? null : everyFinding().find(within)?.id ?? null;
+  const own = finding(app.selected), within = (each) => each.first_index <= app.frame && app.frame <= each.last_index;
+  const other = app.playing || (own && within(own)) ? null : everyFinding().find(within);
+  if (other) Object.assign(app, { selected: other.id, shownUntil: other.last_index });
+  else if (!(app.frame >= first && app.frame <= last)) app.selected = null;
 }
 
 function valueOf(kind, subject) {
@@ -112,6 +113,12 @@ export function change(kind, subject, value, more = {}) {
 export function decide(decision) {
   const each = finding(app.selected);
   if (!each || app.screen !== "frame") return false;
+  const grown = each.last_index > app.shownUntil && !(app.seen.has(each.last_index) && app.seen.has(each.peak_index));
+  if (decision === "dismissed" && grown) {
+    app.notice = `${nameOf(each.id)} has grown since you opened it, and is NOT dismissed. This is its latest flag.`;
+    select(each.id, each.last_index);
+    return false;
+  }
   if (!each.added) change("decision", each.id, decision, { frame_index: each.peak_index, last_index: each.last_index });
   else if (decision !== "confirmed") change("added", each.peak_index, null);
   return true;
@@ -123,7 +130,7 @@ export function addFinding(frame, label) {
   if (!app.findings.has(id)) app.findings.set(id, { id, ...place, added: true, state: "removed", flags: 0, peak_score: score ?? 0, label, mark: null, note: "" });
   change("added", index, label);
   if (!app.listed.includes(id)) app.listed.push(id);
-  app.selected = id;
+  Object.assign(app, { selected: id, shownUntil: index });
 }
 
 export function undo() {

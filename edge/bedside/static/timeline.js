@@ -32,7 +32,9 @@ export function goTo(text) {
 function Track({ id, drawing, from, to }) {
   const jump = ({ currentTarget, clientX }) => {
     const box = currentTarget.getBoundingClientRect(), perPixel = (to - from) / box.width, time_s = from + (clientX - box.x) * perPixel;
-    const near = (each) => each.first_time_s - NEAR_PX * perPixel <= time_s && time_s <= each.last_time_s + NEAR_PX * perPixel;
+    // Without the recording, only the frames near a finding have pictures.
+    const slack = app.state.recording ? 0.5 : NEAR_PX * perPixel;
+    const near = (each) => each.first_time_s - slack <= time_s && time_s <= each.last_time_s + slack;
     const [best] = everyFinding().filter(near).sort(ORDERS.score);
     if (best) (select(best.id), (app.screen = "frame"));
     else goToTime(time_s);

@@ -13,14 +13,15 @@ export function step(by) {
   if (app.state.frames) showFrame((app.frame ?? app.state.frames) + by);
 }
 
-// It waits for a picture rather than pass over it. Begun in a finding, it stops at that finding's end.
+// It waits for a picture rather than pass over it. Begun in a finding, it ends on that finding's key frame.
 function playOn() {
   if (!app.playing) return;
   const next = frameAt(app.frame + 1), last = app.selected === null ? app.state.frames - 1 : reach(finding(app.selected))[1];
   for (let index = app.frame + 1; index <= app.frame + AHEAD; index++) if (frameAt(index)?.picture) preload(index);
   const ready = next && (!next.picture || preload(next.index));
   if (app.frame >= last || (next && !next.picture && examined(next))) app.playing = false;
-  if (!app.playing || ready) showFrame(app.frame + app.playing);
+  if (!app.playing && app.selected !== null) app.frame = finding(app.selected).peak_index;
+  else if (!app.playing || ready) showFrame(app.frame + app.playing);
   timer = setTimeout(playOn, ready ? 1000 / app.speed : 15);
   redraw();
 }

@@ -217,6 +217,10 @@ def test_the_recording_plays_any_frame_and_the_reader_adds_a_finding_and_landmar
     assert len(sheets) > 1
     assert all(f"{TRICKY}, {facts['created'][:10]}" in sheet for sheet in sheets)
     assert (sheets[0].count("long"), "3 findings NOT REVIEWED" in sheets[0]) == (99, True)
+    hanet("report", folder)
+    assert not (folder / "report.pdf").exists()
+    (folder / "report.pdf").write_text("signed")
+    assert "never overwritten" in hanet("report", folder, "--pdf", status=2).stderr
 
 
 def test_a_video_is_played_by_the_studys_own_frame_numbers(bundle, video, tmp_path):

@@ -209,12 +209,12 @@ def test_landmarks_give_a_place_as_far_as_they_settle_it(times, places, duration
 def test_the_documented_systemd_unit_is_valid(tmp_path):
     if not shutil.which("systemd-analyze"):
         pytest.skip("systemd is not installed")
-    page = (Path(__file__).parents[3] / "docs" / "bedside.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "hospital.md").read_text()
     unit = re.search(r"```ini\n(.*?)```", page, re.DOTALL)[1].replace(
         "/opt/hanet/.venv/bin", str(Path(sys.executable).parent)
     )
-    (tmp_path / "hanet@.service").write_text(unit)
+    (tmp_path / "hanet.service").write_text(unit)
     checked = subprocess.run(
-        ["systemd-analyze", "verify", tmp_path / "hanet@.service"], capture_output=True, text=True, check=False
+        ["systemd-analyze", "verify", tmp_path / "hanet.service"], capture_output=True, text=True, check=False
     )
-    assert (checked.returncode, "hanet@" in checked.stderr) == (0, False), checked.stderr
+    assert (checked.returncode, "hanet.service" in checked.stderr) == (0, False), checked.stderr

@@ -56,9 +56,9 @@ def test_every_flagged_frame_is_stepped_played_zoomed_and_panned(page, station):
     page.get_by_label("Frame 21,").tap()
     page.get_by_label("Frames a second").select_option("30")
     page.keyboard.press("Space")
-    expect(caption).to_contain_text("frame 28,")
-    expect(button(page, "Play")).to_have_attribute("aria-pressed", "false")
     expect(page.locator("#selected")).not_to_contain_text("not seen")
+    expect(button(page, "Play")).to_have_attribute("aria-pressed", "false")
+    expect(caption).to_contain_text("frame 21,")
 
     def drag(by):
         page.mouse.move(400, 400)
@@ -67,7 +67,7 @@ def test_every_flagged_frame_is_stepped_played_zoomed_and_panned(page, station):
         page.mouse.up()
 
     drag(100)
-    expect(caption).to_contain_text("frame 27,")
+    expect(caption).to_contain_text("frame 20,")
     whole = frame.bounding_box()
     page.keyboard.press("+")
     zoomed = frame.bounding_box()
@@ -129,6 +129,30 @@ def test_what_arrives_takes_no_letter_and_no_click_and_moves_nothing(page, stati
     page.keyboard.press("c")
     saved(page)
     assert station.marks() == {3: ("confirmed", "deep, jagged and red")}
+
+
+def test_a_mark_is_for_the_finding_on_the_screen_and_for_no_flag_that_was_not_shown(page, station):
+    page.goto(station.serve())
+    expect(page.locator("#waiting")).to_be_visible()
+    page.keyboard.type("ndark clot")  # No finding is selected, so there is nothing to write on.
+    page.keyboard.press("Escape")
+    opened(page, page.url.partition("#")[0], 2).get_by_label("Frame 22,").click()
+    page.keyboard.press("j")
+    page.get_by_label("Frame 24,").click()
+    for _ in range(2):
+        page.keyboard.press("ArrowLeft")
+    expect(page.locator("#selected")).to_contain_text("Finding 2:")
+    station.frames(0.6)
+    page.locator("#findings").get_by_text("Finding 5:").click()
+    station.frames(0.9)
+    expect(page.locator("#selected")).to_contain_text("2 flags")
+    page.keyboard.press("d")
+    expect(page.locator("#problem")).to_contain_text("has grown since you opened it")
+    assert station.marks() == {}
+    page.keyboard.press("d")
+    button(page, "OK").click()
+    saved(page)
+    assert station.marks() == {5: ("dismissed", "")}
 
 
 def test_a_double_click_means_one_mark_and_undo_takes_it_back(page, station):

@@ -1,0 +1,191 @@
+"""`install` and `rollback`: a folder of releases, and one link that says which of them runs.
+
+A release is whole and on the disk before the link is replaced, and that is one rename. So at any moment the link leads
+to a release that has passed its checks.
+"""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from ..edge import Bundle, CheckFailedError, Crop, HanetError, Progress, choose_engine
+from ..edge.bundle.folder import CURRENT, write_manifest
+from ..edge.bundle.signature import check_files, check_manifest, is_signed
+from ..edge.core.files import staged_folder, write_atomically
+from ..edge.imaging.frames import crop_text
+from ..edge.inference.engines import EngineSpec, candidates
+from ..edge.inference.policy import Policy
+from ..edge.inference.screens import screen_to_run
+from ..edge.inference.supervisor import LOAD_TIMEOUT_S
+from ..edge.inference.worker import EngineError, Worker
+from ..evaluation.labels import LabelledSet
+from ..evaluation.scoring import reference_spec
+from ..evaluation.synthetic import labelled_frames
+from ..evaluation.verification import verify
+
+RELEASES = "releases"
+_TOLERANCES = {"fp32": 0.01, "fp16": 0.25, "int8": 1.0}
+"""Of the median error in the logit difference. It finds a broken engine; what a sound one loses is the gate's job."""
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    """What a release must pass on this device."""
+
+    policy: Policy = field(default_factory=Policy)
+    backend: str = "auto"
+    precision: str = "auto"
+    gate: LabelledSet | None = None
+    crop: Crop | None = None
+
+
+@dataclass(frozen=True)
+class Switch:
+    release: str
+    previous: str | None
+    engine: str
+    standing: str
+    warnings: list[str]
+
+
+def _self_test(spec: EngineSpec) -> None:
+    """In a process of its own, as a run will load it."""
+    frames = [image for image, _, _ in labelled_frames(2, 5, 1, spec.size)]
+    try:
+        with closing(Worker(spec)) as worker:
+            if not worker.ready(LOAD_TIMEOUT_S):
+                raise EngineError("it did not load")
+            margins = worker.infer(frames, LOAD_TIMEOUT_S).margins
+    except EngineError as error:
+        raise CheckFailedError(f"{spec} failed its self-test: {error}") from error
+    expected, calibration = margins, spec.bundle.manifest.calibration
+    if "fp32" in spec.bundle.manifest.graphs:  # A screen has one graph alone.
+        with reference_spec(spec.bundle).open() as reference:
+            expected = reference.infer(np.stack(frames)).margins
+    limit = _TOLERANCES[spec.precision] * max(1, float(np.abs(expected).mean()) / 2)
+    limit += 2 * calibration.margin_error.largest if calibration and spec.precision == "int8" else 0
+    if not (error_size := np.median(np.abs(margins - expected))) <= limit:
+        raise CheckFailedError(f"{spec} failed its self-test: its logits are off by {error_size:.2g}, past {limit:.2g}")
+
+
+def _checked_signature(bundle: Bundle, policy: Policy) -> list[str]:
+    signer = policy.signer(bundle)
+    if is_signed(bundle) and not signer:
+        check_manifest(bundle)
+    check_files(bundle)
+    return [] if signer else ["no signature was checked: give --trust PUBLIC_KEY"]
+
+
+def _accepted(bundle: Bundle, wanted: Acceptance, progress: Progress) -> tuple[str, str]:
+    if wanted.gate:
+        gate = verify(
+            bundle, wanted.gate, backend=wanted.backend, precision=wanted.precision, crop=wanted.crop, progress=progress
+        )
+        if gate.verdict != "pass":
+            raise CheckFailedError(f"{gate.spec} did not pass the gate: {'; '.join(gate.comparison.reasons)}")
+    # Whether a verdict that came with the bundle holds is known only once its engine has been built again.
+    passed = {verdict.key for verdict in bundle.manifest.verdicts if verdict.verdict == "pass"}
+    for each in candidates(bundle, wanted.backend, wanted.precision):
+        if (each.graph_sha256, each.backend.name, each.backend.processor()) in passed:
+            each.built(progress)
+    spec, crop = choose_engine(bundle, wanted.backend, wanted.precision, progress=progress), crop_text(wanted.crop)
+    spec.built(progress)
+    screen = screen_to_run(spec, bundle.threshold, crop)[0]
+    wanted.policy.check(spec, bundle.threshold, crop, screen)
+    for each in (spec, *([screen.engine] if screen else [])):
+        each.built(progress)
+        _self_test(each)
+    return str(spec), spec.standing(bundle.threshold)
+
+
+def _sync(*paths: Path) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _link(link: Path, target: str) -> None:
+    (staged := link.with_name(f".{link.name}.partial")).unlink(missing_ok=True)
+    staged.symlink_to(target)
+    staged.replace(link)
+    _sync(link.parent)
+
+
+def _target(link: Path) -> str | None:
+    return link.readlink().name if link.is_symlink() else None
+
+
+def _with_key(wanted: Acceptance, folder: Path, release: str | None) -> Acceptance:
+    """Each release keeps the key that it was checked with, so one rename switches both."""
+    if wanted.policy.trust or not (key := folder / RELEASES / f"{release}.pub").exists():
+        return wanted
+    return replace(wanted, policy=replace(wanted.policy, trust=key))
+
+
+@contextmanager
+def _held(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise HanetError(f"another install or rollback is changing {folder}") from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def install(bundle: Bundle, folder: Path, wanted: Acceptance, progress: Progress) -> Switch:
+    """No signature covers an engine, so those that came with the bundle are left behind, and built here."""
+    releases, wanted = folder / RELEASES, _with_key(wanted, folder, _target(folder / CURRENT))
+    if folder.exists() and not releases.is_dir() and (not folder.is_dir() or any(folder.iterdir())):
+        raise HanetError(f"{folder} holds other files than releases: give --into a new or an empty folder")
+    if folder.resolve().is_relative_to(bundle.path.resolve()):
+        raise HanetError(f"{folder} is inside the bundle: give --into another folder")
+    _checked_signature(bundle, wanted.policy)
+    releases.mkdir(parents=True, exist_ok=True)
+    with _held(folder):
+        for abandoned in releases.glob(".*.partial"):
+            abandoned.unlink() if abandoned.is_symlink() else shutil.rmtree(abandoned)
+        number = 1 + max((int(path.name[:4]) for path in releases.glob("[0-9]" * 4 + "-*")), default=0)
+        name, previous = f"{number:04}-{bundle.manifest.model_sha256[:12]}", _target(folder / CURRENT)
+        with staged_folder(releases / name) as staged:
+            left_behind = shutil.ignore_patterns(".*", "engines")
+            shutil.copytree(bundle.path, staged, dirs_exist_ok=True, copy_function=shutil.copyfile, ignore=left_behind)
+            for part in (staged, *staged.glob("screen-*")):
+                part.chmod(0o755)  # It may have come from a medium that cannot be written.
+                write_manifest(part, Bundle(part).manifest.model_copy(update={"engines": ()}))
+            warnings = _checked_signature(copy := Bundle(staged), wanted.policy)
+            engine, standing = _accepted(copy, wanted, progress)
+            _sync(staged, *staged.rglob("*"))
+        _sync(releases)
+        if previous:
+            _link(releases / f"{name}.previous", previous)
+        if wanted.policy.trust:
+            write_atomically(releases / f"{name}.pub", Path(wanted.policy.trust).read_bytes())
+        _link(folder / CURRENT, f"{RELEASES}/{name}")
+    return Switch(name, previous, engine, standing, copy.manifest.warnings + warnings)
+
+
+def rollback(folder: Path, wanted: Acceptance, progress: Progress) -> Switch:
+    """To the release that ran when the present one was installed, if that still passes its checks."""
+    if not (folder / CURRENT).is_symlink():
+        raise HanetError(f"nothing is installed in {folder}: give the folder that `hanet install --into` was given")
+    with _held(folder):
+        present = _target(folder / CURRENT)
+        if not (earlier := _target(folder / RELEASES / f"{present}.previous")):
+            raise HanetError(f"{present} is the first release in {folder}, so there is none to go back to")
+        bundle, wanted = Bundle(folder / RELEASES / earlier), _with_key(wanted, folder, earlier)
+        warnings = _checked_signature(bundle, wanted.policy)
+        engine, standing = _accepted(bundle, wanted, progress)
+        _link(folder / CURRENT, f"{RELEASES}/{earlier}")
+    return Switch(earlier, present, engine, standing, bundle.manifest.warnings + warnings)

@@ -1,0 +1,81 @@
+"""Whose result it is. A study holds no patient's fields, so they come from the user, or from the DICOM source."""
+
+import re
+from collections.abc import Mapping
+from datetime import date, datetime
+from pathlib import Path
+from typing import TypeAlias
+
+from ..core.errors import HanetError
+from ..sources import Source
+from ..sources.dicom import IDENTIFIERS, SEVERAL_STUDIES, identifiers, identity_hash
+from ..study.database import Study
+from ..study.events import StartEvent
+
+Identity: TypeAlias = dict[str, str]
+"""By DICOM's keywords."""
+_OPTIONS = {
+    "PatientID": ("--patient-id", r"[^\\\x00-\x1f]{1,64}", "up to 64 characters"),
+    "PatientName": (
+        "--patient-name",
+        r"[^\\\x00-\x1f^]*(\^[^\\\x00-\x1f^]*){0,4}(?<!.{65})",
+        "Family^Given, in up to 64 characters",
+    ),
+    "PatientBirthDate": ("--birth-date", r"\d{4}([-./]?)\d\d\1\d\d", "the year first, such as 1970-12-31"),
+    "PatientSex": ("--sex", r"(?i)f(emale)?|m(ale)?|o(ther)?", "F, M or O"),
+    "StudyInstanceUID": ("--study-uid", r"(0|[1-9]\d*)(\.(0|[1-9]\d*))+(?<!.{65})", "numbers joined by dots"),
+    "AccessionNumber": ("--accession", r"[^\\\x00-\x1f]{1,16}", "up to 16 characters"),
+}
+
+
+def _checked(name: str, value: str) -> str:
+    option, pattern, expected = _OPTIONS[name]
+    try:
+        if not re.fullmatch(pattern, value) or not value.isprintable():
+            raise ValueError
+        if name == "PatientBirthDate":
+            value = re.sub(r"\D", "", value)
+            date(int(value[:4]), int(value[4:6]), int(value[6:]))
+    except ValueError:
+        raise HanetError(f"{option} is {value!r}; expected {expected}") from None
+    return value[0].upper() if name == "PatientSex" else value
+
+
+def _carried(study: Study, moved_to: Path | None, typed: Identity) -> Identity:
+    starts = [event for event in study.events() if isinstance(event, StartEvent)]
+    origins = {start.dicom[1]: start.dicom[0] for start in starts if start.dicom}
+    if SEVERAL_STUDIES in origins or len(origins) > 1 or (origins and not all(start.dicom for start in starts)):
+        raise HanetError(
+            "the study was read from several sources or DICOM studies, so it may hold two patients' frames"
+        )
+    if moved_to:
+        source = Source(moved_to)
+        known = {start.source_id for start in starts}
+        if not (origin := source.dicom_origin) or not (origin[1] in origins if origins else source.identity() in known):
+            raise HanetError(f"{moved_to} is not the DICOM source of this study")
+        return identifiers(Path(origin[0]))
+    for digest, path in origins.items():
+        if identity_hash(found := identifiers(Path(path))) == digest:
+            return found
+        if identity_hash(typed) != digest:
+            raise HanetError(
+                f"its DICOM is no longer at {path}: give --source, or its own --patient-id and --study-uid"
+            )
+    return {}
+
+
+def identify(study: Study, given: Mapping[str, str], moved_to: Path | None) -> Identity:
+    from pydicom.uid import generate_uid
+
+    typed = {name: _checked(name, value) for name, value in given.items()}
+    carried = _carried(study, moved_to, typed)
+    if carried.get("PatientID") and typed.get("PatientID", carried["PatientID"]) != carried["PatientID"]:
+        raise HanetError("--patient-id is not that of the DICOM source that was scanned: check which patient this is")
+    if not (patient := (carried | typed).get("PatientID")):
+        raise HanetError(
+            "--dicom needs to know the patient: give --patient-id, or --source with the DICOM that was scanned"
+        )
+    began = datetime.fromisoformat(study.created).astimezone()
+    own = {"StudyInstanceUID": generate_uid(entropy_srcs=[study.id, study.created, patient])}
+    own |= {"StudyDate": f"{began:%Y%m%d}", "StudyTime": f"{began:%H%M%S}"}
+    return dict.fromkeys(IDENTIFIERS, "") | own | carried | typed

@@ -1,0 +1,119 @@
+"""Signing a bundle in the OpenSSF model-signing format, with a key pair and no network.
+
+The manifest changes on each device, as engines and verdicts are added. So the signature covers the graphs, the weights
+and `signed.json`, a copy of all the rest of the manifest, which the manifest must still match.
+"""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from ..core.errors import HanetError, first_line, listing, require
+from ..core.files import sha256_file, staged_file, write_atomically
+from .folder import MANIFEST, WEIGHTS, Bundle
+from .manifest import Manifest
+
+SIGNATURE, SIGNED = "model.sig", "signed.json"
+_ON_THE_DEVICE = {"format_version", "engines", "verdicts", "gated", "split"}
+_NAMED_FILES = re.compile(r"""mismatch for '(.*?)'|files.*? model '.*?': (.*?)["']""")
+_MAKE_A_KEY = "`openssl ecparam -genkey -name prime256v1 -noout -out release.key` makes one"
+
+
+def _parts(bundle: Bundle) -> list[Bundle]:
+    screen = bundle.manifest.screen
+    return [bundle, *([bundle.screen_bundle(screen)] if screen else [])]
+
+
+def _hashing(bundle: Bundle) -> Any:
+    from model_signing import hashing
+
+    unsigned = [path for part in _parts(bundle) for path in (part.path / MANIFEST, part.path / "engines")]
+    hidden = bundle.path.glob("**/.*")  # Writes that are under way, and what file managers leave.
+    paths = [SIGNATURE, *(path.relative_to(bundle.path) for path in (*unsigned, *hidden))]
+    return hashing.Config().set_ignored_paths(paths=paths)
+
+
+def is_signed(bundle: Bundle) -> bool:
+    return (bundle.path / SIGNATURE).exists()
+
+
+def check_files(bundle: Bundle) -> None:
+    for part in _parts(bundle):
+        for precision in part.manifest.graphs:
+            part.graph_path(precision)
+        if (part.path / WEIGHTS).exists():
+            part.weights_path()
+
+
+def sign(bundle: Bundle, key: Path, password: str | None = None) -> None:
+    require("sign")
+    from model_signing import signing
+
+    try:
+        signer = signing.Config().use_elliptic_key_signer(private_key=key, password=password and os.fsencode(password))
+    except TypeError as error:
+        raise HanetError(f"{key}: {first_line(error)}. A key's password goes in HANET_KEY_PASSWORD") from error
+    except (ValueError, AttributeError) as error:
+        raise HanetError(
+            f"{key} is not a private P-256, P-384 or P-521 key in PEM, or its password is wrong. {_MAKE_A_KEY}"
+        ) from error
+    if key.resolve().is_relative_to(bundle.path.resolve()):
+        raise HanetError(f"{key} is inside the bundle, and would be copied to every device with it")
+    check_files(bundle)
+    for part in _parts(bundle):
+        write_atomically(part.path / SIGNED, part.manifest.model_dump_json(indent=1, exclude=_ON_THE_DEVICE).encode())
+    with staged_file(bundle.path / SIGNATURE) as staged:
+        try:
+            signer.set_hashing_config(_hashing(bundle)).sign(bundle.path, staged)
+        except ValueError as error:
+            raise HanetError(f"{bundle.path} cannot be signed: {first_line(error)}") from error
+
+
+def _differences(signed: Any, found: Any, name: str = "") -> list[str]:
+    if not (isinstance(signed, dict) and isinstance(found, dict)):
+        return [] if signed == found else [name]
+    keys = dict.fromkeys([*signed, *found])
+    return [each for key in keys for each in _differences(signed.get(key), found.get(key), f"{name}.{key}".lstrip("."))]
+
+
+def check_manifest(bundle: Bundle) -> None:
+    """That it says what `signed.json` does. This alone needs no key, and so stops accidents alone."""
+    for part in _parts(bundle):
+        try:
+            signed = Manifest.model_validate(json.loads((part.path / SIGNED).read_bytes()))
+        except (OSError, ValueError, ValidationError) as error:
+            raise HanetError(f"{part.path / SIGNED} is missing or damaged, so the signature does not hold") from error
+        before, now = (each.model_dump(exclude=_ON_THE_DEVICE) for each in (signed, part.manifest))
+        if changed := _differences(before, now):
+            raise HanetError(f"{part.path / MANIFEST} has changed since it was signed, in {listing(changed)}")
+
+
+def check_signature(bundle: Bundle, public_key: Path) -> str:
+    """Returns the hash of the key's file."""
+    require("sign")
+    from model_signing import verifying
+
+    try:
+        verifier = verifying.Config().use_elliptic_key_verifier(public_key=public_key)
+    except (ValueError, AttributeError) as error:
+        advice = "`openssl ec -in release.key -pubout -out release.pub` gives a private key's"
+        raise HanetError(f"{public_key} is not a public P-256, P-384 or P-521 key in PEM. {advice}") from error
+    if not is_signed(bundle):
+        raise HanetError(f"{bundle.path} is not signed: it has no {SIGNATURE}. `hanet sign` makes one")
+    check_manifest(bundle)
+    verifier.set_hashing_config(_hashing(bundle))
+    try:
+        verifier.verify(bundle.path, bundle.path / SIGNATURE)
+    except Exception as error:  # A damaged signature fails in any of several parsers.
+        if (said := str(error)).startswith("Signature mismatch"):
+            files = ["".join(found) for found in _NAMED_FILES.findall(said)]
+            raise HanetError(f"{bundle.path} has changed since it was signed, in {listing(files) or said}") from error
+        if isinstance(error, OSError) or said.startswith("Cannot use"):
+            raise HanetError(f"the signature of {bundle.path} cannot be checked: {first_line(error)}") from error
+        cause = "was made with another key" if "Key mismatch" in said else "is damaged, or was not made with that key"
+        raise HanetError(f"{bundle.path} is not signed by {public_key}: its {SIGNATURE} {cause}") from error
+    return sha256_file(public_key)

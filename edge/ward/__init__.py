@@ -1,0 +1,1 @@
+"""Several patients on one workstation: their beds, the engine that they share, and the overview page."""

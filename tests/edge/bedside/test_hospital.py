@@ -1,0 +1,185 @@
+"""What leaves the device when it is asked to: DICOM objects, notifications and signs of life."""
+
+import json
+import shutil
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pydicom
+import pytest
+from live import ask, free_port, server
+from media import PATIENT, write_dicom
+from pynetdicom import AE, AllStoragePresentationContexts, evt
+from station import START, Station, frame
+from tools import hanet, hanet_events, hanet_json, snapshot, some_frames
+
+from hanet.edge import FaultEvent, Study
+from hanet.edge.bedside.notifier import Notifier
+from hanet.edge.bedside.page_state import PageState
+from hanet.edge.bedside.pictures import decode_jpeg
+from hanet.edge.bedside.vitals import Metrics
+from hanet.edge.study.database import entries
+
+NAMED = "--patient-id", "P-1", "--patient-name", "Prüfung^名", "--birth-date", "1970-12-31", "--sex", "female"
+
+
+@pytest.fixture
+def reviewed(tmp_path):
+    station = Station(tmp_path / "study")
+    for score in (0.6, 0.7, 0.8):
+        station.finding(score)
+    station.end()
+    PageState(station.study).mark(1, 0, "confirmed", "tief, größer \\ als 5 mm")
+    PageState(station.study).mark(2, 10, "dismissed", "")
+    return tmp_path / "study"
+
+
+def test_the_confirmed_key_frames_and_a_report_are_written_under_the_given_patient(reviewed):
+    files = hanet_json("report", reviewed, "--dicom", *NAMED, "--study-uid", "1.2.3")["dicom"]
+    image, report = map(pydicom.dcmread, files)
+    for each in (image, report):
+        fields = each.PatientID, each.PatientName, each.PatientBirthDate, each.PatientSex, each.StudyInstanceUID
+        assert fields == ("P-1", "Prüfung^名", "19701231", "F", "1.2.3")
+    assert (image.pixel_array == decode_jpeg(Study(reviewed).key_frame(1)[0])).all()
+    summary, (words, picture) = report.ContentSequence[0], report.ContentSequence[1].ContentSequence
+    assert ("1 confirmed, 1 dismissed, 1 not reviewed" in summary.TextValue, report.CompletionFlag) == (True, "PARTIAL")
+    assert words.TextValue.endswith("note: tief, größer \\ als 5 mm")
+    assert picture.ReferencedSOPSequence[0].ReferencedSOPInstanceUID == image.SOPInstanceUID
+    PageState(Study(reviewed)).mark(1, 0, "dismissed", None)
+    (empty,) = hanet_json("report", reviewed, "--dicom", *NAMED)["dicom"]
+    assert list((reviewed / "report-dicom").iterdir()) == [Path(empty)]
+    assert pydicom.dcmread(empty).SOPInstanceUID != report.SOPInstanceUID
+
+
+@pytest.mark.skipif(not shutil.which("dciodvfy"), reason="dicom3tools is not installed")
+@pytest.mark.parametrize("decision", ["confirmed", None])
+def test_dciodvfy_finds_no_error(decision, reviewed):
+    PageState(Study(reviewed)).mark(1, 0, decision, None)
+    for file in hanet_json("report", reviewed, "--dicom", *NAMED)["dicom"]:
+        checked = subprocess.run(["dciodvfy", file], capture_output=True, text=True, errors="replace", check=False)
+        assert (checked.returncode, "Error" in checked.stderr) == (0, False), checked.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--dicom"], "give --patient-id"),
+        (["--patient-id", "1"], "go with --dicom"),
+        (["--dicom", "--patient-id", "a\\b"], "up to 64"),
+        (["--dicom", "--patient-id", "1", "--birth-date", "01/02/1970"], "the year first"),
+        (["--dicom", "--patient-id", "1", "--study-uid", "1.02"], "joined by dots"),
+        (["--send", "archive", "--patient-id", "1"], "HOST:PORT"),
+    ],
+)
+def test_bad_identifiers_are_refused_before_anything_is_written(options, cause, reviewed):
+    before = snapshot(reviewed)
+    assert cause in hanet("report", reviewed, *options, status=2).stderr
+    assert snapshot(reviewed) == before
+
+
+def test_a_dicom_source_gives_its_patient_and_no_other_can_take_its_place(bundle, tmp_path):
+    source, study = write_dicom(tmp_path / "a.dcm", some_frames(2)), tmp_path / "study"
+    hanet("scan", bundle.path, source, "--out", study)
+
+    def patient(*options):
+        report = pydicom.dcmread(hanet_json("report", study, "--dicom", *options)["dicom"][-1])
+        return report.PatientID, report.StudyInstanceUID
+
+    assert patient() == (PATIENT, "1.2.3")
+    assert "which patient" in hanet("report", study, "--dicom", "--patient-id", "2", status=2).stderr
+    source.rename(tmp_path / "moved.dcm")
+    write_dicom(source, some_frames(2), PatientID="2")
+    assert "no longer at" in hanet("report", study, "--dicom", "--patient-id", "2", status=2).stderr
+    assert "not the DICOM source" in hanet("report", study, "--dicom", "--source", source, status=2).stderr
+    assert patient("--source", tmp_path / "moved.dcm") == (PATIENT, "1.2.3")
+    hanet("scan", bundle.path, source, tmp_path / "moved.dcm", "--out", tmp_path / "both")
+    assert "two patients" in hanet("report", tmp_path / "both", "--dicom", status=2).stderr
+
+
+def test_an_archive_that_fails_or_is_absent_is_named_and_the_files_are_kept(reviewed):
+    statuses, archive = [0, 0, 0, 0xA700], AE()
+    archive.supported_contexts = AllStoragePresentationContexts
+    listening = archive.start_server(
+        ("127.0.0.1", 0), block=False, evt_handlers=[(evt.EVT_C_STORE, lambda _: statuses.pop(0))]
+    )
+    command = "report", reviewed, *NAMED, "--send", f"127.0.0.1:{listening.server_address[1]}"
+    assert hanet_json(*command)["sent"] == 2
+    assert "stored 1 of 2 files, and then gave the status 0xa700" in hanet(*command, status=1).stderr
+    listening.shutdown()
+    assert "does not answer" in hanet(*command, status=1).stderr
+    assert len(snapshot(reviewed / "report-dicom")) == 2
+
+
+@pytest.mark.skipif(not shutil.which("Orthanc"), reason="Orthanc is not installed")
+def test_orthanc_stores_them_once_however_often_they_are_sent(reviewed, tmp_path):
+    web, port = free_port(), free_port()
+    settings = {"HttpPort": web, "DicomPort": port, "StorageDirectory": str(tmp_path), "IndexDirectory": str(tmp_path)}
+    (tmp_path / "orthanc.json").write_text(json.dumps(settings | {"Plugins": []}))
+    with server("Orthanc", tmp_path / "orthanc.json", port=web):
+        for _ in range(2):
+            hanet("report", reviewed, *NAMED, "--send", f"127.0.0.1:{port}")
+        counts = json.loads(ask(f"http://127.0.0.1:{web}/statistics")[1])
+        (patient,) = json.loads(ask(f"http://127.0.0.1:{web}/patients?expand")[1])
+    assert [counts[f"Count{kind}"] for kind in ("Studies", "Series", "Instances")] == [1, 2, 2]
+    assert patient["MainDicomTags"]["PatientName"] == "Prüfung^名"
+
+
+@pytest.fixture
+def hook():
+    """It answers with `statuses`, and then with 200, once `ready` is set."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            assert made.ready.wait(60)
+            made.heard.append((self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
+            self.send_response(made.statuses.pop(0) if made.statuses else 200)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as made:
+        made.heard, made.statuses, made.ready = [], [], threading.Event()
+        made.url = f"http://127.0.0.1:{made.server_port}/hook"
+        threading.Thread(target=made.serve_forever, args=(0.01,), daemon=True).start()
+        yield made
+        made.shutdown()
+
+
+def test_findings_are_posted_in_order_and_retried_without_a_name_or_a_picture(hook, bundle, video, tmp_path):
+    hook.statuses.append(503)
+    hook.ready.set()
+    command = "scan", bundle.path, video, "--out", tmp_path / "study", "--title", "a name", "--notify"
+    assert "expected an address" in hanet(*command, "ftp://x", status=2).stderr
+    told = [event for event in hanet_events(*command, hook.url) if event["type"] == "finding"]
+    refused, *posted = (message for _, message in hook.heard)
+    assert refused == posted[0]
+    assert [{name: message[name] for name in event} for message, event in zip(posted, told, strict=True)] == told
+    assert set(posted[0]) - set(told[0]) == {"message_id", "utc", "study"}
+
+
+def test_a_hook_that_hangs_holds_up_no_event_and_a_redirect_is_not_followed(hook):
+    hook.statuses.append(307)
+    fault, warnings = FaultEvent(kind="silent", state="began", message=""), []
+    with Notifier(hook.url, warnings.append) as notifier:
+        notifier.listener(study="s")(entries([fault, frame(0), fault]), None)
+        assert not hook.heard
+        hook.ready.set()
+    assert not any("message" in message for _, message in hook.heard)  # It may name a file.
+    assert ([path for path, _ in hook.heard], "1 notification did not reach" in warnings[-1]) == (["/hook"] * 2, True)
+
+
+def test_the_watchdog_hears_nothing_once_every_bed_that_has_frames_is_stuck(monkeypatch):
+    metrics, now = Metrics("bed"), [0]
+    monkeypatch.setattr("hanet.edge.bedside.vitals.time", type("Time", (), {"monotonic": lambda: now[0]}))
+    one, other = metrics.vitals("one"), metrics.vitals("other")
+    assert not metrics.stuck()
+    for vitals in (one, other):
+        vitals.hear(entries([START, frame(0)]))
+    now[0] = 6
+    other.hear(entries([frame(1)]))
+    assert (metrics.stuck(), metrics.health()["beds"]) == (False, {"one": ["not_scoring"], "other": []})
+    other.hear(entries([FaultEvent(kind="source_lost", state="began", message="")]))
+    assert metrics.stuck()
+    one.hear(entries([FaultEvent(kind="silent", state="began", message="")]))
+    assert not metrics.stuck()
