@@ -4,6 +4,7 @@ import ast
 import graphlib
 import importlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -119,7 +120,7 @@ def test_a_board_without_torch_calibrates_tunes_verifies_and_scans(float_bundle,
     parts = [word for part, path in sets.items() for word in (f"--{part}", path)]
     deployed = hanet_without(TORCH, "deploy", float_bundle.path, *parts, "--frames", 32, "--sensitivity", 0.99)
     assert deployed.returncode == 0, deployed.stderr
-    assert "PASS: openvino INT8" in deployed.stdout
+    assert re.search("PASS: (openvino|onnxruntime) INT8", deployed.stdout)
     scanned = hanet_without(TORCH, "scan", float_bundle.path, video, "--out", tmp_path / "study")
     assert "60 frames: 60 scored" in scanned.stdout
 

@@ -23,7 +23,7 @@ def _runs(marked: NDArray[np.bool_]) -> Iterator[list[int]]:
 
 def _bars(kind: str, heights: Iterable[tuple[int, float]]) -> str:
     path = "".join(f"M{column} 100v-{max(3, round(100 * height))}h1V100z" for column, height in heights)
-    return f'<path class="{kind}" fill="{_COLOURS[kind]}" d="{path}"/>'
+    return f'<path fill="{_COLOURS[kind]}" class="{kind}" d="{path}"/>'
 
 
 def timeline(overview: Overview, from_s: float, to_s: float) -> str:

@@ -217,7 +217,7 @@ def test_a_transformer_in_a_timm_folder_has_no_heat_map_and_all_else_works(sets,
     assert [event["score"] for event in events if event["type"] == "frame"] == pytest.approx(expected, abs=0.02)
     hanet("report", tmp_path / "study")
     page = (tmp_path / "study" / "report.html").read_text()
-    assert ('aria-label="Key frame"' in page, 'alt="Heat map"' in page) == (True, False)
+    assert ('alt="Key frame"' in page, 'alt="Heat map"' in page) == (True, False)
 
 
 @pytest.mark.integration

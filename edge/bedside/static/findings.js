@@ -6,7 +6,7 @@ import { goTo } from "./timeline.js";
 
 const ROW_PX = 68, TOP = 100;
 const ORDER_NAMES = { score: "by score", time: "by time", newest: "newest first" };
-let scrolled = 0, revealed = null, grid = { ids: null, groups: null };
+let scrolled = 0, revealed = null, grid = { listed: null, groups: null };
 
 export const standing = (each) =>
   each.state === "removed" ? "removed" : each.mark?.toUpperCase() ?? (each.mark_lapsed ? "GREW SINCE IT WAS MARKED" : "to review");
@@ -60,7 +60,7 @@ export function List() {
         ${shown.map(finding).map((each, place) => html`
           <li key=${each.id} class=${each.mark ? `marked ${each.mark}` : ""} style=${{ top: `${ROW_PX * (first + place)}px` }}>
             <button aria-current=${each.id === app.selected} onClick=${() => open(each.id)}>
-              <img src=${pictureAt(each.peak_index)} alt="Key frame of finding ${each.id % ADDED}" fetchpriority="low" />
+              <img src=${pictureAt(each.peak_index)} alt="Key frame of finding ${each.id % ADDED}" loading="lazy" decoding="async" fetchpriority="low" />
               <span><h3>${nameOf(each.id)}: ${standing(each)}</h3>${facts(each)}<i>${each.note}</i></span>
             </button>
           </li>`)}
@@ -78,6 +78,9 @@ async function group(listed) {
   redraw();
 }
 
+// The server keeps what it works out of each picture, so the grid then opens at once.
+export const prepareGrid = () => grid.listed || group(null);
+
 export function forgetGrid() {
   grid = { listed: null, groups: null };
 }
@@ -88,7 +91,7 @@ export function Grid() {
     ${grid.groups?.length === 0 && html`<p>No finding fits the filter.</p>`}
     ${grid.groups?.flatMap((ids) => ids.map(finding).map((each, place) => html`
       <button key=${each.id} class="${each.mark ?? ""} ${ids.length > 1 ? "alike" : ""}" aria-label="${nameOf(each.id)}: ${standing(each)}" onClick=${() => open(each.id)}>
-        <img src=${pictureAt(each.peak_index)} alt="" loading="lazy" />
+        <img src=${pictureAt(each.peak_index)} alt="" loading="lazy" decoding="async" />
         <span>${each.added ? "added" : each.id}, ${each.peak_score.toFixed(2)} ${{ confirmed: "✓", dismissed: "✗" }[each.mark] ?? ""}</span>
         ${ids.length > 1 && html`<b>${place ? `like ${ids[0] % ADDED}` : `${ids.length} alike`}</b>`}
       </button>`))}

@@ -2,7 +2,7 @@
 import { Connection } from "./connection.js";
 import { Decision } from "./decision.js";
 import { Details } from "./details.js";
-import { Grid, List, forgetGrid, revealSelection } from "./findings.js";
+import { Grid, List, forgetGrid, prepareGrid, revealSelection } from "./findings.js";
 import { forgetMissing } from "./frames.js";
 import { attempt, counted, html, randomKey, render } from "./html.js";
 import { Outbox } from "./outbox.js";
@@ -85,6 +85,7 @@ function show(next, afterOutage) {
   app.undone = attempt(() => JSON.parse(sessionStorage.getItem(`hanet undo ${next.study}`))) ?? [];
   if (app.outbox.stranded) app.notice = `${counted(app.outbox.stranded, "change")} to another study NOT saved. Serve that study at this address again.`;
   readAddress();
+  if (!next.live) setTimeout(prepareGrid, 1000);
 }
 
 function startNote() {

@@ -21,6 +21,10 @@ export class Outbox {
     this.#flush();
   }
 
+  get idle() {
+    return !this.waiting.length && !this.#stored.length;
+  }
+
   // The newest of this tab's changes to one thing that the server's state does not show yet.
   latest(kind, subject) {
     const same = (change) => change.kind === kind && change.subject === subject;

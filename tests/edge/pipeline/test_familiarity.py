@@ -52,7 +52,7 @@ def test_unfamiliar_frames_are_never_skipped_nor_quiet(prefiltered, tmp_path):
     assert {(frame["status"], frame["unfamiliar"]) for frame in frames} == {("scored", "blurred")}
     (fault,) = [place for place, event in enumerate(events) if event.get("kind") == "unfamiliar"]
     assert (events[fault - 1]["index"], events[fault]["time_s"], events[-1]["unfamiliar"]) == (19, 0, 22)
-    assert '<path class="quiet" d=""/>' in timeline(Overview.read(Study(tmp_path / "study")), 0, 11)
+    assert 'class="quiet" d=""/>' in timeline(Overview.read(Study(tmp_path / "study")), 0, 11)
     assert hanet_json("report", tmp_path / "study")["unfamiliar"] == {"blurred": 22}
     page = (tmp_path / "study/report.html").read_text()
     assert ("22 frames with no flag were UNFAMILIAR" in page, "banner pass" in page) == (True, False)
