@@ -55,19 +55,19 @@ def timeline(overview: Overview, from_s: float, to_s: float) -> str:
             for a, b in _runs(marked)
         )
 
-    level = 100 * (1 - overview.runs[-1].start.threshold) if overview.runs else 50
+    level = f"{90 - 80 * (overview.runs[-1].start.threshold if overview.runs else 0.5):.1f}%"
     label = f"Scores from {clock_time(from_s)} to {clock_time(to_s)}"
     ticks = "".join(f"<span>{clock_time(from_s + span * step / 4)[:-2]}</span>" for step in range(5))
     return (
         f'<svg class="timeline" role="img" aria-label="{label}">{_HATCH}'
         + spans(unfamiliar, 'class="unfamiliar" fill="#b67be0" height="100%"')
         + spans(unexamined, 'class="unscored" height="100%" fill="url(#hatch)"')
-        + spans(skipped, 'class="skipped" y="93%" height="7%"')
+        + spans(skipped, 'class="skipped" fill="#566070" y="93%" height="7%"')
         + spans(flagged, f'class="flag" fill="{_COLOURS["flag"]}" height="7%"')
-        + f'<svg y="10%" height="80%" viewBox="0 0 {columns} 100" preserveAspectRatio="none">'
+        + f'<svg y="10%" width="100%" height="80%" viewBox="0 0 {columns} 100" preserveAspectRatio="none">'
         + _bars("quiet", ((c, peaks[c]) for c in np.flatnonzero((peaks >= 0) & ~flagged & ~unfamiliar).tolist()))
         + _bars("flag", ((c, peaks[c]) for c in np.flatnonzero(flagged).tolist()))
-        + f'<path class="threshold" stroke="#566070" d="M0 {level:.1f}H{columns}" vector-effect="non-scaling-stroke"/>'
-        + "</svg></svg>"
+        + f'</svg><line class="threshold" x2="100%" y1="{level}" y2="{level}" stroke="#566070" stroke-dasharray="6 5"/>'
+        + "</svg>"
         + f'<div class="ticks">{ticks}</div>'
     )

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
-from pypdf import PdfReader
+from pypdfium2 import PdfDocument
+from station import Station
 from tools import SIZE, hanet, hanet_events, hanet_json, write_images
 
 from hanet.edge import Source, Study
@@ -213,7 +214,7 @@ def test_the_recording_plays_any_frame_and_the_reader_adds_a_finding_and_landmar
         "small bowel",
     )
     assert (facts["marks"]["unreviewed"], facts["unreadable_files"]) == (3, [f"{TRICKY}0.png"])
-    sheets = [" ".join(sheet.extract_text().split()) for sheet in PdfReader(facts["pdf"]).pages]
+    sheets = [" ".join(sheet.get_textpage().get_text_range().split()) for sheet in PdfDocument(facts["pdf"])]
     assert len(sheets) > 1
     assert all(f"{TRICKY}, {facts['created'][:10]}" in sheet for sheet in sheets)
     assert (sheets[0].count("long"), "3 findings NOT REVIEWED" in sheets[0]) == (99, True)
@@ -221,6 +222,20 @@ def test_the_recording_plays_any_frame_and_the_reader_adds_a_finding_and_landmar
     assert not (folder / "report.pdf").exists()
     (folder / "report.pdf").write_text("signed")
     assert "never overwritten" in hanet("report", folder, "--pdf", status=2).stderr
+
+
+def test_the_pdfs_timeline_has_each_flag_and_gap_at_its_time(tmp_path):
+    station = Station(tmp_path, live=False)
+    station.frames(*[0.1] * 10, status="dropped")
+    station.frames(*[0.1] * 80, *[0.9] * 10)
+    station.end()
+    pdf = PdfDocument(hanet_json("report", tmp_path, "--confirmed-only", "--pdf")["pdf"])
+    sheet = np.asarray(pdf[0].render(scale=2).to_pil().convert("RGB"))
+    red, hatched, plot = ((sheet == colour).all(-1) for colour in ((194, 26, 14), (255, 210, 63), (241, 243, 246)))
+    rows = plot.mean(1) > 0.5
+    flags, gaps = (np.flatnonzero(marked[rows].any(0)) for marked in (red, hatched))
+    shares = (np.array([gaps[-1], flags[0]]) - gaps[0]) / (flags[-1] - gaps[0])
+    assert shares == pytest.approx([0.1, 0.9], abs=0.01)
 
 
 def test_a_video_is_played_by_the_studys_own_frame_numbers(bundle, video, tmp_path):
