@@ -71,6 +71,15 @@ def test_a_study_of_format_3_opens_whole(tmp_path):
     assert Study(folder).marks()[1].last_index == facts["findings"][0]["last_index"]
 
 
+def test_a_reviewed_study_of_format_3_keeps_its_frames_history_and_landmarks(tmp_path):
+    folder = restored("3-reviewed", tmp_path)
+    facts = hanet_json("report", folder)
+    marks = {finding["peak_index"]: (finding["mark"], finding["note"]) for finding in facts["findings"]}
+    assert marks == {2: (None, "seen"), 3: ("confirmed", "")}
+    assert (len(facts["history"]), facts["transit_s"]) == (6, {"small_bowel": 1.5})
+    assert [Study(folder).picture(index)[1] is not None for index in range(4)] == [False, True, True, False]
+
+
 @pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_manifest_is_read_whole(version, tmp_path):
     stored = json.loads(Path(shutil.copy(HERE / f"manifest-{version}.json", tmp_path / "manifest.json")).read_text())
