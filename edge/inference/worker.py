@@ -11,6 +11,8 @@ import pickle
 import select
 import shutil
 import signal
+import socket
+import struct
 import subprocess
 import sys
 import tempfile
@@ -20,7 +22,6 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from typing import IO, Any, Protocol
 
@@ -36,6 +37,7 @@ _QUICK_S = 0.05
 """A batch that takes longer makes its handover count for nothing, so a larger one would gain nothing."""
 _LEAST_BATCH = 8
 _CLOSE_S = 3.0
+_REST_OF_ANSWER_S = 5
 _MEMORY = "/dev/shm"
 _MAIN = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import serve; serve(*map(int, sys.argv[1:3]))"
 
@@ -87,7 +89,9 @@ class Worker:
         shape = _shape(job.size, batches)
         self._link, theirs = Pipe()
         self._answered = select.poll()  # The link's own `poll` builds a selector for every frame.
-        self._answered.register(self._link)
+        self._answered.register(self._link, select.POLLIN)
+        with socket.fromfd(self._link.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as own:
+            own.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", _REST_OF_ANSWER_S, 0))
         self._loaded, self._slot = False, 0
         self._sent: deque[list[Image]] = deque()
         self._answers: dict[int, tuple[Prediction, float, float]] = {}
@@ -150,6 +154,8 @@ class Worker:
     def _receive(self) -> Any:
         try:
             answer = self._link.recv()
+        except BlockingIOError:
+            raise EngineError("it stopped in the middle of an answer") from None
         except (EOFError, OSError):
             self.kill()
             status = self._process.returncode or 0
@@ -179,17 +185,17 @@ def _warm_up(engine: Engine, frames: Image, batches: bool) -> tuple[int, float]:
     return max(rows, _LEAST_BATCH), frame_s
 
 
-def serve(socket: int, memory: int) -> None:
+def serve(descriptor: int, memory: int) -> None:
     """The worker's own side. It ends when the other side hangs up."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd sends it to every process of a service.
-    link, sender = Connection(socket), ThreadPoolExecutor(1)
+    link, sender = Connection(descriptor), ThreadPoolExecutor(1)
     try:
         job, batches = link.recv()
         frames = _shared_frames(memory, _shape(job.size, batches))
         with job.open() as engine:
             link.send(_warm_up(engine, frames[0], batches))
             # A batch's answer can be more than the socket holds, and the next batch must not wait for it to be read.
-            send: Any = partial(sender.submit, link.send_bytes) if batches else link.send_bytes
+            send: Any = (lambda answer: sender.submit(link.send_bytes, answer)) if batches else link.send_bytes
             while True:
                 slot, rows = link.recv()
                 send(pickle.dumps(_timed(engine, frames[slot, :rows]), pickle.HIGHEST_PROTOCOL))

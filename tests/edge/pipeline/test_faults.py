@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,12 @@ import psutil
 import pytest
 from live import JPEGS, PATIENCE_S
 from tools import FakeClock, InlineWorker, ScriptedEngine, hanet, hanet_events, hanet_json, some_frames, write_images
+from touchy_backend import HalfAnswering
 
 from hanet.edge import Study
 from hanet.edge.imaging.frames import encode_jpeg
 from hanet.edge.inference.supervisor import Supervisor
-from hanet.edge.inference.worker import EngineError
+from hanet.edge.inference.worker import EngineError, Worker
 
 
 @pytest.fixture
@@ -107,6 +109,12 @@ def test_an_engine_that_hangs_or_dies_is_restarted(stream, camera, tmp_path):
         assert not engine.is_running()
     assert run.end() == 3
     assert_whole(run, tmp_path)
+
+
+def test_an_engine_that_hangs_in_the_middle_of_an_answer_is_given_up(monkeypatch):
+    monkeypatch.setattr("hanet.edge.inference.worker._REST_OF_ANSWER_S", 1)
+    with closing(Worker(HalfAnswering())) as worker, pytest.raises(EngineError, match="middle of an answer"):
+        worker.ready(60)
 
 
 def test_an_engine_that_raises_fails_that_frame_alone(launch, bundle, tmp_path):
