@@ -27,19 +27,23 @@ class CpuEngine(Engine):
 
     def __init__(self, preprocessing: Preprocessing, side: int | None) -> None:
         super().__init__(size := preprocessing.size)
-        self._canvas: Image | None = None
-        if side:
-            mean = np.array(preprocessing.rgb_statistics[0], np.float32)
-            self._canvas, pad = np.full((1, side, side, 3), mean.round(), np.uint8), (side - size) // 2
-            self._inside = self._canvas[0, pad : pad + size, pad : pad + size]
-            self._stencil = stencil(size, size, preprocessing.mask_diameter)
+        self._shape, self._padding = (
+            (1, side or size, side or size, 3),
+            np.array(preprocessing.rgb_statistics[0], np.float32).round(),
+        )
+        self._stencil = stencil(size, size, preprocessing.mask_diameter) if side else None
+        self._inside = slice(pad := ((side or size) - size) // 2, pad + size)
 
-    def _input(self, frame: Image) -> Image:
-        """It holds until the next call."""
-        if self._canvas is None:
-            return frame[None]
-        np.bitwise_and(frame, self._stencil, out=self._inside)
-        return self._canvas
+    def _canvas(self) -> Image:
+        """An input of the graph, for `_draw`."""
+        return np.full(self._shape, self._padding, np.uint8)
+
+    def _draw(self, frame: Image, canvas: Image) -> Image:
+        if self._stencil is None:
+            canvas[0] = frame
+        else:
+            np.bitwise_and(frame, self._stencil, out=canvas[0, self._inside, self._inside])
+        return canvas
 
 
 class CpuBackend(Backend):

@@ -22,10 +22,10 @@ class OnnxRuntimeEngine(CpuEngine):
     def __init__(self, session: Any, preprocessing: Preprocessing) -> None:
         (given,) = session.get_inputs()
         super().__init__(preprocessing, given.shape[1] if given.name == PIXELS else None)
-        self._session, self._name = session, given.name
+        self._session, self._name, self._input = session, given.name, self._canvas()
 
     def _run(self, batch: Image) -> tuple[Floats, ...]:
-        return tuple(self._session.run(None, {self._name: self._input(batch[0])}))
+        return tuple(self._session.run(None, {self._name: self._draw(batch[0], self._input)}))
 
 
 class OnnxRuntimeBackend(CpuBackend):

@@ -41,33 +41,31 @@ class OpenVinoEngine(CpuEngine):
         compiled = load({})
         given = compiled.input()
         super().__init__(preprocessing, given.shape[1] if PIXELS in given.get_names() else None)
-        self._load, self._request, self._streams = (
-            load,
-            compiled.create_infer_request(),
-            min(cpu_count(), _MOST_STREAMS),
-        )
-        self._queue: Any = None
+        self._load, self._streams = load, min(cpu_count(), _MOST_STREAMS)
+        self._alone, self._together = [self._request(compiled)], list[tuple[Any, Image]]()
+
+    def _request(self, compiled: Any) -> tuple[Any, Image]:
+        """With the memory that it reads its frame from."""
+        request, canvas = compiled.create_infer_request(), self._canvas()
+        request.set_input_tensor(runtimes.openvino().Tensor(canvas, shared_memory=True))
+        return request, canvas
 
     def _run(self, batch: Image) -> tuple[Floats, ...]:
-        results: dict[int, list[Floats]] = {}
-
-        def keep(request: Any, row: int) -> None:
-            results[row] = [tensor.data.copy() for tensor in request.output_tensors]
-
-        if len(batch) >= self._streams > 1:
-            if self._queue is None:
-                # With two requests for each stream, none waits for Python to hand it the next frame.
-                compiled = self._load({"NUM_STREAMS": self._streams})
-                self._queue = runtimes.openvino().AsyncInferQueue(compiled, 2 * self._streams)
-            self._queue.set_callback(keep)
-            for row, frame in enumerate(batch):
-                self._queue.start_async([self._input(frame)], row)
-            self._queue.wait_all()
-        else:
-            for row, frame in enumerate(batch):
-                self._request.infer([self._input(frame)], share_inputs=True, share_outputs=True)
-                keep(self._request, row)
-        return tuple(map(np.concatenate, zip(*(results[row] for row in range(len(batch))), strict=True)))
+        in_streams = len(batch) >= self._streams > 1
+        if in_streams and not self._together:
+            # With several requests for each stream, none waits for Python to hand it the next frame.
+            compiled = self._load({"NUM_STREAMS": self._streams})
+            self._together = [self._request(compiled) for _ in range(2 * self._streams)]
+        requests, results = self._together if in_streams else self._alone, []
+        for row in range(len(batch) + len(requests)):
+            request, canvas = requests[row % len(requests)]
+            if row >= len(requests):
+                request.wait()
+                results.append([tensor.data.copy() for tensor in request.output_tensors])
+            if row < len(batch):
+                self._draw(batch[row], canvas)
+                request.start_async() if in_streams else request.infer(share_outputs=True)
+        return tuple(map(np.concatenate, zip(*results, strict=True)))
 
 
 class OpenVinoBackend(CpuBackend):
