@@ -38,7 +38,7 @@ class _FreeEngine(Engine):
     max_batch = MAX_BATCH
 
     def _run(self, batch: Image) -> tuple[Floats, Floats]:
-        return np.tile([1.0, 0.0], (len(batch), 1)), np.zeros((len(batch), *(self.size // 8,) * 2), np.float32)
+        return np.tile([20.0, 0.0], (len(batch), 1)), np.zeros((len(batch), *(self.size // 8,) * 2), np.float32)
 
 
 class _FreeSpec(EngineSpec):
@@ -88,7 +88,7 @@ def _video(folder: str, frames: int) -> Path:
 
 
 def free_engine(bundle: Path, video: Path | None = None, rounds: int = 5) -> dict[str, Any]:
-    """Frames a second of `scan` with an engine that costs nothing, against PyAV alone decoding to RGB."""
+    """Frames a second of `scan` with an engine that costs and flags nothing, against PyAV alone decoding to RGB."""
     with tempfile.TemporaryDirectory() as scratch:
         timed = video or _video(scratch, 1500)
         rates = _by_turns(

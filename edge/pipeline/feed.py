@@ -2,17 +2,22 @@
 
 import math
 import threading
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ..bundle.manifest import Preprocessing
 from ..core.clock import Clock
 from ..core.errors import HanetError
+from ..core.machine import cpu_count
 from ..imaging.frames import Crop, Image, blank_reason, cropped, full_size, lit_pixels, prepare, small_copy
 from ..sources import Capture, Source
 
 _LIT_EVERY = 4
 """The lit field is the capsule's own shape, so its share need not be measured on every frame."""
+_MOST_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -97,14 +102,46 @@ def arrivals(
     *,
     captures: Iterator[Capture] | None = None,
     skip: int = 0,
+    hurry: Callable[[], bool] | None = None,
 ) -> Iterator[Arrival]:
     """Every frame of a source, timed and prepared, as fast as it can be read.
 
     `captures` stands for the source's own. After `skip` frames, indices start at 0 and times at the last one skipped.
+    While `hurry` says so, other threads prepare a frame as later ones are decoded. No live frame may wait for those.
     """
-    clock = clock or Clock()
+    timed = _timed(source, reading, clock or Clock(), captures or source.captures(reading.period), skip)
+    jobs = (partial(_prepared, arrival, capture, preprocessing, reading.crop) for arrival, capture in timed)
+    return _on_threads(jobs, hurry) if hurry else (job() for job in jobs)
+
+
+def _on_threads(jobs: Iterator[Callable[[], Arrival]], hurry: Callable[[], bool]) -> Iterator[Arrival]:
+    """Beside an engine that fills every core, more threads would only add work."""
+    threads, pending = min(cpu_count(), _MOST_THREADS), deque[Future[Arrival]]()
+
+    def finished(leaving: int = 0) -> Iterator[Arrival]:
+        while len(pending) > leaving:
+            yield pending.popleft().result()
+
+    with ThreadPoolExecutor(threads, "hanet") as pool:
+        try:
+            for job in jobs:
+                if hurry():
+                    pending.append(pool.submit(job))
+                    yield from finished(leaving=2 * threads)
+                else:
+                    yield from finished()
+                    yield job()
+        except (HanetError, OSError):  # The frames before a damaged end still count.
+            yield from finished()
+            raise
+        yield from finished()
+
+
+def _timed(
+    source: Source, reading: Reading, clock: Clock, captures: Iterator[Capture], skip: int
+) -> Iterator[tuple[Arrival, Capture]]:
     index, last_slot, began, origin, time_s = 0, -1, clock.now(), 0.0, -reading.period
-    for capture in captures or source.captures(reading.period):
+    for capture in captures:
         now = max(began, clock.now() - capture.waited_s)
         if source.live and not source.watched:
             time_s = max(time_s, now - began)  # A codec may send frames in another order than it shows them.
@@ -121,8 +158,7 @@ def arrivals(
             origin = time_s
         else:
             facts = capture.suspect, capture.checksum, capture.written, capture.overdue
-            arrival = Arrival(index - skip, round(time_s - origin, 6), capture.name, now, *facts)
-            yield _prepared(arrival, capture, preprocessing, reading.crop)
+            yield Arrival(index - skip, round(time_s - origin, 6), capture.name, now, *facts), capture
         index += 1
 
 

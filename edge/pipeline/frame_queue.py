@@ -35,7 +35,8 @@ class FrameQueue:
         return cls(STREAM_QUEUE if realtime else LIVE_SCAN_QUEUE)
 
     def __init__(self, drop_beyond: int | None, batch: int = 1) -> None:
-        self._most, self._room, self._gathered = drop_beyond, max(SCAN_QUEUE, 3 * batch), min(batch, 16)
+        self._most, self._gathered = drop_beyond, min(batch, 16)
+        self._room = self._most_room = max(SCAN_QUEUE, 3 * batch)
         self._notices: deque[Arrival | Outage] = deque()
         self._waiting: deque[Arrival | Outage] = deque()
         self._changed = threading.Condition()
@@ -46,8 +47,8 @@ class FrameQueue:
         with self._changed:
             if self._most is None:
                 size = arrival.full.size if isinstance(arrival, Arrival) and arrival.full is not None else 1
-                room = min(self._room, max(SCAN_QUEUE, _MOST_BYTES // size))
-                self._changed.wait_for(lambda: len(self._waiting) < room or self._closed)
+                self._room = min(self._most_room, max(SCAN_QUEUE, _MOST_BYTES // size))
+                self._changed.wait_for(lambda: len(self._waiting) < self._room or self._closed)
             if self._closed:
                 return False
             self._waiting.append(arrival)
@@ -68,14 +69,17 @@ class FrameQueue:
 
     def take(self, timeout: float) -> Arrival | Outage | None:
         with self._changed:
-            if (
-                self._gathered > 1 and not self._waiting
-            ):  # One frame at a time would cost a quick engine more to hand over.
+            # One frame at a time would cost a quick engine more to hand over.
+            if self._gathered > 1 and not self._waiting:
                 self._changed.wait_for(lambda: len(self._waiting) >= self._gathered or self._closed, _GATHER_S)
             self._changed.wait_for(lambda: self._waiting or self._closed, timeout)
             queue = self._notices or self._waiting
             self._changed.notify_all()
             return queue.popleft() if queue else None
+
+    def runs_low(self) -> bool:
+        """Whether the reader, and not the engine, sets a scan's pace."""
+        return len(self._waiting) < self._room // 4
 
     def upcoming(self) -> list[Arrival]:
         """The frames that wait, and have a picture. They stay in the queue."""

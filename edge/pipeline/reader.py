@@ -44,7 +44,10 @@ class Reader:
 
     def run(self, preprocessing: Preprocessing, realtime: bool, start: Position) -> None:
         captures = self._reconnecting() if self.source.live else None
-        frames = arrivals(self.source, self.reading, preprocessing, self.clock, captures=captures, skip=start.skip)
+        hurry = None if realtime or self.source.live else self.queue.runs_low
+        frames = arrivals(
+            self.source, self.reading, preprocessing, self.clock, captures=captures, skip=start.skip, hurry=hurry
+        )
         if realtime and not self.source.live:
             frames = paced(frames, self.clock, self.stop)
         try:

@@ -1,5 +1,6 @@
 import functools
 import http.server
+import itertools
 import socket
 import threading
 from fractions import Fraction
@@ -224,3 +225,18 @@ def test_names_that_are_not_utf8_are_recorded(bundle, tmp_path):
     (folder / "notes.txt").touch()
     events = hanet_events("scan", bundle.path, folder, "--out", tmp_path / "study", "--title", "caf\udce9")
     assert (events[1]["name"], events[-1]["not_recorded"]) == ("?.png", 0)
+
+
+@pytest.mark.parametrize("pattern", [[True], [True, True, True, False]])
+def test_frames_that_are_prepared_on_threads_keep_their_order_up_to_a_damaged_end(pattern, tmp_path):
+    path = write_video(tmp_path / "cut.mkv", some_frames(30))
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
+
+    def read(**options):
+        frames = []
+        with pytest.raises(SourceLostError):
+            frames.extend(arrivals(Source(path), Reading(), VIEW, **options))
+        return [(each.index, each.frame.tobytes()) for each in frames]
+
+    assert len(plainly := read()) > 10
+    assert read(hurry=itertools.cycle(pattern).__next__) == plainly
