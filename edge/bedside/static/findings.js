@@ -1,5 +1,5 @@
 // The list of findings, and the grid of the highest-scoring ones. Neither changes under the reader's hand.
-import { pictureAt } from "./frames.js";
+import { Thumbnail } from "./frames.js";
 import { clockTime, counted, html, post } from "./html.js";
 import { ADDED, FILTERS, ORDERS, app, everyFinding, finding, matches, nameOf, redraw, select, setView } from "./station.js";
 import { goTo } from "./timeline.js";
@@ -22,7 +22,7 @@ function open(id) {
 // Called after each drawing. The list scrolls only when the reader has chosen another finding or order.
 export function revealSelection() {
   const box = document.getElementById("scroller"), wanted = `${app.selected} ${app.order} ${app.mark} ${app.label}`;
-  if (!box?.clientHeight || revealed === wanted) return;
+  if (revealed === wanted || !box?.clientHeight) return;
   revealed = wanted;
   const top = ROW_PX * app.listed.indexOf(app.selected);
   if (top >= 0) box.scrollTop = Math.min(Math.max(box.scrollTop, top + ROW_PX - box.clientHeight), top);
@@ -60,7 +60,7 @@ export function List() {
         ${shown.map(finding).map((each, place) => html`
           <li key=${each.id} class=${each.mark ? `marked ${each.mark}` : ""} style=${{ top: `${ROW_PX * (first + place)}px` }}>
             <button aria-current=${each.id === app.selected} onClick=${() => open(each.id)}>
-              <img src=${pictureAt(each.peak_index)} alt="Key frame of finding ${each.id % ADDED}" loading="lazy" decoding="async" fetchpriority="low" />
+              <${Thumbnail} index=${each.peak_index} alt="Key frame of finding ${each.id % ADDED}" />
               <span><h3>${nameOf(each.id)}: ${standing(each)}</h3>${facts(each)}<i>${each.note}</i></span>
             </button>
           </li>`)}
@@ -91,7 +91,7 @@ export function Grid() {
     ${grid.groups?.length === 0 && html`<p>No finding fits the filter.</p>`}
     ${grid.groups?.flatMap((ids) => ids.map(finding).map((each, place) => html`
       <button key=${each.id} class="${each.mark ?? ""} ${ids.length > 1 ? "alike" : ""}" aria-label="${nameOf(each.id)}: ${standing(each)}" onClick=${() => open(each.id)}>
-        <img src=${pictureAt(each.peak_index)} alt="" loading="lazy" decoding="async" />
+        <${Thumbnail} index=${each.peak_index} />
         <span>${each.added ? "added" : each.id}, ${each.peak_score.toFixed(2)} ${{ confirmed: "✓", dismissed: "✗" }[each.mark] ?? ""}</span>
         ${ids.length > 1 && html`<b>${place ? `like ${ids[0] % ADDED}` : `${ids.length} alike`}</b>`}
       </button>`))}

@@ -1,11 +1,27 @@
 // What is known of each frame, fetched a stretch at a time, and where its pictures are.
-import { app, redraw } from "./station.js";
+import { Component, html } from "./html.js";
+import { app, finding, redraw } from "./station.js";
 
-const STRETCH = 128;
+const STRETCH = 128, THUMBNAIL_MS = 100;
 const rows = new Map(), asked = new Map(), missing = new Set(), preloaded = new Map();
 
 export const pictureAt = (index, kind = "jpg") => `frames/${index}.${kind}?study=${app.state.study}`;
 export const isMissing = (address) => missing.has(address);
+
+// It is asked for a moment late, so that dozens of them never hold up the frame that is being read.
+export class Thumbnail extends Component {
+  componentDidMount() {
+    this.timer = setTimeout(() => this.setState({ due: true }), THUMBNAIL_MS);
+  }
+
+  componentWillUnmount() {
+    clearTimeout(this.timer);
+  }
+
+  render({ index, alt = "" }, { due }) {
+    return due ? html`<img src=${pictureAt(index)} alt=${alt} loading="lazy" decoding="async" fetchpriority="low" />` : html`<i class="blank" />`;
+  }
+}
 
 export function noteMissing({ target }) {
   const address = target.getAttribute("src");
@@ -48,4 +64,10 @@ export function preload(index) {
   if (!preloaded.has(address)) preloaded.set(address, Object.assign(new Image(), { src: address }));
   if (preloaded.size > 64) preloaded.delete(preloaded.keys().next().value);
   return preloaded.get(address).complete;
+}
+
+// The selected finding's key frame loads while the page is drawn, and the next one's while it is read.
+export function preloadKeyFrames() {
+  const own = finding(app.selected), next = own && finding(app.listed[app.listed.indexOf(own.id) + 1]);
+  if (own && preload(own.peak_index) && next) preload(next.peak_index);
 }

@@ -2,7 +2,7 @@
 import htm from "./htm.js";
 import { h } from "./preact.js";
 
-export { render } from "./preact.js";
+export { Component, render } from "./preact.js";
 export const html = htm.bind(h);
 export const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
 export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;

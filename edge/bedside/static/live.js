@@ -3,7 +3,7 @@ import { Connection } from "./connection.js";
 import { Decision } from "./decision.js";
 import { Details } from "./details.js";
 import { Grid, List, forgetGrid, prepareGrid, revealSelection } from "./findings.js";
-import { forgetMissing } from "./frames.js";
+import { forgetMissing, preloadKeyFrames } from "./frames.js";
 import { attempt, counted, html, randomKey, render } from "./html.js";
 import { Outbox } from "./outbox.js";
 import { alarm, announce, soundIsOn, switchSound } from "./sound.js";
@@ -64,6 +64,8 @@ app.draw = () => {
   if (document.title !== headline) document.title = headline;
   if (app.screen !== "top") forgetGrid();
   if (app.screen === "list" && matchMedia("(min-width: 50rem)").matches) app.screen = "frame"; // There the list is always shown.
+  if (state) preloadKeyFrames();
+  root.classList.toggle("filled", app.wide && app.screen === "frame");
   render(html`<${Station} headline=${headline} detail=${detail} />`, root);
   if (!state) return;
   revealSelection();

@@ -7,6 +7,7 @@ export class Outbox {
   waiting = [];
   refused = []; // With the server's reason. They stay on the screen until the reader has seen them.
   cause = ""; // Why those that wait are not stored yet.
+  subjects = new Set(); // Holds every subject for which `latest` has an answer.
   #stored = []; // Until the server's state shows them.
   #clock = 0;
   #timer = null;
@@ -17,12 +18,9 @@ export class Outbox {
     const names = attempt(() => Object.keys(localStorage).filter((name) => name.startsWith(this.prefix))) ?? [];
     this.waiting = names.map((name) => JSON.parse(localStorage[name])).sort((a, b) => a.made - b.made);
     this.stranded = (attempt(() => Object.keys(localStorage).filter((name) => name.startsWith(`hanet ${location.pathname} `)).length) ?? 0) - names.length;
+    this.#listSubjects();
     this.#clock = this.waiting.at(-1)?.made ?? 0;
     this.#flush();
-  }
-
-  get idle() {
-    return !this.waiting.length && !this.#stored.length;
   }
 
   // The newest of this tab's changes to one thing that the server's state does not show yet.
@@ -37,6 +35,7 @@ export class Outbox {
     attempt(() => localStorage.setItem(this.prefix + change.key, JSON.stringify(change)));
     if (typed && last?.kind === "note" && last.subject === change.subject && last !== this.#sending) this.#forget(last);
     this.waiting.push(change);
+    this.subjects.add(change.subject);
     this.#flushIn(typed ? TYPING_MS : 0);
     return change;
   }
@@ -44,7 +43,12 @@ export class Outbox {
   heard({ boot, version, clock }, afterOutage) {
     this.#clock = Math.max(this.#clock, clock);
     this.#stored = this.#stored.filter((change) => change.boot === boot && change.version > version);
+    this.#listSubjects();
     if (afterOutage) this.#flushIn(0);
+  }
+
+  #listSubjects() {
+    this.subjects = new Set([...this.waiting, ...this.#stored].map((change) => change.subject));
   }
 
   #forget(change) {

@@ -27,8 +27,8 @@ export const redraw = () => app.draw();
 
 // A finding as this reader has left it, whether or not the server has that yet.
 export function finding(id) {
-  const stored = app.findings.get(id);
-  if (!stored || app.outbox.idle) return stored;
+  const stored = app.findings.get(id), { subjects } = app.outbox;
+  if (!stored || !(subjects.has(id) || subjects.has(id - ADDED))) return stored;
   const [decision, note, added] = [["decision", id], ["note", id], ["added", id - ADDED]].map((about) => app.outbox.latest(...about));
   if (!(decision || note || added)) return stored;
   return {

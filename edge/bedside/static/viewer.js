@@ -1,5 +1,5 @@
 // The frame, its filmstrip and the controls that move through them. With no frame chosen, a live page shows the live one.
-import { frameAt, isMissing, noteMissing, pictureAt, preload } from "./frames.js";
+import { Thumbnail, frameAt, isMissing, noteMissing, pictureAt, preload } from "./frames.js";
 import { clockTime, html } from "./html.js";
 import { app, finding, reach, redraw, select, showFrame } from "./station.js";
 import { examined, stale } from "./status.js";
@@ -75,7 +75,7 @@ function Filmstrip() {
   return html`<ol id="filmstrip" aria-label="Filmstrip">${rows.map((row) => html`
     <li key=${row.index}><button class=${row.flagged ? (each && row.index >= each.first_index && row.index <= each.last_index ? "flagged own" : "flagged") : ""}
         aria-current=${row.index === at} aria-label="Frame ${row.index}, ${result(row)}" ref=${row.index === at ? centre : null} onClick=${() => step(row.index - at)}>
-      ${row.picture ? html`<img src=${pictureAt(row.index)} alt="" loading="lazy" decoding="async" fetchpriority="low" />` : html`<i />`}
+      ${row.picture ? html`<${Thumbnail} index=${row.index} />` : html`<i />`}
       <span>${row.index}<b>${row.score === null ? "–" : row.score.toFixed(2)}</b></span>
     </button></li>`)}</ol>`;
 }
