@@ -113,8 +113,12 @@ def fit_screen(
     screen = next(candidates(small, spec.backend.name, precision))
     known, known_to_small = (Familiarity(each.profiles.values()) for each in (manifest, own))
     rows: list[_Frame] = []
+    # `auto` runs float until INT8 has passed the gate, and the screen must still save time then.
+    offered = candidates(bundle, spec.backend.name, precision)
+    fastest = next((each for each in offered if not each.under_suspicion(bundle.threshold)), spec)
     with spec.open(progress) as full_engine, screen.open(progress) as small_engine:
-        full_s, small_s = median_latencies([full_engine, small_engine])
+        with fastest.open(progress) as timed:
+            full_s, small_s = median_latencies([timed, small_engine])
         full, front = Direct(full_engine, manifest.classes), Direct(small_engine, own.classes)
         for path, data in given.items():
             digests: list[str] = []

@@ -7,6 +7,7 @@ from tools import frame_event, hanet, hanet_events, hanet_json, snapshot, write_
 from hanet.calibration.screen import keeping_cut
 from hanet.edge import Bundle, Monitor, Source
 from hanet.edge.core.lazy import cv2
+from hanet.edge.inference.engines import EngineSpec
 from hanet.edge.pipeline.batching import Outcome
 from hanet.edge.pipeline.familiarity import Familiarity
 from hanet.edge.pipeline.feed import Arrival
@@ -64,6 +65,20 @@ def test_a_fit_on_learnt_frames_or_with_no_gain_changes_nothing(bundle, small, s
         in hanet("prefilter", "fit", small, sets["tune"], "--screen", bundle.path, status=2).stderr
     )
     assert (snapshot(bundle.path), Bundle(bundle.path).manifest.screen) == (before, None)
+
+
+def test_a_screen_must_save_time_against_the_int8_that_is_yet_to_be_verified(bundle, small, sets, monkeypatch):
+    opened, open_engine = {}, EngineSpec.open
+
+    def noting(spec, *arguments):
+        opened[engine := open_engine(spec, *arguments)] = spec.precision
+        return engine
+
+    monkeypatch.setattr(EngineSpec, "open", noting)
+    seconds = {"fp32": 100, "int8": 1}
+    monkeypatch.setattr("hanet.calibration.screen.median_latencies", lambda timed: [seconds[opened[timed[0]]], 1])
+    assert "saves no time" in hanet("prefilter", "fit", bundle.path, "--screen", small, sets["tune"], status=1).stdout
+    assert "fp32" in opened.values()
 
 
 def test_the_gate_judges_the_screen_and_a_failed_one_is_off(bundle, small, sets, video, tmp_path):
