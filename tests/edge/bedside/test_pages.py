@@ -19,6 +19,7 @@ from hanet.edge.bedside import report as reports
 from hanet.edge.bedside.pictures import decode_jpeg
 from hanet.edge.bedside.recording import Playback
 from hanet.edge.core.lazy import cv2
+from hanet.edge.imaging.field import shown
 from hanet.edge.imaging.frames import disc, encode_jpeg
 from hanet.evaluation import read_labels
 
@@ -244,9 +245,10 @@ def test_a_video_is_played_by_the_studys_own_frame_numbers(bundle, video, tmp_pa
     playback.reader.join()
     stored = {index: found[0] for index in range(30) if (found := study.picture(index))}
     assert (playback.share_read, playback.problem, playback.jpeg(30), len(stored) > 5) == (1, None, None, True)
-    played = [decode_jpeg(playback.jpeg(index)) for index in range(30)]
-    nearest = [np.argmin([cv2.absdiff(decode_jpeg(jpeg), each).mean() for each in played]) for jpeg in stored.values()]
-    assert nearest == list(stored)
+    mask = bundle.manifest.preprocessing.mask_diameter
+    sampled = [shown(capture.image, mask) for capture in Source(video).captures()][::2]
+    assert [playback.jpeg(index) for index in range(30)] == [encode_jpeg(frame, 85) for frame in sampled]
+    assert all(jpeg in (encode_jpeg(sampled[index], q) for q in (80, 90)) for index, jpeg in stored.items())
 
 
 def test_a_flagged_frame_is_stored_at_the_sources_size(bundle, frames, study, tmp_path):
