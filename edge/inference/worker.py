@@ -7,8 +7,6 @@ can be killed. Frames cross in shared memory, and everything else over a socket 
 import math
 import mmap
 import os
-import pickle
-import select
 import shutil
 import signal
 import socket
@@ -88,8 +86,6 @@ class Worker:
     def __init__(self, job: Job, *, batches: bool = False) -> None:
         shape = _shape(job.size, batches)
         self._link, theirs = Pipe()
-        self._answered = select.poll()  # The link's own `poll` builds a selector for every frame.
-        self._answered.register(self._link, select.POLLIN)
         with socket.fromfd(self._link.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as own:
             own.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", _REST_OF_ANSWER_S, 0))
         self._loaded, self._slot = False, 0
@@ -114,7 +110,7 @@ class Worker:
         if self._job:
             self._send(self._job)
             self._job = None
-        if not self._loaded and self._answered.poll(1000 * timeout):
+        if not self._loaded and self._link.poll(timeout):
             self.max_batch, self.engine_s = self._receive()
             self._loaded = True
         return self._loaded
@@ -123,8 +119,7 @@ class Worker:
         """Start on a batch, if there is room. `infer` must later be given this very list."""
         if len(self._sent) < len(self._frames) and not self._has(frames):
             self._slot = (self._slot + 1) % len(self._frames)
-            for row, frame in enumerate(frames):
-                self._frames[self._slot, row] = frame
+            np.stack(frames, out=self._frames[self._slot, : len(frames)])
             self._send((self._slot, len(frames)))
             self._sent.append(frames)
 
@@ -134,7 +129,7 @@ class Worker:
     def infer(self, frames: list[Image], timeout: float) -> Prediction:
         while id(frames) not in self._answers:
             self.send_ahead(frames)
-            if not self._answered.poll(1000 * timeout):
+            if not self._link.poll(timeout):
                 raise EngineError(f"it did not answer in {timeout:.0f} s")
             self._answers[id(self._sent.popleft())] = self._receive()
         prediction, self.engine_s, self.preparing_s = self._answers.pop(id(frames))
@@ -149,7 +144,7 @@ class Worker:
 
     def _send(self, message: object) -> None:
         with suppress(OSError):  # If it has died, the answer says how.
-            self._link.send_bytes(pickle.dumps(message))
+            self._link.send(message)
 
     def _receive(self) -> Any:
         try:
@@ -195,10 +190,10 @@ def serve(descriptor: int, memory: int) -> None:
         with job.open() as engine:
             link.send(_warm_up(engine, frames[0], batches))
             # A batch's answer can be more than the socket holds, and the next batch must not wait for it to be read.
-            send: Any = (lambda answer: sender.submit(link.send_bytes, answer)) if batches else link.send_bytes
+            send: Any = (lambda answer: sender.submit(link.send, answer)) if batches else link.send
             while True:
                 slot, rows = link.recv()
-                send(pickle.dumps(_timed(engine, frames[slot, :rows]), pickle.HIGHEST_PROTOCOL))
+                send(_timed(engine, frames[slot, :rows]))
     except Exception as error:
         sender.shutdown()
         with suppress(OSError):
