@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -117,7 +118,7 @@ def fit_screen(
     offered = candidates(bundle, spec.backend.name, precision)
     fastest = next((each for each in offered if not each.under_suspicion(bundle.threshold)), spec)
     with spec.open(progress) as full_engine, screen.open(progress) as small_engine:
-        with fastest.open(progress) as timed:
+        with nullcontext(full_engine) if fastest.precision == spec.precision else fastest.open(progress) as timed:
             full_s, small_s = median_latencies([timed, small_engine])
         full, front = Direct(full_engine, manifest.classes), Direct(small_engine, own.classes)
         for path, data in given.items():

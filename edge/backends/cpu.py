@@ -27,16 +27,14 @@ class CpuEngine(Engine):
 
     def __init__(self, preprocessing: Preprocessing, side: int | None) -> None:
         super().__init__(size := preprocessing.size)
-        self._shape, self._padding = (
-            (1, side or size, side or size, 3),
-            np.array(preprocessing.rgb_statistics[0], np.float32).round(),
-        )
+        self._side = side or size
+        self._padding = np.array(preprocessing.rgb_statistics[0], np.float32).round()
         self._stencil = stencil(size, size, preprocessing.mask_diameter) if side else None
-        self._inside = slice(pad := ((side or size) - size) // 2, pad + size)
+        self._inside = slice(pad := (self._side - size) // 2, pad + size)
 
     def _canvas(self) -> Image:
         """An input of the graph, for `_draw`."""
-        return np.full(self._shape, self._padding, np.uint8)
+        return np.full((1, self._side, self._side, 3), self._padding, np.uint8)
 
     def _draw(self, frame: Image, canvas: Image) -> Image:
         if self._stencil is None:
