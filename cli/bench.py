@@ -16,7 +16,8 @@ from ..edge.core.files import refuse_occupied
 from ..evaluation.labels import read_labels
 from ..export.exporter import ExportOptions
 from .command import command
-from .options import Export, Fps, Labels, NewFolder, listed
+from .export_options import Export
+from .options import Fps, Labels, NewFolder, listed
 from .terminal import Terminal
 
 

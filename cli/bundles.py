@@ -17,7 +17,8 @@ from ..evaluation.labels import read_labels
 from ..export.architectures import NAMES
 from ..export.exporter import export_bundle, export_untrained
 from .command import command
-from .options import BundlePath, CropOption, DarknessFloor, Export, Frames, GateLimits, Labels, TargetOption
+from .export_options import Export
+from .options import BundlePath, CropOption, DarknessFloor, Frames, GateLimits, Labels, TargetOption
 from .terminal import Terminal
 
 

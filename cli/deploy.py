@@ -11,8 +11,9 @@ from ..calibration.int8 import DEFAULT_FRAMES
 from ..calibration.sampling import DARKNESS_FLOOR
 from .bundles import show_calibration, show_export
 from .command import command
+from .export_options import Export
 from .gate import show_tuning, show_verification
-from .options import CropOption, DarknessFloor, Export, Frames, GateLimits, Labels, Minimums, Records, TargetOption
+from .options import CropOption, DarknessFloor, Frames, GateLimits, Labels, Minimums, Records, TargetOption
 from .terminal import Terminal
 
 
