@@ -128,7 +128,7 @@ class _Bench:
     def _add(self, bundle: Bundle, backend: str, precision: str, **facts: Any) -> _Contender:
         manifest = bundle.manifest
         facts |= {
-            "model": manifest.network.name,
+            "model": manifest.model_name,
             "bundle": bundle.path.resolve().name,
             "size": manifest.preprocessing.size,
         }

@@ -50,5 +50,5 @@ def distil_command(
     )
     facts = manifest.model_dump(include={"teacher", "preprocessing", "synthetic"})
     terminal.result(
-        {"bundle": str(out), "model": manifest.network.name, "frames": done.frames, "losses": done.losses} | facts
+        {"bundle": str(out), "model": manifest.model_name, "frames": done.frames, "losses": done.losses} | facts
     )

@@ -34,7 +34,7 @@ def _bundle(bundle: Bundle, name: str) -> Described:
     if manifest.screen and not gated:
         left[f"hanet verify {name} DATA"] = "pass the gate with the screen"
     said = [
-        f"It is a bundle of the model {manifest.network.name}, for frames of {manifest.preprocessing.size} pixels.",
+        f"It is a bundle of the model {manifest.model_name}, for frames of {manifest.preprocessing.size} pixels.",
         f"Its threshold is {bundle.threshold:.4g}, and it has {'a' if manifest.prefilter else 'no'} prefilter.",
         *([f"It was distilled from {manifest.teacher.name}."] if manifest.teacher else []),
         *(["It has a signature, which a run checks if it is given --trust."] if is_signed(bundle) else []),
@@ -43,7 +43,7 @@ def _bundle(bundle: Bundle, name: str) -> Described:
         *([] if manifest.profiles else ["It has no profile, so it calls no frame unfamiliar: `calibrate` makes one."]),
         *(f"On this machine, {engine}: {state}." for engine, state in engines.items()),
     ]
-    facts = {"kind": "bundle", "model": manifest.network.name, "threshold": bundle.threshold, "engines": engines}
+    facts = {"kind": "bundle", "model": manifest.model_name, "threshold": bundle.threshold, "engines": engines}
     return facts | {"warnings": manifest.warnings}, said, left
 
 

@@ -84,7 +84,7 @@ def describe_release(bundle: Bundle, gates: Sequence[Verification], warnings: Se
         "compared_with_itself": last.compared_with_itself,
         "crop": last.record.crop,
         "created": utc_now(),
-        "model": manifest.network.name,
+        "model": manifest.model_name,
         "flagged": manifest.classes.flagged,
         "synthetic": manifest.synthetic,
         "warnings": [*manifest.warnings, *untuned, *warnings, *last.warnings],

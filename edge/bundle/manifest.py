@@ -16,7 +16,7 @@ from .record import Record as Record
 from .record import Sha256
 from .record import Used as Used
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """Each format has only added fields with defaults, so an earlier manifest is read as it is."""
 SYNTHETIC_MODEL = "synthetic model"
 
@@ -25,6 +25,10 @@ Variant: TypeAlias = Literal["resnet", "l2", "l3", "l23"]
 Layer: TypeAlias = Literal["l2", "l3", "l4"]
 BaselineArch: TypeAlias = Literal["vgg16", "densenet121", "inception_resnet_v2"]
 Part: TypeAlias = Literal["calibration", "tune", "verify"]
+Setting: TypeAlias = Literal["normalisation", "channels", "size", "mask"]
+Origin: TypeAlias = Literal["stated", "recorded", "measured", "default", "trained"]
+"""Of a setting: an option, the model's files, its BatchNorm statistics, RGB and no mask, or `hanet train`."""
+Offset: TypeAlias = Annotated[float, Field(ge=-0.5, le=0.5)]
 Positive: TypeAlias = Annotated[float, Field(gt=0)]
 
 
@@ -258,9 +262,12 @@ class Teacher(Record):
 
 
 class Manifest(Record):
-    format_version: Literal[1, 2, 3] = 3
+    format_version: Literal[1, 2, 3, 4] = 4
     created: str = Field(default_factory=utc_now)
     created_by: str = Field(default_factory=lambda: f"hanet-edge {version('hanet-edge')}")
+    name: str | None = None
+    version: str | None = None
+    """The user's own, for the model."""
     checkpoint_sha256: Sha256
     weights_sha256: Sha256
     state_dict: str | None = None
@@ -272,6 +279,11 @@ class Manifest(Record):
     network: Network | Baseline | Imported
     classes: Classes = Classes()
     preprocessing: Preprocessing
+    origins: dict[Setting, Origin] = Field(default_factory=dict)
+    reproduced: int = 0
+    """How many scores from the user's own pipeline it was held to."""
+    heat_map_offset: tuple[Offset, Offset] | None = None
+    """How far the graphs' maps lie right of and below what they show, as shares of the side. Engines undo it."""
     graphs: dict[Precision, Graph]
     calibration: Calibration | None = None
     engines: tuple[EngineRecord, ...] = ()
@@ -311,8 +323,12 @@ class Manifest(Record):
         return verdict.seal == self.seal_of(verdict) if verdict.seal else verdict.specificity is None
 
     @property
+    def model_name(self) -> str:
+        return " ".join(filter(None, (self.name or self.network.name, self.version)))
+
+    @property
     def title(self) -> str:
-        return f"{self.network.name} at {self.preprocessing.size} pixels"
+        return f"{self.model_name} at {self.preprocessing.size} pixels"
 
     @property
     def warnings(self) -> list[str]:

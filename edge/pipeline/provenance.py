@@ -79,7 +79,7 @@ def start_event(
         warnings.append(f"the alarm rule is off: it was tuned at {tuned.value:.4g}, with --fps {tuned.alarm.fps:g}")
     return StartEvent(
         mode="stream" if realtime else "scan",
-        model=manifest.network.name,
+        model=manifest.model_name,
         backend=spec.backend.name,
         precision=spec.precision,
         device=spec.backend.processor(),

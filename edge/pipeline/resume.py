@@ -70,7 +70,7 @@ def resume_position(
     if overview.runs:
         before = overview.runs[-1].start
         if any(before.hashes.get(name, own) != own for name, own in manifest.model_hashes.items()):
-            changes.append(f"the model is another one ({manifest.network.name}, after {before.model})")
+            changes.append(f"the model is another one ({manifest.model_name}, after {before.model})")
         position = _after_a_gap(overview, source, reading)
         try:
             continued = _continued(position, study, overview, source, reading, manifest.preprocessing)

@@ -201,7 +201,7 @@ def evaluate(
     found.summary = {
         "evaluation": exams.name,
         "bundle": bundle.path.resolve().name,
-        "model": bundle.manifest.network.name,
+        "model": bundle.manifest.model_name,
         "engine": str(cache.spec),
         "device": cache.spec.backend.processor(),
         "threshold": threshold,
