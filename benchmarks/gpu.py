@@ -15,7 +15,8 @@ from ..edge.core.files import refuse_occupied
 from ..edge.core.progress import SILENT
 from ..evaluation.labels import read_labels
 from ..evaluation.synthetic import write_labelled_set
-from ..export.exporter import ExportOptions, export_untrained
+from ..export import ExportOptions
+from ..export.exporter import export_untrained
 from .bench import Plan, bench
 from .choice import Needs
 from .pipeline import scan_rate

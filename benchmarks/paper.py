@@ -7,8 +7,9 @@ from ..calibration.int8 import calibrate
 from ..calibration.sampling import MIN_FRAMES
 from ..edge import Bundle, Progress
 from ..evaluation.labels import LabelledSet
+from ..export import ExportOptions
 from ..export.architectures import architecture
-from ..export.exporter import ExportOptions, export_untrained
+from ..export.exporter import export_untrained
 
 SIZE = 480
 METRICS = ("accuracy", "sensitivity", "specificity", "f1", "f2", "auc")

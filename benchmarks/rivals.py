@@ -18,12 +18,11 @@ import numpy as np
 from ..edge import Bundle, HanetError
 from ..edge.backends import runtimes
 from ..edge.backends.base import Engine
-from ..edge.bundle.graphs import GraphBuilder, GraphIndex
 from ..edge.bundle.manifest import Precision, Preprocessing
 from ..edge.core.errors import require
-from ..edge.core.lazy import onnx
 from ..edge.core.machine import cpu_count
 from ..edge.imaging.frames import Floats, Image, masked
+from ..export.onnx_file import plain_graph
 from .results import Latency
 
 _COPIES = "--includeDataTransfers"
@@ -81,25 +80,13 @@ class Rival:
         return _StockEngine(lambda planar: session.run(None, {"input": planar})[0], preprocessing)
 
 
-def _write_plain_graph(bundle: Bundle, path: Path) -> None:
-    """Normalised floats in, logits out, and no heat map."""
-    fp32, size = GraphIndex(onnx.load(bundle.graph_path("fp32"))), bundle.manifest.preprocessing.size
-    builder = GraphBuilder(fp32.opset)
-    builder.nodes, builder.constants = [node for node in fp32.nodes if node.name != "input"], fp32.constants
-    given, made = (
-        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
-        for name, shape in (("input", [1, 3, size, size]), ("logits", None))
-    )
-    path.write_bytes(builder.model([given], [made]).SerializeToString())
-
-
 def make_rival(name: str, precision: str, bundle: Bundle, frames: Sequence[Callable[[], Image]], folder: Path) -> Rival:
     """`frames` load what it is calibrated on."""
     if name in (EAGER, COMPILED):
         require("export")
         return Rival(name, bundle, bundle.weights_path())
     if not (plain := folder / "plain.onnx").exists():
-        _write_plain_graph(bundle, plain)
+        plain.write_bytes(plain_graph(bundle).SerializeToString())
     if precision == "fp32":
         return Rival(name, bundle, plain)
     preprocessing = bundle.manifest.preprocessing

@@ -8,10 +8,11 @@ from ..calibration.int8 import calibrate
 from ..calibration.threshold import tune
 from ..edge import Bundle, HanetError, Progress
 from ..edge.bundle.folder import write_manifest
-from ..edge.bundle.manifest import Imported, Network, Preprocessing
-from ..edge.core.progress import SILENT
+from ..edge.bundle.manifest import Imported, Network
 from ..evaluation.labels import LabelledSet
-from ..export.exporter import Exporter, ExportOptions
+from ..export import ExportOptions, export_bundle
+from ..export.evidence import Evidence
+from ..export.exporter import Exporter
 
 MAX_SIZES = 16
 
@@ -25,7 +26,7 @@ def read_sizes(given: Sequence[str]) -> list[int]:
 
 def _as_exported(bundle: Bundle) -> ExportOptions:
     manifest, network = bundle.manifest, bundle.manifest.network
-    options = ExportOptions(**dict(manifest.preprocessing))
+    options = ExportOptions(**dict(manifest.preprocessing), name=manifest.name, version=manifest.version)
     if isinstance(network, Imported):
         if not (bundle.path / "weights.safetensors").exists():
             raise HanetError(f"{bundle.path} holds its model as ONNX alone, for one size: give --sizes the checkpoint")
@@ -53,12 +54,14 @@ class Sweep:
         given = Bundle(self.model) if (self.model / "manifest.json").exists() else None
         options = _as_exported(given) if given else self.options
         weights = given.weights_path() if given else self.model
-        trained: Preprocessing = Exporter(weights, options, None, SILENT).preprocessing
+        evidence = Evidence([] if given else [each for each in (self.tuning, calibration) if each])
+        trained = Exporter(weights, options, progress).settle(evidence).view
+        options = replace(options, **dict(trained), expect=None)
         for size in self.sizes:
             progress.note(f"Exporting {self.model.name} for {size} pixels")
             resized = replace(options, size=size, mask_diameter=round(trained.mask_share * size))
             folder = self.out / f"{self.model.resolve().stem}-{size}"
-            manifest = Exporter(weights, resized, None, SILENT).write(folder).bundle.manifest
+            manifest = export_bundle(weights, folder, resized).bundle.manifest
             write_manifest(folder, manifest.model_copy(update={"trained": given.manifest.trained} if given else {}))
             bundle = Bundle(folder)
             if calibration:

@@ -22,7 +22,9 @@ from ..evaluation.scoring import Frames, reference_scores
 from ..evaluation.splits import SHARES, recorded_cases, split_by_case, trained_cases
 from ..evaluation.verification import Verification, fitted_on, refuse_overlap, verify_engine
 from ..export import ExportOptions
+from ..export.evidence import Evidence
 from ..export.exporter import Exporter
+from ..export.settling import check_bundle
 from .int8 import DEFAULT_FRAMES, check_frames, quantise, scratch_folder
 from .profile import PROFILE_FRAMES
 from .sampling import DARKNESS_FLOOR, StoredFrame, calibration_data, sample_frames, used
@@ -89,23 +91,33 @@ def deploy(
     shared = [part for part in left if not own[part]]
     if shared and data is None:
         raise HanetError(f"give DATA to split by case, or {' and '.join(f'--{part}' for part in shared)}")
-    # The field of view is measured on frames that the gate does not judge, if there is a set of those.
-    pictures = read(tune or data or verify).some_pictures(crop) if export.mask_diameter == "auto" else None
-    origin = given.manifest if given else Exporter(model, export, pictures, progress)
-    view, classes = origin.preprocessing, origin.classes
+    origin = given.manifest if given else Exporter(model, export, progress)
+    classes = origin.classes
     seen = fitted_on(given.manifest) if given else {"train": origin.trained}
     recorded = recorded_cases(given.manifest) if given else trained_cases(origin.trained)
     sets = _split(read(data).for_classes(classes), shared, recorded, progress) if shared else {}
     split = {part: tuple(sorted({s.case_hash for s in each.samples if s.case_hash})) for part, each in sets.items()}
     sets |= {part: read(own[part]) for part in left if part != "calibration" and own[part]}
+    offer = (
+        calibration_data(Path(calibration), labels)
+        if calibration and "calibration" in left
+        else sets.get("calibration")
+    )
+    for part in sets.keys() - {"calibration"}:
+        sets[part].for_classes(classes).judged()
+    evidence = Evidence([each for each in (sets.get("tune"), offer) if each], crop)
+    if isinstance(origin, Exporter):
+        view = (settled := origin.settle(evidence)).view
+    else:
+        check_bundle(Bundle(model), evidence, progress)
+        view = origin.preprocessing
     gate = Frames(sets["verify"], view, progress, crop, classes=classes)
     tuning = Frames(sets["tune"], view, progress, crop, classes=classes) if "tune" in left else None
 
     with scratch_folder() as scratch:
         chosen: list[StoredFrame] = []
         offered: list[StoredFrame] = []
-        if "calibration" in left:
-            offer = calibration_data(Path(calibration), labels) if calibration else sets["calibration"]
+        if offer:
             chosen = sample_frames(
                 offer, max(frames, PROFILE_FRAMES), view, scratch, progress, crop, offered, darkness_floor
             )
@@ -117,7 +129,7 @@ def deploy(
             refuse_overlap(gate, hashes, step, "The gate")
         with nullcontext(out) if in_place else staged_folder(out) as folder:
             if isinstance(origin, Exporter):
-                origin.write(folder)
+                origin.write(settled, folder)
             elif not in_place:
                 hidden = shutil.ignore_patterns(".*")
                 shutil.copytree(model, folder, dirs_exist_ok=True, copy_function=shutil.copyfile, ignore=hidden)
@@ -135,7 +147,7 @@ def deploy(
 def _given_bundle(model: Path, export: ExportOptions) -> Bundle | None:
     if not model.exists():
         raise HanetError(f"{model} does not exist: give a model or a bundle")
-    if not model.is_dir() or (model / "config.json").exists():
+    if not model.is_dir() or any((model / name).exists() for name in ("config.json", "model.onnx")):
         return None
     (bundle := Bundle(model)).require_trained()
     if export != ExportOptions():
@@ -156,7 +168,7 @@ def _hidden_field(frames: Frames) -> list[str]:
     places = range(0, len(frames.samples), max(1, len(frames.samples) // 64))
     counts = [lit_pixels(frames[place], frames.preprocessing.mask_share) for place in places]
     lit, hidden = map(sum, zip(*counts, strict=True))
-    cure = "Train with --mask-diameter auto, or deploy with it if the model was trained on whole frames"
+    cure = "A lesion there is never seen, unless the model is trained again on the whole field"
     return [f"the mask hides {hidden / lit:.0%} of the lit field. {cure}"] if hidden > lit / 10 else []
 
 

@@ -14,7 +14,7 @@ from ..edge import Bundle, HanetError, Reading, Source
 from ..edge.core.errors import require
 from ..edge.core.files import refuse_occupied
 from ..evaluation.labels import read_labels
-from ..export.exporter import ExportOptions
+from ..export import ExportOptions
 from .command import command
 from .export_options import Export
 from .options import Fps, Labels, NewFolder, listed

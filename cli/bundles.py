@@ -10,16 +10,26 @@ from ..calibration.int8 import DEFAULT_FRAMES, calibrate
 from ..calibration.layer_repair import repair
 from ..calibration.sampling import DARKNESS_FLOOR, calibration_data
 from ..edge import Bundle, HanetError
-from ..edge.bundle.manifest import Calibration, Imported, Manifest
+from ..edge.bundle.manifest import Calibration, Imported, Manifest, Origin, Setting
 from ..edge.core.errors import counted
+from ..edge.imaging.frames import disc
 from ..edge.inference.engines import candidates, time_backends
 from ..evaluation.labels import read_labels
 from ..export.architectures import NAMES
 from ..export.exporter import export_bundle, export_untrained
+from ..export.preprocessing import name_of
 from .command import command
 from .export_options import Export
 from .options import BundlePath, CropOption, DarknessFloor, Frames, GateLimits, Labels, TargetOption
 from .terminal import Terminal
+
+_ORIGINS: dict[Origin, str] = {
+    "stated": "stated",
+    "recorded": "recorded in its files",
+    "trained": "recorded in training",
+    "measured": "measured",
+    "default": "by default",
+}
 
 
 def show_export(terminal: Terminal, manifest: Manifest) -> None:
@@ -28,10 +38,19 @@ def show_export(terminal: Terminal, manifest: Manifest) -> None:
     weights = f", from the checkpoint's {manifest.state_dict}" if manifest.state_dict else ""
     view = manifest.preprocessing
     mean, std = (", ".join(f"{value:g}" for value in each) for each in (view.mean, view.std))
-    mask = f"a mask of {view.mask_diameter}" if view.mask_diameter else "no mask"
-    terminal.say(f"Model: {manifest.network.name}{weights}. It flags {' and '.join(manifest.classes.flagged)}.")
-    terminal.say(f"It is taken to need {view.channels.upper()} frames of {view.size} pixels, with {mask},")
-    terminal.say(f"normalised by the mean {mean} and the deviation {std}.")
+    hidden = 1 - disc(view.size, view.size, view.mask_diameter).mean()
+    settings: dict[Setting, str] = {
+        "normalisation": name_of(view) or f"mean {mean}; deviation {std}",
+        "channels": view.channels.upper(),
+        "size": f"{view.size} pixels",
+        "mask": f"{view.mask_diameter} pixels, which hides {hidden:.0%} of a square frame" if hidden else "none",
+    }
+    terminal.say(f"Model: {manifest.model_name}{weights}. It flags {' and '.join(manifest.classes.flagged)}.")
+    for setting, value in settings.items():
+        origin = f" ({_ORIGINS[manifest.origins[setting]]})" if setting in manifest.origins else ""
+        terminal.say(f"  {setting}: {value}{origin}")
+    if manifest.reproduced:
+        terminal.say(f"It reproduces {counted(manifest.reproduced, 'score')} from your own pipeline.")
     if isinstance(manifest.network, Imported) and not manifest.network.heat_map:
         terminal.say("It has no heat map, since it does not end in average pooling and a linear layer.")
     terminal.say(f"Its scores differ from the original's by at most {' and '.join(errors)}.")
@@ -46,11 +65,11 @@ def export(
     labels: Labels,
     checkpoint: Annotated[Path | None, Argument(metavar="MODEL", help="A checkpoint, ONNX file or folder.")] = None,
     untrained: Annotated[bool, Option("--untrained", help=f"To time an --arch: {NAMES}.")] = False,
-    check: Annotated[Path | None, Option(metavar="DATA", help="Try the other options on labelled frames.")] = None,
+    check: Annotated[Path | None, Option(metavar="DATA", help="Frames to measure and try settings on.")] = None,
 ) -> None:
     """Write a model as a bundle, with FP32 and FP16 graphs that are checked against it."""
     if checkpoint and not untrained:
-        data = read_labels(check, labels) if check else None
+        data = calibration_data(check, labels) if check else None
         exported = export_bundle(checkpoint, out, options, check=data, progress=terminal)
     elif options.arch and untrained and not (checkpoint or check):
         exported = export_untrained(options.arch, out, options, progress=terminal)
@@ -61,6 +80,10 @@ def export(
         terminal.say("No other option scores clearly better.")
         terminal.table(["options", "AUC"], [[t.options or "as given", f"{t.auc:.3f}"] for t in exported.trials[:4]])
     fields = {
+        "name",
+        "version",
+        "origins",
+        "reproduced",
         "network",
         "classes",
         "preprocessing",

@@ -8,8 +8,8 @@ from typer import Argument, Option
 from ..calibration.sampling import DARKNESS_FLOOR, MIN_FRAMES, calibration_data
 from ..edge import Bundle
 from ..edge.core.machine import keep_freed_memory
+from ..export import ExportOptions
 from ..export.architectures import NAMES
-from ..export.exporter import ExportOptions
 from ..training.distillation import STUDENT_FRAMES, STUDENT_SIZE, Lessons, distil
 from ..training.settings import Settings
 from .command import command

@@ -1,16 +1,18 @@
 """The options that say how a model was trained."""
 
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from ..edge import HanetError
 from ..export import ExportOptions
+from ..export.preprocessing import NAMED
 from .command import Group
 from .options import diameter, listed
 
-_trained = partial(Option, rich_help_panel="How it was trained, unless `hanet train` recorded that")
+_trained = partial(Option, rich_help_panel="How it was trained, unless that is recorded or can be measured")
 
 
 def _items(text: str) -> list[str]:
@@ -28,24 +30,45 @@ def _numbers(option: str, text: str | None) -> list[float] | None:
 
 
 def export_options(
+    preprocessing: Annotated[str | None, _trained(help=f"A usual one: {', '.join(NAMED)}.")] = None,
+    mean: Annotated[str | None, _trained(help="Of pixels in 0..1, in channel order.")] = None,
+    std: Annotated[str | None, _trained(help="As for --mean.")] = None,
+    channels: Annotated[str | None, _trained(help="rgb or bgr.")] = None,
+    size: Annotated[int | None, _trained(help="The side of a frame, in pixels.")] = None,
+    mask_diameter: Annotated[str | None, _trained(help="In pixels; auto for the lit field; 0 for no mask.")] = None,
     order: Annotated[str | None, _trained(help="Of the fused layers: l2,l3,l4 by default.")] = None,
     ulcer_index: Annotated[int | None, _trained(help="Which of the two outputs is ulcer: 1 by default.")] = None,
-    channels: Annotated[str | None, _trained(help="rgb (the default) or bgr, as in training.")] = None,
-    mean: Annotated[str | None, _trained(help="Of pixels in 0..1, in channel order; ImageNet's by default.")] = None,
-    std: Annotated[str | None, _trained(help="As for --mean.")] = None,
-    size: Annotated[int | None, _trained(help="The side of a frame: the model's own, or 480.")] = None,
-    mask_diameter: Annotated[str | None, _trained(help="In pixels; auto for the lit field; 0 for no mask.")] = None,
     arch: Annotated[str | None, _trained(help="A timm or torchvision name, for a bare state dict.")] = None,
     classes: Annotated[list[str] | None, _trained(help="The outputs' names, in order, separated by commas.")] = None,
     multi_label: Annotated[bool, _trained("--multi-label", help="Each output has a sigmoid of its own.")] = False,
+    expect: Annotated[Path | None, _trained(metavar="SCORES", help="Your own pipeline's, to reproduce.")] = None,
     flag: Annotated[list[str] | None, Option(help="The classes that raise a flag: ulcer by default.")] = None,
+    name: Annotated[str | None, Option(help="What pages and records call the model.")] = None,
+    model_version: Annotated[str | None, Option(help="Shown after its name.")] = None,
     fp16: Annotated[bool, Option(help="Also write the FP16 graph.")] = True,
     state_dict: Annotated[str | None, Option(help="Which one, of several: such as `state_dict_ema`.")] = None,
+    allow_code: Annotated[bool, Option("--allow-code", help="Load a .pt2 file, which can run code.")] = False,
 ) -> ExportOptions:
-    layers = None if order is None else _items(order.lower().replace("layer", "l"))
-    colours = channels and channels.lower(), _numbers("--mean", mean), _numbers("--std", std)
-    outputs = listed(classes) or None, listed(flag) or None, multi_label
-    return ExportOptions(layers, ulcer_index, *colours, size, diameter(mask_diameter), fp16, state_dict, arch, *outputs)
+    return ExportOptions(
+        preprocessing=preprocessing and preprocessing.strip().lower(),
+        mean=_numbers("--mean", mean),
+        std=_numbers("--std", std),
+        channels=channels and channels.lower(),
+        size=size,
+        mask_diameter=diameter(mask_diameter),
+        order=None if order is None else _items(order.lower().replace("layer", "l")),
+        ulcer_index=ulcer_index,
+        arch=arch,
+        classes=listed(classes) or None,
+        multi_label=multi_label,
+        expect=expect,
+        flag=listed(flag) or None,
+        name=name,
+        version=model_version,
+        fp16=fp16,
+        state_dict=state_dict,
+        allow_code=allow_code,
+    )
 
 
 Export = Annotated[ExportOptions, Group(export_options)]

@@ -12,8 +12,8 @@ from ..edge.core.files import refuse_existing, refuse_occupied
 from ..edge.core.machine import keep_freed_memory
 from ..evaluation.baselines import HAND_CRAFTED, hand_crafted
 from ..evaluation.labels import read_labels, read_together
+from ..export import ExportOptions
 from ..export.architectures import NAMES, architecture, plain
-from ..export.exporter import ExportOptions
 from ..training.settings import Settings
 from .command import Group, command
 from .options import Labels, diameter, listed

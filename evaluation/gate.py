@@ -148,7 +148,10 @@ class WeakReference:
 
     def __str__(self) -> str:
         how = "is inverted" if self.inverted else "is no better than chance"
-        return f"the FP32 reference {how} (AUC {self.auc:.3f}): `hanet export --check DATA` looks for a wrong option"
+        return (
+            f"the FP32 reference {how} (AUC {self.auc:.3f}): check its labels, and export it with --expect SCORES "
+            "from your own pipeline, which names a setting that differs"
+        )
 
 
 def reference_problem(truth: Flags, margins: Floats) -> WeakReference | None:

@@ -100,11 +100,17 @@ def _state_dicts(
 
 
 def read_weights(
-    path: Path, choice: str | None = None, progress: Progress = SILENT, signs: Mapping[str, str] | None = None
+    path: Path,
+    choice: str | None = None,
+    progress: Progress = SILENT,
+    signs: Mapping[str, str] | None = None,
+    *,
+    any_one: bool = False,
 ) -> tuple[dict[str, Tensor], dict[str, str], str | None]:
     """A network's tensors in FP32, the file's metadata and, if the file holds several networks, this one's key.
 
     `signs` gives a weight by which the network is known, with the network's name. By default it is one of our own.
+    `any_one` takes the first of several networks, as will do for a start of training.
     """
     content, metadata = _load(path)
     networks = dict(_state_dicts(content, signs or (_RESNET_SIGN, *_BASELINE_SIGNS)))
@@ -118,7 +124,12 @@ def read_weights(
         raise HanetError(f"{path} has no state dict called {choice!r}; it holds {listing(list(map(repr, networks)))}")
     key = choice if choice in networks else named[0]
     if len(named) > 1 and choice != key:
-        progress.note(f"warning: {path.name} holds {listing(named)}. {key} is taken; export's --state-dict chooses")
+        if not any_one:
+            raise HanetError(
+                f"{path.name} holds several networks ({listing(named)}): add the one that you evaluated, "
+                f"most likely --state-dict {key}"
+            )
+        progress.note(f"{path.name} holds {listing(named)}. {key} is taken")
     weights = {name: tensor.float() for name, tensor in networks[key].items()}
     if broken := [name for name, tensor in weights.items() if name[0] != _OUTSIDE and not tensor.isfinite().all()]:
         raise HanetError(f"{path} has NaN or infinite weights in {listing(broken)}. Did training diverge?")

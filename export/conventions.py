@@ -1,28 +1,27 @@
-"""`export --check`: trying the other values of what a checkpoint does not record. A wrong one loads cleanly."""
+"""Trying a model's other settings on labelled frames. A wrong one loads cleanly, and scores worse."""
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 import numpy as np
-import torch
 
-from ..edge import Progress, prepare
-from ..edge.bundle.manifest import Layer, Preprocessing
+from ..edge import HanetError, Progress
+from ..edge.backends.base import score_of
+from ..edge.bundle.manifest import Classes, Preprocessing, Setting
 from ..edge.imaging.frames import Floats, Image
-from ..evaluation.labels import LabelledSet, Sample
-from ..evaluation.metrics import Flags, Judged, estimate
-from .network import FrameModel, Net
+from ..evaluation.labels import Sample
+from ..evaluation.metrics import Judged, estimate
+from .evidence import Evidence
+from .foreign import ForeignModel, margins_of, normalised
+from .preprocessing import USUAL_COLOURS, Known, as_options, differences, known_of, view_of
 
-FRAMES_PER_CLASS = 48
 CLEARLY_BETTER = 0.03
-_IMAGENET = Preprocessing()
-_NORMALISATIONS = (
-    (_IMAGENET.mean, _IMAGENET.std),
-    (_IMAGENET.mean[::-1], _IMAGENET.std[::-1]),
-    ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
-    ((0.0, 0.0, 0.0), (1.0, 1.0, 1.0)),
-)
+_ALIKE = 0.02
+_ROUGH_FRAMES, _FRAMES, _FINALISTS = 24, 128, 2
+"""Every setting is tried on a few frames of each class, and the best on more."""
+_SIZES = (128, 224, 320, 480)
 
 
 @dataclass(frozen=True)
@@ -33,63 +32,89 @@ class Trial:
     clearly_better: bool
 
 
-def _chosen(data: LabelledSet) -> list[Sample]:
-    samples, random = data.judged(), np.random.default_rng(0)
-    classes = ([sample for sample in samples if sample.kind == kind] for kind in ("ulcer", "normal"))
-    return [group[place] for group in classes for place in random.permutation(len(group))[:FRAMES_PER_CLASS]]
+def other_views(model: ForeignModel, own: Preprocessing, open_to_doubt: Collection[Setting]) -> list[Preprocessing]:
+    """Those with other usual colours, or another usual size."""
+    sizes: list[Known] = [] if model.shape else [{"size": size} for size in _SIZES]
+    views = dict.fromkeys(view_of(known_of(own) | change) for change in (*USUAL_COLOURS, *sizes))
+    changes = {view: set(differences(own, view)) for view in views}
+    return [view for view, changed in changes.items() if changed and changed <= set(open_to_doubt)]
 
 
-def _preprocessings(own: Preprocessing) -> Iterator[tuple[list[str], Preprocessing]]:
-    """The export's own first. Reversed ImageNet statistics go only with BGR."""
-    for channels in dict.fromkeys((own.channels, "rgb", "bgr")):
-        usual = [pair for pair in _NORMALISATIONS if channels == "bgr" or pair != _NORMALISATIONS[1]]
-        for mean, std in dict.fromkeys([(own.mean, own.std), *usual]):
-            options = [] if channels == own.channels else [f"--channels {channels}"]
-            if (mean, std) != (own.mean, own.std):
-                options.append(f"--mean {','.join(map(str, mean))} --std {','.join(map(str, std))}")
-            yield options, own.model_copy(update={"channels": channels, "mean": mean, "std": std})
+@dataclass
+class Trials:
+    model: ForeignModel
+    classes: Classes
+    evidence: Evidence
+    progress: Progress
+    reorder: bool = False
+    """Whether the order of a HAnet's fused layers is in doubt."""
+    reverse: str | None = None
+    """The option that would swap two classes, if their order is in doubt."""
+    views: dict[str, Preprocessing] = field(default_factory=dict)
+    """Of the trials so far, by their options."""
+    _logits: dict[tuple[Preprocessing, Sample], dict[str, Floats]] = field(default_factory=dict)
 
+    def _by_order(self, view: Preprocessing, picture: Image) -> dict[str, Floats]:
+        if not self.reorder:
+            return {"": self.model.logits(view, [picture])[0]}
+        import torch
 
-@torch.inference_mode()
-def _pooled(net: Net, preprocessing: Preprocessing, frames: Iterator[Image]) -> dict[Layer, Floats]:
-    model = FrameModel(net, preprocessing)
-    rows = [
-        [fused.mean((0, 2, 3)).numpy() for fused in net.fused_maps(model.normalise(torch.tensor(f[None])))]
-        for f in frames
-    ]
-    return dict(zip(net.network.order, map(np.stack, zip(*rows, strict=True)), strict=True))
+        net = self.model.module
+        maps = dict(zip(net.network.order, net.fused_maps(torch.from_numpy(normalised(picture, view))), strict=True))
+        return {
+            "" if order == net.network.order else f"--order {','.join(order)}": net.classify([maps[n] for n in order])[
+                0
+            ].numpy()
+            for order in itertools.permutations(maps)
+        }
 
+    def _judged(self, own: Preprocessing, view: Preprocessing, samples: Sequence[Sample]) -> dict[str, Judged]:
+        """By the options that differ from the export's own."""
+        changed = as_options(view, differences(own, view))
+        new = [sample for sample in samples if (view, sample) not in self._logits]
+        for sample in self.progress.track(new, f"Trying {changed or 'it on labelled frames'}", len(new)):
+            self._logits[view, sample] = self._by_order(view, self.evidence.read(sample))
+        truth, found = np.array([sample.kind == "ulcer" for sample in samples]), {}
+        for order in self._logits[view, samples[0]]:
+            logits = np.nan_to_num(np.array([self._logits[view, sample][order] for sample in samples]))
+            for step, reverse in ((1, ""), (-1, self.reverse))[: 2 if self.reverse else 1]:
+                margins = margins_of(logits[:, ::step], self.classes)
+                options = " ".join(filter(None, (order, reverse, changed)))
+                found[options], self.views[options] = Judged(truth, margins, 0), view
+        return found
 
-def _trial(options: list[str], truth: Flags, margins: Floats, own: Judged) -> Trial:
-    other = Judged(truth, np.nan_to_num(margins), 0)
-    auc, ones = other.auc(np.ones(len(truth))), np.ones(len(truth))
-    clear = auc - own.auc(ones) >= CLEARLY_BETTER
-    if clear:
-        gain = estimate(lambda weights: {"auc": other.auc(weights) - own.auc(weights)}, [None] * len(truth))["auc"]
-        clear = gain.low is not None and gain.low > 0
-    return Trial(" ".join(options), auc, clear)
+    def _finalists(self, own: Preprocessing, others: Iterable[Preprocessing], to_beat: float) -> list[Preprocessing]:
+        samples, best = self.evidence.labelled(self.classes, _ROUGH_FRAMES), {}
+        ones = np.ones(len(samples))
+        for view in others if to_beat <= 1 else ():
+            with suppress(HanetError):  # The model cannot take that size.
+                best[view] = max(judged.auc(ones) for judged in self._judged(own, view, samples).values())
+        return sorted(best, key=lambda view: -best[view])[:_FINALISTS]
 
+    def run(self, own: Preprocessing, others: Iterable[Preprocessing]) -> tuple[list[Trial], str | None]:
+        """The export's own options and then the best others; and what is amiss with its scores, if they are all alike.
 
-def try_conventions(net: Net, preprocessing: Preprocessing, data: LabelledSet, progress: Progress) -> list[Trial]:
-    """Every combination of class index, layer order, channel order and usual normalisation: the export's own first,
-    then the best, where of two within 0.01 of each other the one with fewer changes leads.
-    """
-    samples, network = _chosen(data), net.network
-    truth = np.array([sample.kind == "ulcer" for sample in samples])
-    weight = net.linear.weight.numpy()
-    trials: list[Trial] = []
-    own = None
-    for changes, candidate in _preprocessings(preprocessing):
-        label = f"Trying {' '.join(changes) or 'the given options'}"
-        frames = (prepare(sample.read(), candidate.size) for sample in progress.track(samples, label, len(samples)))
-        pooled = _pooled(net, candidate, frames)
-        for order, index in itertools.product(
-            itertools.permutations(network.order), (network.ulcer_index, 1 - network.ulcer_index)
-        ):
-            margins = np.hstack([pooled[layer] for layer in order]) @ (weight[index] - weight[1 - index])
-            own = own or Judged(truth, np.nan_to_num(margins), 0)
-            options = [] if order == network.order else [f"--order {','.join(order)}"]
-            if index != network.ulcer_index:
-                options.append(f"--ulcer-index {index}")
-            trials.append(_trial(options + changes, truth, margins, own))
-    return [trials[0], *sorted(trials[1:], key=lambda t: (not t.clearly_better, 0.01 * t.options.count("--") - t.auc))]
+        Of two trials within 0.01 of each other, the one with fewer changes leads.
+        """
+        if not (samples := self.evidence.labelled(self.classes, _FRAMES)):
+            return [], None
+        found, ones = self._judged(own, own, samples), np.ones(len(samples))
+        given = found[""]
+        scores = score_of(margins_of(np.array([self._logits[own, sample][""] for sample in samples]), self.classes))
+        alike = not np.ptp(scores) >= _ALIKE
+        for view in self._finalists(own, others, 0 if alike else given.auc(ones) + CLEARLY_BETTER):
+            found |= self._judged(own, view, samples)
+
+        def trial(options: str, other: Judged) -> Trial:
+            clear = other.auc(ones) - given.auc(ones) >= CLEARLY_BETTER
+            if clear:
+                gain = estimate(lambda weights: {"auc": other.auc(weights) - given.auc(weights)}, [None] * len(ones))
+                clear = (gain["auc"].low or 0) > 0
+            return Trial(options, other.auc(ones), clear)
+
+        first, *rest = itertools.starmap(trial, found.items())
+        rest.sort(key=lambda each: (not each.clearly_better, 0.01 * each.options.count("--") - each.auc))
+        return [
+            first,
+            *rest,
+        ], f"every frame scores alike, from {scores.min():.3f} to {scores.max():.3f}" if alike else None

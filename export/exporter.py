@@ -1,167 +1,163 @@
-"""`export`: from a checkpoint to a bundle whose graphs are known to match PyTorch."""
+"""`export`: from a trained model to a bundle whose graphs are known to score as it does."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
-from pydantic import ValidationError
-
+from ..edge import Source
 from ..edge.bundle.folder import WEIGHTS, Bundle, write_manifest
-from ..edge.bundle.manifest import Baseline, Classes, Graph, Imported, Manifest, Network, Precision, Preprocessing, Used
-from ..edge.core.errors import CheckFailedError, HanetError, require, validation_message
+from ..edge.bundle.manifest import Baseline, Classes, Graph, Imported, Manifest, Network, Precision, Preprocessing
+from ..edge.core.errors import HanetError, require
 from ..edge.core.files import refuse_occupied, sha256_file, staged_folder
 from ..edge.core.progress import SILENT, Progress
-from ..edge.imaging.field import field_diameter
-from ..edge.imaging.frames import Image
+from ..evaluation.labels import LabelledSet
 from .architectures import architecture, check_size
-from .foreign import ForeignModel
+from .configs import CONFIG
+from .conventions import Trial
+from .evidence import Evidence
+from .expected import Expected
+from .foreign import Described, ForeignModel
 from .imported import count_outputs, name_classes, write_graphs
 from .onnx_file import is_onnx, open_onnx
+from .options import ExportOptions
+from .preprocessing import NAMED, checked_size, known_of
 from .recorded import KEY, Recorded, read_recorded, read_trained
+from .settling import Origins, Settled, Settler
 
 if TYPE_CHECKING:
-    from ..evaluation.labels import LabelledSet
-    from .conventions import Trial
     from .network import Net
-
-
-@dataclass(frozen=True)
-class ExportOptions:
-    """How a checkpoint was trained. None takes what `hanet train` recorded, or else the paper's or ImageNet's value."""
-
-    order: Sequence[str] | None = None
-    ulcer_index: int | None = None
-    channels: str | None = None
-    mean: Sequence[float] | None = None
-    std: Sequence[float] | None = None
-    size: int | None = None
-    mask_diameter: int | Literal["auto"] | None = None
-    """`auto` measures the lit field of the frames that are at hand."""
-    fp16: bool = True
-    state_dict: str | None = None
-    """Which one, if the checkpoint holds several."""
-    arch: str | None = None
-    """A timm or torchvision name, for a bare state dict."""
-    classes: Sequence[str] | None = None
-    flag: Sequence[str] | None = None
-    multi_label: bool = False
-
-    def preprocessing(
-        self, recorded: Recorded | Preprocessing | None = None, pictures: Iterable[Image] | None = None
-    ) -> Preprocessing:
-        if self.ulcer_index not in (None, 0, 1):
-            raise HanetError(f"--ulcer-index is {self.ulcer_index}; a HAnet has the classes 0 and 1")
-        usual = recorded.preprocessing if isinstance(recorded, Recorded) else recorded or Preprocessing()
-        size = usual.size if self.size is None else self.size
-        given = {name: value for name in Preprocessing.model_fields if (value := getattr(self, name)) is not None}
-        if self.mask_diameter == "auto":
-            if pictures is None:
-                raise HanetError("--mask-diameter auto needs frames to measure: give --check DATA, or use `deploy`")
-            given["mask_diameter"] = round(size * field_diameter(pictures))
-        try:
-            return Preprocessing.model_validate(
-                dict(usual) | {"mask_diameter": usual.mask_diameter * size // usual.size} | given
-            )
-        except ValidationError as error:
-            raise HanetError(f"bad option: {validation_message(error)}") from error
 
 
 @dataclass(frozen=True)
 class Exported:
     bundle: Bundle
-    trials: Sequence["Trial"] = ()
-    """With `check`: the given options, then the others, best first."""
+    trials: Sequence[Trial] = ()
+    """With labelled frames: the given options, then the others, best first."""
+
+
+def _open_foreign(path: Path, options: ExportOptions, progress: Progress) -> ForeignModel | None:
+    if not path.exists():
+        raise HanetError(f"{path} is not a model: it does not exist")
+    if is_onnx(path):
+        return open_onnx(path)
+    if (path / "model.onnx").exists() and not any(path.glob("*.safetensors")):
+        return open_onnx(path / "model.onnx")
+    is_ours, is_program = (options.arch or "hanet").lower().startswith("hanet"), path.suffix.lower() == ".pt2"
+    if is_program and not options.allow_code:
+        raise HanetError(f"loading {path.name} can run any code that it holds: add --allow-code if you trust its maker")
+    require("export")
+    if is_ours and not is_program and not (path / CONFIG).exists():
+        return None
+    from .torch_models import by_architecture, from_folder, from_program
+
+    size = options.size or NAMED.get(options.preprocessing or "", {}).get("size")
+    if path.is_dir():
+        return from_folder(path, size, options.state_dict, progress)
+    if options.arch and not is_program:
+        return by_architecture(path, options.arch, size, options.state_dict, progress)
+    return from_program(path)
 
 
 class Exporter:
-    """Reads a model, and settles its preprocessing and classes. `pictures` are for a mask that is to be measured."""
+    """Reads a model and names its classes. Then `settle` finds its preprocessing, and `write` makes the bundle."""
 
-    def __init__(
-        self, model: Path, options: ExportOptions, pictures: Iterable[Image] | None, progress: Progress
-    ) -> None:
+    def __init__(self, model: Path, options: ExportOptions, progress: Progress) -> None:
         self._options, self._progress, self._path = options, progress, model
-        self._model: Net | ForeignModel
-        self._facts: dict[str, Any] = {"trained": read_trained(model)}
-        if foreign := self._open_foreign():
-            self._model, statistics = foreign, {"mean": foreign.mean, "std": foreign.std}
-            own = replace(ExportOptions(size=foreign.size, mask_diameter=0), **statistics)  # type: ignore[arg-type]
-            self.preprocessing = options.preprocessing(own.preprocessing(), pictures)
-            sigmoids = options.multi_label or foreign.multi_label or foreign.activation == "Sigmoid"
-            names = options.classes or foreign.classes
-            self.classes = name_classes(count_outputs(foreign), names, options.flag, sigmoids, options.ulcer_index)
-            self._facts |= {"checkpoint_sha256": foreign.sha256, "state_dict": foreign.state_dict}
-        else:
-            self._open_checkpoint(pictures)
+        self._expected = Expected(Path(options.expect)) if options.expect else None
+        self.trained = read_trained(model)
+        self._net: Net | None = None
+        self._recorded: Recorded | None = None
+        self._facts: dict[str, Any] = {"trained": self.trained, "name": options.name, "version": options.version}
+        if foreign := _open_foreign(model, options, progress):
+            sizes = (
+                max(foreign.shape or [0]),
+                options.size,
+                (foreign.likeliest | foreign.described.preprocessing).get("size"),
+            )
+            size = next((size for size in sizes if isinstance(size, int) and size), foreign.likeliest.get("size", 224))
+            sigmoids = foreign.activation == "Sigmoid" or foreign.described.multi_label
+            self._name_classes(count_outputs(foreign, checked_size(size)), foreign.described.classes, None, sigmoids)
+        self._model = foreign or self._open_checkpoint()
+        self._facts |= {"checkpoint_sha256": self._model.sha256, "state_dict": self._model.state_dict}
 
-    @property
-    def trained(self) -> Used:
-        trained: Used = self._facts["trained"]
-        return trained
+    def _name_classes(
+        self, count: int, names: Sequence[str] | None, flag: Sequence[str] | None, sigmoids: bool
+    ) -> None:
+        """From the options or, failing those, from what the files record."""
+        options = self._options
+        if options.classes or (options.ulcer_index is not None and count == 2 and not options.flag):
+            names, flag = options.classes, None
+        self._is_named = bool(names) or options.ulcer_index is not None
+        self.classes = name_classes(
+            count, names, options.flag or flag, options.multi_label or sigmoids, options.ulcer_index
+        )
+        self._reverse = None
+        if count == 2 and len(self.classes.flagged) == 1:
+            by_index = f"--ulcer-index {1 - self.classes.names.index(self.classes.flagged[0])}"
+            self._reverse = f"--classes {','.join(names[::-1])}" if names else by_index
 
-    def _open_foreign(self) -> ForeignModel | None:
-        path, options = self._path, self._options
-        if not path.exists():
-            raise HanetError(f"{path} is not a model: it does not exist")
-        if is_onnx(path):
-            return open_onnx(path, options.size)
-        require("export")
-        is_ours = options.arch is None or options.arch.lower().startswith("hanet")
-        if is_ours and path.suffix.lower() != ".pt2" and not (path / "config.json").exists():
-            return None
-        from .torch_models import by_architecture, from_folder, from_program
-
-        if path.is_dir():
-            return from_folder(path, options.size, options.state_dict, self._progress)
-        if options.arch and not is_ours:
-            return by_architecture(path, options.arch, options.size, options.state_dict, self._progress)
-        return from_program(path, options.size)
-
-    def _open_checkpoint(self, pictures: Iterable[Image] | None) -> None:
+    def _open_checkpoint(self) -> ForeignModel:
         from .checkpoint import backbone_of, load_network, read_weights, recognise
+        from .torch_models import traced
 
-        options, recorded = self._options, read_recorded(self._path)
-        self.preprocessing = options.preprocessing(recorded, pictures)
+        options = self._options
+        recorded = self._recorded = read_recorded(self._path)
         weights, metadata, state_dict = read_weights(self._path, options.state_dict, self._progress)
-        index = recorded.network.ulcer_index if recorded and options.ulcer_index is None else options.ulcer_index
         count = len(weights.get(f"{backbone_of(weights)[1]}.weight", "ab"))
-        names, flag = options.classes, options.flag
-        if recorded and not names and options.ulcer_index is None and len(recorded.classes.names) == count:
-            names, flag = recorded.classes.names, flag or recorded.classes.flagged
-        self.classes = name_classes(count, names, flag, options.multi_label, index)
-        two_way = count == 2 and not self.classes.multi_label
+        if recorded and len(names := recorded.classes.names) == count:
+            self._name_classes(count, names, recorded.classes.flagged, False)
+        else:
+            self._name_classes(count, None, None, False)
         order = options.order or (recorded.network.order if recorded else None)
-        network = recognise(weights, order, self.classes.names.index(self.classes.flagged[0]) if two_way else 1)
-        check_size(network, self.preprocessing.size)
-        if recorded and (network, self.preprocessing) != (recorded.network, recorded.preprocessing):
-            self._progress.note("warning: the options differ from those that the checkpoint records of its training")
-        self._model = load_network(weights, network, self._progress)
+        index = self.classes.names.index(self.classes.flagged[0]) if self._is_two_way else 1
+        self._net = load_network(weights, recognise(weights, order, index), self._progress)
         # Other metadata is left behind: it may name patients or paths.
         self._facts |= {name: metadata.get(name) == "true" for name in ("synthetic", "untrained")}
-        self._facts |= {"checkpoint_sha256": sha256_file(self._path), "state_dict": state_dict}
-        if not two_way:
-            from .torch_models import traced
+        described, network = Described(known_of(recorded.preprocessing) if recorded else {}), self._net.network
+        facts = {
+            "described": described,
+            "state_dict": state_dict,
+            "likeliest": NAMED["paper"] if network.order[1:] else {},
+        }
+        return traced(self._net, network.name, sha256_file(self._path), **facts)
 
-            known = Recorded(network=network, preprocessing=self.preprocessing, classes=self.classes)
-            kept = _checkpoint(self._model, {KEY: known.model_dump_json()})
-            self._model = traced(self._model, network.name, self.preprocessing.size, "", weights=kept)
+    @property
+    def _is_two_way(self) -> bool:
+        return len(self.classes.names) == 2 and not self.classes.multi_label
 
-    def write(self, out: Path, check: "LabelledSet | None" = None) -> Exported:
-        model, view, trials = self._model, self.preprocessing, []
-        if check and isinstance(model, ForeignModel):
-            self._progress.note(
-                "Other options are tried for a two-class HAnet or ResNet alone. `verify` tests this one"
-            )
-        elif check and not isinstance(model, ForeignModel):
-            from .conventions import try_conventions
+    def settle(self, evidence: Evidence) -> Settled:
+        model, options, network = self._model, self._options, self._net.network if self._net else None
+        recorded = dict(model.described.preprocessing)
+        stated = options.stated(recorded, evidence.pictures if options.mask_diameter == "auto" else ())
+        if model.shape:
+            if (size := stated.get("size", max(model.shape))) != max(model.shape):
+                raise HanetError(
+                    f"{self._path.name} takes {model.shape[0]} x {model.shape[1]} pixels, but --size is {size}"
+                )
+            if not isinstance(recorded.get("size"), HanetError):
+                recorded["size"] = size
+        if network and "size" in stated:
+            check_size(network, stated["size"])
+        origins: Origins = dict.fromkeys(recorded, "trained" if self._recorded else "recorded")
+        is_trained = self._recorded is not None and self._recorded.network == network
+        reorder, reverse = bool(network and network.order[1:]) and not is_trained, None if is_trained else self._reverse
+        settler = Settler(
+            model, self.classes, evidence, self._progress, self._expected, reorder, reverse, self._is_named
+        )
+        view, origins = settler.find(self._path.name, recorded | stated, origins | dict.fromkeys(stated, "stated"))
+        if self._recorded and (not is_trained or view != self._recorded.preprocessing):
+            self._progress.note("warning: the options differ from those that the checkpoint records of its training")
+        return settler.check(view, origins)
 
-            trials = try_conventions(model, view, check.for_classes(self.classes), self._progress)
-        if trials and trials[1].clearly_better:
-            raise CheckFailedError(
-                f"{trials[1].options} scores clearly better: AUC {trials[1].auc:.3f}, against {trials[0].auc:.3f} "
-                "with the given options. Export again with it"
-            )
-        return Exported(_write(model, view, self.classes, out, self._options.fp16, self._facts, self._progress), trials)
+    def write(self, settled: Settled, out: Path) -> Exported:
+        model: Net | ForeignModel = self._net or self._model
+        if self._net and not self._is_two_way:
+            known = Recorded(network=self._net.network, preprocessing=settled.view, classes=self.classes)
+            model = replace(self._model, weights=_checkpoint(self._net, {KEY: known.model_dump_json()}))
+        facts = self._facts | {"origins": settled.origins, "reproduced": settled.reproduced}
+        bundle = _write(model, settled.view, self.classes, out, self._options.fp16, facts, self._progress)
+        return Exported(bundle, settled.trials)
 
 
 def export_bundle(
@@ -169,16 +165,17 @@ def export_bundle(
     out: str | Path,
     options: ExportOptions | None = None,
     *,
-    check: "LabelledSet | None" = None,
+    check: LabelledSet | Source | None = None,
     progress: Progress = SILENT,
 ) -> Exported:
     """Write a bundle from a checkpoint, an ONNX file, a `torch.export` program, or a timm or transformers folder.
 
-    It appears whole, and only if every check passes. `check` also tests the options on labelled frames.
+    It appears whole, and only if every check passes. Preprocessing that is neither stated nor recorded is measured on
+    the frames of `check`. If they have labels, other settings are tried on them too.
     """
     refuse_occupied(Path(out))
-    pictures = check.some_pictures() if check else None
-    return Exporter(Path(checkpoint), options or ExportOptions(), pictures, progress).write(Path(out), check)
+    exporter = Exporter(Path(checkpoint), options or ExportOptions(), progress)
+    return exporter.write(exporter.settle(Evidence([check] if check else [])), Path(out))
 
 
 def export_untrained(
@@ -186,14 +183,15 @@ def export_untrained(
 ) -> Exported:
     """Write a bundle with random weights. It is for timing alone, and says so wherever it shows."""
     network, options = architecture(arch), options or ExportOptions()
-    preprocessing = options.preprocessing()
+    preprocessing = options.applied_to(Preprocessing())
     check_size(network, preprocessing.size)
     refuse_occupied(Path(out))
     require("export")
     from .untrained import untrained_network
 
     net = untrained_network(network)
-    return Exported(_write(net, preprocessing, Classes(), Path(out), options.fp16, {"untrained": True}, progress))
+    facts = {"untrained": True, "name": options.name, "version": options.version}
+    return Exported(_write(net, preprocessing, Classes(), Path(out), options.fp16, facts, progress))
 
 
 def _write(
@@ -244,7 +242,7 @@ def _write_own(
     if not isinstance(net, HAnet):
         from .torch_models import traced
 
-        foreign = traced(net, net.network.name, view.size, "")
+        foreign = traced(net, net.network.name, "")
         return write_graphs(foreign, view, classes, precisions, folder, progress)[1]
     parity, graphs = Parity(net, view), {}
     for precision in progress.track(precisions, "Writing and checking graphs", len(precisions)):

@@ -1,30 +1,74 @@
-"""A classifier that is not one of ours, whatever it was saved as."""
+"""A classifier as it was saved, in any form: how to run it, and what its files say of it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-from ..edge.core.lazy import onnx
-from ..edge.imaging.frames import Floats
+import numpy as np
+
+from ..edge.bundle.manifest import Classes, Preprocessing
+from ..edge.core.lazy import cv2, onnx
+from ..edge.imaging.frames import Floats, Image, disc, prepare
+from .preprocessing import Known
+
+
+@dataclass(frozen=True)
+class Described:
+    """What a model's files record."""
+
+    preprocessing: Known = field(default_factory=dict)
+    classes: Sequence[str] | None = None
+    multi_label: bool = False
 
 
 @dataclass(frozen=True)
 class ForeignModel:
-    """`run` and `to_onnx` are at the size that it was opened for. What its files do not record is None."""
-
     name: str
-    size: int
     run: Callable[[Floats], Floats]
-    """In its own framework: from one normalised frame, 1 x 3 x size x size, to its outputs."""
-    to_onnx: Callable[[], onnx.ModelProto]
+    """In its own framework: from one normalised picture, 1 x 3 x height x width, to its outputs."""
+    to_onnx: Callable[[int, int], onnx.ModelProto]
+    """For a height and a width."""
     sha256: str
-    classes: Sequence[str] | None = None
-    mean: Sequence[float] | None = None
-    std: Sequence[float] | None = None
+    described: Described = field(default_factory=Described)
+    shape: tuple[int, int] | None = None
+    """The only height and width that it takes. Frames, which are square, are stretched to it."""
+    likeliest: Known = field(default_factory=dict)
+    """What its form suggests. That is only ever offered to the user."""
     activation: str | None = None
     """The ONNX operator that it ends in, if its outputs are not logits."""
-    multi_label: bool = False
     state_dict: str | None = None
+    module: Any = None
+    """In PyTorch, where its BatchNorm statistics can be read."""
     weights: bytes | None = None
     """A checkpoint for the bundle to keep, if `hanet train` can go on from it."""
+
+    def logits(self, view: Preprocessing, pictures: Iterable[Image]) -> Floats:
+        """A row for each picture."""
+        rows = []
+        for planar in (normalised(picture, view) for picture in pictures):
+            if self.shape and self.shape != planar.shape[2:]:
+                planar = np.stack([cv2.resize(plane, self.shape[::-1]) for plane in planar[0]])[None]
+            rows.append(self.run(planar).ravel())
+        outputs = np.array(rows, np.float64)
+        if self.activation not in ("Softmax", "Sigmoid"):
+            return outputs
+        log, log_of_rest = np.log(np.clip([outputs, 1 - outputs], 1e-45, None))
+        return np.asarray(log if self.activation == "Softmax" else log - log_of_rest)
+
+
+def normalised(picture: Image, view: Preprocessing) -> Floats:
+    """As the model's own framework takes it, by arithmetic that shares nothing with the graph's."""
+    pixels = prepare(picture, view.size) * disc(view.size, view.size, view.mask_diameter)[..., None]
+    planar = pixels.transpose(2, 0, 1)[None, :: -1 if view.channels == "bgr" else 1].astype(np.float32, order="C") / 255
+    mean, std = np.array([view.mean, view.std], np.float32)[..., None, None]
+    return np.asarray((planar - mean) / std)
+
+
+def margins_of(logits: Floats, classes: Classes) -> Floats:
+    """The logit of each row's score."""
+    flagged = np.isin(classes.names, classes.flagged)
+    if classes.multi_label:
+        return np.asarray(logits[:, flagged].max(1))
+    return np.asarray(np.logaddexp.reduce(logits[:, flagged], 1) - np.logaddexp.reduce(logits[:, ~flagged], 1))

@@ -13,9 +13,8 @@ from ..edge.bundle.manifest import Classes, Graph, Imported, Precision, Preproce
 from ..edge.core.errors import CheckFailedError, HanetError, listing, validation_message
 from ..edge.core.files import sha256_file
 from ..edge.core.progress import Progress
-from ..edge.imaging.frames import Floats, Image, masked
 from ..evaluation.synthetic import labelled_frames
-from .foreign import ForeignModel
+from .foreign import ForeignModel, margins_of
 from .simplify import simplified
 from .wrapper import wrapped
 
@@ -41,25 +40,12 @@ def name_classes(
         raise HanetError(validation_message(error)) from error
 
 
-def count_outputs(model: ForeignModel) -> int:
-    shape = model.run(np.zeros((1, 3, model.size, model.size), np.float32)).shape
+def count_outputs(model: ForeignModel, size: int) -> int:
+    shape = model.run(np.zeros((1, 3, *(model.shape or (size, size))), np.float32)).shape
     if sum(side > 1 for side in shape) > 1:
         shown = " x ".join(map(str, shape))
         raise HanetError(f"the model gives {shown}, as a detector or a segmenter does. A classifier gives one row")
     return int(np.prod(shape))
-
-
-def _own_score(model: ForeignModel, frame: Image, view: Preprocessing, classes: Classes) -> float:
-    """As the model's own framework gives it, by arithmetic that shares nothing with the graph's."""
-    pixels = masked(frame, view.mask_diameter)[..., :: -1 if view.channels == "bgr" else 1]
-    planar = ((pixels / 255 - view.mean) / view.std).transpose(2, 0, 1)[None]
-    outputs: Floats = model.run(np.ascontiguousarray(planar, np.float32)).ravel().astype(np.float64)
-    if model.activation == "LogSoftmax":
-        outputs = np.exp(outputs)
-    elif model.activation is None:
-        outputs = score_of(outputs) if classes.multi_label else np.exp(outputs - np.logaddexp.reduce(outputs))
-    flagged = outputs[[classes.names.index(name) for name in classes.flagged]]
-    return float(flagged.max() if classes.multi_label else flagged.sum())
 
 
 def write_graphs(
@@ -72,11 +58,12 @@ def write_graphs(
 ) -> tuple[Imported, dict[Precision, Graph]]:
     noise = np.random.default_rng(0).integers(0, 256, (view.size, view.size, 3), np.uint8)
     frames = np.stack([*(image for image, _, _ in labelled_frames(0, 1, 3, view.size)), noise])
-    expected = [_own_score(model, frame, view, classes) for frame in frames]
-    if not np.isfinite(expected).all():
+    logits = model.logits(view, frames)
+    if not np.isfinite(logits).all():
         raise CheckFailedError("the model's outputs are not finite, even in its own framework")
     progress.note("Converting the model...")
-    core, graphs = simplified(model.to_onnx(), view.channels == "bgr"), {}
+    expected, original = score_of(margins_of(logits, classes)), model.to_onnx(*(model.shape or (view.size, view.size)))
+    core, graphs = simplified(original, view.size, view.channels == "bgr"), {}
     for precision in progress.track(precisions, "Writing and checking graphs", len(precisions)):
         path = folder / f"{precision}.onnx"
         path.write_bytes(wrapped(core, view, classes, half=precision == "fp16").SerializeToString())

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-import ast
 import hashlib
-from contextlib import suppress
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
 from ..edge.backends import runtimes
-from ..edge.bundle.graphs import GraphIndex
+from ..edge.bundle.folder import Bundle
+from ..edge.bundle.graphs import GraphBuilder, GraphIndex
 from ..edge.core.errors import HanetError, first_line, listing
 from ..edge.core.lazy import onnx
 from ..edge.imaging.frames import Floats
 from .foreign import ForeignModel
+from .onnx_metadata import describe_onnx
+from .preprocessing import NAMED, Known
 
 ACTIVATIONS = ("Softmax", "LogSoftmax", "Sigmoid")
 RESHAPING = ("Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze", "Dropout", "Cast")
-_CLASS_KEYS = ("classes", "class_names", "names", "labels", "label_names", "id2label")
 _OUTPUT_NAMES = ("logits", "probabilities", "probs", "output")
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 _MAX_BYTES = 1 << 30
 
 
@@ -50,6 +52,22 @@ def _load(path: Path) -> onnx.ModelProto:
     return model
 
 
+def _widen(model: onnx.ModelProto) -> None:
+    """From FP16 to FP32, which holds every such value exactly. The gate needs its reference in FP32."""
+    half, full, graph = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, model.graph
+    nodes: Iterable[onnx.NodeProto] = [*graph.node, *(node for function in model.functions for node in function.node)]
+    attributes = [entry for node in nodes for entry in node.attribute]
+    for tensor in (*graph.initializer, *(entry.t for entry in attributes if entry.HasField("t"))):
+        if tensor.data_type == half:
+            tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor).astype("f4"), tensor.name))
+    for entry in attributes:
+        if entry.name in ("to", "dtype") and entry.i == half:
+            entry.i = full
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        if value.type.tensor_type.elem_type == half:
+            value.type.tensor_type.elem_type = full
+
+
 def _keep_the_class_scores(model: onnx.ModelProto, name: str) -> None:
     names = [value.name for value in model.graph.output]
     chosen = next((own for usual in _OUTPUT_NAMES for own in names if own.lower() == usual), names[0])
@@ -62,51 +80,40 @@ def _keep_the_class_scores(model: onnx.ModelProto, name: str) -> None:
         model.graph.output.remove(value)
 
 
-def _input_shape(model: onnx.ModelProto, name: str, size: int | None) -> list[int]:
-    """With the batch and any free side filled in."""
+def _input_shape(model: onnx.ModelProto, name: str) -> tuple[bool, tuple[int, int] | None]:
+    """Whether its channels come last, and its height and width unless they are free."""
     if len(model.graph.input) != 1:
         names = listing([value.name for value in model.graph.input])
         raise HanetError(f"{name} has {len(model.graph.input)} inputs ({names}), and must have one: the picture")
     tensor = model.graph.input[0].type.tensor_type
-    if tensor.elem_type not in (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16):
+    if tensor.elem_type != onnx.TensorProto.FLOAT:
         kind = onnx.TensorProto.DataType.Name(tensor.elem_type).lower()
         raise HanetError(f"{name} takes {kind} input: export it with a float input")
-    if tensor.elem_type == onnx.TensorProto.FLOAT16:
-        raise HanetError(f"{name} is in FP16, and the gate needs an FP32 reference: export it in FP32")
     shape = [max(dim.dim_value, 0) for dim in tensor.shape.dim]
     shown = " x ".join(str(side or "N") for side in shape)
     if len(shape) != 4 or shape[0] > 1 or 3 not in (shape[1], shape[3]):
         raise HanetError(
             f"{name} takes {shown}; expected N x 3 x H x W or N x H x W x 3, with a batch of 1 or a free one"
         )
-    sides = {side for side in (shape[2:] if shape[1] == 3 else shape[1:3]) if side}
-    if len(sides) > 1 or (sides and size and size not in sides):
-        raise HanetError(
-            f"{name} takes {shown}, " + ("and frames are square" if len(sides) > 1 else f"but --size is {size}")
-        )
-    if not (side := size or next(iter(sides), 0)):
-        raise HanetError(f"{name} takes pictures of any size: give the one that it was trained on with --size")
-    return [1, 3, side, side] if shape[1] == 3 else [1, side, side, 3]
+    height, width = shape[2:] if shape[1] == 3 else shape[1:3]
+    return shape[1] != 3, (height or width, width or height) if height or width else None
 
 
-def _class_names(model: onnx.ModelProto) -> list[str] | None:
-    """From metadata that holds a list, a mapping from the index, or names separated by commas."""
-    metadata = {entry.key.lower(): entry.value for entry in model.metadata_props}
-    if (text := next((metadata[key] for key in _CLASS_KEYS if key in metadata), None)) is None:
-        return None
-    with suppress(ValueError, SyntaxError, TypeError):
-        names = ast.literal_eval(text)
-        return [
-            str(name) for name in ([names[key] for key in sorted(names, key=int)] if isinstance(names, dict) else names)
-        ]
-    return [name.strip() for name in text.split(",")]
+def _likeliest(index: GraphIndex, last: bool) -> Known:
+    """A graph that begins with arithmetic normalises its own input. Keras, whose channels come last, usually does."""
+    first = [node for node in index.consumers[index.model.graph.input[0].name] if node.op_type in _ARITHMETIC]
+    peaks = [np.abs(index.array(name)).max() for node in first for name in node.input if name in index.constants]
+    return NAMED["0-1" if peaks and 0.01 < peaks[0] < 10 else "0-255" if peaks or last else "imagenet"]
 
 
-def open_onnx(path: Path, size: int | None) -> ForeignModel:
+def open_onnx(path: Path) -> ForeignModel:
     model = _load(path)
     sha256 = hashlib.sha256(model.SerializeToString()).hexdigest()
+    metadata = {entry.key.lower(): entry.value.strip() for entry in model.metadata_props}
+    described = describe_onnx(path, metadata)
     _keep_the_class_scores(model, path.name)
-    shape, index = _input_shape(model, path.name, size), GraphIndex(model)
+    _widen(model)
+    (last, shape), index = _input_shape(model, path.name), GraphIndex(model)
     own = {(function.domain, function.name) for function in model.functions}
     custom = {
         f"{n.domain}.{n.op_type}"
@@ -126,12 +133,45 @@ def open_onnx(path: Path, size: int | None) -> ForeignModel:
     given = model.graph.input[0]
 
     def run(planar: Floats) -> Floats:
-        picture = planar if shape[1] == 3 else planar.transpose(0, 2, 3, 1)
-        return np.asarray(session.run(None, {given.name: np.ascontiguousarray(picture)})[0])
+        picture = np.ascontiguousarray(planar.transpose(0, 2, 3, 1) if last else planar)
+        try:
+            return np.asarray(session.run(None, {given.name: picture})[0])
+        except Exception as error:
+            raise HanetError(f"{path.name} cannot take {planar.shape[-1]} pixels: {first_line(error)}") from error
 
-    for dim, side in zip(given.type.tensor_type.shape.dim, shape, strict=True):
-        dim.dim_value = side
+    def to_onnx(*sides: int) -> onnx.ModelProto:
+        for dim, side in zip(given.type.tensor_type.shape.dim, (1, *sides, 3) if last else (1, 3, *sides), strict=True):
+            dim.dim_value = side
+        return model
+
     ending = index.made_by(last_operation(index, model.graph.output[0].name))
     activation = ending if ending in ACTIVATIONS else None
     # The file's own name may be a patient's or a study's, so the bundle does not get it.
-    return ForeignModel("ONNX model", shape[2], run, lambda: model, sha256, _class_names(model), activation=activation)
+    name = f"ONNX model {sha256[:8]}"
+    return ForeignModel(name, run, to_onnx, sha256, described, shape, _likeliest(index, last), activation)
+
+
+def plain_graph(bundle: Bundle) -> onnx.ModelProto:
+    """A bundle's FP32 network alone: one normalised RGB frame in, logits out, and no heat map."""
+    fp32, size = GraphIndex(onnx.load(bundle.graph_path("fp32"))), bundle.manifest.preprocessing.size
+    builder = GraphBuilder(fp32.opset)
+    builder.nodes, builder.constants = [node for node in fp32.nodes if node.name != "input"], fp32.constants
+    given, made = (
+        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
+        for name, shape in (("input", [1, 3, size, size]), ("logits", None))
+    )
+    return builder.model([given], [made])
+
+
+def open_bundle(bundle: Bundle) -> ForeignModel:
+    """Its score is the bundle's. The graph gives the flagged classes one logit, and the others another."""
+    graph, view, classes = plain_graph(bundle), bundle.manifest.preprocessing, bundle.manifest.classes
+    session, step = runtimes.session(graph.SerializeToString()), -1 if view.channels == "bgr" else 1
+    flagged = np.isin(classes.names, classes.flagged)
+    shares = np.where(flagged, flagged.sum(), (~flagged).sum())
+
+    def run(planar: Floats) -> Floats:
+        pair = session.run(None, {"input": np.ascontiguousarray(planar[:, ::step])})[0][0]
+        return np.asarray(pair[flagged.astype(int)] - (0 if classes.multi_label else np.log(shares)))
+
+    return ForeignModel(bundle.manifest.model_name, run, lambda *_: graph, "", shape=(view.size, view.size))

@@ -28,8 +28,8 @@ def shapes_of(model: onnx.ModelProto) -> Shapes:
     return {value.name: tuple(dim.dim_value for dim in value.type.tensor_type.shape.dim) for value in values}
 
 
-def _folded(model: onnx.ModelProto, bgr: bool) -> onnx.ModelProto:
-    """With the input `input`, planar RGB, and without a last softmax or sigmoid."""
+def _folded(model: onnx.ModelProto, side: int, bgr: bool) -> onnx.ModelProto:
+    """With the input `input`, square and planar RGB, and without a last softmax or sigmoid."""
     from onnx import compose, inliner, version_converter
 
     model = inliner.inline_local_functions(model) if model.functions else model
@@ -41,6 +41,9 @@ def _folded(model: onnx.ModelProto, bgr: bool) -> onnx.ModelProto:
     index = GraphIndex(compose.add_prefix(model, "their."))
     (given,), builder = index.model.graph.input, GraphBuilder(index.opset)
     shape, x = [dim.dim_value for dim in given.type.tensor_type.shape.dim], "input"
+    if (sides := shape[2:] if shape[1] == 3 else shape[1:3]) != [side, side]:
+        sizes = builder.constant("stretched.sizes", [1, 3, *sides], np.int64)
+        x = builder.node("Resize", [x, "", "", sizes], "stretched", mode="linear")
     if bgr:
         x = builder.node("Gather", [x, builder.constant("bgr.order", [2, 1, 0], np.int64)], "bgr", axis=1)
     if shape[1] == 3:
@@ -52,7 +55,7 @@ def _folded(model: onnx.ModelProto, bgr: bool) -> onnx.ModelProto:
     last = last_operation(index, index.model.graph.output[0].name)
     last = index.producer[last].input[0] if index.made_by(last) in ACTIVATIONS else last
     builder.node("Reshape", [last, builder.constant("row", [1, -1], np.int64)], "output")
-    described, side = onnx.helper.make_tensor_value_info, shape[2]
+    described = onnx.helper.make_tensor_value_info
     whole = builder.model(
         [described("input", onnx.TensorProto.FLOAT, [1, 3, side, side])],
         [described("output", onnx.TensorProto.FLOAT, None)],
@@ -87,6 +90,8 @@ class _Rewriter(GraphBuilder):
         name, constants = f"{node.op_type.lower()}{len(self.nodes)}", self.source.constants
         weight = self.source.array(node.input[1]) if len(node.input) > 1 and node.input[1] in constants else None
         shape = self.shapes.get(node.input[0], ()) if node.input else ()
+        if node.op_type in ("AveragePool", "MaxPool") and shape and all(shape):
+            self._fit_kernel(node, shape)
         known = weight is not None and len(shape) > 0 and all(shape)
         if known and weight is not None and node.op_type == "Conv" and self._is_plain(node, shape):
             self._convolution(node, name, weight, shape)
@@ -99,6 +104,14 @@ class _Rewriter(GraphBuilder):
             self.nodes.append(onnx.helper.make_node(node.op_type, inputs, outputs, name=name))
             self.nodes[-1].attribute.extend(node.attribute)
             self.names |= zip(node.output, outputs, strict=True)
+
+    @staticmethod
+    def _fit_kernel(pool: onnx.NodeProto, shape: tuple[int, ...]) -> None:
+        """A kernel may reach past its map, as transformers' EfficientNet's does. Only onnxruntime runs that."""
+        padded = np.add(shape[2:], np.reshape(attribute(pool, "pads", [0, 0] * len(shape[2:])), (2, -1)).sum(0))
+        if not attribute(pool, "auto_pad", b"").startswith(b"SAME"):
+            kernel = next(entry.ints for entry in pool.attribute if entry.name == "kernel_shape")
+            kernel[:] = np.minimum(kernel, padded).tolist()
 
     def _is_plain(self, conv: onnx.NodeProto, shape: tuple[int, ...]) -> bool:
         """One that follows global pooling, as in squeeze-and-excitation, costs little and has few samples to fit on."""
@@ -156,9 +169,9 @@ class _Rewriter(GraphBuilder):
         return sorted(add.input, key=rank, reverse=True)
 
 
-def simplified(model: onnx.ModelProto, bgr: bool) -> GraphIndex:
+def simplified(model: onnx.ModelProto, side: int, bgr: bool) -> GraphIndex:
     """From `input`, a normalised RGB frame, to `classes`, its logits."""
-    folded = _folded(model, bgr)
+    folded = _folded(model, side, bgr)
     if branching := {node.op_type for node in folded.graph.node} & {"If", "Loop", "Scan"}:
         raise HanetError(f"the model uses {listing(sorted(branching))} on its picture, which cannot be calibrated")
     rewriter = _Rewriter(folded)

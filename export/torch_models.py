@@ -1,16 +1,17 @@
 """Classifiers from timm, torchvision and transformers, and `torch.export` programs. PyTorch writes their ONNX."""
 
-import json
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+import PIL.Image
 import timm
 import torch
 import torchvision
@@ -21,7 +22,9 @@ from ..edge.core.files import sha256_file, sha256_text
 from ..edge.core.progress import Progress
 from ..edge.imaging.frames import Floats
 from .checkpoint import load_into, read_weights
+from .configs import CONFIG, PROCESSOR, described_by, probed, read_config
 from .foreign import ForeignModel
+from .preprocessing import Known
 from .simplify import OPSET
 
 _ODD_COUNT = 1237
@@ -40,54 +43,58 @@ def _quiet() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-def traced(net: Any, name: str, size: int, sha256: str, **recorded: Any) -> ForeignModel:
-    """`net` is a module in evaluation mode, or an exported program."""
-    module = net if isinstance(net, nn.Module) else net.module()
+def traced(module: nn.Module, name: str, sha256: str, **facts: Any) -> ForeignModel:
+    """`module` is in evaluation mode."""
 
     def run(planar: Floats) -> Floats:
         try:
             with torch.no_grad():
                 output = module(torch.from_numpy(planar))
         except (AssertionError, RuntimeError, ValueError) as error:
-            raise HanetError(f"{name} cannot take frames of {size} pixels: {first_line(error)}") from error
+            raise HanetError(f"{name} cannot take frames of {planar.shape[-1]} pixels: {first_line(error)}") from error
         if not isinstance(output, Tensor):
             raise HanetError(f"{name} gives several outputs, as a detector does. It must be a classifier, with one")
         return np.asarray(output)
 
-    def to_onnx() -> onnx.ModelProto:
-        example = (torch.zeros(1, 3, size, size),)
+    def to_onnx(*sides: int) -> onnx.ModelProto:
+        example = (torch.zeros(1, 3, *sides),)
         with _quiet():
             try:
-                program = torch.onnx.export(net, example, dynamo=True, opset_version=OPSET, verbose=False)
+                program = torch.onnx.export(module, example, dynamo=True, opset_version=OPSET, verbose=False)
             except torch.onnx.OnnxExporterError as error:
                 raise HanetError(
                     f"PyTorch cannot write {name} as ONNX: {first_line(error.__cause__ or error)}"
                 ) from error
         assert program is not None
         model: onnx.ModelProto = program.model_proto
-        for dim, side in zip(model.graph.input[0].type.tensor_type.shape.dim, example[0].shape, strict=True):
-            dim.dim_value = side
         return model
 
-    return ForeignModel(name, size, run, to_onnx, sha256, **recorded)
+    return ForeignModel(name, run, to_onnx, sha256, module=module, **facts)
 
 
-def _builders(arch: str, size: int | None, extra: Mapping[str, Any]) -> Iterator[tuple[Callable[..., nn.Module], int]]:
-    """The networks of that name, each with its usual size. timm and torchvision share some names, but not all keys."""
+def _builders(
+    arch: str, size: int | None, extra: Mapping[str, Any]
+) -> Iterator[tuple[Callable[..., nn.Module], Known, bool]]:
+    """The networks of that name, each with its usual settings and whether it is built for one size.
+
+    timm and torchvision share some names, but not all keys.
+    """
     if timm.is_model(arch):
-        config = timm.models.get_pretrained_cfg(arch)
-        sized = {"img_size": size} if size and config and config.fixed_input_size else {}
-        yield partial(timm.create_model, arch, **{**extra, **sized}), config.input_size[-1] if config else 224
+        config = timm.models.get_pretrained_cfg(arch) or timm.models.PretrainedCfg()
+        sized = {"img_size": size} if size and config.fixed_input_size else {}
+        usual: Known = {"size": config.input_size[-1], "normalisation": (config.mean, config.std)}
+        yield partial(timm.create_model, arch, **{**sized, **extra}), usual, config.fixed_input_size
     if arch in torchvision.models.list_models(torchvision.models):
         sized = {"image_size": size} if size and arch.startswith("vit_") else {}
-        yield partial(torchvision.models.get_model, arch, **sized), 299 if arch == "inception_v3" else 224
+        usual = {"size": 299 if arch == "inception_v3" else 224}
+        yield partial(torchvision.models.get_model, arch, **sized), usual, arch.startswith("vit_")
 
 
 def by_architecture(
-    path: Path, arch: str, size: int | None, choice: str | None, progress: Progress, extra: Any = None, **recorded: Any
+    path: Path, arch: str, size: int | None, choice: str | None, progress: Progress, extra: Any = None
 ) -> ForeignModel:
     arch, errors = arch.lower().removeprefix("timm/"), []
-    for build, usual_size in _builders(arch, size, extra or {}):
+    for build, usual, is_fixed in _builders(arch, size, extra or {}):
         try:
             with _quiet():
                 shapes = {name: tensor.shape for name, tensor in build(num_classes=_ODD_COUNT).state_dict().items()}
@@ -96,7 +103,8 @@ def by_architecture(
             counts = [len(weights[name]) for name in shapes if shapes[name][:1] == (_ODD_COUNT,) and name in weights]
             with _quiet():
                 net = load_into(build(num_classes=counts[-1] if counts else 2), weights, arch, progress)
-            return traced(net, arch, size or usual_size, sha256_file(path), state_dict=key, **recorded)
+            shape = (size or usual["size"],) * 2 if is_fixed else None
+            return traced(net, arch, sha256_file(path), state_dict=key, likeliest=usual, shape=shape)
         except HanetError as error:
             errors.append(error)
     if errors:
@@ -105,13 +113,6 @@ def by_architecture(
     raise HanetError(
         f"neither timm nor torchvision has {arch!r}" + (f"; timm has {listing(similar)}" if similar else "")
     )
-
-
-def _settings(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes())) if path.exists() else {}
-    except (ValueError, TypeError) as error:
-        raise HanetError(f"{path} is not valid JSON: {first_line(error)}") from error
 
 
 class _Logits(nn.Module):
@@ -123,49 +124,69 @@ class _Logits(nn.Module):
         return self.net(pixel_values=pixels).logits
 
 
+def _with_processor(model: ForeignModel, folder: Path, processor: Callable[[Any], Tensor] | None) -> ForeignModel:
+    if processor is None:
+        return replace(model, described=described_by(folder))
+    with _quiet():
+        known, shape = probed(lambda picture: np.asarray(processor(PIL.Image.fromarray(picture))))
+    return replace(model, described=described_by(folder, known), shape=model.shape if shape[0] == shape[1] else shape)
+
+
+def _from_timm(
+    folder: Path, files: list[Path], size: int | None, choice: str | None, progress: Progress
+) -> ForeignModel:
+    if named := [file for file in files if file.name == choice]:
+        files, choice = named, None
+    if len(files) > 1:
+        raise HanetError(
+            f"{folder} holds several networks ({listing([file.name for file in files])}): add the one that you "
+            f"evaluated, most likely --state-dict {min((file.name for file in files), key=len)}"
+        )
+    config = read_config(folder / CONFIG)
+    view = config.get("pretrained_cfg", config)
+    extra = config.get("model_args", {}) | {key: config[key] for key in ("global_pool",) if key in config}
+    size = size or view.get("input_size", [None])[-1]
+    model = by_architecture(files[0], config["architecture"], size, choice, progress, extra)
+    if not {"input_size", "mean", "std"} <= set(view):
+        return _with_processor(model, folder, None)
+    library: Any = timm.data
+    settings = library.resolve_data_config(pretrained_cfg={"crop_pct": 1.0} | view)
+    return _with_processor(model, folder, library.create_transform(**settings))
+
+
 def from_folder(folder: Path, size: int | None, choice: str | None, progress: Progress) -> ForeignModel:
     """As timm or transformers saves a model: `config.json` beside the weights."""
-    config = _settings(folder / "config.json")
     files = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
     if not files:
-        raise HanetError(f"{folder} has config.json, but no .safetensors or pytorch_model.bin beside it")
-    names = config.get("label_names")
-    if "architecture" in config:
-        view = config.get("pretrained_cfg", config)
-        extra = config.get("model_args", {}) | {key: config[key] for key in ("global_pool",) if key in config}
-        recorded = {"classes": names, "mean": view.get("mean"), "std": view.get("std")}
-        size = size or view.get("input_size", [None])[-1]
-        return by_architecture(files[0], config["architecture"], size, choice, progress, extra, **recorded)
+        raise HanetError(f"{folder} has config.json, but no .safetensors, pytorch_model.bin or model.onnx beside it")
+    if "architecture" in read_config(folder / CONFIG):
+        return _from_timm(folder, files, size, choice, progress)
     require("huggingface")
     import transformers
 
+    local: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
     try:
         with _quiet():
             transformers.logging.disable_progress_bar()
             net, loaded = transformers.AutoModelForImageClassification.from_pretrained(
-                folder, local_files_only=True, trust_remote_code=False, output_loading_info=True, dtype=torch.float32
+                folder, output_loading_info=True, dtype=torch.float32, **local
+            )
+            own = (
+                transformers.AutoImageProcessor.from_pretrained(folder, **local)
+                if (folder / PROCESSOR).exists()
+                else None
             )
     except (OSError, ValueError, RuntimeError) as error:
         raise HanetError(f"{folder} is not an image classifier that transformers knows: {first_line(error)}") from error
     if lacking := sorted(loaded["missing_keys"]):
         raise HanetError(f"{folder} is not a whole classifier: it lacks {listing(lacking)}")
-    view = _settings(folder / "preprocessor_config.json")
-    stated = view.get("crop_size") or view.get("size") or config.get("image_size") or 224
-    names = [net.config.id2label[place] for place in range(net.config.num_labels)]
-    plain = view.get("do_normalize") is False
-    return traced(
-        _Logits(net).eval(),
-        str(net.config.model_type),
-        size or (min(filter(None, stated.values())) if isinstance(stated, dict) else stated),
-        sha256_text(*map(sha256_file, files)) if files[1:] else sha256_file(files[0]),
-        classes=None if names[0] == "LABEL_0" else names,
-        mean=[0] * 3 if plain else view.get("image_mean"),
-        std=[1] * 3 if plain else view.get("image_std"),
-        multi_label=config.get("problem_type") == "multi_label_classification",
-    )
+    sha256 = sha256_text(*map(sha256_file, files)) if files[1:] else sha256_file(files[0])
+    likeliest = {"size": side} if isinstance(side := getattr(net.config, "image_size", None), int) else {}
+    model = traced(_Logits(net).eval(), str(net.config.model_type), sha256, likeliest=likeliest)
+    return _with_processor(model, folder, own and (lambda picture: own(picture, return_tensors="pt").pixel_values[0]))
 
 
-def from_program(path: Path, size: int | None) -> ForeignModel:
+def from_program(path: Path) -> ForeignModel:
     try:
         with _quiet():
             program = torch.export.load(path)
@@ -179,4 +200,6 @@ def from_program(path: Path, size: int | None) -> ForeignModel:
     activation = {"softmax": "Softmax", "log_softmax": "LogSoftmax", "sigmoid": "Sigmoid"}.get(
         "".join(last).lstrip("_")
     )
-    return traced(program, "PyTorch program", size or int(shapes[0][-1]), sha256_file(path), activation=activation)
+    shape = tuple(shapes[0][2:]) if all(isinstance(side, int) for side in shapes[0][2:]) else None
+    sha256 = sha256_file(path)
+    return traced(program.module().float(), f"PyTorch program {sha256[:8]}", sha256, activation=activation, shape=shape)

@@ -81,9 +81,10 @@ class _Wrapper(NetworkWriter):
             return
         shape, result = (self.shapes.get(name, ()) for name in (node.input[0], node.output[0])) if node else ((), ())
         pools = node and node.op_type in ("GlobalAveragePool", "AveragePool", "ReduceMean") and len(shape) == 4
-        last = bool(pools) and shape[2] != shape[3]
-        square = pools and len(set(shape[1:3] if last else shape[2:])) == 1 and shape[2] > 1
-        yield (node.input[0], last) if node and square and np.prod(result) == shape[3 if last else 1] else None
+        axes = node.input[1] if node and node.op_type == "ReduceMean" and len(node.input) > 1 else ""
+        last = axes in self.core.constants and 1 in self.core.array(axes) % 4
+        whole = pools and min(shape[1:3] if last else shape[2:]) > 1 and np.prod(result) == shape[3 if last else 1]
+        yield (node.input[0], last) if node and whole else None
 
     def heat_map(self) -> int:
         """If the model ends in average pooling and a linear layer. Returns its side, which is 1 if it does not."""
@@ -112,18 +113,19 @@ class _Wrapper(NetworkWriter):
         return vector
 
     def _sum_of_maps(self, maps: list[tuple[str, bool]], evidence: Floats) -> int:
-        grid, total, start = max(self.shapes[tensor][2] for tensor, _ in maps), "", 0
-        for number, (tensor, last) in enumerate(maps):
-            x, name, shape = self.in_float(tensor), f"cam.{number}", self.shapes[tensor]
-            side, width = shape[2], shape[3 if last else 1]
+        shapes = [np.roll(self.shapes[tensor][1:], int(last)).tolist() for tensor, last in maps]
+        grid, total, start = int(np.max(shapes, 0)[1:].max()), "", 0
+        for number, ((tensor, last), (width, rows, columns)) in enumerate(zip(maps, shapes, strict=True)):
+            x, name = self.in_float(tensor), f"cam.{number}"
             x = self.node("Transpose", [x], f"{name}.planar", perm=[0, 3, 1, 2]) if last else x
             x = self.node("Reshape", [x, self._integers(f"{name}.flat", width, -1)], f"{name}.places")
             x = self.node("MatMul", [self.constant(f"{name}.evidence", evidence[:, start : start + width]), x], name)
-            x = self.node("Reshape", [x, self._integers(f"{name}.square", -1, side, side)], f"{name}.map")
-            if side != grid:
-                spread = resampling(side, grid)
-                x = self.node("MatMul", [x, self.constant(f"{name}.across", spread.T)], f"{name}.wide")
-                x = self.node("MatMul", [self.constant(f"{name}.down", spread), x], f"{name}.full")
+            x = self.node("Reshape", [x, self._integers(f"{name}.cells", -1, rows, columns)], f"{name}.map")
+            if (rows, columns) != (grid, grid):
+                x = self.node(
+                    "MatMul", [x, self.constant(f"{name}.across", resampling(columns, grid).T)], f"{name}.wide"
+                )
+                x = self.node("MatMul", [self.constant(f"{name}.down", resampling(rows, grid)), x], f"{name}.full")
             total, start = self.node("Add", [total, x], f"{name}.sum") if total else x, start + width
         self.node("ReduceMax", [total, self._integers("cam.axis", 0)], "cam")
         return grid

@@ -11,7 +11,7 @@ import typer
 from ..edge.core.machine import cpu_name, gpu_name, keep_freed_memory
 from ..edge.core.progress import SILENT
 from ..evaluation.labels import read_labels
-from ..export.exporter import ExportOptions
+from ..export import ExportOptions
 from ..export.network import new_network
 from .frames import TrainingSet
 from .learner import compute_type

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from ..edge import HanetError
 from ..edge.bundle.manifest import Baseline, Network
+from ..export import ExportOptions
 from ..export.architectures import plain
-from ..export.exporter import ExportOptions
 
 RECIPES = ("quick", "fc-only", "all-update", "imagenet")
 

@@ -90,7 +90,7 @@ def _from_a_bundle(bundle: Bundle, progress: Progress) -> Start:
 
 
 def _from_a_file(path: Path, progress: Progress) -> Start:
-    weights, metadata = read_weights(path, progress=progress)[:2]
+    weights, metadata = read_weights(path, progress=progress, any_one=True)[:2]
     (backbone, linear), recorded = backbone_of(weights), read_recorded(path)
     classes = recorded.classes if recorded else Classes() if len(weights.get(f"{linear}.weight", ())) == 2 else None
     synthetic = metadata.get("synthetic") == "true"

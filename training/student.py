@@ -45,7 +45,7 @@ class Student:
         usual = manifest.preprocessing
         if not inherits:
             usual = Preprocessing(size=usual.size, mask_diameter=usual.mask_diameter)
-        view, classes = settings.view.preprocessing(usual), _classes(manifest.classes)
+        view, classes = settings.view.applied_to(usual), _classes(manifest.classes)
         check_size(network, view.size)
         if view.size > manifest.preprocessing.size or (inherits and view.size == manifest.preprocessing.size):
             raise HanetError(f"--size is {view.size}, and the teacher is {manifest.title}: give a smaller size")

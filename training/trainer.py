@@ -62,7 +62,7 @@ def choose_view(settings: Settings, usual: Preprocessing | None, data: LabelledS
     if usual is None:
         size = view.size if view.size is not None else 224 if settings.quick else 480
         view = replace(view, size=size, mask_diameter="auto" if view.mask_diameter is None else view.mask_diameter)
-    return view.preprocessing(usual, data.some_pictures())
+    return view.applied_to(usual or Preprocessing(), data.some_pictures())
 
 
 class Trainer:

@@ -1,0 +1,78 @@
+"""What a user states about a model."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Literal
+
+from ..edge.bundle.manifest import Preprocessing
+from ..edge.core.errors import HanetError
+from ..edge.imaging.field import field_diameter
+from ..edge.imaging.frames import Image
+from .preprocessing import NAMED, Known, checked_size, known_of, view_of
+
+_LONGEST_NAME = 80
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    """How a model was trained. A setting that is None comes from the model's files, or is measured on frames."""
+
+    order: Sequence[str] | None = None
+    ulcer_index: int | None = None
+    channels: str | None = None
+    mean: Sequence[float] | None = None
+    std: Sequence[float] | None = None
+    size: int | None = None
+    mask_diameter: int | Literal["auto"] | None = None
+    """`auto` measures the lit field of the frames that are at hand."""
+    fp16: bool = True
+    state_dict: str | None = None
+    """Which one, if the checkpoint holds several."""
+    arch: str | None = None
+    """A timm or torchvision name, for a bare state dict."""
+    classes: Sequence[str] | None = None
+    flag: Sequence[str] | None = None
+    multi_label: bool = False
+    preprocessing: str | None = None
+    """A usual one by name, such as `imagenet`. The single settings override it."""
+    expect: str | Path | None = None
+    """A table of files and the scores that the user's own pipeline gave them."""
+    name: str | None = None
+    version: str | None = None
+    allow_code: bool = False
+    """Consent to load a `torch.export` program, which can run code."""
+
+    def __post_init__(self) -> None:
+        if self.ulcer_index not in (None, 0, 1):
+            raise HanetError(f"--ulcer-index is {self.ulcer_index}; it chooses between the classes 0 and 1")
+        if self.size is not None:
+            checked_size(self.size)
+        if self.preprocessing not in (None, *NAMED):
+            raise HanetError(f"--preprocessing is {self.preprocessing!r}: choose from {', '.join(NAMED)}")
+        for option, text in (("--name", self.name), ("--model-version", self.version)):
+            if text is not None and not (text.strip() and text.isprintable() and len(text) <= _LONGEST_NAME):
+                raise HanetError(f"{option} must be one line of 1 to {_LONGEST_NAME} characters")
+
+    def stated(self, recorded: Known, pictures: Iterable[Image] = ()) -> Known:
+        """`recorded` gives the other half of a normalisation of which one is stated."""
+        known = dict(NAMED.get(self.preprocessing or "", {}))
+        if self.mean or self.std:
+            usual = (recorded | known).get("normalisation")
+            mean, std = usual if isinstance(usual, tuple) else (None, None)
+            mean, std = self.mean or mean, self.std or std
+            if not (mean and std):
+                raise HanetError(f"--mean and --std go together: add {'--std' if mean else '--mean'}")
+            known["normalisation"] = tuple(mean), tuple(std)
+        mask: object = self.mask_diameter
+        if mask == "auto":
+            if not (pictures := list(pictures)):
+                raise HanetError("--mask-diameter auto needs frames to measure: give --check DATA, or use `deploy`")
+            mask = Fraction(field_diameter(pictures))
+        single: Known = {"channels": self.channels, "size": self.size, "mask": mask}
+        return known | {setting: value for setting, value in single.items() if value is not None}
+
+    def applied_to(self, usual: Preprocessing, pictures: Iterable[Image] = ()) -> Preprocessing:
+        """For a network that is yet to be trained, so that there is nothing to find out."""
+        return view_of(known_of(usual) | self.stated(known_of(usual), pictures))

@@ -1,0 +1,158 @@
+"""Settling a model's preprocessing: each setting is stated, recorded or measured, or else it is asked for."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ..edge import Bundle, CheckFailedError, HanetError, Progress
+from ..edge.bundle.manifest import Classes, Origin, Preprocessing, Setting
+from ..edge.imaging.frames import lit_pixels
+from .conventions import Trial, Trials, other_views
+from .evidence import Evidence
+from .expected import TOLERANCE, Expected
+from .foreign import ForeignModel
+from .onnx_file import open_bundle
+from .preprocessing import NAMED, SETTINGS, Known, as_options, differences, known_of, view_of
+
+if TYPE_CHECKING:
+    from .batch_norm import Statistics
+
+_DEFAULTS: Known = {"channels": "rgb", "mask": 0}
+_USUAL: Known = NAMED["imagenet"] | _DEFAULTS | {"size": 224}
+_CERTAIN: tuple[Origin, ...] = ("measured", "trained")
+Origins = dict[Setting, Origin]
+
+
+@dataclass(frozen=True)
+class Settled:
+    view: Preprocessing
+    origins: Origins
+    trials: Sequence[Trial] = ()
+    reproduced: int = 0
+
+
+@dataclass(frozen=True)
+class Settler:
+    model: ForeignModel
+    classes: Classes
+    evidence: Evidence
+    progress: Progress
+    expected: Expected | None = None
+    reorder: bool = False
+    reverse: str | None = None
+    """These two are as `Trials` has them."""
+    is_named: bool = True
+    """Whether anything says which output is the lesion."""
+
+    def _statistics(self) -> "Statistics | None":
+        if self.model.module is None:
+            return None
+        from .batch_norm import Statistics
+
+        return statistics if (statistics := Statistics(self.model.module)).norms else None
+
+    def _trials(self) -> Trials:
+        return Trials(self.model, self.classes, self.evidence, self.progress, self.reorder, self.reverse)
+
+    def _nearest_to_expected(
+        self, expected: Expected, own: Preprocessing, doubted: Collection[Setting]
+    ) -> Preprocessing:
+        errors = {}
+        for view in (own, *other_views(self.model, own, doubted)):
+            with suppress(HanetError):  # The model cannot take that size.
+                rough = expected.errors(
+                    self.model, view, self.classes, self.evidence.crop, Progress(), expected.rough_step
+                )
+                errors[view] = rough.mean(1).min()
+        return min(errors, key=errors.__getitem__, default=own)
+
+    def _likeliest(self, known: Known) -> Preprocessing:
+        usual, doubted = view_of(_USUAL | self.model.likeliest | known), set(SETTINGS) - set(known)
+        if self.expected:
+            return self._nearest_to_expected(self.expected, usual, doubted)
+        trials = self._trials()
+        found = trials.run(usual, other_views(self.model, usual, doubted))[0]
+        return trials.views[max(found[:2], key=lambda trial: trial.auc).options] if found else usual
+
+    def find(self, name: str, known: Known, origins: Origins) -> tuple[Preprocessing, Origins]:
+        """The settings that are not `known` yet."""
+        for problem in (value for value in known.values() if isinstance(value, HanetError)):
+            raise problem
+        if not (wanted := [setting for setting in SETTINGS if setting not in known]):
+            return view_of(known), origins
+        statistics, measured = self._statistics(), None
+        if statistics and self.evidence.pictures:
+            from .batch_norm import measure
+
+            measured = measure(statistics, self.evidence.pictures, known, self.progress)
+            if not measured.doubt:
+                self.progress.note(f"Found {as_options(measured.view, wanted)}. {measured.clarity}")
+                return measured.view, origins | dict.fromkeys(wanted, "measured")
+        if needed := [setting for setting in wanted if setting not in _DEFAULTS]:
+            likeliest = measured.view if measured and measured.fits else self._likeliest(known)
+            unusual = [s for s in wanted if s in needed or known_of(likeliest)[s] != _DEFAULTS[s]]
+            why = f", and {measured.doubt}" if measured else ""
+            other_way = ", or --check DATA with frames to measure on" if statistics and not measured else ""
+            raise HanetError(
+                f"{name} does not record its {' or '.join(needed)}{why}: add the options that it was trained with, "
+                f"most likely `{as_options(likeliest, unusual)}`{other_way}"
+            )
+        return view_of(_DEFAULTS | known), origins | dict.fromkeys(wanted, "default")
+
+    def _reproduce(self, expected: Expected, view: Preprocessing) -> int:
+        errors = expected.errors(self.model, view, self.classes, self.evidence.crop, self.progress)[0]
+        if expected.holds(errors):
+            return len(errors)
+        other = self._nearest_to_expected(expected, view, SETTINGS)
+        again = expected.errors(self.model, other, self.classes, self.evidence.crop, self.progress)
+        options = as_options(other, differences(view, other))
+        advice = "No usual setting does: compare the size, mask and normalisation with your pipeline's"
+        if expected.holds(again[0]) or (self.reverse and expected.holds(again[1])):
+            advice = f"With `{(options if expected.holds(again[0]) else f'{self.reverse} {options}').strip()}` it does"
+        raise CheckFailedError(
+            f"the model does not reproduce {expected.name}: {expected.files[errors.argmax()].name} is off by "
+            f"{errors.max():.3f}, and resizing explains {TOLERANCE}. {advice}"
+        )
+
+    def check(self, view: Preprocessing, origins: Origins, advice: str = "") -> Settled:
+        """Refuses settings that the user's own scores, or the labelled frames, speak against."""
+        pictures = self.evidence.pictures
+        if view.mask_diameter and pictures:
+            lit, hidden = map(sum, zip(*(lit_pixels(picture, view.mask_share) for picture in pictures), strict=True))
+            self.progress.note(f"The model's mask hides {hidden / max(lit, 1):.0%} of what is lit in these frames.")
+        if self.expected:
+            return Settled(view, origins, reproduced=self._reproduce(self.expected, view))
+        others = other_views(self.model, view, [each for each in SETTINGS if origins.get(each) not in _CERTAIN])
+        if others and pictures and (statistics := self._statistics()):
+            others = statistics.not_ruled_out(view, others, pictures)
+        trials, amiss = self._trials().run(view, others)
+        best = next((trial for trial in trials[1:2] if trial.clearly_better), None)
+        if best:
+            figures = f"AUC {best.auc:.3f}, against {trials[0].auc:.3f}"
+            if not self.is_named and self.reverse and self.reverse in best.options:
+                raise HanetError(
+                    f"the model does not record which output is the lesion, and the labels contradict the default "
+                    f"({figures}): add `{best.options}`"
+                )
+            raise CheckFailedError(
+                f"`{best.options}` scores clearly better: {figures}. {advice or 'Give it instead'}, or prove the "
+                "present settings with --expect SCORES from your own pipeline"
+            )
+        if amiss:
+            raise CheckFailedError(
+                f"{amiss}, as when a model is given the wrong normalisation: export it with --expect SCORES from "
+                "your own pipeline, which names the setting that differs"
+            )
+        return Settled(view, origins, trials)
+
+
+def check_bundle(bundle: Bundle, evidence: Evidence, progress: Progress) -> None:
+    """As its export would have been, if that had had labelled frames."""
+    manifest = bundle.manifest
+    if manifest.reproduced or not evidence.labelled(manifest.classes, 1):
+        return
+    two_way = len(manifest.classes.names) == 2 and not manifest.classes.multi_label
+    reverse = "its two classes swapped" if two_way and "trained" not in manifest.origins.values() else None
+    settler = Settler(open_bundle(bundle), manifest.classes, evidence, progress, reverse=reverse)
+    settler.check(manifest.preprocessing, manifest.origins, "Export the model again with that")
