@@ -1,7 +1,8 @@
 """Measuring a network's preprocessing. Each BatchNorm remembers the mean and variance of what it saw in training.
 
 A candidate's *distance* is the Kullback-Leibler divergence of each channel's Gaussian from the remembered one: the
-median over a layer's channels, averaged over the layers. No label is used.
+median over a layer's channels, and the geometric mean over the layers. A plain mean would be ruled by the last layers,
+which tell more of what the frames show than of how they were prepared. No label is used.
 """
 
 import math
@@ -38,11 +39,15 @@ _COMMON_SIZES, _COMMON_MASKS = (224, 480), (0, WHOLE_FIELD, PAPER_MASK)
 _HANDICAP = 1.25
 """Neighbouring sizes and masks nearly tie, so the distance of a less common value counts this many times."""
 CLEARLY_FURTHER = 1.2
-FURTHEST = 0.02
+FURTHEST = 0.01
 """Beyond it, the frames are not like those that the statistics came from."""
+_FROZEN = 0.06
+"""Beyond it, the statistics tell nothing at all."""
 FEWEST_FRAMES = 16
-_ROUGH_FRAMES, _BATCH = 8, 4
-_EXPLORED, _FINALISTS = 3, 8
+_ROUGH_FRAMES, _BATCH = 8, 8
+_EXPLORED = 3
+_ROUNDS = ((32, 6), (96, 3))
+"""After the search: on how many frames how many of the nearest are compared."""
 _BLACK = 3
 _HOPELESS = 3
 """A candidate that is this many times as far as the best needs no closer look."""
@@ -50,6 +55,10 @@ _HOPELESS = 3
 
 class _TooFarError(Exception):
     """Ends a pass through the network early."""
+
+
+def _geometric_mean(values: Collection[float]) -> float:
+    return math.exp(sum(math.log(max(value, 1e-12)) for value in values) / len(values))
 
 
 class Statistics:
@@ -75,7 +84,7 @@ class Statistics:
         def watch(norm: nn.BatchNorm2d, given: tuple[Tensor]) -> None:
             seen[norm].append(torch.stack([given[0].mean((2, 3)), given[0].square().mean((2, 3))], 1))
             found[norm] = self._divergence(norm, torch.cat(seen[norm]).mean(0))
-            if sum(found.values()) > limit * len(self.norms):
+            if _geometric_mean(found.values()) > limit:
                 raise _TooFarError
 
         hooks = [norm.register_forward_pre_hook(watch) for norm in self.norms]
@@ -88,16 +97,16 @@ class Statistics:
         finally:
             for hook in hooks:
                 hook.remove()
-        return sum(found.values()) / len(found)
+        return _geometric_mean(found.values())
 
     def not_ruled_out(
         self, own: Preprocessing, others: Sequence[Preprocessing], pictures: Sequence[Image]
     ) -> list[Preprocessing]:
-        """Where the statistics fit `own`, one that is further is wrong, however well it happens to score."""
+        """Where the statistics fit `own`, one that is clearly further is wrong, however well it happens to score."""
         few = pictures[:FEWEST_FRAMES]
-        if (limit := self.distance(own, few)) > FURTHEST:
+        if (limit := self.distance(own, few)) > _FROZEN:
             return list(others)
-        return [view for view in others if self.distance(view, few, _HOPELESS * limit) < limit]
+        return [view for view in others if self.distance(view, few, _HOPELESS * limit) < CLEARLY_FURTHER * limit]
 
 
 @dataclass(frozen=True)
@@ -112,7 +121,7 @@ class Measured:
 
     @property
     def fits(self) -> bool:
-        return self.distance <= FURTHEST
+        return self.distance <= _FROZEN
 
     @property
     def clarity(self) -> str:
@@ -173,13 +182,16 @@ class _Search:
             ranked = sorted(rough, key=rough.__getitem__)
             unexplored = ([each for each in self._neighbours(view) if each not in rough] for view in ranked[:_EXPLORED])
             waiting = next(filter(None, unexplored), [])
-        ranked = sorted(rough, key=rough.__getitem__)
-        close = ranked[:2] + [view for view in ranked[2:_FINALISTS] if rough[view] < 2 * rough[ranked[0]]]
-        label = f"Comparing the nearest {len(close)} on {len(self._pictures)} frames"
-        exact = {
-            view: self._statistics.distance(view, self._pictures) for view in progress.track(close, label, len(close))
-        }
-        return sorted(((far * self._handicaps[view], far, view) for view, far in exact.items()), key=lambda row: row[0])
+        for frames, kept in _ROUNDS:
+            pictures, close = self._pictures[:frames], sorted(rough, key=rough.__getitem__)[:kept]
+            label = f"Comparing the nearest {len(close)} on {len(pictures)} frames"
+            rough = {
+                view: self._statistics.distance(view, pictures) * self._handicaps[view]
+                for view in progress.track(close, label, len(close))
+            }
+        return [
+            (rough[view], rough[view] / self._handicaps[view], view) for view in sorted(rough, key=rough.__getitem__)
+        ]
 
 
 def measure(statistics: Statistics, pictures: Sequence[Image], fixed: Known, progress: Progress) -> Measured:

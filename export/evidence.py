@@ -12,7 +12,7 @@ from ..edge.bundle.manifest import Classes
 from ..edge.imaging.frames import Image, blank_reason, cropped, full_size, small_copy
 from ..evaluation.labels import LabelledSet, Sample
 
-_PICTURES = 48
+_PICTURES = 96
 
 
 def _shuffled(samples: Sequence[Sample]) -> list[Sample]:
