@@ -1,5 +1,6 @@
 """DICOM objects: single frames, multi-frame and video. A run keeps no field of a patient's."""
 
+import functools
 import struct
 import tempfile
 import threading
@@ -21,9 +22,9 @@ _TAGS = [
     *("StudyInstanceUID", "SeriesNumber", "InstanceNumber", "FrameTime", "FrameTimeVector", "NumberOfFrames"),
     *("Rows", "Columns", "BitsStored", "PhotometricInterpretation", "PixelAspectRatio"),
     *(
-        f"{colour}PaletteColorLookupTable{part}"
+        f"{form}{colour}PaletteColorLookupTable{part}"
         for colour in ("Red", "Green", "Blue")
-        for part in ("Descriptor", "Data")
+        for form, part in (("", "Descriptor"), ("", "Data"), ("Segmented", "Data"))
     ),
 ]
 IDENTIFIERS = (
@@ -114,12 +115,19 @@ class _Object:
         self._kind, self._bits = tags.get("PhotometricInterpretation"), int(tags.get("BitsStored") or 8)
         self._palette = tags if self._kind == "PALETTE COLOR" else None
 
+    @functools.cached_property
+    def _palette_bits(self) -> int:
+        """By its values, since 8-bit entries may be stored in 16 bits, in either byte."""
+        from pydicom.pixels import apply_color_lut
+
+        return 16 if apply_color_lut(np.arange(1 << min(self._bits, 16)), self._palette)[:, :3].max() > 255 else 8
+
     def _rgb(self, pixels: Any) -> Image:
         from pydicom.pixels import apply_color_lut
 
         if self._palette is not None:
             pixels = apply_color_lut(pixels, self._palette)[..., :3]
-        image = eight_bits(pixels, self._bits if self._palette is None else 8 * pixels.itemsize)
+        image = eight_bits(pixels, self._bits if self._palette is None else self._palette_bits)
         image = 255 - image if self._kind == "MONOCHROME1" else image
         return square_pixels(np.dstack([image] * 3) if image.ndim == 2 else image, self._aspect)
 

@@ -231,12 +231,15 @@ def dicom_video(codec, kind, syntax):
     return write, CLIP, 3
 
 
-LUT = np.array(PALETTE.getpalette(), "<u2").reshape(-1, 3).T * 257
-LUT_TAGS = {
-    f"{colour}PaletteColorLookupTable{part}": value
-    for colour, levels in zip(("Red", "Green", "Blue"), LUT, strict=True)
-    for part, value in (("Descriptor", [256, 0, 16]), ("Data", levels.astype("<u2").tobytes()))
-}
+def dicom_palette(bits, stored, form=""):
+    """`stored` turns one colour's levels, from 0 to 255, into the numbers in the file."""
+    tags = {}
+    for colour, levels in zip(("Red", "Green", "Blue"), np.reshape(PALETTE.getpalette(), (-1, 3)).T, strict=True):
+        tags[f"{colour}PaletteColorLookupTableDescriptor"] = [256, 0, bits]
+        tags[f"{form}{colour}PaletteColorLookupTableData"] = stored(levels).tobytes()
+    return lambda path: write_dicom(path, np.asarray(PALETTE), "PALETTE COLOR", **tags), [PALETTE.convert("RGB")], 0
+
+
 DICOMS = {
     "single": (lambda path: write_dicom(path, PICTURE), [PICTURE], 0),
     "multi-frame": (lambda path: write_dicom(path, CLIP, syntax=uid.ImplicitVRLittleEndian), CLIP, 0),
@@ -244,11 +247,12 @@ DICOMS = {
     "ybr": (lambda path: write_dicom(path, convert_color_space(CLIP, "RGB", "YBR_FULL"), "YBR_FULL"), CLIP, 1),
     "12 bits": (lambda path: write_dicom(path, GREY.astype(np.uint16) * 16, "MONOCHROME2", bits=12), [GREY], 0),
     "inverted": (lambda path: write_dicom(path, 255 - GREY, "MONOCHROME1"), [GREY], 0),
-    "palette": (
-        lambda path: write_dicom(path, np.asarray(PALETTE), "PALETTE COLOR", **LUT_TAGS),
-        [PALETTE.convert("RGB")],
-        0,
-    ),
+    "palette": dicom_palette(16, lambda levels: (levels * 257).astype("<u2")),
+    "8-bit palette": dicom_palette(8, lambda levels: levels.astype("u1")),
+    "palette in the low bytes": dicom_palette(8, lambda levels: levels.astype("<u2")),
+    "palette in the high bytes": dicom_palette(8, lambda levels: (levels << 8).astype("<u2")),
+    "8-bit palette that claims 16": dicom_palette(16, lambda levels: levels.astype("<u2")),
+    "segmented palette": dicom_palette(16, lambda levels: np.array([0, 256, *levels << 8], "<u2"), "Segmented"),
     "jpeg": (
         lambda path: write_dicom(
             path, CLIP, "YBR_FULL_422", syntax=uid.JPEGBaseline8Bit, fragments=[encode_jpeg(f, 95) for f in CLIP]
