@@ -7,15 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ..edge import Bundle, HanetError, Progress, Reading, choose_engine
+from ..edge import Bundle, Progress, Reading, choose_engine
 from ..edge.bundle.manifest import AlarmRule
 from ..edge.bundle.prefilter_records import OutlierBound, PrefilterCost, PrefilterLimits, PrefilterRecord
 from ..edge.core.progress import SILENT
 from ..edge.imaging.frames import crop_text
 from ..edge.pipeline.feed import arrivals
 from ..edge.pipeline.prefilter import MAX_LOCAL_CHANGE, logit
-from ..evaluation.marks import Marks
-from ..evaluation.recordings import open_recordings
+from ..evaluation.recordings import open_recordings, read_positives
 from .replay import Step, is_flagged, record_steps, replay_cost
 
 KEEP = 0.99
@@ -116,6 +115,7 @@ def fit_prefilter(
     recordings: Sequence[str | Path],
     *,
     labels: str | Path | None = None,
+    frame_numbers: str | None = None,
     backend: str = "auto",
     precision: str = "auto",
     reading: Reading | None = None,
@@ -126,13 +126,10 @@ def fit_prefilter(
     The truth to keep is the bundle's own flags on every frame or, with `labels`, its flags on the labelled frames.
     """
     reading, sources = reading or Reading(), open_recordings(recordings)
-    if labels and reading.sample:
-        raise HanetError("--labels counts a file's frames, and --sample leaves some out: give one or the other")
-    marks = Marks(Path(labels), list(sources), None if reading.timestamps else reading.fps) if labels else None
-    for path, source in sources.items():
+    classes = bundle.manifest.classes
+    exams, notes = read_positives(Path(labels), sources, classes, reading, frame_numbers) if labels else ({}, [])
+    for source in sources.values():
         reading.check(source)
-        if marks and source.count:
-            marks.frames(path, source.count)
     spec = choose_engine(bundle, backend, precision, progress=progress)
     threshold, preprocessing, scored = bundle.threshold, bundle.manifest.preprocessing, {}
     with spec.open(progress) as engine:
@@ -141,12 +138,12 @@ def fit_prefilter(
                 arrivals(source, reading, preprocessing), f"Scoring {path.name} with {spec}", source.count
             )
             scored[path] = steps = record_steps(frames, engine, preprocessing.mask_share)
-            if marks:
-                ulcers = set(marks.frames(path, len(steps)))
+            if exams:
+                ulcers = set(exams[path].lesion_frames(len(steps)))
                 scored[path] = [replace(step, lesion=index in ulcers) for index, step in enumerate(steps)]
 
     fitting, checking, held_out_from = _hold_out(scored)
-    warnings = bundle.manifest.warnings + (marks.notes() if marks else [])
+    warnings = bundle.manifest.warnings + notes
     warnings += dict.fromkeys(warning for source in sources.values() for warning in source.warnings(None))
     if len(scored) == 1:
         warnings.append("with one recording the check is on the same patient as the fit: give several")

@@ -16,7 +16,7 @@ from ..edge.core.errors import counted
 from ..edge.core.files import refuse_existing, refuse_occupied, write_atomically
 from ..edge.study.reading_time import duration
 from .command import Group, command
-from .options import CropBox, Fps, NewFolder, Recordings, Sensitivity, reading_options
+from .options import CropBox, Fps, FrameNumbers, NewFolder, Recordings, Sensitivity, reading_options
 from .terminal import Terminal
 
 ContractionLabels = Annotated[
@@ -39,11 +39,12 @@ def fit_command(
     out: Annotated[Path, Option(help="The new detector's JSON file.")],
     reading: _Recording,
     sensitivity: Sensitivity = TARGETS[0],
+    frame_numbers: FrameNumbers = None,
 ) -> None:
     """Fit a detector at the operating point that reaches a sensitivity with the least reading."""
     check_sensitivity(sensitivity)
     refuse_existing(out)
-    examples = read_examples(recordings, labels, reading, terminal)
+    examples = read_examples(recordings, labels, reading, terminal, frame_numbers)
     detector = fit_detector(examples, sensitivity=sensitivity, fps=reading.fps)
     out.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(out, detector.model_dump_json().encode())
@@ -69,11 +70,13 @@ def evaluate_command(
     out: NewFolder,
     reading: _Recording,
     runs: Annotated[int, Option(help="Of the paper's protocol.")] = PAPER_RUNS,
+    frame_numbers: FrameNumbers = None,
 ) -> None:
     """Measure all 256 classifiers, by the paper's protocol and split by video."""
     check_runs(runs)
     refuse_occupied(out)
-    result = evaluate(read_examples(recordings, labels, reading, terminal), out, runs=runs, progress=terminal)
+    examples = read_examples(recordings, labels, reading, terminal, frame_numbers)
+    result = evaluate(examples, out, runs=runs, progress=terminal)
     terminal.warn(["synthetic recordings", *result["warnings"]] if result["synthetic"] else result["warnings"])
     rows = [
         [model, *(f"{result[way]['auc'][model]:.4f}" for way in ("paper", "by_video"))]

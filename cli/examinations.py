@@ -14,8 +14,9 @@ from ..edge.core.files import refuse_occupied
 from ..evaluation.candidates import compare_on_frames, compare_on_recordings, write_comparison
 from ..evaluation.examinations.cache import ScoreCache
 from ..evaluation.examinations.evaluate import evaluate
-from ..evaluation.examinations.lesions import names_recordings, read_examinations
+from ..evaluation.examinations.lesions import read_examinations
 from ..evaluation.examinations.report import PAGE, check_folder, headline, plain_data, write_evaluation
+from ..evaluation.examinations.rows import names_recordings
 from ..evaluation.labels import read_labels
 from .command import command
 from .options import BundlePath, Labels, Lesions, ReadingOption, Scoring, Sensitivity, TargetOption, Threshold

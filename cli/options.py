@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from ..edge import Crop, HanetError, Policy, Reading
 from ..evaluation.examinations.cache import ScoringPlan
-from ..evaluation.examinations.lesions import LesionOptions
+from ..evaluation.examinations.rows import LesionOptions
 from ..evaluation.gate import Limits
 from ..evaluation.label_rows import LabelOptions
 from .command import Group
@@ -29,6 +29,9 @@ _labels = partial(Option, rich_help_panel="Reading labels")
 _limit = partial(Option, rich_help_panel="The most that may be lost")
 _recordings = partial(Option, rich_help_panel="Whole recordings")
 _least = partial(Option, rich_help_panel="The least that must be reached")
+FrameNumbers = Annotated[
+    str | None, _recordings(help="In a folder of images, the labels' frame numbers are: names, or positions.")
+]
 
 
 def target_options(
@@ -85,8 +88,9 @@ def lesion_options(
     rest: Annotated[str | None, _recordings(help="Frames that no row names are: normal, or unlabelled.")] = None,
     times: Annotated[str | None, _recordings(help="The labels' times are the: capsule, or player.")] = None,
     skip_missing: Annotated[bool, _recordings("--skip-missing", help="Leave out those that are not found.")] = False,
+    frame_numbers: FrameNumbers = None,
 ) -> LesionOptions:
-    return LesionOptions(rest=rest and rest.lower(), times=times and times.lower(), skip_missing=skip_missing)
+    return LesionOptions(rest=rest, times=times, skip_missing=skip_missing, frame_numbers=frame_numbers)
 
 
 def scoring_options(

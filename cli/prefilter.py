@@ -10,7 +10,7 @@ from ..calibration.prefilter import PrefilterFit, fit_prefilter
 from ..calibration.screen import ScreenFit, fit_screen
 from ..edge import Bundle, HanetError
 from .command import command
-from .options import BundlePath, ReadingOption, Recordings, TargetOption
+from .options import BundlePath, FrameNumbers, ReadingOption, Recordings, TargetOption
 from .terminal import Terminal
 
 
@@ -48,7 +48,8 @@ def fit_command(
     recordings: Recordings,
     target: TargetOption,
     reading: ReadingOption,
-    labels: Annotated[Path | None, Option(help="A CSV of recording and frame or time, for every ulcer frame.")] = None,
+    labels: Annotated[Path | None, Option(help="A table of the recordings' lesions, as for `evaluate`.")] = None,
+    frame_numbers: FrameNumbers = None,
     screen: Annotated[
         Path | None, Option(metavar="SMALL", help="Fit the second stage instead: this small bundle's cut.")
     ] = None,
@@ -61,7 +62,15 @@ def fit_command(
         _show_screen(terminal, cut)
         terminal.result(to_jsonable_python(cut))
         return 0 if cut.stored else 1
-    fit = fit_prefilter(Bundle(bundle), recordings, labels=labels, **target, reading=reading, progress=terminal)
+    fit = fit_prefilter(
+        Bundle(bundle),
+        recordings,
+        labels=labels,
+        frame_numbers=frame_numbers,
+        **target,
+        reading=reading,
+        progress=terminal,
+    )
     show_prefilter(terminal, fit)
     terminal.result(to_jsonable_python(fit))
     return 0 if fit.stored else 1

@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from ..edge import HanetError, Progress, Reading
+from ..edge.bundle.manifest import Classes
 from ..edge.imaging.frames import Floats
-from ..evaluation.marks import Marks
 from ..evaluation.metrics import Flags
-from ..evaluation.recordings import open_recordings
+from ..evaluation.recordings import open_recordings, read_positives
 from .features import REACH, Windows, read_descriptors
 
 MIN_CONTRACTIONS = 20
 _MIN_GROUPS = 3
+CONTRACTIONS = Classes(names=("normal", "contraction"), flagged=("contraction",))
 
 
 @dataclass(frozen=True)
@@ -90,17 +91,18 @@ class Examples:
 
 
 def read_examples(
-    recordings: Sequence[str | Path], labels: str | Path, reading: Reading, progress: Progress
+    recordings: Sequence[str | Path],
+    labels: str | Path,
+    reading: Reading,
+    progress: Progress,
+    frame_numbers: str | None = None,
 ) -> Examples:
     sources = open_recordings(recordings)
-    marks = Marks(Path(labels), list(sources), reading.fps)
-    for path, source in sources.items():
-        if source.count:
-            marks.frames(path, source.count)
+    exams, warnings = read_positives(Path(labels), sources, CONTRACTIONS, reading, frame_numbers, ranges=False)
     read = {path: read_descriptors(source, reading, progress) for path, source in sources.items()}
-    labelled = [(descriptors, marks.frames(path, len(descriptors))) for path, descriptors in read.items()]
+    labelled = [(descriptors, exams[path].lesion_frames(len(descriptors))) for path, descriptors in read.items()]
     examples = Examples.label(labelled, any(source.synthetic for source in sources.values()))
-    examples.warnings.extend(marks.notes())
+    examples.warnings.extend(warnings)
     examples.warnings.extend(
         f"{path.name} has no labels, and is taken to hold no contraction"
         for path, (_, frames) in zip(read, labelled, strict=True)

@@ -12,6 +12,7 @@ from ..edge.core.errors import HanetError, listing
 from ..edge.core.files import sha256_file, sha256_text
 from ..edge.imaging.frames import Crop, Image, cropped
 from ..edge.imaging.image_files import read_image
+from .label_columns import split_labels
 from .label_rows import LabelOptions, LabelRow, folder_rows, table_rows
 from .locator import Locator
 from .tables import key
@@ -70,7 +71,7 @@ class Sample:
     def classes(self, names: Sequence[str]) -> list[str]:
         """Those of a model's classes that it shows: by name or, failing that, as one kind of ulcer or of normal."""
         labels = set(map(key, self.label.split(" + ")))
-        if named := [name for name in names if key(name) in labels]:
+        if named := [name for name in names if key(name) in labels or {*map(key, split_labels(name))} <= labels]:
             return named
         if self.kind == "normal":
             return [name for name in names if _is_normal(name)][:1]
@@ -98,7 +99,7 @@ class LabelledSet:
     """Images that are labelled both normal and something else."""
     ignored_files: int = 0
     notes: Sequence[str] = ()
-    """Which columns were chosen by what they hold."""
+    """Which columns were chosen by what they hold, or could not be read."""
     chosen: Collection[Kind] = ()
     """The kinds whose labels the user has named."""
 
@@ -151,15 +152,16 @@ class LabelledSet:
     def problems(self) -> list[str]:
         """What stands between these labels and a measurement, apart from missing images."""
         found = [f"conflicting labels: {listing(self.conflicts, 3)}"] if self.conflicts else []
+        notes = ". " + " ".join(self.notes) if self.notes else ""
         if unlabelled := [sample for sample in self.samples if not sample.label]:
             where = "no label" if "label" in self.columns or not self.columns else "no label column (--label-column)"
-            found.append(f"{where} for {listing(unlabelled, 3)}")
+            found.append(f"{where} for {listing(unlabelled, 3)}{notes}")
         elif absent := [kind for kind in ("ulcer", "normal") if not self.counts()[kind]]:
             labels = listing([f"{n} {label!r}" for label, n in Counter(s.label for s in self.samples).most_common()], 8)
             span = f"{self.samples[0].where} to {self.samples[-1].where}" if self.samples else "it"
             options = " and ".join(f"--{kind}" for kind in absent)
             found.append(
-                f"no {' or '.join(absent)} frames: {span} hold {labels}. Say which labels count with {options}"
+                f"no {' or '.join(absent)} frames: {span} hold {labels}. Say which labels count with {options}{notes}"
             )
         judged = [sample for sample in self.samples if sample.kind != "other"]
         if (caseless := [sample for sample in judged if not sample.case]) and len(caseless) < len(judged):

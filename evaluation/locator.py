@@ -36,9 +36,13 @@ class Locator:
 
     def find(self, row: LabelRow, is_foreign: Callable[[LabelRow, str], bool]) -> Path | None:
         """`is_foreign` tells the name of a folder that holds another class's or case's images."""
-        if os.path.isfile(self._root / row.file):  # noqa: PTH113  (Path raises an error for a name that is too long)
-            return self._root / row.file
-        written = _folded(row.file)
+        names = (name for name in (row.uploaded_as, row.file) if name)
+        return next(filter(None, (self._find(name, row, is_foreign) for name in names)), None)
+
+    def _find(self, file: str, row: LabelRow, is_foreign: Callable[[LabelRow, str], bool]) -> Path | None:
+        if os.path.isfile(self._root / file):  # noqa: PTH113  (Path raises an error for a name that is too long)
+            return self._root / file
+        written = _folded(file)
 
         def agrees(path: Path) -> bool:
             """One path must end in the other: `ulcer/1.jpg` is never `normal/1.jpg`."""

@@ -1,11 +1,10 @@
 """Label files for whole recordings: which frames show which lesion, and what is known of the rest."""
 
-import functools
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import IntEnum
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,17 +12,13 @@ from numpy.typing import NDArray
 from ...edge import HanetError, Reading
 from ...edge.bundle.manifest import Classes
 from ...edge.core.errors import listing
-from ...edge.sources import is_image, visible_files
 from ..label_rows import LabelOptions
 from ..labels import LabelledSet, Sample, label_kinds
-from ..marks import FRAME, RECORDING
-from ..tables import TABLE_SUFFIXES, Table, key, read_table
-from .spans import FIRST, NOTHING, Spans
+from ..tables import key
+from .rows import LesionOptions, RecordingRows, read_rows
+from .spans import NOTHING
 
-_RECORDING = (*RECORDING[:4], "videofile", "videopath", "exam", "examination", *RECORDING[4:])
-_LABEL = ("label", "class", "findingclass", "finding", "diagnosis", "type", "lesiontype")
-_LESION = ("lesion", "lesionid", "lesionname", "lesionnumber")
-_CASE = ("case", "caseid", "patient", "patientid", "subject")
+__all__ = ["Examination", "Examinations", "Lesion", "LesionOptions", "Truth", "examinations_of", "read_examinations"]
 
 
 class Truth(IntEnum):
@@ -31,21 +26,6 @@ class Truth(IntEnum):
     LESION = 1
     OTHER_DISEASE = 2
     UNLABELLED = 3
-
-
-@dataclass(frozen=True)
-class LesionOptions:
-    labels: LabelOptions = field(default_factory=LabelOptions)
-    rest: str | None = None
-    """`normal` or `unlabelled`: the frames that no row names."""
-    times: str | None = None
-    """`capsule` or `player`: whose clock the times are from."""
-    skip_missing: bool = False
-
-    def __post_init__(self) -> None:
-        for name, known in (("rest", ("normal", "unlabelled")), ("times", ("capsule", "player"))):
-            if getattr(self, name) not in (None, *known):
-                raise HanetError(f"--{name} is {getattr(self, name)!r}: choose from {' and '.join(known)}")
 
 
 @dataclass
@@ -80,6 +60,9 @@ class Examination:
             truth[span.start : span.stop] = kind
         return truth
 
+    def lesion_frames(self, length: int) -> list[int]:
+        return [int(frame) for frame in np.flatnonzero(self.truth(length) == Truth.LESION)]
+
 
 @dataclass(frozen=True)
 class Examinations:
@@ -89,34 +72,7 @@ class Examinations:
     """What was assumed or left out."""
 
 
-class _Recordings:
-    """Finds a recording by its path from the root or, failing that, by its name anywhere below."""
-
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self.find = functools.cache(self._find)
-
-    @functools.cached_property
-    def _by_name(self) -> dict[str, set[Path]]:
-        index = defaultdict(set)
-        for path in visible_files(self._root):
-            if path.suffix.lower() not in TABLE_SUFFIXES:
-                for name in (path.parent.name,) if is_image(path) else (path.name, path.stem):
-                    index[name.casefold()].add(path.parent if is_image(path) else path)
-        return index
-
-    def _find(self, name: str) -> Path | None:
-        written = PurePosixPath(name.replace("\\", "/"))
-        if (self._root / written).exists():
-            return (self._root / written).resolve()
-        found = sorted(self._by_name.get(written.name.casefold(), ()))
-        closer = [path for path in found if path.parent.name.casefold() == written.parent.name.casefold()]
-        if len(found := closer or found) > 1:
-            raise HanetError(f"the recording {name!r} could be any of {listing(found)}: narrow it with --root")
-        return found[0].resolve() if found else None
-
-
-def _meanings(labels: Sequence[str], options: LabelOptions, classes: Classes) -> dict[str, tuple[Truth, str]]:
+def _meanings(labels: Collection[str], options: LabelOptions, classes: Classes) -> dict[str, tuple[Truth, str]]:
     """What each label is to this model, and the flagged class of a lesion."""
     kinds = label_kinds(options)
     samples = [Sample("", "", None, label, kinds.get(key(label), "other"), None, None) for label in labels]
@@ -126,17 +82,7 @@ def _meanings(labels: Sequence[str], options: LabelOptions, classes: Classes) ->
         truth = {"ulcer": Truth.LESION, "normal": Truth.NORMAL, "other": Truth.OTHER_DISEASE}[sample.kind]
         own = [name for name in sample.classes(classes.names) if name in classes.flagged]
         found[sample.label] = truth if key(sample.label) not in NOTHING else Truth.NORMAL, [*own, classes.lesion][0]
-    return found | {"": (Truth.LESION, classes.lesion)}
-
-
-def _label_column(table: Table, known: set[str], taken: Sequence[int | None]) -> int | None:
-    """The one that holds a label which is known, whatever its heading."""
-    others = (column for column in range(len(table.header)) if column not in taken)
-    found = [column for column in others if any(key(row[column]) in known - {"n"} for row in table.rows)]
-    if len(found) > 1:
-        names = listing([repr(table.header[column]) for column in found])
-        raise HanetError(f"{table.name} has labels in the columns {names}: choose one with --label-column")
-    return next(iter(found), None)
+    return found
 
 
 def _join(examination: Examination, rows: list[tuple[range, str, str]], single: bool) -> None:
@@ -153,84 +99,74 @@ def _join(examination: Examination, rows: list[tuple[range, str, str]], single: 
         named[label, name.casefold()] = latest[label] = lesion
 
 
-def names_recordings(path: Path, options: LabelOptions) -> bool:
-    """Whether a label file is for recordings that are at hand, and not for single images."""
-    if path.is_dir():
-        return False
-    try:
-        table = read_table(path, (*FIRST, *FRAME), options.sheet)
-    except HanetError:
-        return False
-    column, find = table.column(_RECORDING, "the recording"), _Recordings(options.root or path.parent).find
-    if column is None or table.column(FIRST, "the first frame") is not None:
-        return column is not None
-    return any(
-        (found := find(name)) and found.is_file() and not is_image(found)
-        for name in {row[column] for row in table.rows}
-    )
+def _is_unlabelled(table: RecordingRows, options: LesionOptions) -> bool:
+    """Of the frames that no row names."""
+    return options.rest == "unlabelled" if options.rest else table.single and bool(table.label_columns)
 
 
-def read_examinations(path: Path, classes: Classes, reading: Reading, options: LesionOptions) -> Examinations:
-    if reading.sample:
-        raise HanetError("labels count a file's frames, and --sample leaves some out")
-    given = options.labels
-    table = read_table(path, [key(given.file_column)] if given.file_column else _RECORDING, given.sheet)
-    recording, spans = (
-        table.column(_RECORDING, "--file-column", given.file_column),
-        Spans(table, reading, options.times),
-    )
-    label, case = (
-        table.column(_LABEL, "--label-column", given.label_column),
-        table.column(_CASE, "--case-column", given.case_column),
-    )
-    lesion, find = table.column(_LESION, "the lesion"), _Recordings(given.root or path.parent).find
-    if label is None:
-        label = _label_column(table, {*label_kinds(given), *map(key, classes.names)}, (recording, case))
-        lesion = None if lesion == label else lesion
-    if nameless := [row.number for row in table.rows if not row[recording]]:
-        raise HanetError(f"{table.name} names no recording in rows {listing(nameless)}")
-    names = list(dict.fromkeys(row[recording] for row in table.rows))
-    if (missing := [name for name in names if not find(name)]) and (missing == names or not options.skip_missing):
-        raise HanetError(
-            f"{len(missing)} of the {len(names)} recordings of {table.name} are missing: {listing(missing, 3)}. "
-            "Name their folder with --root, or leave them out with --skip-missing"
-        )
-    unlabelled = options.rest == "unlabelled" if options.rest else spans.single and label is not None
-    meanings = _meanings(list({row[label] for row in table.rows}), given, classes)
+def _refuse_conflicts(table: RecordingRows, options: LabelOptions) -> None:
+    kinds = label_kinds(options)
+    for labels, number in {row.labels: row.number for row in reversed(table.rows)}.items():
+        if len({kinds.get(key(label)) == "normal" for label in labels}) > 1:
+            raise HanetError(f"{table.name}, row {number} has conflicting labels: {' and '.join(labels)}")
+
+
+def examinations_of(table: RecordingRows, classes: Classes, options: LesionOptions) -> tuple[list[Examination], str]:
+    """The table's recordings, and a list of the labels that are neither lesion nor normal to this model."""
+    _refuse_conflicts(table, options.labels)
+    unlabelled = _is_unlabelled(table, options)
+    rest = Truth.UNLABELLED if unlabelled else Truth.NORMAL
+    meanings = _meanings({label for row in table.rows for label in row.labels}, options.labels, classes)
+    without_label = (rest, "") if table.label_columns else (Truth.LESION, classes.lesion)
     found: dict[Path, Examination] = {}
     lesion_rows: defaultdict[Path, list[tuple[range, str, str]]] = defaultdict(list)
     others: Counter[str] = Counter()
     for row in table.rows:
-        if (where := find(row[recording])) is None:
-            continue
-        rest, (truth, flagged) = Truth.UNLABELLED if unlabelled else Truth.NORMAL, meanings[row[label]]
-        exam = found.setdefault(where, Examination(row[recording], where, row[case].casefold() or str(where), rest))
-        if (span := spans.of(row, where)) is None:
-            if row[label] and truth != Truth.NORMAL:
-                raise HanetError(f"{table.name}, row {row.number}: {row[label]!r} has no first and last frame")
+        exam = found.setdefault(row.path, Examination(row.name, row.path, row.case.casefold() or str(row.path), rest))
+        shown = [meanings[label] for label in row.labels] or [without_label]
+        flagged = [name for truth, name in shown if truth == Truth.LESION]
+        truth = Truth.LESION if flagged else max(truth for truth, _ in shown)
+        if row.span is None:
+            if row.labels and truth != Truth.NORMAL:
+                label = " + ".join(row.labels)
+                raise HanetError(f"{table.name}, row {row.number}: {label!r} has no first and last frame")
             exam.rest = Truth.NORMAL
             continue
         if truth == Truth.OTHER_DISEASE:
-            others[row[label]] += 1
-        elif truth == Truth.LESION:
-            lesion_rows[where].append((span, flagged, "" if key(row[lesion]) in NOTHING else row[lesion]))
-        exam.stretches.append((span, rest if unlabelled and truth == Truth.OTHER_DISEASE else truth, row.number))
-    left_out = listing([f"{count} {name!r}" for name, count in others.most_common()], 20)
-    if others and not lesion_rows and not unlabelled:
-        raise HanetError(f"{table.name} labels no {classes.lesion}; it has {left_out}. Say which count with --ulcer")
+            others[" + ".join(row.labels)] += 1
+        for name in flagged:
+            lesion_rows[row.path].append((row.span, name, row.lesion))
+        exam.stretches.append((row.span, rest if unlabelled and truth == Truth.OTHER_DISEASE else truth, row.number))
     for where, rows in lesion_rows.items():
-        _join(found[where], rows, spans.single)
+        _join(found[where], rows, table.single)
+    return list(found.values()), listing([f"{count} {name!r}" for name, count in others.most_common()], 20)
+
+
+def read_examinations(path: Path, classes: Classes, reading: Reading, options: LesionOptions) -> Examinations:
+    table = read_rows(path, classes, reading, options)
+    if table.blank and not options.rest:
+        raise HanetError(
+            f"{table.name} has no label in rows {listing(table.blank)}: fill them in, or say what they are with "
+            "--rest normal or --rest unlabelled"
+        )
+    exams, left_out = examinations_of(table, classes, options)
+    unlabelled = _is_unlabelled(table, options)
+    truths = {truth for exam in exams for _, truth, _ in exam.stretches}
+    if left_out and Truth.LESION not in truths and not (unlabelled and Truth.NORMAL in truths):
+        raise HanetError(
+            f"{table.name} labels no {classes.lesion}; under {table.label_columns!r} it has {left_out}. "
+            "Say which count with --ulcer and --normal"
+        )
     notes = [
         "Frames that no row names are unlabelled: findings there are not judged. --rest normal changes that."
         if unlabelled
-        else "Frames that no row names are taken as normal. --rest unlabelled changes that."
+        else "Frames that no row names are taken as normal. --rest unlabelled changes that.",
+        *table.notes,
     ]
-    if label is None:
+    if not table.label_columns:
         notes.append(f"No column holds labels, so every row with frames counts as {classes.lesion}.")
-    if spans.guessed:
-        notes.append(f"The rows' beginnings and ends are taken as {'times' if spans.timed else 'frame numbers'}.")
-    if others:
+    if left_out:
         notes.append(f"Rows that this model does not flag count as neither lesion nor normal: {left_out}.")
-    if missing:
+    if missing := list(dict.fromkeys(table.missing)):
         notes.append(f"{len(missing)} recordings are missing, and left out: {listing(missing)}.")
-    return Examinations(table.name, list(found.values()), notes)
+    return Examinations(table.name, exams, notes)

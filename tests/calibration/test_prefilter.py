@@ -178,6 +178,9 @@ def test_labels_name_the_findings_to_keep(float_bundle, recordings, tmp_path):
     (labels := tmp_path / "labels.csv").write_text("\n".join(["Recording;Time (s)", *rows]))
     fit = hanet_json("prefilter", "fit", float_bundle.path, *recordings[::2], "--labels", labels)
     assert (fit["fitted"]["findings"], fit["held_out"]["findings"]) == (1, 1)
+    rows = [f"{path.name},{each[0]},{each[-1]},ulcer" for path, each in zip(recordings[::2], lesions, strict=True)]
+    labels.write_text("\n".join(["recording,first frame,last frame,label", *rows]))
+    assert hanet_json("prefilter", "fit", float_bundle.path, *recordings[::2], "--labels", labels) == fit
 
 
 def test_another_threshold_turns_the_prefilter_off(filtered, sets, video, tmp_path):

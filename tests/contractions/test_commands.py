@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,9 +7,9 @@ from PIL import Image
 from tools import SIZE, hanet, hanet_json, write_images
 
 from hanet.contractions import protocol
-from hanet.contractions.examples import read_examples
+from hanet.contractions.examples import CONTRACTIONS, read_examples
 from hanet.edge import HanetError, Progress, Reading
-from hanet.evaluation.marks import Marks
+from hanet.evaluation.recordings import read_positives
 from hanet.evaluation.synthetic import SyntheticStudy, write_recordings
 
 
@@ -109,23 +110,59 @@ def test_bad_labels_are_named(recordings, rows, message, tmp_path):
     assert message in hanet(*command, status=2).stderr
 
 
-def test_times_are_read_as_people_type_them(tmp_path):
-    (labels := tmp_path / "labels.csv").write_text(
-        "Video;Time\nA.MP4;10\nclips\\a.mp4;10,5\na;1:05\na;0:02:00.5\nb;1\n"
-    )
-    marks = Marks(labels, [tmp_path / "a.mp4"], 2)
-    assert marks.frames(tmp_path / "a.mp4", 300) == [20, 21, 130, 241]
-    assert "1 labels are for other recordings" in marks.notes()[0]
-    labels.write_text("index,time\n0,12.5\n")
-    assert Marks(labels, [tmp_path / "a.mp4"], 2).frames(tmp_path / "a.mp4", 300) == [25]
+@pytest.fixture
+def positives(tmp_path):
+    """A table's contractions in one recording, and its warnings."""
+
+    def read(text, **reading):
+        (labels := tmp_path / "labels.csv").write_text(text)
+        sources = {tmp_path / "a.mp4": SimpleNamespace(count=300)}
+        exams, warnings = read_positives(labels, sources, CONTRACTIONS, Reading(**reading), ranges=False)
+        return exams[tmp_path / "a.mp4"].lesion_frames(300), warnings
+
+    return read
+
+
+def test_times_are_read_as_people_type_them(positives):
+    frames, warnings = positives("Video;Time\nA.MP4;10\nclips\\a.mp4;10,5\na;1:05\na;0:02:00.5\nb;1\n")
+    assert frames == [20, 21, 130, 241]
+    assert "1 labels are for other recordings" in warnings[0]
     with pytest.raises(HanetError, match="when the rate varies"):
-        Marks(labels, [tmp_path / "a.mp4"], None)
-    labels.write_text("frame,label\n5,1\n9,0\n")
-    with pytest.raises(HanetError, match="several labels"):
-        Marks(labels, [tmp_path / "a.mp4"], 2)
-    labels.write_text("time\nsoon\n")
-    with pytest.raises(HanetError, match="row 2: 'soon' is not a time"):
-        Marks(labels, [tmp_path / "a.mp4"], 2)
+        positives("time\n12.5\n", timestamps=True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "index,time\n0,12.5\n",
+        "time\n12.8\n",
+        "frame,time\n,12.5\n",
+        "frame,time,start,end\n25,1,21,29\n",
+        "frame,event\n25,peak\n",
+        "frame,label\n25,1\n",
+        "frame,label\n25,Contraction\n40,normal\n",
+        "frame,is_contraction\n25,yes\n40,no\n",
+    ],
+)
+def test_a_contraction_is_labelled_in_any_usual_way(text, positives):
+    assert positives(text)[0] == [25]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("frame,label\n5,1\n9,0\n", "several labels"),
+        ("frame,label\n5,0\n", "labels no contraction"),
+        ("frame,label\n5,normal\n", "labels no contraction"),
+        ("frame,label\n5,contraction\n9,\n", "no label in rows 3"),
+        ("frame,closed\n5,1\n9,0\n", "0 and 1 under 'closed'"),
+        ("start,end\n5,9\n", "needs a `frame` or `time` column"),
+        ("time\nsoon\n", "row 2: 'soon' is not a time"),
+    ],
+)
+def test_a_table_that_does_not_say_which_frames_are_contractions_is_refused(text, message, positives):
+    with pytest.raises(HanetError, match=message):
+        positives(text)
 
 
 @pytest.mark.parametrize(

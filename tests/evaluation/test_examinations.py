@@ -16,7 +16,7 @@ from hanet.edge.bundle.manifest import AlarmRule, Classes
 from hanet.edge.core.progress import SILENT
 from hanet.edge.pipeline.alarm import Alarm
 from hanet.edge.pipeline.findings import Findings
-from hanet.evaluation import LabelOptions
+from hanet.evaluation import LabelOptions, read_labels
 from hanet.evaluation.examinations.counting import LabelledRecording, finding_starts, flags_at
 from hanet.evaluation.examinations.lesions import LesionOptions, Truth, read_examinations
 from hanet.evaluation.examinations.scores import RecordingScores, ScoringJob
@@ -63,6 +63,7 @@ def lesions_of(exams):
         "Name,recording,first,last,Pathology\nx,a,1,2,ulcer\nx,a,4,4,ulcer\nx,b,0,5,normal\n",
         "recording,first,last,lesion\na,1,2,ulcer\na,4,4,ulcer\nb,0,5,normal\n",
         "recording,first,last,lesion\na,1,2,-\na,4,4,-\nb,,,\n",
+        "video,id,first,last\n/data/upload/3/0a1b2c3d-a.mp4,0,1,2\na,1,4,4\n/data/local-files/?d=videos/B.avi,1,,\n",
         "recording,frame\na,2\na,1\na,4\nb,\n",
     ],
 )
@@ -89,17 +90,93 @@ def test_a_lesion_column_joins_rows_and_a_class_stays_its_own(read):
     [
         ("a,5,2,ulcer", "ends before it begins"),
         ("a,1.200,1300,ulcer", "thousands separator"),
-        ("a,1.5,2,ulcer", "not a frame number"),
-        ("a,1,,ulcer", "not a frame number"),
+        ("a,1.5,2,ulcer", "not a whole frame number"),
+        ("a,1,,ulcer", "not a whole frame number"),
         ("a,,,ulcer", "has no first and last frame"),
         ("a,1,2,sore", "Say which count with --ulcer"),
         ("a,1,2,ulcer\nc,1,2,ulcer", "1 of the 2 recordings .* missing: c"),
         (",1,2,ulcer", "names no recording"),
+        ("a,1,2,ulcer\na,3,4,", "no label in rows 3"),
+        ("a,1,2,ulcer/normal", "row 2 has conflicting labels"),
     ],
 )
 def test_a_bad_row_is_refused_by_name(rows, message, read):
     with pytest.raises(HanetError, match=message):
         read(HEADER + rows)
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells"),
+    [
+        ("ulcer;polyp;stomach;good view", ["1;0;1;0", "1;1;1;1", "0;0;1;1", "0;1;0;0"]),
+        ("Is ulcer;Polyp;reviewed", ["yes;no;yes", "Y;Y;yes", "no;no;yes", "no;yes;no"]),
+        ("Ulcer;Polyp;Normal;Pylorus", ["x;;;", "X;x;;", ";;x;x", ";;;x"]),
+        ("label", ["ulcer", "polyp, ulcer", "normal|stomach", "polyp/blood"]),
+        ("choice", ["Ulcer", '{"choices": ["Polyp", "Ulcer"]}', '["Normal"]', "Polyp"]),
+        ("seen", ["['AU']", "['polyp', 'U>10']", "N", "no erosion/ulcer"]),
+    ],
+)
+def test_labels_mean_the_same_in_a_recording_as_in_a_set_of_images(heading, cells, read, tmp_path):
+    exams = read(f"video;frame;{heading}\n" + "".join(f"a;{at};{cell}\n" for at, cell in enumerate(cells)))
+    assert exams.items[0].truth(4).tolist() == [Truth.LESION, Truth.LESION, Truth.NORMAL, Truth.UNLABELLED]
+    (path := tmp_path / "set.csv").write_text(
+        f"file;{heading}\n" + "".join(f"{at}.png;{cell}\n" for at, cell in enumerate(cells))
+    )
+    assert [sample.kind for sample in read_labels(path).samples] == ["ulcer", "ulcer", "normal", "other"]
+
+
+def test_only_zeros_that_are_written_mean_normal(read):
+    text = "video,frame,ulcer\na,0,1\na,1,0\na,2,\n"
+    with pytest.raises(HanetError, match="no label in rows 4"):
+        read(text)
+    assert read(text, rest="unlabelled").items[0].truth(3).tolist() == [Truth.LESION, Truth.NORMAL, Truth.UNLABELLED]
+    assert lesions_of(read(text, rest="normal", labels=LabelOptions(label_column="ulcer"))) == [[[0]]]
+
+
+@pytest.mark.parametrize("heading", ["sore", "label", "type", "lesion", "stomach"])
+def test_a_column_of_0_and_1_with_an_unknown_heading_is_refused_by_name(heading, read):
+    text = f"video,frame,{heading}\na,0,0\na,1,1\n"
+    with pytest.raises(HanetError, match=f"under '{heading}'"):
+        read(text)
+    assert lesions_of(read(text, labels=LabelOptions(ulcer=["1"], normal=["0"]))) == [[[1]]]
+    assert lesions_of(read(text, labels=LabelOptions(ulcer=[heading]))) == [[[1]]]
+
+
+def test_a_row_with_two_flagged_labels_is_a_lesion_of_each(read):
+    both = Classes(names=("normal", "ulcer", "bleed"), flagged=("ulcer", "bleed"))
+    for text in (HEADER + "a,1,2,ulcer + bleed + AU\n", "recording,first,last,bleed,ulcer,lesion\na,1,2,1,1,1\n"):
+        assert [lesion.label for lesion in read(text, both).items[0].lesions] == ["bleed", "ulcer"]
+
+
+@pytest.mark.parametrize(
+    ("numbers", "ends", "choice", "expected"),
+    [
+        (range(20), "5,6", None, [5, 6]),
+        (range(0, 100, 5), "48,60", None, [10, 11, 12]),
+        (range(0, 100, 5), "6,7", None, [6, 7]),
+        (range(1, 21), "0,1", None, [0, 1]),
+        (range(1, 21), "19,20", None, [18, 19]),
+        (range(1, 21), "5,6", "names", [4, 5]),
+        (range(0, 100, 5), "5,10", "Names", [1, 2]),
+        (range(0, 100, 5), "5,6", "positions", [5, 6]),
+        (range(1, 21), "5,6", None, "Give --frame-numbers names or --frame-numbers positions"),
+        (range(0, 100, 5), "5,10", None, "begin at c2_5_v1.png by the numbers .* at c2_25_v1.png by position"),
+        (range(0, 100, 5), "6,7", "names", r"row 2 \(6 to 7\) does not fit the names"),
+        (range(0, 100, 5), "90,120", None, "has frames 0 to 19, .* does not fit the names"),
+        (range(20), "5,6", "both", "choose from names and positions"),
+    ],
+)
+def test_frame_numbers_are_not_taken_as_positions_against_the_files_names(
+    numbers, ends, choice, expected, read, tmp_path
+):
+    (tmp_path / "exam").mkdir()
+    for number in numbers:
+        (tmp_path / f"exam/c2_{number}_v1.png").touch()
+    if isinstance(expected, str):
+        with pytest.raises(HanetError, match=expected):
+            read(f"{HEADER}exam,{ends},ulcer", frame_numbers=choice)
+    else:
+        assert lesions_of(read(f"{HEADER}exam,{ends},ulcer", frame_numbers=choice)) == [[expected]]
 
 
 def test_times_are_refused_where_a_players_differ_from_the_capsules(video, tmp_path):
@@ -114,6 +191,8 @@ def test_times_are_refused_where_a_players_differ_from_the_capsules(video, tmp_p
         frames(1)
     table.write_text(f"recording,start time,end time\n{video},29,30\n")
     assert frames(2) == [58, 59]
+    table.write_text(f"recording,time\n{video},10.3\n")
+    assert frames(2) == [20]
     table.write_text(f"recording,start time,end frame\n{video},10,30\n")
     with pytest.raises(HanetError, match="both as frames, or both as times"):
         frames(2)

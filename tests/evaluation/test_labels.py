@@ -3,6 +3,7 @@ import pytest
 from tools import hanet, hanet_json, some_frames
 
 from hanet.edge import HanetError
+from hanet.edge.bundle.manifest import Classes
 from hanet.edge.imaging.frames import encode_jpeg
 from hanet.evaluation import LabelOptions, read_labels
 
@@ -59,6 +60,11 @@ SAVED = {
     "percent column": CLEAN.replace("0.025", "2.5").replace("area", "Ulcer area (%)"),
     "other names": CLEAN.replace("file,label,case", "Image Path,Finding class,Patient ID"),
     "joined files": CLEAN + CLEAN,
+    "several labels in a cell": CLEAN.replace("ulcer", '"erosion; ulcer"').replace("polyp", "N/A"),
+    "label studio's local files": CLEAN.replace("file,label", "image,choice").replace(
+        "img/", "/data/local-files/?d=img%2F"
+    ),
+    "label studio's uploads": CLEAN.replace("img/", "/data/upload/12/9f3c01ab-"),
     "one-hot": (
         "file,case,area,Ulcer,Normal,Polyp\nimg/a.jpg,p1,0.025,1,0,1\nimg/b.jpg,p1,,0,1,0\n"
         "img/c.jpg,p2,,0,0,1\nimg/d.jpg,p2,,,TRUE,\n"
@@ -101,6 +107,9 @@ def test_a_workbook_is_read_from_its_first_sheet_unless_one_is_named(table, tmp_
         (CLEAN.replace("polyp", '"polyp'), "quotation mark"),
         (CLEAN.replace("area", "Label"), "2 columns called"),
         (CLEAN.replace("label", "verdict").replace("ulcer", "sore"), "--label-column"),
+        ("file,sore\nimg/a.jpg,1\nimg/b.jpg,0\n", "0 and 1 under 'sore'"),
+        ("file,ulcer\nimg/a.jpg,1\nimg/b.jpg,\n", "no label for row 3"),
+        ("file,ulcer\nimg/a.jpg,2\n", "'ulcer' must hold 0 or 1"),
         (CLEAN.partition("\n")[2], "no header"),
         (CLEAN.partition("\n")[0], "no rows"),
         ("", "it is empty"),
@@ -200,3 +209,22 @@ def test_two_columns_that_could_be_the_labels_are_an_error(tmp_path):
     (tmp_path / "a.csv").write_text("file,truth,predicted\na.jpg,ulcer,normal\nb.jpg,normal,ulcer\n")
     with pytest.raises(HanetError, match="'truth', 'predicted': choose one with --label-column"):
         read_labels(tmp_path / "a.csv")
+
+
+def test_uploads_of_one_name_are_told_apart_by_label_studios_own_copies(tmp_path):
+    put(tmp_path, "upload/1/0000aaaa-1.jpg", "upload/1/0000bbbb-1.jpg")
+    rows = "/data/upload/1/0000aaaa-1.jpg,Ulcer\n/data/upload/1/0000bbbb-1.jpg,Normal\n"
+    (path := tmp_path / "labels.csv").write_text("image,choice\n" + rows)
+    assert [sample.path.name for sample in read_labels(path).judged()] == ["0000aaaa-1.jpg", "0000bbbb-1.jpg"]
+
+
+def test_a_label_with_a_separator_in_its_name_stays_one_label(tmp_path):
+    (path := tmp_path / "labels.csv").write_text("file,label\na.jpg,blood/clot\nb.jpg,blood\nc.jpg,N/A\n")
+    named = read_labels(path, LabelOptions(ulcer=["blood/clot"]))
+    assert [(each.label, each.kind) for each in named.samples] == [
+        ("blood/clot", "ulcer"),
+        ("blood", "other"),
+        ("N/A", "other"),
+    ]
+    classes = Classes(names=("normal", "Blood/clot"), flagged=("Blood/clot",))
+    assert [sample.kind for sample in read_labels(path).for_classes(classes).samples] == ["ulcer", "other", "other"]
