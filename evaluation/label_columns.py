@@ -95,8 +95,10 @@ class LabelColumns:
             self._one_hot, self._column = {self._column: self._heading(self._column)}, None
         self._deciding = [column for column, name in self._one_hot.items() if key(name) in known]
         headings = {key(name) for name in self._one_hot.values()}
-        has_normal = any(known.get(name) == "normal" for name in headings)
-        self._all_zero = [name for name in normal or ["normal"] * (not has_normal) if key(name) not in headings][:1]
+        self._has_normal = any(known.get(name) == "normal" for name in headings)
+        self._all_zero = [name for name in normal or ["normal"] * (not self._has_normal) if key(name) not in headings][
+            :1
+        ]
         if len(headings) == 1 and not self._all_zero:  # A lone `normal` column says only what the others are not.
             self._all_zero = [f"not {name}" for name in self._one_hot.values()]
 
@@ -173,8 +175,11 @@ class LabelColumns:
         return self._key(label) in self._known or not _PLACE_OR_VIEW.fullmatch(self._key(label))
 
     def of(self, row: TableRow) -> tuple[str, ...]:
-        """A place or a view, such as `stomach`, is a label only where the row says nothing else."""
+        """A place or a view, such as `stomach`, is a label only as a class beside normal, and where it stands alone."""
         marked = [name for column, name in self._one_hot.items() if row[column].lower() in YES]
-        labels = marked or self._split(row[self._column])
-        zeros = self._one_hot and all(row[column].lower() in NO for column in self._deciding)
-        return tuple(filter(self._is_finding, labels)) or tuple(self._all_zero if zeros else ()) or tuple(labels)
+        labels = tuple(marked) or self._split(row[self._column])
+        if findings := tuple(filter(self._is_finding, labels)):
+            return findings
+        if self._one_hot and self._all_zero and all(row[column].lower() in NO for column in self._deciding):
+            return tuple(self._all_zero)
+        return labels if self._has_normal or not self._one_hot else ()

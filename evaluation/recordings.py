@@ -9,6 +9,7 @@ from ..edge.bundle.manifest import Classes
 from ..edge.core.errors import listing
 from .examinations.lesions import Examination, Truth, examinations_of
 from .examinations.rows import LesionOptions, read_rows
+from .examinations.spans import NOTHING
 from .label_columns import NO
 from .labels import label_kinds
 from .tables import key
@@ -41,9 +42,10 @@ def read_positives(
     if table.blank:
         raise HanetError(f"{table.name} has no label in rows {listing(table.blank)}: fill them in, or remove the rows")
     normal = {name for name, kind in label_kinds(options.labels).items() if kind == "normal"}
-    labels = {frozenset(map(key, labels)) for labels in {row.labels for row in table.rows if row.span}}
-    if len(labels) == 1 and (only := labels.pop()) and only.isdisjoint({*normal, *NO, "none", "negative"}):
-        table = replace(table, rows=[replace(row, labels=()) for row in table.rows], label_columns="")
+    labels = {frozenset(map(key, labels)) for labels in table.labels}
+    if len(labels) == 1 and (only := labels.pop()) and only.isdisjoint({*normal, *NO, *NOTHING}):
+        rows = [replace(row, labels=()) if row.span else row for row in table.rows]
+        table = replace(table, rows=rows, label_columns="")
     exams, left_out = examinations_of(table, classes, options)
     if not any(exam.lesions for exam in exams):
         has = f". It has {left_out}: of several labels, only a known one counts" if left_out else ""

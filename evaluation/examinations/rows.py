@@ -67,6 +67,8 @@ class RecordingRows:
     """Whether each row is one frame."""
     label_columns: str
     """Empty if the table has no labels."""
+    labels: set[tuple[str, ...]]
+    """Of every row, also those that are left out."""
     notes: list[str]
 
     @property
@@ -188,5 +190,6 @@ def read_rows(
         )
         for row, where in rows
     ]
-    is_blank = not labels.is_one_hot and not any(map(labels.of, table.rows))
-    return RecordingRows(table.name, read, missing, spans.single, "" if is_blank else str(labels), notes)
+    every = set(map(labels.of, table.rows))
+    columns = str(labels) if labels.is_one_hot or any(every) else ""
+    return RecordingRows(table.name, read, missing, spans.single, columns, every, notes)

@@ -152,6 +152,8 @@ def test_a_contraction_is_labelled_in_any_usual_way(text, positives):
     ("text", "message"),
     [
         ("frame,label\n5,1\n9,0\n", "several labels"),
+        ("video,frame,label\na,5,polyp\nb,9,contraction\n", "labels no contraction"),
+        ("frame,label\n5,peak\n,peak\n", "row 3: 'peak' has no first and last frame"),
         ("frame,label\n5,0\n", "labels no contraction"),
         ("frame,label\n5,normal\n", "labels no contraction"),
         ("frame,label\n5,contraction\n9,\n", "no label in rows 3"),

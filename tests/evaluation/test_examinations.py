@@ -126,7 +126,7 @@ def test_labels_mean_the_same_in_a_recording_as_in_a_set_of_images(heading, cell
 
 
 def test_only_zeros_that_are_written_mean_normal(read):
-    text = "video,frame,ulcer\na,0,1\na,1,0\na,2,\n"
+    text = "video,frame,ulcer,colon\na,0,1,1\na,1,0,1\na,2,,1\n"
     with pytest.raises(HanetError, match="no label in rows 4"):
         read(text)
     assert read(text, rest="unlabelled").items[0].truth(3).tolist() == [Truth.LESION, Truth.NORMAL, Truth.UNLABELLED]
