@@ -12,8 +12,9 @@ from ..edge import Bundle, HanetError, Reading
 from ..edge.bundle.manifest import Classes
 from ..edge.core.errors import counted, listing
 from ..evaluation.examinations.cache import ScoreCache, ScoringPlan
-from ..evaluation.examinations.lesions import LesionOptions, read_examinations
+from ..evaluation.examinations.lesions import read_examinations
 from ..evaluation.examinations.report import plain_data
+from ..evaluation.examinations.rows import LesionOptions
 from ..evaluation.labels import read_labels
 from ..evaluation.metrics import Estimate
 from ..evaluation.record import record_folder, write_record

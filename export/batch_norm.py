@@ -49,8 +49,10 @@ _EXPLORED = 3
 _ROUNDS = ((32, 6), (96, 3))
 """After the search: on how many frames how many of the nearest are compared."""
 _BLACK = 3
+_BEATEN = 2
 _HOPELESS = 3
 """A candidate that is this many times as far as the best needs no closer look."""
+_Moments = dict[nn.BatchNorm2d, list[Tensor]]
 
 
 class _TooFarError(Exception):
@@ -62,13 +64,15 @@ def _geometric_mean(values: Collection[float]) -> float:
 
 
 class Statistics:
-    def __init__(self, net: nn.Module) -> None:
-        self._net = net
+    def __init__(self, net: nn.Module, pictures: Sequence[Image]) -> None:
+        self._net, self.pictures = net, pictures
+        self._seen: dict[Preprocessing, tuple[int, _Moments]] = {}
         norms = (module for module in net.modules() if isinstance(module, nn.BatchNorm2d))
         self.norms = [norm for norm in norms if norm.running_var is not None]
 
     @staticmethod
-    def _divergence(norm: nn.BatchNorm2d, moments: Tensor) -> float:
+    def _divergence(norm: nn.BatchNorm2d, batches: list[Tensor]) -> float:
+        moments = torch.cat(batches).mean(0)
         assert norm.running_mean is not None
         assert norm.running_var is not None
         ratio = ((moments[1] - moments[0] ** 2).clamp(min=0) + norm.eps) / (spread := norm.running_var + norm.eps)
@@ -76,37 +80,36 @@ class Statistics:
         return float(each.nan_to_num(math.inf, math.inf).median())
 
     @torch.inference_mode()
-    def distance(self, view: Preprocessing, pictures: Sequence[Image], limit: float = math.inf) -> float:
-        """Infinite once it is past `limit`, which most wrong normalisations are at the first layer."""
-        seen: defaultdict[nn.BatchNorm2d, list[Tensor]] = defaultdict(list)
+    def distance(self, view: Preprocessing, frames: int, limit: float = math.inf) -> float:
+        """On the first `frames` pictures. Infinite once it is past `limit`, as most wrong colours are at once."""
+        done, seen = self._seen.pop(view, (0, defaultdict(list)))
         found: dict[nn.BatchNorm2d, float] = {}
 
         def watch(norm: nn.BatchNorm2d, given: tuple[Tensor]) -> None:
             seen[norm].append(torch.stack([given[0].mean((2, 3)), given[0].square().mean((2, 3))], 1))
-            found[norm] = self._divergence(norm, torch.cat(seen[norm]).mean(0))
-            if _geometric_mean(found.values()) > limit:
-                raise _TooFarError
+            if limit < math.inf:
+                found[norm] = self._divergence(norm, seen[norm])
+                if _geometric_mean(found.values()) > limit:
+                    raise _TooFarError
 
         hooks = [norm.register_forward_pre_hook(watch) for norm in self.norms]
         try:
-            for start in range(0, len(pictures), _BATCH):
-                batch = np.concatenate([normalised(picture, view) for picture in pictures[start : start + _BATCH]])
+            for start in range(done, min(frames, len(self.pictures)), _BATCH):
+                batch = np.concatenate([normalised(picture, view) for picture in self.pictures[start : start + _BATCH]])
                 self._net(torch.from_numpy(batch).contiguous(memory_format=torch.channels_last))
         except (_TooFarError, RuntimeError, ValueError, AssertionError):  # The rest are sizes that it cannot take.
             return math.inf
         finally:
             for hook in hooks:
                 hook.remove()
-        return _geometric_mean(found.values())
+        self._seen[view] = max(done, frames), seen
+        return _geometric_mean([self._divergence(norm, moments) for norm, moments in seen.items()])
 
-    def not_ruled_out(
-        self, own: Preprocessing, others: Sequence[Preprocessing], pictures: Sequence[Image]
-    ) -> list[Preprocessing]:
+    def not_ruled_out(self, own: Preprocessing, others: Sequence[Preprocessing]) -> list[Preprocessing]:
         """Where the statistics fit `own`, one that is clearly further is wrong, however well it happens to score."""
-        few = pictures[:FEWEST_FRAMES]
-        if (limit := self.distance(own, few)) > _FROZEN:
+        if (limit := self.distance(own, FEWEST_FRAMES)) > _FROZEN:
             return list(others)
-        return [view for view in others if self.distance(view, few, _HOPELESS * limit) < CLEARLY_FURTHER * limit]
+        return [v for v in others if self.distance(v, FEWEST_FRAMES, _HOPELESS * limit) < CLEARLY_FURTHER * limit]
 
 
 @dataclass(frozen=True)
@@ -135,9 +138,9 @@ class Measured:
 class _Search:
     """Settings interact, so it tries the neighbours of each of the best few candidates, until none of those is new."""
 
-    def __init__(self, statistics: Statistics, pictures: Sequence[Image], fixed: Known) -> None:
-        self._statistics, self._pictures, self._fixed = statistics, pictures, fixed
-        small = np.stack([prepare(picture, 64) for picture in pictures])
+    def __init__(self, statistics: Statistics, fixed: Known) -> None:
+        self._statistics, self._fixed = statistics, fixed
+        small = np.stack([prepare(picture, 64) for picture in statistics.pictures])
         # A mask over what is black already cannot be told from none.
         self._masks = [m for m in _MASKS if not m or small[:, ~disc(64, 64, float(64 * m))].mean() > _BLACK]
         pixels = small.reshape(-1, 3) / 255
@@ -177,28 +180,30 @@ class _Search:
         while waiting:
             for view in dict.fromkeys(waiting):
                 limit = _HOPELESS * min(rough.values(), default=math.inf)
-                distance = self._statistics.distance(view, self._pictures[:_ROUGH_FRAMES], limit)
+                distance = self._statistics.distance(view, _ROUGH_FRAMES, limit)
                 rough[view] = distance * self._handicaps[view]
             ranked = sorted(rough, key=rough.__getitem__)
             unexplored = ([each for each in self._neighbours(view) if each not in rough] for view in ranked[:_EXPLORED])
             waiting = next(filter(None, unexplored), [])
         for frames, kept in _ROUNDS:
-            pictures, close = self._pictures[:frames], sorted(rough, key=rough.__getitem__)[:kept]
-            label = f"Comparing the nearest {len(close)} on {len(pictures)} frames"
-            rough = {
-                view: self._statistics.distance(view, pictures) * self._handicaps[view]
-                for view in progress.track(close, label, len(close))
-            }
+            ranked = sorted(rough, key=rough.__getitem__)[:kept]
+            close = [view for view in ranked if rough[view] < _BEATEN * rough[ranked[0]]]
+            if frames == _ROUNDS[0][0] or (close[1:] and rough[ranked[0]] < _BEATEN * FURTHEST):
+                close = ranked[: max(len(close), 2)]
+                rough = {
+                    view: self._statistics.distance(view, frames) * self._handicaps[view]
+                    for view in progress.track(close, f"Comparing the nearest {len(close)}", len(close))
+                }
         return [
             (rough[view], rough[view] / self._handicaps[view], view) for view in sorted(rough, key=rough.__getitem__)
         ]
 
 
-def measure(statistics: Statistics, pictures: Sequence[Image], fixed: Known, progress: Progress) -> Measured:
+def measure(statistics: Statistics, fixed: Known, progress: Progress) -> Measured:
     """The settings that are not `fixed`."""
     wanted: Collection[Setting] = [setting for setting in SETTINGS if setting not in fixed]
     progress.note(f"Measuring the model's {', '.join(wanted)} from its BatchNorm statistics...")
-    search = _Search(statistics, pictures, fixed)
+    search, pictures = _Search(statistics, fixed), statistics.pictures
     (cost, distance, view), *others = search.nearest(progress)
     rival, ratio = (others[0][2], others[0][0] / max(cost, 1e-9)) if others else (None, math.inf)
     doubt = None

@@ -15,7 +15,7 @@ from ..evaluation.labels import Sample
 from ..evaluation.metrics import Judged, estimate
 from .evidence import Evidence
 from .foreign import ForeignModel, margins_of, normalised
-from .preprocessing import USUAL_COLOURS, Known, as_options, differences, known_of, view_of
+from .preprocessing import PAPER_MASK, USUAL_COLOURS, WHOLE_FIELD, Known, as_options, differences, known_of, view_of
 
 CLEARLY_BETTER = 0.03
 _ALIKE = 0.02
@@ -33,9 +33,10 @@ class Trial:
 
 
 def other_views(model: ForeignModel, own: Preprocessing, open_to_doubt: Collection[Setting]) -> list[Preprocessing]:
-    """Those with other usual colours, or another usual size."""
+    """Those with other usual colours, another usual size, or another usual mask."""
+    masks: list[Known] = [{"mask": mask} for mask in (0, WHOLE_FIELD, PAPER_MASK)]
     sizes: list[Known] = [] if model.shape else [{"size": size} for size in _SIZES]
-    views = dict.fromkeys(view_of(known_of(own) | change) for change in (*USUAL_COLOURS, *sizes))
+    views = dict.fromkeys(view_of(known_of(own) | change) for change in (*USUAL_COLOURS, *sizes, *masks))
     changes = {view: set(differences(own, view)) for view in views}
     return [view for view, changed in changes.items() if changed and changed <= set(open_to_doubt)]
 

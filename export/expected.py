@@ -1,19 +1,23 @@
 """`--expect`: the scores that the user's own pipeline gave some pictures."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from ..edge import Crop, HanetError, Progress
 from ..edge.backends.base import score_of
-from ..edge.bundle.manifest import Classes, Preprocessing
+from ..edge.bundle.manifest import Classes, Preprocessing, Setting
 from ..edge.core.errors import listing
-from ..edge.imaging.frames import Floats, Image, cropped
+from ..edge.core.lazy import cv2
+from ..edge.imaging.frames import Image, cropped, full_size
 from ..edge.imaging.image_files import read_image
 from ..evaluation.label_rows import LabelRow
 from ..evaluation.locator import Locator
 from ..evaluation.tables import parse_number, read_table
+from .conventions import other_views
 from .foreign import ForeignModel, margins_of
 
 TOLERANCE = 0.05
@@ -23,10 +27,21 @@ _SCORE = ("score", "probability", "prob", "confidence", "p")
 _MOST_ROWS, _ROUGH_ROWS = 200, 12
 
 
+def _resized(picture: Image, size: int) -> Iterator[Image]:
+    """By our own way, then by those of OpenCV and TensorFlow, and of Pillow and torchvision."""
+    from PIL.Image import Resampling, fromarray
+
+    yield picture
+    yield cv2.resize(picture, (size, size))
+    for way in (Resampling.BILINEAR, Resampling.BICUBIC, Resampling.NEAREST):
+        yield np.asarray(fromarray(picture).resize((size, size), way))
+
+
 class Expected:
     """A long table is sampled evenly over its scores."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, crop: Crop | None) -> None:
+        self.crop = crop
         table = read_table(path, (*_FILE, *_SCORE))
         file, score = table.column(_FILE, "--expect"), table.column(_SCORE, "--expect")
         if file is None or score is None:
@@ -44,28 +59,38 @@ class Expected:
         rows = sorted(rows)[:: -(-len(rows) // _MOST_ROWS)]
         self.name, self.scores, self.files = table.name, np.array([row[0] for row in rows]), [row[1] for row in rows]
 
-    def errors(
-        self,
-        model: ForeignModel,
-        view: Preprocessing,
-        classes: Classes,
-        crop: Crop | None,
-        progress: Progress,
-        step: int = 1,
-    ) -> Floats:
-        """Of every `step`th row: with the classes as they are named, and with the other ones flagged."""
+    def _error(self, model: ForeignModel, view: Preprocessing, classes: Classes, row: int, picture: Image) -> float:
+        score = score_of(margins_of(model.logits(view, [picture]), classes))[0]
+        return float(np.nan_to_num(abs(score - self.scores[row]), nan=1))
 
-        def pictures() -> Iterator[Image]:
-            for path in progress.track(self.files[::step], f"Scoring {self.name}", len(self.files[::step])):
-                yield cropped(read_image(path), crop)
+    def _picture(self, row: int) -> Image:
+        return full_size(cropped(read_image(self.files[row]), self.crop))
 
-        scores = score_of(margins_of(model.logits(view, pictures()), classes))
-        return np.asarray(np.nan_to_num(np.abs(np.array([scores, 1 - scores]) - self.scores[::step]), nan=1))
+    def nearest(
+        self, model: ForeignModel, own: Preprocessing, classes: Sequence[Classes], doubted: Collection[Setting]
+    ) -> tuple[Preprocessing, Classes]:
+        """The usual settings that come closest on a few rows, changed one after the other."""
+        pictures = {
+            row: self._picture(row) for row in range(0, len(self.files), max(1, len(self.files) // _ROUGH_ROWS))
+        }
+        errors: dict[tuple[Preprocessing, Classes], float] = {}
+        best = own, classes[0]
+        for _ in range(2):
+            for view, named in itertools.product((best[0], *other_views(model, best[0], doubted)), classes):
+                with suppress(HanetError):  # The model cannot take that size.
+                    if (view, named) not in errors:
+                        errors[view, named] = sum(self._error(model, view, named, *row) for row in pictures.items())
+            best = min(errors, key=errors.__getitem__, default=best)
+        return best
 
-    @staticmethod
-    def holds(errors: Floats) -> bool:
-        return bool(errors.max() <= TOLERANCE)
-
-    @property
-    def rough_step(self) -> int:
-        return max(1, len(self.files) // _ROUGH_ROWS)
+    def mismatch(self, model: ForeignModel, view: Preprocessing, classes: Classes, progress: Progress) -> str | None:
+        """The first score that no usual way of resizing reproduces."""
+        for row in progress.track(range(len(self.files)), f"Scoring {self.name}", len(self.files)):
+            errors = []
+            for picture in _resized(self._picture(row), view.size):
+                errors.append(self._error(model, view, classes, row, picture))
+                if errors[-1] <= TOLERANCE:
+                    break
+            else:
+                return f"{self.files[row].name} is off by {errors[0]:.3f}, where resizing explains {TOLERANCE}"
+        return None

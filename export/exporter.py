@@ -64,7 +64,6 @@ class Exporter:
 
     def __init__(self, model: Path, options: ExportOptions, progress: Progress) -> None:
         self._options, self._progress, self._path = options, progress, model
-        self._expected = Expected(Path(options.expect)) if options.expect else None
         self.trained = read_trained(model)
         self._net: Net | None = None
         self._recorded: Recorded | None = None
@@ -128,6 +127,7 @@ class Exporter:
 
     def settle(self, evidence: Evidence) -> Settled:
         model, options, network = self._model, self._options, self._net.network if self._net else None
+        expected = Expected(Path(options.expect), evidence.crop) if options.expect else None
         recorded = dict(model.described.preprocessing)
         stated = options.stated(recorded, evidence.pictures if options.mask_diameter == "auto" else ())
         if model.shape:
@@ -142,9 +142,7 @@ class Exporter:
         origins: Origins = dict.fromkeys(recorded, "trained" if self._recorded else "recorded")
         is_trained = self._recorded is not None and self._recorded.network == network
         reorder, reverse = bool(network and network.order[1:]) and not is_trained, None if is_trained else self._reverse
-        settler = Settler(
-            model, self.classes, evidence, self._progress, self._expected, reorder, reverse, self._is_named
-        )
+        settler = Settler(model, self.classes, evidence, self._progress, expected, reorder, reverse, self._is_named)
         view, origins = settler.find(self._path.name, recorded | stated, origins | dict.fromkeys(stated, "stated"))
         if self._recorded and (not is_trained or view != self._recorded.preprocessing):
             self._progress.note("warning: the options differ from those that the checkpoint records of its training")

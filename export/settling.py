@@ -1,7 +1,6 @@
 """Settling a model's preprocessing: each setting is stated, recorded or measured, or else it is asked for."""
 
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -10,7 +9,7 @@ from ..edge.bundle.manifest import Classes, Origin, Preprocessing, Setting
 from ..edge.imaging.frames import lit_pixels
 from .conventions import Trial, Trials, other_views
 from .evidence import Evidence
-from .expected import TOLERANCE, Expected
+from .expected import Expected
 from .foreign import ForeignModel
 from .onnx_file import open_bundle
 from .preprocessing import NAMED, SETTINGS, Known, as_options, differences, known_of, view_of
@@ -21,6 +20,8 @@ if TYPE_CHECKING:
 _DEFAULTS: Known = {"channels": "rgb", "mask": 0}
 _USUAL: Known = NAMED["imagenet"] | _DEFAULTS | {"size": 224}
 _CERTAIN: tuple[Origin, ...] = ("measured", "trained")
+_TRIED: tuple[Setting, ...] = ("normalisation", "channels", "size")
+"""On labels. A mask that hides lesions can score better by chance, so labels never speak for one."""
 Origins = dict[Setting, Origin]
 
 
@@ -50,29 +51,22 @@ class Settler:
             return None
         from .batch_norm import Statistics
 
-        return statistics if (statistics := Statistics(self.model.module)).norms else None
+        return statistics if (statistics := Statistics(self.model.module, self.evidence.pictures)).norms else None
 
     def _trials(self) -> Trials:
         return Trials(self.model, self.classes, self.evidence, self.progress, self.reorder, self.reverse)
 
-    def _nearest_to_expected(
-        self, expected: Expected, own: Preprocessing, doubted: Collection[Setting]
-    ) -> Preprocessing:
-        errors = {}
-        for view in (own, *other_views(self.model, own, doubted)):
-            with suppress(HanetError):  # The model cannot take that size.
-                rough = expected.errors(
-                    self.model, view, self.classes, self.evidence.crop, Progress(), expected.rough_step
-                )
-                errors[view] = rough.mean(1).min()
-        return min(errors, key=errors.__getitem__, default=own)
+    @property
+    def _either_way(self) -> list[Classes]:
+        swapped = self.classes.model_copy(update={"names": self.classes.names[::-1]})
+        return [self.classes, swapped] if self.reverse else [self.classes]
 
     def _likeliest(self, known: Known) -> Preprocessing:
         usual, doubted = view_of(_USUAL | self.model.likeliest | known), set(SETTINGS) - set(known)
         if self.expected:
-            return self._nearest_to_expected(self.expected, usual, doubted)
+            return self.expected.nearest(self.model, usual, self._either_way, doubted)[0]
         trials = self._trials()
-        found = trials.run(usual, other_views(self.model, usual, doubted))[0]
+        found = trials.run(usual, other_views(self.model, usual, doubted.intersection(_TRIED)))[0]
         return trials.views[max(found[:2], key=lambda trial: trial.auc).options] if found else usual
 
     def find(self, name: str, known: Known, origins: Origins) -> tuple[Preprocessing, Origins]:
@@ -85,7 +79,7 @@ class Settler:
         if statistics and self.evidence.pictures:
             from .batch_norm import measure
 
-            measured = measure(statistics, self.evidence.pictures, known, self.progress)
+            measured = measure(statistics, known, self.progress)
             if not measured.doubt:
                 self.progress.note(f"Found {as_options(measured.view, wanted)}. {measured.clarity}")
                 return measured.view, origins | dict.fromkeys(wanted, "measured")
@@ -101,19 +95,14 @@ class Settler:
         return view_of(_DEFAULTS | known), origins | dict.fromkeys(wanted, "default")
 
     def _reproduce(self, expected: Expected, view: Preprocessing) -> int:
-        errors = expected.errors(self.model, view, self.classes, self.evidence.crop, self.progress)[0]
-        if expected.holds(errors):
-            return len(errors)
-        other = self._nearest_to_expected(expected, view, SETTINGS)
-        again = expected.errors(self.model, other, self.classes, self.evidence.crop, self.progress)
-        options = as_options(other, differences(view, other))
-        advice = "No usual setting does: compare the size, mask and normalisation with your pipeline's"
-        if expected.holds(again[0]) or (self.reverse and expected.holds(again[1])):
-            advice = f"With `{(options if expected.holds(again[0]) else f'{self.reverse} {options}').strip()}` it does"
-        raise CheckFailedError(
-            f"the model does not reproduce {expected.name}: {expected.files[errors.argmax()].name} is off by "
-            f"{errors.max():.3f}, and resizing explains {TOLERANCE}. {advice}"
-        )
+        if not (mismatch := expected.mismatch(self.model, view, self.classes, self.progress)):
+            return len(expected.files)
+        other, classes = expected.nearest(self.model, view, self._either_way, SETTINGS)
+        options = f"{'' if classes == self.classes else self.reverse} {as_options(other, differences(view, other))}"
+        advice = f"With `{options.strip()}` it does"
+        if expected.mismatch(self.model, other, classes, self.progress):
+            advice = "No usual setting does: compare its size, mask and normalisation with your pipeline's"
+        raise CheckFailedError(f"the model does not reproduce {expected.name}: {mismatch}. {advice}")
 
     def check(self, view: Preprocessing, origins: Origins, advice: str = "") -> Settled:
         """Refuses settings that the user's own scores, or the labelled frames, speak against."""
@@ -123,9 +112,9 @@ class Settler:
             self.progress.note(f"The model's mask hides {hidden / max(lit, 1):.0%} of what is lit in these frames.")
         if self.expected:
             return Settled(view, origins, reproduced=self._reproduce(self.expected, view))
-        others = other_views(self.model, view, [each for each in SETTINGS if origins.get(each) not in _CERTAIN])
+        others = other_views(self.model, view, [each for each in _TRIED if origins.get(each) not in _CERTAIN])
         if others and pictures and (statistics := self._statistics()):
-            others = statistics.not_ruled_out(view, others, pictures)
+            others = statistics.not_ruled_out(view, others)
         trials, amiss = self._trials().run(view, others)
         best = next((trial for trial in trials[1:2] if trial.clearly_better), None)
         if best:

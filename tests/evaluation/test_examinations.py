@@ -18,7 +18,8 @@ from hanet.edge.pipeline.alarm import Alarm
 from hanet.edge.pipeline.findings import Findings
 from hanet.evaluation import LabelOptions, read_labels
 from hanet.evaluation.examinations.counting import LabelledRecording, finding_starts, flags_at
-from hanet.evaluation.examinations.lesions import LesionOptions, Truth, read_examinations
+from hanet.evaluation.examinations.lesions import Truth, read_examinations
+from hanet.evaluation.examinations.rows import LesionOptions
 from hanet.evaluation.examinations.scores import RecordingScores, ScoringJob
 from hanet.evaluation.synthetic import SyntheticStudy
 from hanet.evaluation.tables import read_table
