@@ -80,7 +80,7 @@ def test_a_reviewed_study_of_format_3_keeps_its_frames_history_and_landmarks(tmp
     assert [Study(folder).picture(index)[1] is not None for index in range(4)] == [False, True, True, False]
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_manifest_is_read_whole(version, tmp_path):
     stored = json.loads(Path(shutil.copy(HERE / f"manifest-{version}.json", tmp_path / "manifest.json")).read_text())
     assert stored["format_version"] == version
