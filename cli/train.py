@@ -23,7 +23,7 @@ _option = partial(Option, rich_help_panel="The recipe")
 
 
 def settings_options(
-    recipe: Annotated[str, _option(help="quick, or the paper's fc-only, all-update or imagenet.")] = "fc-only",
+    recipe: Annotated[str, _option(help="quick, or the paper's fc-only, all-update or imagenet.")] = "quick",
     weights: Annotated[
         str | None,
         _option(help="A file or a bundle; imagenet or timm/NAME, to download; or none. By default, cached ImageNet's."),
@@ -49,7 +49,7 @@ def settings_options(
     return Settings(recipe.lower(), weights, view, *steps, seed, mixed_precision)
 
 
-@command("hanet train labels.csv --recipe quick --weights imagenet --out model.safetensors")
+@command("hanet train labels.csv --weights imagenet --out model.safetensors")
 def train_command(
     terminal: Terminal,
     data: Annotated[list[Path], Argument(metavar="DATA...", help="Label files, or trees of class folders.")],

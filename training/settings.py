@@ -25,7 +25,7 @@ class Stage:
 class Settings:
     """None takes the recipe's own value."""
 
-    recipe: str = "fc-only"
+    recipe: str = "quick"
     weights: str | None = None
     view: ExportOptions = field(default_factory=ExportOptions)
     epochs: int | None = None
@@ -47,7 +47,7 @@ class Settings:
         if not 0 < self.learning_rate <= 10:
             raise HanetError(f"--learning-rate is {self.learning_rate}; expected a number above 0, such as 0.001")
         if self.quick and self.head_epochs:
-            raise HanetError("--head-epochs does not go with --recipe quick, which has one stage: give --epochs")
+            raise HanetError("--head-epochs does not go with the quick recipe: give --epochs, or --recipe fc-only")
 
     @property
     def quick(self) -> bool:

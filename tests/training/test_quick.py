@@ -44,7 +44,7 @@ def quick(tmp_path):
     """The command, from the random weights of a narrow network."""
     torch.manual_seed(0)
     save_file({k: v for k, v in HAnet(NARROW).state_dict().items() if "fc" not in k}, tmp_path / "start")
-    options = "--recipe", "quick", "--weights", tmp_path / "start", "--size", 64, "--learning-rate", 0.005
+    options = "--weights", tmp_path / "start", "--size", 64, "--learning-rate", 0.005
     return "train", graded(tmp_path / "train", 1, (48, 24, 12)), *options
 
 
@@ -77,7 +77,7 @@ def test_three_classes_reach_the_flags_and_their_bundle_can_be_trained_again(qui
     for folder, label in {"4": None, "3": "AU", "2": "ulcer"}.items():
         events = hanet_events("scan", bundle, new.parent / folder, "--out", tmp_path / folder)
         assert {e["label"] if e["flagged"] else None for e in events if e["type"] == "frame"} == {label}
-    again = "--recipe", "quick", "--weights", bundle, "--epochs", 1, "--learning-rate", 1e-9, "--out", tmp_path / "next"
+    again = "--weights", bundle, "--epochs", 1, "--learning-rate", 1e-9, "--out", tmp_path / "next"
     result = hanet_json("train", quick[1], new, *grades, *again)
     assert (result["frames"]["train"], result["preprocessing"]["size"]) == (93, 64)
     assert result["classes"]["flagged"] == ["AU", "ulcer"]

@@ -28,7 +28,7 @@ def train(checkpoint, sets, tmp_path):
     options = "--weights", tmp_path / "start", "--size", 64, "--epochs", 2, "--device", "cpu"
 
     def command(out, *more, recipe="fc-only"):
-        chosen = ("--recipe", recipe) if recipe == "quick" else ("--head-epochs", 1)
+        chosen = () if recipe == "quick" else ("--recipe", recipe, "--head-epochs", 1)
         return "train", sets["tune"], "--out", tmp_path / out, *options, *chosen, *more
 
     return command
