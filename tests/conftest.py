@@ -65,7 +65,7 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def checkpoint(once):
-    return once("model.safetensors", lambda path: train_demo_model(path, SIZE))
+    return once("model.safetensors", lambda path: train_demo_model(path, SIZE, mask_diameter=SIZE * 7 // 8))
 
 
 @pytest.fixture(scope="session")

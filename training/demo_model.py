@@ -15,7 +15,7 @@ _BATCH = 16
 
 
 def train_demo_model(
-    checkpoint: Path, size: int, *, steps: int = 150, seed: int = 1, progress: Progress = SILENT
+    checkpoint: Path, size: int, *, mask_diameter: int = 0, steps: int = 150, seed: int = 1, progress: Progress = SILENT
 ) -> None:
     """Write a checkpoint for frames of `size`, marked as synthetic."""
     require("export")
@@ -24,7 +24,7 @@ def train_demo_model(
 
     from ..export.network import FrameModel, HAnet
 
-    recorded = Recorded(network=_NETWORK, preprocessing=Preprocessing(size=size, mask_diameter=size * 7 // 8))
+    recorded = Recorded(network=_NETWORK, preprocessing=Preprocessing(size=size, mask_diameter=mask_diameter))
     examples = list(labelled_frames(seed, cases=40, per_case=16, size=size))
     frames = torch.from_numpy(np.stack([image for image, _, _ in examples]))
     labels = torch.tensor([int(area > 0) for _, _, area in examples])
