@@ -4,7 +4,7 @@ PACKAGES := benchmarks calibration cli contractions edge evaluation export train
 
 .PHONY: demo quick test lint types
 
-demo: .venv/installed
+demo: .venv/installed-demo
 	$(BIN)/hanet demo
 
 quick: .venv/installed
@@ -22,7 +22,9 @@ types: .venv/installed
 	@links=$$(mktemp -d) && trap 'rm -r "$$links"' EXIT && ln -s "$(CURDIR)" "$$links/hanet" && \
 	MYPYPATH="$$links" $(BIN)/mypy $(addprefix -p hanet.,$(PACKAGES))
 
-.venv/installed: pyproject.toml
+.venv/installed: EXTRAS := all,dev
+.venv/installed-demo: EXTRAS := export
+.venv/installed .venv/installed-demo: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[all,dev]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$(EXTRAS)]'
 	touch $@

@@ -42,10 +42,10 @@ def test_the_readmes_commands_run_and_open_no_connection_but_to_the_page(exporte
     write_labelled_set(tmp_path, 14, 12, 16, study.size)
     SyntheticStudy(3, 6, size=study.size, ulcer_every=0).write_video(tmp_path / "exam.mp4")
     programs = Path(sys.executable).parent
-    installed = ["--file", str(ROOT / "Makefile"), "--old-file", ".venv/installed", f"BIN={programs}"]
+    installed = ["--file", str(ROOT / "Makefile"), f"BIN={programs}"]
     more = {
-        "demo": installed,
-        "test": [*installed, "--dry-run"],
+        "demo": [*installed, "--old-file", ".venv/installed-demo"],
+        "test": [*installed, "--old-file", ".venv/installed", "--dry-run"],
         "bench": ["--frames=1", "--fps=50"],
     }  # This is `make test`.
     given = {command[1]: command + more.get(command[1], []) for command in commands(ROOT / "README.md")}
