@@ -21,6 +21,7 @@ from ..edge.imaging.frames import Floats, Image, crop_text
 from ..evaluation.labels import LabelledSet
 from .equalisation import channel_gains, equalised
 from .fitting import fit_scheme
+from .heat_map_offset import fit_heat_map_offset, to_measure
 from .profile import PROFILE_FRAMES, fit_profile
 from .sampling import DARKNESS_FLOOR, MAX_FRAMES, MIN_FRAMES, StoredFrame, sample_frames, used
 
@@ -78,7 +79,7 @@ def scratch_folder() -> Iterator[Path]:
 def quantise(
     bundle: Bundle, drawn: list[StoredFrame], frames: int, scratch: Path, crop: Crop | None, progress: Progress
 ) -> Calibration:
-    """The first `frames` of those drawn calibrate, and the first 300 make the profile."""
+    """The first `frames` of those drawn calibrate, and the first 300 give the profile and the heat map's offset."""
     chosen, profiled = drawn[:frames], drawn[:PROFILE_FRAMES]
 
     def loaded(frames: list[StoredFrame], label: str) -> Iterator[Image]:
@@ -102,7 +103,10 @@ def quantise(
         unquantised=tuple(node.name for node in products if "cam" not in node.name.split(".")),
         crop=crop_text(crop),
     )
-    profile = fit_profile(bundle, (frame.load() for frame in profiled), len(profiled), progress)
+    profile, scores = fit_profile(bundle, (frame.load() for frame in profiled), len(profiled), progress)
     bundle.store_int8(int8.SerializeToString(), calibration)
     bundle.store_profile("calibration", profile)
+    if not (bundle.manifest.threshold and bundle.manifest.heat_map_offset):  # Tuning is sure to have seen lesions.
+        places = to_measure(np.flatnonzero(scores >= bundle.threshold).tolist())
+        fit_heat_map_offset(bundle, (profiled[place].load() for place in places), len(places), progress)
     return calibration

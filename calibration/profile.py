@@ -64,11 +64,15 @@ def profile_of(appearances: Floats, embeddings: Floats) -> Profile | None:
     )
 
 
-def fit_profile(bundle: Bundle, frames: Iterable[Image], count: int, progress: Progress) -> Profile | None:
-    appearances, embeddings = [], []
+def fit_profile(
+    bundle: Bundle, frames: Iterable[Image], count: int, progress: Progress
+) -> tuple[Profile | None, Floats]:
+    """With the frames' scores, which the same pass gives."""
+    appearances, embeddings, scores = [], [], []
     with cpu_backend().from_graph(onnx.load(bundle.graph_path("fp32")), bundle.manifest.preprocessing) as engine:
         for frame in progress.track(frames, "Making the profile", count):
             appearances.append(appearance(small_copy(frame)))
-            if (embedding := engine.infer(frame[None]).embedding) is not None:
-                embeddings.append(embedding[0])
-    return profile_of(np.array(appearances), np.array(embeddings))
+            scores.append((prediction := engine.infer(frame[None])).scores[0])
+            if prediction.embedding is not None:
+                embeddings.append(prediction.embedding[0])
+    return profile_of(np.array(appearances), np.array(embeddings)), np.array(scores)

@@ -14,6 +14,7 @@ from ..evaluation.labels import LabelledSet
 from ..evaluation.metrics import Estimate
 from ..evaluation.roc import threshold_for
 from ..evaluation.scoring import Frames, reference_margins
+from .heat_map_offset import fit_heat_map_offset, to_measure
 from .profile import PROFILE_FRAMES, fit_profile
 
 DEFAULT_SENSITIVITY = 0.9
@@ -80,7 +81,9 @@ def tune_on(bundle: Bundle, frames: Frames, sensitivity: float, period: float, p
         elif (share := judged.flags[members].mean()) < sensitivity:
             warnings.append(f"only {share:.0%} of the {name} frames are flagged at this threshold")
     places = np.unique(np.linspace(0, len(truth) - 1, PROFILE_FRAMES).astype(int))
-    bundle.store_profile("tune", fit_profile(bundle, (frames[place] for place in places), len(places), progress))
+    bundle.store_profile("tune", fit_profile(bundle, (frames[place] for place in places), len(places), progress)[0])
+    flagged = to_measure(np.flatnonzero(truth & judged.flags).tolist())
+    fit_heat_map_offset(bundle, (frames[place] for place in flagged), len(flagged), progress)
     bundle.store_threshold(
         Threshold(
             value=threshold,

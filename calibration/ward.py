@@ -1,19 +1,24 @@
 """`tune --false-findings-per-hour`: the threshold and the alarm rule that find most lesions within that rate."""
 
+import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from ..edge import CheckFailedError, HanetError, Progress
+from ..edge import CheckFailedError, HanetError, Progress, Source
 from ..edge.backends.base import score_of
 from ..edge.bundle.manifest import AlarmRule, Threshold, Used
 from ..edge.bundle.profile import Profile
-from ..edge.imaging.frames import Floats, crop_text
+from ..edge.imaging.frames import Floats, Image, crop_text
+from ..edge.pipeline.feed import arrivals
 from ..evaluation.examinations.cache import ScoreCache
 from ..evaluation.examinations.counting import THRESHOLDS, LabelledRecording, usable_thresholds
 from ..evaluation.examinations.evaluate import seen_before, unexamined
 from ..evaluation.examinations.lesions import Examinations, Truth
 from ..evaluation.labels import case_hash
+from .heat_map_offset import fit_heat_map_offset, to_measure
 from .profile import PROFILE_FRAMES, profile_of
 
 _WINDOWS = ((2, 3), (3, 5), (5, 8))
@@ -70,6 +75,15 @@ def _profile(cache: ScoreCache, exams: Examinations) -> Profile | None:
     return profile_of(*(np.array([row for rows in side for row in rows]) for side in zip(*drawn, strict=True)))
 
 
+def _frames_at(cache: ScoreCache, wanted: Iterable[tuple[Path, int]]) -> Iterator[Image]:
+    """Read again from their recordings."""
+    for path, own in itertools.groupby(wanted, lambda entry: entry[0]):
+        indices = {index for _, index in own}
+        frames = arrivals(Source(path), cache.reading, cache.bundle.manifest.preprocessing)
+        read = itertools.islice(frames, max(indices) + 1)
+        yield from (each.frame for each in read if each.index in indices and each.frame is not None)
+
+
 def tune_for_ward(
     cache: ScoreCache, exams: Examinations, false_findings_per_hour: float, progress: Progress, *, alarm: bool = True
 ) -> WardTuning:
@@ -93,6 +107,7 @@ def tune_for_ward(
         raise CheckFailedError(f"no threshold finds a lesion within {false_findings_per_hour:g} false findings an hour")
 
     lost, short_lost, lost_to_alarm, frames = [], 0, 0, np.zeros((2, 2))
+    flagged: list[tuple[Path, int]] = []
     for exam in exams.items:
         each = LabelledRecording(exam, cache[exam], reading.period)
         ruled, bare = each.count(chosen.threshold, chosen.alarm), each.count(chosen.threshold, None)
@@ -101,6 +116,7 @@ def tune_for_ward(
         lost_to_alarm += int((bare.found & ~ruled.found).sum())
         truth = np.where(np.isnan(each.recording.scores), Truth.UNLABELLED, each.truth)
         frames += [np.bincount(bare.flags[truth == kind], minlength=2) for kind in (Truth.NORMAL, Truth.LESION)]
+        flagged += [(exam.path, index) for index in np.flatnonzero(bare.flags & (truth == Truth.LESION)).tolist()]
     lesions, shares = chosen.lesions_found + len(lost), frames[:, 1] / frames.sum(1)
     warnings = seen_before(cache, exams, ["train"]) + unexamined(cache, exams)
     if false_findings_per_hour * hours < 3:
@@ -108,6 +124,9 @@ def tune_for_ward(
     cases = (case_hash(name) for exam in exams.items for name in (exam.path.stem, exam.case))
     used = Used.of((), cases, cache.identities.values())
     bundle.store_profile("recordings", _profile(cache, exams))
+    if not bundle.manifest.heat_map_offset:
+        drawn = to_measure(flagged)
+        fit_heat_map_offset(bundle, _frames_at(cache, drawn), len(drawn), progress)
     bundle.store_threshold(
         Threshold(
             value=chosen.threshold,

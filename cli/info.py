@@ -33,6 +33,7 @@ def _bundle(bundle: Bundle, name: str) -> Described:
     gated = any(v.screen and manifest.screen and v.screen[0] == manifest.screen.sha256 for v in manifest.verdicts)
     if manifest.screen and not gated:
         left[f"hanet verify {name} DATA"] = "pass the gate with the screen"
+    unmeasured = manifest.has_heat_map and not manifest.heat_map_offset
     said = [
         f"It is a bundle of the model {manifest.model_name}, for frames of {manifest.preprocessing.size} pixels.",
         f"Its threshold is {bundle.threshold:.4g}, and it has {'a' if manifest.prefilter else 'no'} prefilter.",
@@ -41,6 +42,7 @@ def _bundle(bundle: Bundle, name: str) -> Described:
         *([f"Its screen is {manifest.screen.name}."] if manifest.screen else []),
         *([f"A flag takes {manifest.threshold.alarm}."] if manifest.threshold and manifest.threshold.alarm else []),
         *([] if manifest.profiles else ["It has no profile, so it calls no frame unfamiliar: `calibrate` makes one."]),
+        *(["Its heat maps may lie beside the lesion: `calibrate` or `tune` corrects that."] if unmeasured else []),
         *(f"On this machine, {engine}: {state}." for engine, state in engines.items()),
     ]
     facts = {"kind": "bundle", "model": manifest.model_name, "threshold": bundle.threshold, "engines": engines}

@@ -14,6 +14,7 @@ from ..bundle.manifest import Precision
 from ..core.errors import CheckFailedError, HanetError, listing
 from ..core.machine import cpu_name
 from ..imaging.frames import Floats, Image
+from ..imaging.heat_maps import moved_back
 
 MAX_BATCH = 64
 UNKNOWN = "unknown"
@@ -63,6 +64,8 @@ class Engine(ABC):
     max_batch = 1
     preparing_s = 0.0
     """Of the last call, what went into normalising frames. Our own engines do that inside their graph."""
+    heat_map_offset: tuple[float, float] | None = None
+    """The bundle's, which `infer` undoes."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -75,10 +78,12 @@ class Engine(ABC):
                 f"the engine takes uint8 frames, N x {self.size} x {self.size} x 3; got {frames.dtype}, {got}"
             )
         if len(frames) <= self.max_batch:
-            return Prediction(*self._run(np.ascontiguousarray(frames)))
-        batches = (frames[start : start + self.max_batch] for start in range(0, len(frames), self.max_batch))
-        outputs = zip(*(self._run(np.ascontiguousarray(batch)) for batch in batches), strict=True)
-        return Prediction(*map(np.concatenate, outputs))
+            logits, cam, *rest = self._run(np.ascontiguousarray(frames))
+        else:
+            batches = (frames[start : start + self.max_batch] for start in range(0, len(frames), self.max_batch))
+            outputs = zip(*(self._run(np.ascontiguousarray(batch)) for batch in batches), strict=True)
+            logits, cam, *rest = map(np.concatenate, outputs)
+        return Prediction(logits, moved_back(cam, self.heat_map_offset) if self.heat_map_offset else cam, *rest)
 
     def margin(self, frame: Image) -> float:
         return float(self.infer(frame[None]).margins[0])

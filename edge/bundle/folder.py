@@ -219,6 +219,11 @@ class Bundle:
             others = {name: entry for name, entry in old.profiles.items() if name != part}
             self._write(profiles=others | {part: profile} if profile else others)
 
+    def store_heat_map_offset(self, offset: tuple[float, float]) -> None:
+        """No score depends on it, so every verdict stands."""
+        with self._locked():
+            self._write(heat_map_offset=offset)
+
     def store_split(self, split: dict[Part, tuple[str, ...]]) -> None:
         with self._locked():
             self._write(split=split)

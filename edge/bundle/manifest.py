@@ -327,6 +327,10 @@ class Manifest(Record):
         return " ".join(filter(None, (self.name or self.network.name, self.version)))
 
     @property
+    def has_heat_map(self) -> bool:
+        return not isinstance(self.network, Imported) or self.network.heat_map
+
+    @property
     def title(self) -> str:
         return f"{self.model_name} at {self.preprocessing.size} pixels"
 

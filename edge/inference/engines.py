@@ -124,11 +124,13 @@ class EngineSpec:
         rebuild = f"run `hanet build --backend {self.backend.name} --precision {self.precision}`"
         path = self.bundle.checked(record.file, record.sha256, f"If it is from another machine, {rebuild}")
         try:
-            return self.backend.load(self.bundle, self.precision, path)
+            engine = self.backend.load(self.bundle, self.precision, path)
         except RuntimeError as error:
             raise HanetError(
                 f"{self.backend.name} cannot load {record.file} ({first_line(error)}): {rebuild}"
             ) from error
+        engine.heat_map_offset = self.bundle.manifest.heat_map_offset
+        return engine
 
 
 def _backends(name: str, *, to_run: bool) -> Iterator[Backend]:
