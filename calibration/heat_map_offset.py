@@ -11,6 +11,8 @@ import numpy as np
 
 from ..edge import Bundle, Progress
 from ..edge.backends import cpu_backend
+from ..edge.bundle.manifest import Offset
+from ..edge.bundle.profile import ProfileSource
 from ..edge.core.lazy import cv2, onnx
 from ..edge.imaging.frames import SMALL, Floats, Image
 from ..edge.imaging.heat_maps import moved_back
@@ -35,7 +37,7 @@ def _centre(cam: Floats) -> Floats:
     return np.asarray([weights.sum(0) @ places, weights.sum(1) @ places] / weights.sum())
 
 
-def offset_of(turned: Iterable[Floats]) -> tuple[float, float] | None:
+def offset_of(turned: Iterable[Floats]) -> Offset | None:
     """From each frame's four maps, after 0 to 3 quarter turns. None if too few show a place."""
     usable = [maps for maps in turned if np.isfinite(maps).all() and np.ptp(maps, axis=(1, 2)).all()]
     if len(usable) < _FEWEST:
@@ -45,10 +47,12 @@ def offset_of(turned: Iterable[Floats]) -> tuple[float, float] | None:
         centres = np.array([[_centre(cam) for cam in moved_back(maps, (x, y))] for maps in usable])
         excess = np.median((centres[:, :2] + centres[:, 2:]) / 2, axis=(0, 1))
         x, y = np.clip(excess + np.array([x, y]), -_FARTHEST, _FARTHEST).round(4).tolist()
-    return x, y
+    return Offset(x=x, y=y, frames=len(usable))
 
 
-def fit_heat_map_offset(bundle: Bundle, flagged: Iterable[Image], count: int, progress: Progress) -> None:
+def fit_heat_map_offset(
+    bundle: Bundle, part: ProfileSource, flagged: Iterable[Image], count: int, progress: Progress
+) -> None:
     """Measure and store it. With too few frames, the bundle keeps what it has."""
     if not bundle.manifest.has_heat_map:
         return
@@ -56,6 +60,6 @@ def fit_heat_map_offset(bundle: Bundle, flagged: Iterable[Image], count: int, pr
         frames = progress.track(flagged, "Measuring the heat map's offset", count)
         offset = offset_of(engine.infer(np.stack([np.rot90(frame, n) for n in range(4)])).cam for frame in frames)
     if offset:
-        bundle.store_heat_map_offset(offset)
+        bundle.store_heat_map_offset(part, offset)
     elif not bundle.manifest.heat_map_offset:
         progress.note(f"The heat map's offset is not measured yet: that takes {_FEWEST} frames that are flagged")

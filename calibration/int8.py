@@ -106,7 +106,6 @@ def quantise(
     profile, scores = fit_profile(bundle, (frame.load() for frame in profiled), len(profiled), progress)
     bundle.store_int8(int8.SerializeToString(), calibration)
     bundle.store_profile("calibration", profile)
-    if not (bundle.manifest.threshold and bundle.manifest.heat_map_offset):  # Tuning is sure to have seen lesions.
-        places = to_measure(np.flatnonzero(scores >= bundle.threshold).tolist())
-        fit_heat_map_offset(bundle, (profiled[place].load() for place in places), len(places), progress)
+    places = to_measure(np.flatnonzero(scores >= bundle.threshold).tolist())
+    fit_heat_map_offset(bundle, "calibration", (profiled[place].load() for place in places), len(places), progress)
     return calibration

@@ -83,7 +83,7 @@ def tune_on(bundle: Bundle, frames: Frames, sensitivity: float, period: float, p
     places = np.unique(np.linspace(0, len(truth) - 1, PROFILE_FRAMES).astype(int))
     bundle.store_profile("tune", fit_profile(bundle, (frames[place] for place in places), len(places), progress)[0])
     flagged = to_measure(np.flatnonzero(truth & judged.flags).tolist())
-    fit_heat_map_offset(bundle, (frames[place] for place in flagged), len(flagged), progress)
+    fit_heat_map_offset(bundle, "tune", (frames[place] for place in flagged), len(flagged), progress)
     bundle.store_threshold(
         Threshold(
             value=threshold,

@@ -124,9 +124,9 @@ def tune_for_ward(
     cases = (case_hash(name) for exam in exams.items for name in (exam.path.stem, exam.case))
     used = Used.of((), cases, cache.identities.values())
     bundle.store_profile("recordings", _profile(cache, exams))
-    if not bundle.manifest.heat_map_offset:
+    if not bundle.manifest.heat_map_offset:  # Decoding hours of video again takes far longer than this tuning.
         drawn = to_measure(flagged)
-        fit_heat_map_offset(bundle, _frames_at(cache, drawn), len(drawn), progress)
+        fit_heat_map_offset(bundle, "recordings", _frames_at(cache, drawn), len(drawn), progress)
     bundle.store_threshold(
         Threshold(
             value=chosen.threshold,

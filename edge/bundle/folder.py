@@ -21,6 +21,7 @@ from .manifest import (
     EngineRecord,
     Graph,
     Manifest,
+    Offset,
     Part,
     Precision,
     Threshold,
@@ -219,10 +220,10 @@ class Bundle:
             others = {name: entry for name, entry in old.profiles.items() if name != part}
             self._write(profiles=others | {part: profile} if profile else others)
 
-    def store_heat_map_offset(self, offset: tuple[float, float]) -> None:
+    def store_heat_map_offset(self, part: ProfileSource, offset: Offset) -> None:
         """No score depends on it, so every verdict stands."""
-        with self._locked():
-            self._write(heat_map_offset=offset)
+        with self._locked() as old:
+            self._write(heat_map_offsets=old.heat_map_offsets | {part: offset})
 
     def store_split(self, split: dict[Part, tuple[str, ...]]) -> None:
         with self._locked():

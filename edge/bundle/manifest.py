@@ -28,7 +28,6 @@ Part: TypeAlias = Literal["calibration", "tune", "verify"]
 Setting: TypeAlias = Literal["normalisation", "channels", "size", "mask"]
 Origin: TypeAlias = Literal["stated", "recorded", "measured", "default", "trained"]
 """Of a setting: an option, the model's files, its BatchNorm statistics, RGB and no mask, or `hanet train`."""
-Offset: TypeAlias = Annotated[float, Field(ge=-0.5, le=0.5)]
 Positive: TypeAlias = Annotated[float, Field(gt=0)]
 
 
@@ -261,6 +260,14 @@ class Teacher(Record):
     """It serves until the student is tuned."""
 
 
+class Offset(Record):
+    """How far the graphs' heat maps lay right of and below what they showed, as shares of the side."""
+
+    x: float = Field(ge=-0.5, le=0.5)
+    y: float = Field(ge=-0.5, le=0.5)
+    frames: int = Field(gt=0)
+
+
 class Manifest(Record):
     format_version: Literal[1, 2, 3, 4] = 4
     created: str = Field(default_factory=utc_now)
@@ -282,8 +289,7 @@ class Manifest(Record):
     origins: dict[Setting, Origin] = Field(default_factory=dict)
     reproduced: int = 0
     """How many scores from the user's own pipeline it was held to."""
-    heat_map_offset: tuple[Offset, Offset] | None = None
-    """How far the graphs' maps lie right of and below what they show, as shares of the side. Engines undo it."""
+    heat_map_offsets: dict[ProfileSource, Offset] = Field(default_factory=dict)
     graphs: dict[Precision, Graph]
     calibration: Calibration | None = None
     engines: tuple[EngineRecord, ...] = ()
@@ -329,6 +335,14 @@ class Manifest(Record):
     @property
     def has_heat_map(self) -> bool:
         return not isinstance(self.network, Imported) or self.network.heat_map
+
+    @property
+    def heat_map_offset(self) -> tuple[float, float] | None:
+        """What engines undo. One set's few cases give it only roughly, so every step's frames count."""
+        measured = self.heat_map_offsets.values()
+        if not (frames := sum(each.frames for each in measured)):
+            return None
+        return sum(e.x * e.frames for e in measured) / frames, sum(e.y * e.frames for e in measured) / frames
 
     @property
     def title(self) -> str:

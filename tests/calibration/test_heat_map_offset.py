@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from tools import SIZE, hanet
 
-from hanet.calibration.heat_map_offset import offset_of
-from hanet.edge import Bundle, FrameScorer, Study
+from hanet.calibration.heat_map_offset import fit_heat_map_offset, offset_of, to_measure
+from hanet.edge import Bundle, FrameScorer, Study, prepare
+from hanet.edge.bundle.manifest import Offset
+from hanet.edge.core.progress import SILENT
 from hanet.edge.imaging.heat_maps import moved_back
 from hanet.evaluation import read_labels
 from hanet.evaluation.synthetic import SyntheticStudy, write_recordings
@@ -54,7 +56,7 @@ def test_a_known_offset_is_found_despite_maps_that_show_nothing_or_something_els
 
     useless = [np.zeros((4, 28, 28), np.float32), np.full((4, 28, 28), np.nan, np.float32)]
     maps = [*(turned(x, 0.1) for x in np.linspace(-0.2, 0.25, 7)), np.stack([spot(0.3, 0.3)] * 4), *useless]
-    assert offset_of(maps) == pytest.approx((0.03, -0.06), abs=0.002)
+    assert dict(offset_of(maps)) == pytest.approx({"x": 0.03, "y": -0.06, "frames": 8}, abs=0.002)
     assert offset_of(maps[1:]) is None
 
 
@@ -79,27 +81,33 @@ def test_frames_with_no_lesion_give_no_offset(float_bundle, tmp_path):
     assert (Bundle(float_bundle.path).manifest.heat_map_offset, "offset is not measured" in said) == (None, True)
 
 
-def test_a_study_stores_the_corrected_map_and_a_new_offset_voids_no_pass(bundle, sets, video, study, tmp_path):
+def test_a_study_stores_maps_corrected_by_all_steps_and_no_pass_is_lost(
+    bundle, float_bundle, sets, video, study, tmp_path
+):
     hanet("verify", bundle.path, sets["verify"], "--precision=fp32")
-    bundle.store_heat_map_offset((0.2, -0.1))
+    bundle.store_heat_map_offset("calibration", Offset(x=0.25, y=0, frames=30))
+    bundle.store_heat_map_offset("tune", Offset(x=0.05, y=-0.4, frames=10))
+    assert bundle.manifest.heat_map_offset == pytest.approx((0.2, -0.1))
     assert "FP32: verified" in hanet("info", bundle.path).stdout
     hanet("scan", bundle.path, video, "--out", tmp_path / "study")
     _, index, _, stored = next(Study(tmp_path / "study").key_frames([1]))
-    bundle.store_heat_map_offset((0, 0))
-    with FrameScorer(Bundle(bundle.path)) as scorer:
+    with FrameScorer(float_bundle) as scorer:
         plain = scorer.score(list(study)[index]).heat_map
     assert centre(plain) - centre(stored) == pytest.approx((0.2 * 224, -0.1 * 224), abs=8)
 
 
 @pytest.mark.long
 def test_real_maps_are_within_2_pixels_on_other_frames(real_data, tmp_path):
+    def ulcers(name):
+        return [sample for sample in read_labels(real_data / f"crohnipi/{name}.csv").samples if sample.kind == "ulcer"]
+
     options = ExportOptions(size=224, mask_diameter=246, channels="rgb", fp16=False, **IMAGENET)
     bundle = export_bundle(real_data / "hanet18-whole-field.safetensors", tmp_path / "bundle", options).bundle
-    hanet("tune", bundle.path, real_data / "crohnipi/val.csv")
-    ulcers = (
-        sample.read() for sample in read_labels(real_data / "crohnipi/test.csv").samples if sample.kind == "ulcer"
-    )
+    for part, name in (("calibration", "train"), ("tune", "val")):
+        drawn = to_measure(ulcers(name))
+        fit_heat_map_offset(bundle, part, (prepare(sample.read(), 224) for sample in drawn), len(drawn), SILENT)
+    images = (sample.read() for sample in ulcers("test"))
     with FrameScorer(Bundle(bundle.path)) as scorer:
-        pairs = ([scorer.score(image[::sign, ::sign].copy()) for sign in (1, -1)] for image in ulcers)
+        pairs = ([scorer.score(image[::sign, ::sign].copy()) for sign in (1, -1)] for image in images)
         excess = [np.mean([centre(s.heat_map) for s in pair], 0) for pair in pairs if min(s.score for s in pair) > 0.5]
     assert np.hypot(*np.median(excess, axis=0)) < 2
