@@ -17,6 +17,7 @@ from hanet.edge.backends.base import check_compiled
 from hanet.edge.backends.cuda import BindingsCuda, PyCuda, open_cuda
 from hanet.edge.backends.tensorrt_runner import TensorRtEngine
 from hanet.edge.core import machine
+from hanet.edge.imaging.heat_maps import moved_back
 
 USABLE = [f"{b.name}:{p}" for b in map(get_backend, backend_names()) if not b.problem() for p in b.precisions()]
 STAND_INS = ["graph", "no-capture", "pycuda", "rtx"]
@@ -57,7 +58,8 @@ def test_the_contract(kind, bundle, reference, tmp_path, monkeypatch):
                 engine.infer(wrong)
     rounded = kind.endswith(("int8", "fp16"))
     np.testing.assert_allclose(together.margins, reference.margins, atol=0.25 if rounded else 1e-3)
-    assert np.abs(together.cam - reference.cam).mean() < (0.05 if rounded else 1e-4) * np.abs(reference.cam).mean()
+    cam = moved_back(reference.cam, bundle.manifest.heat_map_offset)
+    assert np.abs(together.cam - cam).mean() < (0.05 if rounded else 1e-4) * np.abs(cam).mean()
 
 
 @pytest.mark.parametrize(("kind", "launches"), [("graph", 4), ("no-capture", 0), ("pycuda", 0), ("rtx", 0)])
