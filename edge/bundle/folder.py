@@ -21,6 +21,7 @@ from .manifest import (
     EngineRecord,
     Graph,
     Manifest,
+    Offset,
     Part,
     Precision,
     Threshold,
@@ -218,6 +219,11 @@ class Bundle:
         with self._locked() as old:
             others = {name: entry for name, entry in old.profiles.items() if name != part}
             self._write(profiles=others | {part: profile} if profile else others)
+
+    def store_heat_map_offset(self, part: ProfileSource, offset: Offset) -> None:
+        """No score depends on it, so every verdict stands."""
+        with self._locked() as old:
+            self._write(heat_map_offsets=old.heat_map_offsets | {part: offset})
 
     def store_split(self, split: dict[Part, tuple[str, ...]]) -> None:
         with self._locked():
