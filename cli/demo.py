@@ -14,8 +14,9 @@ from ..edge.core.errors import counted, require
 from ..edge.core.files import refuse_occupied, staged_folder
 from ..evaluation.examinations.cache import ScoreCache, ScoringPlan
 from ..evaluation.examinations.evaluate import evaluate
-from ..evaluation.examinations.lesions import LesionOptions, read_examinations
+from ..evaluation.examinations.lesions import read_examinations
 from ..evaluation.examinations.report import write_evaluation
+from ..evaluation.examinations.rows import LesionOptions
 from ..evaluation.synthetic import SyntheticStudy, write_labelled_set, write_recordings
 from ..training.demo_model import train_demo_model
 from .command import command

@@ -32,7 +32,7 @@ def _resized(picture: Image, size: int) -> Iterator[Image]:
     from PIL.Image import Resampling, fromarray
 
     yield picture
-    yield cv2.resize(picture, (size, size))
+    yield np.asarray(cv2.resize(picture, (size, size)), np.uint8)
     for way in (Resampling.BILINEAR, Resampling.BICUBIC, Resampling.NEAREST):
         yield np.asarray(fromarray(picture).resize((size, size), way))
 

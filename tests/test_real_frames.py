@@ -8,7 +8,7 @@ from hanet.edge import Bundle, Progress, choose_engine
 from hanet.evaluation import read_labels
 from hanet.evaluation.gate import judge
 from hanet.evaluation.scoring import Frames, reference_margins
-from hanet.export import export_bundle
+from hanet.export import ExportOptions, export_bundle
 
 pytestmark = pytest.mark.long
 
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.long
 def real(real_data, once):
     """The bundle, the frames, and a function for their FP32 margins, which only one test process works out."""
     checkpoint = real_data / "hanet18-crohnipi.safetensors"
-    bundle = Bundle(once("real", lambda to: export_bundle(checkpoint, to)))
+    bundle = Bundle(once("real", lambda to: export_bundle(checkpoint, to, ExportOptions(preprocessing="paper"))))
     frames = Frames(read_labels(real_data / "crohnipi/val.csv"), bundle.manifest.preprocessing, Progress())
 
     def reference():

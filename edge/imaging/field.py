@@ -27,7 +27,7 @@ def _field(lit: Image, shape: tuple[int, ...]) -> Image:
 def field_diameter(pictures: Iterable[Image]) -> float:
     """Of the smallest centred circle around the lit field, as a share of a frame's side. 0 if the corners are lit."""
     lit = [prepare(picture, 2 * SMALL).max(axis=2) > _LIT for picture in pictures]
-    places = np.argwhere(_field(np.asarray(np.mean(lit, axis=0) > 0.5, np.uint8), lit[0].shape)) if lit else np.empty(0)
+    places = np.argwhere(_field(np.asarray(np.mean(lit, axis=0) > 0.1, np.uint8), lit[0].shape)) if lit else np.empty(0)
     if not len(places):
         raise HanetError("the frames are too dark to show where the field of view lies: give --mask-diameter")
     share = float(np.percentile(np.hypot(*(places - (SMALL - 0.5)).T), 99.9)) / SMALL

@@ -18,8 +18,6 @@ from ..tables import key
 from .rows import LesionOptions, RecordingRows, read_rows
 from .spans import NOTHING
 
-__all__ = ["Examination", "Examinations", "Lesion", "LesionOptions", "Truth", "examinations_of", "read_examinations"]
-
 
 class Truth(IntEnum):
     NORMAL = 0

@@ -45,6 +45,7 @@ def test_a_baseline_is_exported_calibrated_built_and_scanned(arch, sets, video, 
     original.load_state_dict(net.state_dict())
     save_file({f"module.{name}": tensor for name, tensor in original.state_dict().items()}, tmp_path / "net")
     options = "--size", size, "--mean", 0.5, "--std", 0.25, "--channels", "bgr", "--ulcer-index", 0
+    options += "--mask-diameter", size * 7 // 8
     assert hanet_json("export", tmp_path / "net", "--out", tmp_path / "bundle", *options)["network"]["arch"] == arch
 
     bundle, frames = Bundle(tmp_path / "bundle"), some_frames(6, size)

@@ -71,6 +71,7 @@ IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
                 "mean": (0.3, 0.4, 0.5),
                 "std": (0.2, 0.3, 0.4),
                 "size": 100,
+                "mask_diameter": 87,
             },
         ),
         (18, [4], {**IMAGENET, "size": 64, "mask_diameter": 0, "fp16": False}),
@@ -85,7 +86,7 @@ def test_the_graph_computes_what_torchvision_does_and_its_heat_map_averages_to_t
     torch.save(net.state_dict(), tmp_path / "net.pt")
     bundle = export_bundle(tmp_path / "net.pt", tmp_path / "bundle", ExportOptions(**options)).bundle
     frames = some_frames(2, options["size"])
-    diameter = options.get("mask_diameter", options["size"] * 7 // 8)
+    diameter = options.get("mask_diameter", 0)
     rows = [1, 0] if options.get("ulcer_index") == 0 else [0, 1]
     expected = expected_logits(net, layers, frames, diameter, options["mean"], options["std"], "channels" in options)
     for backend in ("onnxruntime", "torch"):
@@ -200,7 +201,17 @@ def test_a_bad_checkpoint_gets_one_message_and_leaves_nothing(checkpoint, case, 
     write, message, status = BAD[case]
     write(load_file(checkpoint), tmp_path / "bad")
     assert (
-        message in hanet("export", tmp_path / "bad", "--out", tmp_path / "bundle", "--size", SIZE, status=status).stderr
+        message
+        in hanet(
+            "export",
+            tmp_path / "bad",
+            "--out",
+            tmp_path / "bundle",
+            "--preprocessing=paper",
+            "--size",
+            SIZE,
+            status=status,
+        ).stderr
     )
     assert {path.name for path in tmp_path.iterdir()} <= {"bad"}
 
@@ -236,12 +247,12 @@ def test_a_graph_that_differs_from_pytorch_never_becomes_a_bundle(checkpoint, tm
 
 def test_check_accepts_the_right_options_and_names_a_wrong_one(checkpoint, sets, tmp_path):
     command = "export", checkpoint, "--size", SIZE, "--check", sets["calibration"], "--out"
-    assert (
-        "--ulcer-index 1 scores clearly better" in hanet(*command, tmp_path / "a", "--ulcer-index", 0, status=1).stderr
-    )
+    said = hanet(*command, tmp_path / "a", "--ulcer-index", 0, status=1).stderr
+    assert "`--ulcer-index 1` scores clearly better" in said
     assert not (tmp_path / "a").exists()
-    trials = hanet_json(*command, tmp_path / "b")["check"]
-    assert len(trials) == 7 * 6 * 2
+    save_file(load_file(checkpoint), bare := tmp_path / "bare")
+    trials = hanet_json("export", bare, "--preprocessing=paper", *command[2:], tmp_path / "b")["check"]
+    assert len(trials) == 6 * 2
     assert trials[0]["auc"] > 0.98
 
 
@@ -252,7 +263,8 @@ def test_of_several_state_dicts_the_choice_is_named_and_can_be_made(flat, checkp
     flattened = {f"{key}.{name}": tensor for key, weights in both.items() for name, tensor in weights.items()}
     torch.save(flattened if flat else both, path := tmp_path / "model.pt")
     assert torch.equal(read_weights(path, "state_dict_ema")[0]["fc.bias"], first["fc.bias"] + 1)
-    command = "export", path, "--size", 64, "--no-fp16", "--out", tmp_path / "bundle"
+    command = "export", path, "--preprocessing=paper", "--size", 64, "--no-fp16", "--out", tmp_path / "bundle"
     assert "it holds 'state_dict', 'state_dict_ema'" in hanet(*command, "--state-dict", "ema", status=2).stderr
-    assert "holds state_dict, state_dict_ema. state_dict is taken" in hanet(*command).stderr
+    assert "(state_dict, state_dict_ema): add the one" in hanet(*command, status=2).stderr
+    hanet(*command, "--state-dict", "state_dict")
     assert json.loads((tmp_path / "bundle" / "manifest.json").read_text())["state_dict"] == "state_dict"

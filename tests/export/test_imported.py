@@ -88,7 +88,9 @@ def scored(bundle):
 )
 def test_an_onnx_file_scores_as_it_does_by_itself(form, tmp_path):
     path = write_onnx(tmp_path / "model.onnx", metadata={"names": str(dict(enumerate(CLASSES)))}, **form)
-    bundle = export_bundle(path, tmp_path / "bundle", ExportOptions(flag=["Ulcer", "bleed"])).bundle
+    bundle = export_bundle(
+        path, tmp_path / "bundle", ExportOptions(preprocessing="imagenet", flag=["Ulcer", "bleed"])
+    ).bundle
     outputs = own_outputs(path, form.get("last"))
     flagged = (outputs if form.get("ending") else softmax(outputs, axis=1))[:, [1, 3]]
     results = scored(bundle)
@@ -101,9 +103,13 @@ def test_an_onnx_file_scores_as_it_does_by_itself(form, tmp_path):
 def test_one_output_is_a_sigmoid_whose_heat_map_averages_to_its_logit_and_bgr_is_followed(tmp_path):
     path = write_onnx(tmp_path / "model.onnx", outputs=1)
     logits = own_outputs(path)[:, 0]
-    results = scored(export_bundle(path, tmp_path / "a", ExportOptions(classes=["bleed"])).bundle)
+    results = scored(
+        export_bundle(path, tmp_path / "a", ExportOptions(preprocessing="imagenet", classes=["bleed"])).bundle
+    )
     assert [(r.score, r.heat_map.mean()) for r in results] == [pytest.approx((expit(x), x), abs=1e-4) for x in logits]
-    with FrameScorer(export_bundle(path, tmp_path / "b", ExportOptions(channels="bgr")).bundle) as scorer:
+    with FrameScorer(
+        export_bundle(path, tmp_path / "b", ExportOptions(preprocessing="imagenet", channels="bgr")).bundle
+    ) as scorer:
         assert scorer.score(FRAMES[0][..., ::-1]).score == pytest.approx(expit(logits[0]), abs=1e-5)
 
 
@@ -134,7 +140,7 @@ def custom(model):
         (str, ["--classes=a,b"], "4 outputs, and 2 classes"),
         (str, ["--classes=a,b,c,d"], "say with --flag"),
         (str, ["--classes=a,b,c,d", "--flag=e"], "some of the classes a, b, c, d"),
-        (str, ["--size=64"], "but --size is 64"),
+        (str, ["--size=64", "--classes=a,b,c,ulcer"], "but --size is 64"),
     ],
 )
 def test_what_cannot_work_is_refused_by_name(change, options, message, tmp_path):
@@ -145,7 +151,9 @@ def test_what_cannot_work_is_refused_by_name(change, options, message, tmp_path)
 
 
 def test_int8_covers_depthwise_and_grouped_convolutions_and_has_8_bits_where_they_are_safe(sets, tmp_path, monkeypatch):
-    bundle = export_bundle(write_onnx(tmp_path / "m.onnx"), tmp_path / "bundle", ExportOptions(classes=CLASSES)).bundle
+    bundle = export_bundle(
+        write_onnx(tmp_path / "m.onnx"), tmp_path / "bundle", ExportOptions(preprocessing="imagenet", classes=CLASSES)
+    ).bundle
     assert len(calibrate(bundle, read_labels(sets["calibration"]), frames=24).unquantised) == 1
     exact = choose_engine(bundle, "onnxruntime", "fp32").open().infer(FRAMES)
     engines = [choose_engine(bundle, backend, "int8").open() for backend in ("openvino", "onnxruntime")]
@@ -166,7 +174,13 @@ def test_int8_covers_depthwise_and_grouped_convolutions_and_has_8_bits_where_the
 def three_classes(exported, tmp_path):
     """Here the synthetic ulcers are called bleeds."""
     path = write_three_classes(exported, tmp_path / "model.onnx")
-    return path, "--classes=normal,bleed,ulcer", "--flag=bleed,ulcer", f"--mask-diameter={SIZE * 7 // 8}"
+    return (
+        path,
+        "--preprocessing=imagenet",
+        "--classes=normal,bleed,ulcer",
+        "--flag=bleed,ulcer",
+        f"--mask-diameter={SIZE * 7 // 8}",
+    )
 
 
 def test_an_onnx_file_is_deployed_without_torch_and_a_bleed_is_never_called_an_ulcer(
@@ -230,12 +244,29 @@ def test_a_torchvision_network_and_a_program_are_opened(tmp_path):
     layers = torch.nn.Conv2d(3, 2, 3), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Softmax(1)
     net = torch.nn.Sequential(*layers).eval().requires_grad_(False)
     torch.export.save(torch.export.export(net, (torch.tensor(PLANAR[:1]),)), tmp_path / "model.pt2")
-    results = scored(export_bundle(tmp_path / "model.pt2", tmp_path / "bundle").bundle)
-    assert [result.score for result in results] == pytest.approx(net(torch.tensor(PLANAR))[:, 1].tolist(), abs=1e-5)
+    with pytest.raises(HanetError, match="can run any code that it holds: add --allow-code"):
+        export_bundle(tmp_path / "model.pt2", tmp_path / "bundle")
+    options, expected = (
+        ExportOptions(preprocessing="imagenet", allow_code=True),
+        net(torch.tensor(PLANAR))[:, 1].tolist(),
+    )
+    results = scored(export_bundle(tmp_path / "model.pt2", tmp_path / "bundle", options).bundle)
+    assert [result.score for result in results] == pytest.approx(expected, abs=1e-5)
+    torch.export.save(torch.export.export(net.half(), (torch.zeros(1, 3, 64, SIZE).half(),)), tmp_path / "half.pt2")
+    results = scored(export_bundle(tmp_path / "half.pt2", tmp_path / "half", options).bundle)
+    assert [result.score for result in results] == pytest.approx(expected, abs=0.01)
 
 
 def test_the_weights_of_a_loss_are_listed_and_left_out(checkpoint, tmp_path):
     weights = {f"model.{name}": tensor for name, tensor in load_file(checkpoint).items()}
     torch.save({"state_dict": weights | {"criterion.weight": torch.ones(2)}}, tmp_path / "model.ckpt")
-    said = hanet("export", tmp_path / "model.ckpt", "--size=64", "--no-fp16", "--out", tmp_path / "bundle").stderr
+    said = hanet(
+        "export",
+        tmp_path / "model.ckpt",
+        "--preprocessing=paper",
+        "--size=64",
+        "--no-fp16",
+        "--out",
+        tmp_path / "bundle",
+    ).stderr
     assert "Left out, as no part of the network: criterion.weight" in said

@@ -9,13 +9,13 @@ import onnx
 from PIL import Image
 from typer.testing import CliRunner
 
-from hanet.benchmarks.rivals import _write_plain_graph
 from hanet.cli.main import app
 from hanet.edge import FrameEvent
 from hanet.edge.backends.base import Engine
 from hanet.edge.core.clock import Clock
 from hanet.edge.inference.worker import EngineError
 from hanet.evaluation.synthetic import labelled_frames
+from hanet.export.onnx_file import plain_graph
 
 SIZE = 96
 
@@ -132,8 +132,7 @@ def frame_event(index, **fields):
 
 def write_three_classes(bundle, path):
     """A bundle's model as a user's ONNX file, with a third class that is never likely."""
-    _write_plain_graph(bundle, path)
-    model = onnx.load(path)
+    model = plain_graph(bundle)
     for tensor in model.graph.initializer:
         if (extra := {"fc.weight": 0, "fc.bias": -9}.get(tensor.name)) is not None:
             value = onnx.numpy_helper.to_array(tensor)
