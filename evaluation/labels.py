@@ -21,7 +21,7 @@ Kind: TypeAlias = Literal["ulcer", "normal", "other"]
 
 # CrohnIPI's grades are among these: aphthoid ulcers, ulcers of 3 to 10 mm and of over 10 mm, and N.
 _ULCER = ("ulcer", "ulcers", "ulceration", "aphthoid ulcer", "aphthoid ulceration", "AU", "U3-10", "U>10")
-_NORMAL = ("normal", "normal clean mucosa", "normal mucosa", "healthy", "N")
+_NORMAL = ("normal", "normal clean mucosa", "normal mucosa", "healthy", "N", "none", "no lesion", "negative")
 MARKED_FRAMES = "study-*-frame-*.jpg"
 _JUDGED: tuple[Kind, ...] = ("ulcer", "normal")
 _NUMBERED = re.compile(r"(.+?)(?:[-_ .]+(?:frame|image|img|f)?[-_ ]?|frame)\d+(?:\.[a-z]\w*)?", re.IGNORECASE)

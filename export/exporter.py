@@ -140,10 +140,11 @@ class Exporter:
         if network and "size" in stated:
             check_size(network, stated["size"])
         origins: Origins = dict.fromkeys(recorded, "trained" if self._recorded else "recorded")
+        origins |= {each: "stated" for each in stated if not self._recorded or stated[each] != recorded[each]}
         is_trained = self._recorded is not None and self._recorded.network == network
         reorder, reverse = bool(network and network.order[1:]) and not is_trained, None if is_trained else self._reverse
         settler = Settler(model, self.classes, evidence, self._progress, expected, reorder, reverse, self._is_named)
-        view, origins = settler.find(self._path.name, recorded | stated, origins | dict.fromkeys(stated, "stated"))
+        view, origins = settler.find(self._path.name, recorded | stated, origins)
         if self._recorded and (not is_trained or view != self._recorded.preprocessing):
             self._progress.note("warning: the options differ from those that the checkpoint records of its training")
         return settler.check(view, origins)

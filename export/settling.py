@@ -106,6 +106,8 @@ class Settler:
 
     def check(self, view: Preprocessing, origins: Origins, advice: str = "") -> Settled:
         """Refuses settings that the user's own scores, or the labelled frames, speak against."""
+        if set(origins.values()) == {"trained"} and not (self.expected or self.reorder or self.reverse):
+            return Settled(view, origins)
         pictures = self.evidence.pictures
         if view.mask_diameter and pictures:
             lit, hidden = map(sum, zip(*(lit_pixels(picture, view.mask_share) for picture in pictures), strict=True))
@@ -139,9 +141,13 @@ class Settler:
 def check_bundle(bundle: Bundle, evidence: Evidence, progress: Progress) -> None:
     """As its export would have been, if that had had labelled frames."""
     manifest = bundle.manifest
-    if manifest.reproduced or not evidence.labelled(manifest.classes, 1):
+    if (
+        manifest.reproduced
+        or set(manifest.origins.values()) == {"trained"}
+        or not evidence.labelled(manifest.classes, 1)
+    ):
         return
     two_way = len(manifest.classes.names) == 2 and not manifest.classes.multi_label
-    reverse = "its two classes swapped" if two_way and "trained" not in manifest.origins.values() else None
+    reverse = "its two classes swapped" if two_way else None
     settler = Settler(open_bundle(bundle), manifest.classes, evidence, progress, reverse=reverse)
     settler.check(manifest.preprocessing, manifest.origins, "Export the model again with that")

@@ -12,7 +12,7 @@ from tools import SIZE, hanet, hanet_events, hanet_json, write_images
 
 from hanet.calibration.ward import tune_for_ward
 from hanet.edge import Bundle, HanetError, Reading
-from hanet.edge.bundle.manifest import AlarmRule, Classes
+from hanet.edge.bundle.manifest import AlarmRule, Classes, Offset
 from hanet.edge.core.progress import SILENT
 from hanet.edge.pipeline.alarm import Alarm
 from hanet.edge.pipeline.findings import Findings
@@ -264,6 +264,7 @@ def test_a_rule_is_taken_when_it_finds_more_and_what_it_loses_is_stated(float_bu
         def __getitem__(self, exam):
             return scored(scores)
 
+    float_bundle.store_heat_map_offset("tune", Offset(x=0, y=0, frames=8))  # So that no frame need be read.
     tuned = tune_for_ward(Cache(), exams, 0, SILENT)
     assert (tuned.without_alarm.lesions_found, tuned.chosen.lesions_found, tuned.chosen.alarm.needed) == (1, 3, 2)
     assert (tuned.lost, tuned.short_lost, tuned.lost_to_alarm) == (["a: from frame 360"], 1, 1)

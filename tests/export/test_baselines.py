@@ -56,6 +56,7 @@ def test_a_baseline_is_exported_calibrated_built_and_scanned(arch, sets, video, 
     np.testing.assert_allclose(exact.cam.mean((1, 2)), expected, atol=1e-3)
 
     calibrate(bundle, read_labels(sets["calibration"]), frames=20)
+    exact = choose_engine(bundle, "openvino", "fp32").open().infer(frames)  # Its maps are corrected now.
     for backend in ("openvino", "onnxruntime"):
         rounded = choose_engine(bundle, backend, "int8").open().infer(frames)
         assert np.abs(rounded.cam - exact.cam).mean() < 0.2 * np.abs(exact.cam).mean()

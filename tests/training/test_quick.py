@@ -87,7 +87,7 @@ def test_three_classes_reach_the_flags_and_their_bundle_can_be_trained_again(qui
 def test_a_bundle_with_other_conventions_starts_as_it_scores(tmp_path):
     net = HAnet(NARROW.model_copy(update={"order": ("l4", "l2", "l3")})).eval()
     save_file(net.state_dict(), tmp_path / "net")
-    options = "--order", "l4,l2,l3", "--ulcer-index", 0, "--size", 64, "--no-fp16"
+    options = "--order", "l4,l2,l3", "--ulcer-index", 0, "--preprocessing=paper", "--size", 64, "--no-fp16"
     hanet("export", tmp_path / "net", *options, "--out", tmp_path / "bundle")
     start = read_start(str(tmp_path / "bundle"), NARROW, SILENT)
     begun = started(NARROW, start.weights_for(Classes())).eval()
