@@ -77,7 +77,7 @@ def export(
         raise HanetError("give either a model, or --arch NAME --untrained")
     show_export(terminal, exported.bundle.manifest)
     if exported.trials:
-        terminal.say("No other option scores clearly better.")
+        terminal.say("No other option scores clearly better. That rules out gross errors; --expect proves the rest.")
         terminal.table(["options", "AUC"], [[t.options or "as given", f"{t.auc:.3f}"] for t in exported.trials[:4]])
     fields = {
         "name",

@@ -22,11 +22,11 @@ _PLACE_OR_VIEW = re.compile(
 )
 _BOOKKEEPING = re.compile(
     r"|unnamed\d*|(annotation|frame|image|lesion|row|task)?(id|index|number)|annotator|reader|reviewed|checked"
-    "|fold|split|(is)?(train|val|valid|test)"
+    "|fold|split|(is)?(train|val|valid|test)|sex|gender|(is)?(fe)?male"
 )
 # A slash beside a single letter is an abbreviation's: N/A, w/o.
 _SEPARATOR = re.compile(r"[,;|&\n]|\+(?=\s*\w)|\sand\s|(?<=\w\w)\s*/\s*(?=\w\w)", re.IGNORECASE)
-_DENIAL = re.compile(r"(no|non|not|neither|without)\b", re.IGNORECASE)
+_DENIAL = re.compile(r"\b(no|non|not|neither|without|negative for|free of)\b", re.IGNORECASE)
 
 
 def _listed_texts(cell: str) -> list[str]:
@@ -43,12 +43,26 @@ def _listed_texts(cell: str) -> list[str]:
         return [part.strip(" '\"") for part in _SEPARATOR.split(cell.strip("[]{}"))]
 
 
+def _clause_labels(clause: str, known: Collection[str]) -> list[str]:
+    """A denial, as in `polyp, no erosion/ulcer`, reaches to the end of its clause."""
+    if key(clause) in known:
+        return [clause]
+    if not (denial := _DENIAL.search(clause)):
+        return _SEPARATOR.split(clause)
+    *before, begun = _SEPARATOR.split(clause[: denial.start()])
+    denied = begun + clause[denial.start() :]
+    if unclear := [part.strip() for part in denied.split(",")[1:] if key(part) in known]:
+        raise HanetError(f"the label {clause!r} may or may not deny {unclear[0]!r}: put `;` or `no` before that")
+    return [*before, denied]
+
+
 def split_labels(cell: str, known: Collection[str] = ()) -> tuple[str, ...]:
-    """A known label is never split, and nor is a denial such as `no erosion/ulcer`."""
+    """A known label is never split."""
     if cell.startswith(("[", "{")):
         parts = _listed_texts(cell)
     else:
-        parts = [cell] if key(cell) in known or _DENIAL.match(cell) else _SEPARATOR.split(cell)
+        clauses = [cell] if key(cell) in known else re.split("[;|\n]", cell)
+        parts = [label for clause in clauses for label in _clause_labels(clause, known)]
     return tuple(dict.fromkeys(filter(None, map(str.strip, parts))))
 
 

@@ -41,7 +41,7 @@ _HANDICAP = 1.25
 CLEARLY_FURTHER = 1.2
 FURTHEST = 0.01
 """Beyond it, the frames are not like those that the statistics came from."""
-_FROZEN = 0.06
+_FROZEN = 0.03
 """Beyond it, the statistics tell nothing at all."""
 FEWEST_FRAMES = 16
 _ROUGH_FRAMES, _BATCH = 8, 8
@@ -211,7 +211,7 @@ def measure(statistics: Statistics, fixed: Known, progress: Progress) -> Measure
         doubt = f"{len(pictures)} frames are too few to measure on, which takes {FEWEST_FRAMES}"
     elif not distance <= FURTHEST:
         doubt = (
-            f"its BatchNorm statistics fit no usual setting on these frames (the distance is {distance:.3f}, and the "
+            f"its BatchNorm statistics fit no usual setting on these frames (the distance is {distance:.4f}, and the "
             f"limit {FURTHEST}), as when they were frozen or the camera is another"
         )
     elif not ratio >= CLEARLY_FURTHER:

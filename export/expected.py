@@ -12,6 +12,7 @@ from ..edge.backends.base import score_of
 from ..edge.bundle.manifest import Classes, Preprocessing, Setting
 from ..edge.core.errors import listing
 from ..edge.core.lazy import cv2
+from ..edge.core.progress import SILENT
 from ..edge.imaging.frames import Image, cropped, full_size
 from ..edge.imaging.image_files import read_image
 from ..evaluation.label_rows import LabelRow
@@ -22,8 +23,9 @@ from .foreign import ForeignModel, margins_of
 
 TOLERANCE = 0.05
 """How far another way of resizing moves a score."""
+_WIDE = 0.5
 _FILE = ("file", "filename", "path", "filepath", "image", "imagepath", "frame", "name")
-_SCORE = ("score", "probability", "prob", "confidence", "p")
+_SCORE = ("score", "ulcerscore", "probulcer", "ulcerprob", "ulcerprobability", "pulcer", "probability", "prob")
 _MOST_ROWS, _ROUGH_ROWS = 200, 12
 
 
@@ -45,7 +47,8 @@ class Expected:
         table = read_table(path, (*_FILE, *_SCORE))
         file, score = table.column(_FILE, "--expect"), table.column(_SCORE, "--expect")
         if file is None or score is None:
-            raise HanetError(f"{table.name} needs the columns file and score; it has {listing(table.header, 20)}")
+            wanted = "`file`" if file is None else "`score`, the lesion's probability"
+            raise HanetError(f"{table.name} needs a column called {wanted}; it has {listing(table.header, 20)}")
         rows, locator = [], Locator(path.absolute().parent)
         for row in table.rows:
             where, value = f"{table.name}, row {row.number}", parse_number(row[score].rstrip("% "))
@@ -54,7 +57,7 @@ class Expected:
                     f"{where}: the score is {row[score]!r}; expected the lesion's probability, from 0 to 1"
                 )
             if not (found := locator.find(LabelRow(where, row[file].replace("\\", "/"), ()), lambda *_: False)):
-                raise HanetError(f"{where}: {row[file]} is not in the table's folder, or below it")
+                raise HanetError(f"{where}: {row[file]} cannot be found: give its path from the table's folder")
             rows.append((value, found))
         rows = sorted(rows)[:: -(-len(rows) // _MOST_ROWS)]
         self.name, self.scores, self.files = table.name, np.array([row[0] for row in rows]), [row[1] for row in rows]
@@ -83,14 +86,26 @@ class Expected:
             best = min(errors, key=errors.__getitem__, default=best)
         return best
 
-    def mismatch(self, model: ForeignModel, view: Preprocessing, classes: Classes, progress: Progress) -> str | None:
-        """The first score that no usual way of resizing reproduces."""
-        for row in progress.track(range(len(self.files)), f"Scoring {self.name}", len(self.files)):
-            errors = []
-            for picture in _resized(self._picture(row), view.size):
-                errors.append(self._error(model, view, classes, row, picture))
-                if errors[-1] <= TOLERANCE:
-                    break
-            else:
-                return f"{self.files[row].name} is off by {errors[0]:.3f}, where resizing explains {TOLERANCE}"
-        return None
+    def is_reproduced(self, model: ForeignModel, view: Preprocessing, classes: Classes, progress: Progress) -> bool:
+        """Whether each score is, by some usual way of resizing."""
+        rows = progress.track(range(len(self.files)), f"Scoring {self.name}", len(self.files))
+        return all(
+            any(
+                self._error(model, view, classes, row, each) <= TOLERANCE
+                for each in _resized(self._picture(row), view.size)
+            )
+            for row in rows
+        )
+
+    def worst(self, model: ForeignModel, view: Preprocessing, classes: Classes) -> str:
+        errors = [self._error(model, view, classes, row, self._picture(row)) for row in range(len(self.files))]
+        return f"{self.files[np.argmax(errors)].name} is off by {max(errors):.3f}, where resizing explains {TOLERANCE}"
+
+    def refuse_if_easy(self, model: ForeignModel, view: Preprocessing, classes: Classes) -> None:
+        """A model that is given wrong colours often scores every frame low, as it should score normal ones."""
+        others = other_views(model, view, ("normalisation", "channels")) if np.ptp(self.scores) < _WIDE else []
+        if any(self.is_reproduced(model, other, classes, SILENT) for other in others):
+            raise HanetError(
+                f"{self.name} proves nothing: its scores span only {self.scores[0]:.2f} to {self.scores[-1]:.2f}, "
+                "and a wrong setting gives them too. Add frames that score high, and some that score low"
+            )

@@ -117,7 +117,7 @@ class Exporter:
         facts = {
             "described": described,
             "state_dict": state_dict,
-            "likeliest": NAMED["paper"] if network.order[1:] else {},
+            "likeliest": NAMED["paper"] if network.name.startswith("HAnet-34") else {},
         }
         return traced(self._net, network.name, sha256_file(self._path), **facts)
 

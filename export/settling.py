@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 from ..edge import Bundle, CheckFailedError, HanetError, Progress
 from ..edge.bundle.manifest import Classes, Origin, Preprocessing, Setting
+from ..edge.core.progress import SILENT
 from ..edge.imaging.frames import lit_pixels
-from .conventions import Trial, Trials, other_views
+from .conventions import CLEARLY_BETTER, Trial, Trials, other_views
 from .evidence import Evidence
 from .expected import Expected
 from .foreign import ForeignModel
@@ -87,22 +88,24 @@ class Settler:
             likeliest = measured.view if measured and measured.fits else self._likeliest(known)
             unusual = [s for s in wanted if s in needed or known_of(likeliest)[s] != _DEFAULTS[s]]
             why = f", and {measured.doubt}" if measured else ""
-            other_way = ", or --check DATA with frames to measure on" if statistics and not measured else ""
+            other_way = "give --check DATA with frames to measure on, or " if statistics and not measured else ""
             raise HanetError(
-                f"{name} does not record its {' or '.join(needed)}{why}: add the options that it was trained with, "
-                f"most likely `{as_options(likeliest, unusual)}`{other_way}"
+                f"{name} does not record its {' or '.join(needed)}{why}: {other_way}add the options that its training "
+                f"script implies, most likely `{as_options(likeliest, unusual)}`"
             )
         return view_of(_DEFAULTS | known), origins | dict.fromkeys(wanted, "default")
 
     def _reproduce(self, expected: Expected, view: Preprocessing) -> int:
-        if not (mismatch := expected.mismatch(self.model, view, self.classes, self.progress)):
+        if expected.is_reproduced(self.model, view, self.classes, self.progress):
+            expected.refuse_if_easy(self.model, view, self.classes)
             return len(expected.files)
         other, classes = expected.nearest(self.model, view, self._either_way, SETTINGS)
         options = f"{'' if classes == self.classes else self.reverse} {as_options(other, differences(view, other))}"
         advice = f"With `{options.strip()}` it does"
-        if expected.mismatch(self.model, other, classes, self.progress):
+        if not expected.is_reproduced(self.model, other, classes, SILENT):
             advice = "No usual setting does: compare its size, mask and normalisation with your pipeline's"
-        raise CheckFailedError(f"the model does not reproduce {expected.name}: {mismatch}. {advice}")
+        worst = expected.worst(self.model, view, self.classes)
+        raise CheckFailedError(f"the model does not reproduce {expected.name}: {worst}. {advice}")
 
     def check(self, view: Preprocessing, origins: Origins, advice: str = "") -> Settled:
         """Refuses settings that the user's own scores, or the labelled frames, speak against."""
@@ -126,15 +129,19 @@ class Settler:
                     f"the model does not record which output is the lesion, and the labels contradict the default "
                     f"({figures}): add `{best.options}`"
                 )
+            near = [each for each in trials[2:3] if each.clearly_better and each.auc > best.auc - CLEARLY_BETTER]
+            also = "".join(f" So does `{each.options}`, and labels cannot tell which is right." for each in near)
             raise CheckFailedError(
-                f"`{best.options}` scores clearly better: {figures}. {advice or 'Give it instead'}, or prove the "
-                "present settings with --expect SCORES from your own pipeline"
+                f"`{best.options}` scores clearly better: {figures}.{also} {advice}Give what its training script "
+                "implies, or --expect SCORES from your own pipeline, which names the right settings"
             )
         if amiss:
             raise CheckFailedError(
                 f"{amiss}, as when a model is given the wrong normalisation: export it with --expect SCORES from "
                 "your own pipeline, which names the setting that differs"
             )
+        if self.reverse and not (self.is_named or trials):
+            self.progress.note(f"Nothing names the outputs, so the second is the lesion. If not, add {self.reverse}.")
         return Settled(view, origins, trials)
 
 
@@ -150,4 +157,4 @@ def check_bundle(bundle: Bundle, evidence: Evidence, progress: Progress) -> None
     two_way = len(manifest.classes.names) == 2 and not manifest.classes.multi_label
     reverse = "its two classes swapped" if two_way else None
     settler = Settler(open_bundle(bundle), manifest.classes, evidence, progress, reverse=reverse)
-    settler.check(manifest.preprocessing, manifest.origins, "Export the model again with that")
+    settler.check(manifest.preprocessing, manifest.origins, "Export the model again. ")

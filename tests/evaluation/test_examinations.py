@@ -115,6 +115,8 @@ def test_a_bad_row_is_refused_by_name(rows, message, read):
         ("label", ["ulcer", "polyp, ulcer", "normal|stomach", "polyp/blood"]),
         ("choice", ["Ulcer", '{"choices": ["Polyp", "Ulcer"]}', '["Normal"]', "Polyp"]),
         ("seen", ["['AU']", "['polyp', 'U>10']", "N", "no erosion/ulcer"]),
+        ("label", ["no bleeding | ulcer", "ulcer, no blood", "negative", "polyp, negative for erosion/ulcer"]),
+        ("ulcer;polyp;sex", ["1;0;0", "1;1;1", "0;0;1", "0;1;0"]),
     ],
 )
 def test_labels_mean_the_same_in_a_recording_as_in_a_set_of_images(heading, cells, read, tmp_path):
@@ -124,6 +126,11 @@ def test_labels_mean_the_same_in_a_recording_as_in_a_set_of_images(heading, cell
         f"file;{heading}\n" + "".join(f"{at}.png;{cell}\n" for at, cell in enumerate(cells))
     )
     assert [sample.kind for sample in read_labels(path).samples] == ["ulcer", "ulcer", "normal", "other"]
+
+
+def test_a_comma_after_a_denial_is_asked_about(read):
+    with pytest.raises(HanetError, match="may or may not deny 'ulcer'"):
+        read("video;frame;label\na;1;no blood, ulcer\n")
 
 
 def test_only_zeros_that_are_written_mean_normal(read):

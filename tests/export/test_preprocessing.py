@@ -170,7 +170,7 @@ def bare(checkpoint, tmp_path):
 
 
 def test_a_checkpoints_preprocessing_is_measured_with_no_labels_though_it_is_for_bgr(bare, exported, sets, tmp_path):
-    assert "or --check DATA" in hanet("export", bare, "--out", tmp_path / "bundle", status=2).stderr
+    assert "give --check DATA" in hanet("export", bare, "--out", tmp_path / "bundle", status=2).stderr
     weights = load_file(bare)
     save_file(weights | {"conv1.weight": weights["conv1.weight"].flip(1)}, bare)
     done = hanet("export", bare, "--check", sets["verify"].parent / "frames", "--out", tmp_path / "bundle")
@@ -247,6 +247,9 @@ def test_expect_holds_a_model_to_its_own_pipeline_and_names_what_differs(exporte
         settled(model, preprocessing="symmetric", mask_diameter=SIZE * 7 // 8, **stated)
     options = "--preprocessing=0-1", "--ulcer-index=0", MASK, "--expect", table, "--out", tmp_path / "bundle"
     assert f"It reproduces {len(rows)} scores" in hanet("export", model, *options).stdout
+    table.write_text("file,prob_ulcer\n0.png,0.5\n1.png,0.5")
+    with pytest.raises(HanetError, match="proves nothing"):
+        settled(write_linear(tmp_path / "flat.onnx", gain=0.01), preprocessing="0-1", **stated)
     table.write_text("file,score\n0.png,3.2")
     with pytest.raises(HanetError, match=r"row 2: the score is '3\.2'"):
         settled(model, **stated)
