@@ -1,8 +1,10 @@
 """Time, in a form that tests can replace."""
 
+import functools
 import threading
 import time
 from datetime import datetime, timezone
+from pathlib import Path
 
 
 class Clock:
@@ -11,6 +13,16 @@ class Clock:
 
     def wait_until(self, moment: float, stop: threading.Event) -> None:
         stop.wait(max(0.0, moment - self.now()))
+
+
+@functools.cache
+def _boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def since_boot() -> tuple[str, float]:
+    """Which boot this is, and its seconds so far. They count a suspension, and nobody can set them."""
+    return _boot_id(), time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def utc_now() -> str:

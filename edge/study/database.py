@@ -1,6 +1,7 @@
 """One examination's record: `study.db`, with every event, the findings' pictures and the reviewer's marks."""
 
 import fcntl
+import math
 import os
 import sqlite3
 import threading
@@ -11,9 +12,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
-from ..core.clock import utc_now
+from pydantic import BaseModel
+
+from ..core.clock import since_boot, utc_now
 from ..core.errors import HanetError
 from ..core.files import refuse_occupied, sha256_text, storable
 from ..imaging.frames import Floats
@@ -21,7 +24,7 @@ from . import pictures
 from .events import EVENT, Event
 from .pictures import KeyFrame, Picture, has_table
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _CREATING = threading.Lock()
 NEIGHBOURS = 2
 """On each side of a key frame."""
@@ -41,6 +44,10 @@ _FORMATS = {
         "decision TEXT, note TEXT NOT NULL, utc TEXT NOT NULL)",
     ),
     3: ("ALTER TABLE marks ADD COLUMN last_index INTEGER",),
+    4: (
+        "CREATE TABLE patients (id INTEGER PRIMARY KEY, utc TEXT NOT NULL, json TEXT NOT NULL)",
+        "CREATE TABLE last_written (id INTEGER PRIMARY KEY, boot TEXT NOT NULL, uptime_s REAL NOT NULL)",
+    ),
 }
 # A study of the present format gains these when it is written to, and is read without them until then.
 _ADDITIONS = (
@@ -86,6 +93,23 @@ class Mark:
         database.execute("INSERT INTO marks VALUES (NULL, ?, ?, ?, ?, ?, ?)", astuple(self))
 
 
+class Patient(BaseModel, frozen=True):
+    """Whose a study is. `after` and `followed_by` name the folders of studies beside it."""
+
+    title: str | None = None
+    bed: str | None = None
+    confirmed: bool = True
+    after: str | None = None
+    """The bed's study before a break, if a ward began this one by itself."""
+    same: bool = False
+    """A person has said that the patient is that study's."""
+    followed_by: tuple[str, ...] = ()
+
+    def insert(self, database: sqlite3.Connection) -> None:
+        stored = self.model_copy(update={"title": self.title and storable(self.title)})
+        database.execute("INSERT INTO patients VALUES (NULL, ?, ?)", (utc_now(), stored.model_dump_json()))
+
+
 class NotStoredError(HanetError):
     """The disk refused, so it is worth trying again."""
 
@@ -119,12 +143,14 @@ class Study:
             if (version := _version(database)) > FORMAT_VERSION:
                 raise HanetError(f"{folder} comes from a newer release (study format {version}): upgrade hanet-edge")
             title, created = database.execute("SELECT title, created FROM study").fetchone()
-        self.title: str | None = title
+        self._first_title: str | None = title
         self.created: str = created
         self.id = sha256_text(created, title or "")[:12]
+        self.title = self.patient().title
+        """As it was when the study was opened."""
 
     @classmethod
-    def create(cls, folder: str | Path, title: str | None = None) -> "Study":
+    def create(cls, folder: str | Path, title: str | None = None, patient: Patient | None = None) -> "Study":
         refuse_occupied(Path(folder))
         Path(folder).mkdir(parents=True, exist_ok=True)
         with _CREATING:  # A study is known by this time, so a ward must not create two in one millisecond.
@@ -136,6 +162,8 @@ class Study:
                 database.execute("PRAGMA journal_mode = WAL")
                 _migrate(database)
                 database.execute("INSERT INTO study VALUES (?, ?)", (title and storable(title), created))
+                if patient:
+                    patient.insert(database)
         except sqlite3.Error as error:
             for leftover in Path(folder).glob("study.db*"):
                 leftover.unlink()
@@ -152,6 +180,26 @@ class Study:
                 yield database
         except (sqlite3.Error, ValueError) as error:
             raise HanetError(f"{self.path} is damaged: {error}") from error
+
+    def _latest(self, table: str) -> tuple[Any, ...] | None:
+        with self.reading() as database:
+            query = f"SELECT * FROM {table} ORDER BY id DESC LIMIT 1"
+            return database.execute(query).fetchone() if has_table(database, table) else None
+
+    def patient(self) -> Patient:
+        """As it now stands. Earlier answers stay in the file."""
+        row = self._latest("patients")
+        return Patient.model_validate_json(row[2]) if row else Patient(title=self._first_title)
+
+    def store_patient(self, patient: Patient) -> None:
+        with self.marking() as database:
+            patient.insert(database)
+        self.title = self.patient().title
+
+    def break_s(self) -> float:
+        """Since a run last wrote to it, by a clock that cannot be set. Infinite if that was before this boot."""
+        (boot, now), row = since_boot(), self._latest("last_written")
+        return now - row[2] if row and row[1] == boot and row[2] <= now else math.inf
 
     def dated_events(self, after: int = 0) -> Iterator[tuple[Event, str]]:
         """Every event with its UTC time, but for the first `after`."""
@@ -247,6 +295,7 @@ class Study:
                 self._picture_bytes = pictures.spent(database)
             rows = [(entry.utc, entry.event.type, entry.event.model_dump_json()) for entry in entries]
             database.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?)", rows)
+            database.execute("REPLACE INTO last_written VALUES (1, ?, ?)", since_boot())
             used = self._picture_bytes.copy()
             for entry in entries:
                 if entry.key_frame or entry.frames:

@@ -69,6 +69,6 @@ def test_a_stalled_disk_holds_up_no_event(tmp_path):
 
 
 def test_a_study_from_a_newer_release_is_refused(tmp_path):
-    sqlite3.connect(Study.create(tmp_path / "study").path).execute("PRAGMA user_version = 4").connection.close()
+    sqlite3.connect(Study.create(tmp_path / "study").path).execute("PRAGMA user_version = 5").connection.close()
     with pytest.raises(HanetError, match="newer release"):
         Study(tmp_path / "study")
