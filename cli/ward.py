@@ -74,5 +74,4 @@ def ward(
     with suppress(queue.Full):
         unwritten.put_nowait(None)
     writer.join(_RETRY_S)
-    whole = (not bed.problem and all(each.complete for each in bed.summaries) for bed in running.beds.values())
-    return 0 if all(whole) else INCOMPLETE
+    return INCOMPLETE if any(bed.problem or bed.lost_frames for bed in running.beds.values()) else 0

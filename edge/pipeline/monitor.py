@@ -21,7 +21,8 @@ from ..inference.screens import ScreenSpec, screen_to_run
 from ..inference.supervisor import Running, Supervisor
 from ..inference.worker import Worker
 from ..sources import Source
-from ..study.database import Entry, Study, entries
+from ..sources.watch import ABANDONED_S
+from ..study.database import Entry, Patient, Study, entries
 from ..study.events import Event, FrameEvent, SummaryEvent
 from ..study.key_frames import KeyFrameSelector
 from ..study.overview import Overview
@@ -44,6 +45,7 @@ from .screen import Screen
 from .tally import Tally
 
 _TICK_S = 0.2
+_LONGEST_WAIT_S = ABANDONED_S + 5
 _SCAN_COMMIT_S = 0.05
 """In a scan, between commits. One for each frame would cost more than decoding it."""
 Listener: TypeAlias = Callable[[Sequence[Entry], Picture | None], None]
@@ -83,6 +85,7 @@ class Monitor:
         progress: Progress = SILENT,
         clock: Clock | None = None,
         policy: Policy | None = None,
+        patient: Patient | None = None,
     ) -> None:
         check_threshold(threshold)
         threshold = bundle.threshold if threshold is None else threshold
@@ -114,7 +117,7 @@ class Monitor:
             for engine in self._engines:
                 engine.wait_for_the_first()
             if not resume:
-                self.study = _claimed(Study.create(out, title), opened)
+                self.study = _claimed(Study.create(out, title, patient), opened)
             self._connect(spec, screen, source, reading, give_up_after)
             self._unused = opened.pop_all()
         if self.start.frames == 0:
@@ -159,7 +162,7 @@ class Monitor:
         self._picture: Picture | None = None
         self._shown: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
-        self._used = False
+        self._used = self._ending = False
         self._error: BaseException | None = None
 
     def listen(self, listener: Listener) -> None:
@@ -178,6 +181,16 @@ class Monitor:
     def stop(self) -> None:
         """End the run after the frames that have already arrived. Safe from any thread or a signal handler."""
         self._stop.set()
+
+    def end(self) -> None:
+        """A person ends the examination. The files that a watched folder holds now are read first, while any can be."""
+        self._ending, watched, read = True, self._reader.source.watched, -1
+        with suppress(OSError):
+            if watched:
+                watched.end_with(watched.files())
+            while watched and read < (read := self._overview.next_index) and not self._stop.wait(_LONGEST_WAIT_S):
+                pass
+        self.stop()
 
     def close(self) -> None:
         """Stop, wait for the study to get its summary, and free the study and the engine."""
@@ -235,9 +248,12 @@ class Monitor:
         for engine in self._engines:
             self._guarded(engine.close)
         self._guarded(lambda: self._record(entries(self._scorer.findings.close())))
-        summary = self._scorer.tally.summary(
-            "interrupted" if self._error else self._reader.ended, end_s, faults.source_gaps
-        )
+        ended = "interrupted" if self._error else self._reader.ended
+        if self._ending and not self._error:
+            if ended == "interrupted":
+                self._record(entries(faults.set("source_lost", True, "it was ended while frames were still unread")))
+            ended = "stopped"
+        summary = self._scorer.tally.summary(ended, end_s, faults.source_gaps)
         self._show(entries([self._recorder.finish(self._overview.whole_study(summary))]))
 
     def _score_the_queue(self) -> None:

@@ -68,7 +68,7 @@ class Reader:
     def _reconnecting(self) -> Iterator[Capture]:
         heard, reconnected = self.clock.now(), -math.inf
         timeout = math.inf if self.give_up_after is None else self.give_up_after
-        while not self.stop.is_set():
+        while not (self.stop.is_set() or (self.source.watched and self.source.watched.finished)):
             try:
                 with closing(self.source.captures(self.reading.period, self.stop)) as captures:
                     for capture in captures:

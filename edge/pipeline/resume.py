@@ -1,10 +1,11 @@
 """Where a resumed run goes on, and whether it is the same examination."""
 
 import itertools
+import math
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -18,6 +19,12 @@ from ..study.database import Study
 from ..study.events import FindingEvent, FrameEvent, StartEvent, Status
 from ..study.overview import Overview
 from .feed import Reading, arrivals
+
+PROVEN_SHORT_S = 120.0
+"""No receiver passes to another patient in a shorter break."""
+_CLOCK_WAS_SET = "2020"
+_SLACK_S = 600.0
+"""A last file that seems further than this from when it was read shows that the clock has been set."""
 
 
 @dataclass(frozen=True)
@@ -61,17 +68,21 @@ def resume_position(
 ) -> Position:
     """The same recording or folder goes on with what is left of it. Anything else comes after the time that has passed.
 
-    Another source, model or title may mean another patient, and is refused unless `allow_change` says that it is meant.
+    Another source, model or title may mean another patient, and so may a long break in a live source. Each is refused
+    unless `allow_change` says that it is meant.
     """
     changes = []
     if title and storable(title) != study.title and not any(_retitled(title) in r.start.changes for r in overview.runs):
         changes.append(_retitled(title))
+    if source.live and not (break_s := study.break_s()) < PROVEN_SHORT_S:
+        when = "before this machine last started" if math.isinf(break_s) else f"{break_s / 60:.0f} minutes ago"
+        changes.append(f"it broke off {when}, and a live source may have passed to another patient since")
     position = Position()
     if overview.runs:
         before = overview.runs[-1].start
         if any(before.hashes.get(name, own) != own for name, own in manifest.model_hashes.items()):
             changes.append(f"the model is another one ({manifest.model_name}, after {before.model})")
-        position = _after_a_gap(overview, source, reading)
+        position = _after_a_gap(overview, source, _gap_s(study, overview.runs[-1].last_heard))
         try:
             continued = _continued(position, study, overview, source, reading, manifest.preprocessing)
         except _OtherSourceError as error:
@@ -90,9 +101,9 @@ def resume_position(
     if position.done:
         source.pass_over(position.done)
     if source.watched and position.continues:
-        last = overview.last
-        heard = datetime.fromisoformat(overview.last_utc or overview.runs[0].began).timestamp()
-        source.watched.go_on_from((last and last.written) or heard)
+        heard = time.time() - (position.gap_s or 0) - (overview.end_s - position.time_s)
+        written = (overview.last and overview.last.written) or heard
+        source.watched.go_on_from(written if abs(written - heard) < _SLACK_S else heard)
     return replace(position, changes=changes)
 
 
@@ -104,13 +115,15 @@ def _renamed(before: StartEvent, source: Source) -> str:
     return f"the source is {', '.join(source.labels)}, after {', '.join(before.source) or 'one that was not recorded'}"
 
 
-def _after_a_gap(overview: Overview, source: Source, reading: Reading) -> Position:
-    now = utc_now()
-    if overview.last:
-        time_s = overview.last.time_s + max(reading.period, seconds_between(overview.last_utc, now))
-    else:
-        time_s = seconds_between(overview.runs[0].began, now) if source.live else 0.0
-    gap_s = seconds_between(overview.runs[-1].last_heard, now)
+def _gap_s(study: Study, last_heard: str) -> float:
+    """After a new boot only the time of day tells, and not if it was never set."""
+    if math.isfinite(gap_s := study.break_s()):
+        return gap_s
+    return seconds_between(last_heard, utc_now()) if last_heard >= _CLOCK_WAS_SET else 0.0
+
+
+def _after_a_gap(overview: Overview, source: Source, gap_s: float) -> Position:
+    time_s = overview.end_s + gap_s if overview.last or source.live else 0.0
     return Position(overview.next_index, time_s, max(overview.findings, default=0) + 1, gap_s, overview.open)
 
 

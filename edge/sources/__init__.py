@@ -126,6 +126,13 @@ class Source:
             part.pass_over(names)
         self.count = None if self.live else sum(part.count or 0 for part in self._parts)
 
+    def leave_out(self, names: Collection[str], contents: set[tuple[str, str | None]]) -> None:
+        """Those of its `files` that are another study's. A watched folder also knows any that come back."""
+        if self.watched:
+            self.watched.leave_out(names, contents)
+        elif names:
+            self.pass_over(names)
+
     def identity(self) -> str:
         """The same for the same recording, wherever it is copied to."""
         if self._identity is None:

@@ -4,6 +4,7 @@ import heapq
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Collection, Generator, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
@@ -28,6 +29,12 @@ _OTHER_PICTURES = (".dcm", ".gif", ".heic", ".avi", ".mkv", ".mov", ".mp4", ".mp
 """These cannot be watched, and are `unreadable` rather than overlooked."""
 _COARSE_MTIME_S = 2.5
 """FAT records times in steps of 2 s, so a folder can change that long after its time did."""
+_RECHECKED = 300
+"""Of another study's files, at each poll."""
+
+
+def is_picture(path: PurePath) -> bool:
+    return is_image(path) or path.suffix.lower() in _OTHER_PICTURES
 
 
 def _state(path: Path) -> tuple[int, int] | None:
@@ -90,6 +97,13 @@ class WatchedFolder(Part):
         """Unix time is counted from here, so that setting the clock makes no gap."""
         self._timeline: _Timeline | None = None
         self._polled = self._newest = 0.0
+        self._others: deque[tuple[str, tuple[int, int] | None]] = deque()
+        """Another study's files, which a receiver may yet replace with this one's."""
+        self._others_contents: set[tuple[str, str | None]] = set()
+        self._handed_over: set[str] = set()
+        self._wanted: set[str] | None = None
+        """Once it is ending: the files that are still to be read."""
+        self.finished = False
 
     @property
     def waiting(self) -> int:
@@ -100,6 +114,21 @@ class WatchedFolder(Part):
 
     def pass_over(self, names: Collection[str]) -> None:
         self._known.update(names)
+
+    def leave_out(self, names: Collection[str], contents: set[tuple[str, str | None]]) -> None:
+        """Pass these over until they change, and any file whose own name and checksum are in `contents`."""
+        self.pass_over(names)
+        self._others.extend((name, _state(self._folder / name)) for name in sorted(names, key=natural_key))
+        self._others_contents = contents
+
+    def hand_over(self, names: set[str], other: "WatchedFolder") -> None:
+        """`other` reads these, which were left out here, and then finishes."""
+        other.end_with(names)
+        self._handed_over, other._others_contents = other._wanted or set(), self._others_contents
+
+    def end_with(self, names: Collection[str]) -> None:
+        """Read what is left of these files, and no other. Safe from any thread."""
+        self._wanted = set(names)
 
     def go_on_from(self, written: float) -> None:
         """Count times from an earlier run's last file, so that those written since then keep their own."""
@@ -117,25 +146,47 @@ class WatchedFolder(Part):
             yield replace(capture, timestamp=timestamp, written=round(self._timeline.written, 3))
 
     def _finished(self, stop: threading.Event) -> Iterator[Capture]:
-        polled = -POLL_S
-        while not stop.is_set():
+        polled, ending = -POLL_S, False
+        while not (stop.is_set() or self.finished):
             if time.monotonic() - polled >= POLL_S:
+                ending, folders = self._wanted is not None, len(self._folders)
                 self._poll(polled := time.monotonic())
+                self._recheck(polled, len(self._others) if ending and not self.waiting else _RECHECKED)
+                ending &= folders == len(self._folders)  # A folder that is new is listed at the next poll.
                 self._polled = self._epoch + polled
-                yield from self._latecomers()
+                for file in list(self._overtaken):
+                    if capture := self._read(file):
+                        self._overtaken.remove(file)
+                        yield from self._if_ours(file, capture)
             if self._queue and (capture := self._read(self._queue[0])):
-                heapq.heappop(self._queue)
-                yield capture
+                yield from self._if_ours(heapq.heappop(self._queue), capture)
             elif self._queue and time.monotonic() - self._queue[0].found >= HOLD_S:
                 self._overtaken.append(heapq.heappop(self._queue))
+            elif ending and not self.waiting:
+                self.finished = True
             else:
                 stop.wait(POLL_S)
 
-    def _latecomers(self) -> Iterator[Capture]:
-        for file in list(self._overtaken):
-            if capture := self._read(file):
-                self._overtaken.remove(file)
-                yield capture
+    def _if_ours(self, file: _File, capture: Capture) -> Iterator[Capture]:
+        name, content = storable(file.name), (PurePath(storable(file.name)).name, capture.checksum)
+        if capture.checksum and content in self._others_contents:
+            self._others.append((file.name, file.state))
+        elif self._wanted is None:
+            yield capture
+        elif name in self._wanted:
+            self._others_contents.add(content)
+            self._wanted.discard(name)
+            yield capture
+
+    def _recheck(self, now: float, count: int) -> None:
+        for _ in range(min(count, len(self._others))):
+            name, before = self._others.popleft()
+            if name in self._handed_over or (state := _state(self._folder / name)) == before:
+                self._others.append((name, before))
+            elif state is None:
+                self._known.discard(name)
+            else:
+                self._enqueue(name, now)
 
     def _poll(self, now: float) -> None:
         for prefix, (before, changed) in list(self._folders.items()):
@@ -163,11 +214,13 @@ class WatchedFolder(Part):
             pass
         elif path.is_dir():
             self._folders[f"{name}/"] = None, now
-        elif is_image(path) or path.suffix.lower() in _OTHER_PICTURES:
+        elif is_picture(path):
             self._enqueue(name, now)
         self._known.add(name)
 
     def _enqueue(self, name: str, now: float) -> None:
+        if self._wanted is not None and storable(name) not in self._wanted:
+            return
         order = [natural_key(part) for part in PurePath(name).parts]
         state = _state(self._folder / name)
         # A share's clock may be wrong, and a copy may keep its original's time. It appeared since the last poll.

@@ -210,6 +210,12 @@ class Study:
     def events(self) -> Iterator[Event]:
         return (event for event, _ in self.dated_events())
 
+    def files_read(self) -> list[tuple[str, str | None]]:
+        """The name and the checksum of each frame that was a file."""
+        query = "SELECT json_extract(json, '$.name'), json_extract(json, '$.checksum') FROM events WHERE type = 'frame'"
+        with self.reading() as database:
+            return [row for row in database.execute(query) if row[0]]
+
     def key_frame(self, finding: int) -> tuple[bytes, Floats]:
         """A finding's key frame as a JPEG, and its heat map."""
         for _, _, jpeg, cam in self.key_frames([finding]):

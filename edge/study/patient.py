@@ -27,7 +27,7 @@ def joined(study: Study) -> list[Study]:
     """All the studies that a person has said are one examination with this one, from the first."""
     while study.patient().same and (earlier := _earlier(study)):
         study = earlier
-    return [study, *sorted(_joined_later(study), key=lambda later: later.path.parent.name)]
+    return [study, *_joined_later(study)]
 
 
 def confirm(study: Study, *, same: bool, title: str | None = None) -> None:

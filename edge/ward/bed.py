@@ -1,8 +1,9 @@
-"""One bed: its examinations, one after another. Whatever goes wrong in one stays in its own threads."""
+"""One bed: its studies, one after another. Whatever goes wrong in one stays in its own threads."""
 
+import gc
 import threading
-import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,154 +11,174 @@ from typing import Any
 from ..bedside.page_state import PageState
 from ..bedside.vitals import Vitals
 from ..bundle.folder import Bundle
-from ..bundle.record import Record
-from ..core.errors import HanetError, counted, first_line
-from ..core.files import write_atomically
+from ..core.errors import HanetError, first_line
 from ..pipeline.monitor import Monitor
-from ..sources import Source, is_image, redact
+from ..sources import Source, redact
+from ..sources.watch import is_picture
+from ..study.database import Patient, Study
 from ..study.events import Event, FaultEvent, SummaryEvent
+from ..study.overview import Overview
+from ..study.patient import confirm
 from .config import BedConfig
-
-_RECORD = "bed.json"
-RESUME_WITHIN_S = 30 * 60
-"""After a longer break the bed may hold another patient, so a person must say that it does not."""
-
-
-class _Latest(Record):
-    """A bed's latest examination. One that has not ended goes on when the ward starts again."""
-
-    study: str
-    bundle: Path
-    title: str | None
-    source_id: str | None
-    ended: bool = False
+from .history import History, Latest
 
 
 @dataclass(frozen=True)
 class Services:
     """What a bed has from its ward."""
 
-    open: Callable[[BedConfig, Source, Path, Path | None, str | None], tuple[Monitor, Bundle]]
-    """Given a study's folder, the release that it began with if it is resumed, and its title."""
+    open: Callable[[BedConfig, Source, Path, Path | Patient], tuple[Monitor, Bundle]]
+    """Given a study's folder; and its patient or, if it is resumed, the release that it began with."""
     release: Callable[[Bundle], None]
-    watch: Callable[["Bed", Monitor], None]
     heard: Callable[["Bed", Event], None]
     tell: Callable[["Bed", FaultEvent], None]
     """Of a fault that no run can report."""
 
 
+@dataclass(frozen=True)
+class _Run:
+    monitor: Monitor
+    thread: threading.Thread
+
+    def stop(self) -> None:
+        self.monitor.stop()
+        self.thread.join()
+
+
 class Bed:
     def __init__(self, config: BedConfig, folder: Path, vitals: Vitals, services: Services) -> None:
-        self.config, self.name, self.vitals, self._folder, self._services = (
-            config,
-            config.name,
-            vitals,
-            folder,
-            services,
-        )
+        self.config, self.name, self.vitals, self._services = config, config.name, vitals, services
         self.page_state: PageState | None = None
         self.problem: str | None = None
-        self.interrupted = False
-        self.summaries: list[SummaryEvent] = []
-        self._monitor: Monitor | None = None
-        self._thread: threading.Thread | None = None
-        self._lock, self._closing, self._ended_unstored = threading.Lock(), False, False
+        self.lost_frames = False
+        self._history = History(folder)
+        self._run: _Run | None = None
+        self._leftovers: _Run | None = None
+        self._lock, self._closing, self._ended = threading.Lock(), False, False
 
     @property
     def running(self) -> bool:
-        return self._thread is not None and self._thread.is_alive()
-
-    def _latest(self) -> _Latest | None:
-        if not (self._folder / _RECORD).exists():
-            return None
-        try:
-            return _Latest.model_validate_json((self._folder / _RECORD).read_bytes())
-        except ValueError:
-            raise HanetError(
-                f"{self._folder / _RECORD} is damaged: move the last patient's frames away, and delete it"
-            ) from None
-
-    def _store(self, latest: _Latest) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(self._folder / _RECORD, latest.model_dump_json().encode())
+        return (run := self._run) is not None and run.thread.is_alive()
 
     def wake(self) -> None:
         """Go on with the examination that was under way, or begin the first. A failure is this bed's alone."""
+        if self.running or self._closing:
+            return
         with self._lock:
-            if self.running or self._closing or self._ended_unstored:
-                return
             try:
-                latest = self._latest()
-                self.interrupted = bool(latest and not latest.ended)
-                if latest and self.interrupted:
-                    self._refuse_stale(latest)
-                    self._run(self.config.open(), latest.study, latest.bundle, latest.title)
-                elif not latest and self.config.start:
-                    self._run(self.config.open(), None, None, None)
+                if self._ended:
+                    self._history.end()  # The disk may have refused it so far.
+                elif not (self.running or self._closing):
+                    self._wake(self._history.latest())
             except (HanetError, OSError) as error:
                 self._fail(error)
 
-    def _refuse_stale(self, latest: _Latest) -> None:
-        files = (self._folder / latest.study).glob("study.db*")
-        if time.time() - max((file.stat().st_mtime for file in files), default=0) > RESUME_WITHIN_S:
-            raise HanetError(f"{latest.title or 'it'} was interrupted long ago: go on only if the patient is the same")
+    def _wake(self, latest: Latest | None) -> None:
+        if latest is None and self.config.start:
+            self._begin(None, Patient(bed=self.name))
+        elif latest and not latest.ended:
+            try:
+                self._resume(latest)
+            except HanetError:
+                self._begin(latest, Patient(bed=self.name, confirmed=False, after=latest.study))
+
+    def _resume(self, latest: Latest) -> None:
+        """Raises an error unless the source is proven to be still that study's. The run has its own checks too."""
+        source, folder = self.config.open(), self._history.folder
+        self._stop_leftovers()
+        if latest.leftovers and not Overview.read(Study(folder / latest.leftovers)).complete:
+            raise HanetError("some files from before Start may be unread")
+        files = source.files()
+        if not source.live and latest.source_id != source.identity():
+            raise HanetError("the recording is another one")
+        if files is not None:
+            if not source.live and len(files) != latest.files:
+                raise HanetError("the folder has changed")
+            before = self._history.read_before(latest.studies[:-1], files)
+            source.leave_out(before.present, before.contents)
+        self._follow(*self._services.open(self.config, source, folder / latest.study, latest.bundle))
 
     def start(self, title: str | None, resume: bool = False) -> None:
+        """`resume` says that the patient of the study under way is that of the one before."""
         with self._lock:
+            if resume and self._run and self.running:
+                return confirm(self._run.monitor.study, same=True)
+            if resume:
+                raise HanetError(f"{self.name} has no examination to go on with")
             if self.running or self._closing:
                 raise HanetError(f"{self.name} has an examination under way: end that first")
             try:
-                source, latest = self.config.open(), self._latest()
-                if resume and latest and not latest.ended:
-                    return self._run(source, latest.study, latest.bundle, latest.title)
-                if resume:
-                    raise HanetError(f"{self.name} has no examination to go on with")
-                if latest:
-                    self._refuse_leftovers(source, latest)
-                return self._run(source, None, None, title)
+                return self._begin(self._history.latest(), Patient(title=title, bed=self.name), from_now=True)
             except OSError as error:
                 raise HanetError(f"{self.name} cannot start: {first_line(error)}") from error
 
-    def _refuse_leftovers(self, source: Source, latest: _Latest) -> None:
-        """Nothing in a file says whose it is, so a new examination begins with an empty folder."""
-        left = sum(map(is_image, (source.files() or {}).values())) if source.watched else 0
-        if left or (not source.live and source.identity() == latest.source_id):
-            held = counted(left, "frame") if left else "the recording"
-            raise HanetError(f"{self.config.source} still holds {held} of the examination before: move that away first")
-
-    def _run(self, source: Source, study: str | None, release: Path | None, title: str | None) -> None:
-        if study is None:
-            stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
-            study = f"{stamp}-{1 + len(list(self._folder.glob(f'{stamp}-*')))}"
-        monitor, bundle = self._services.open(self.config, source, self._folder / study, release, title)
-        try:
-            self._store(
-                latest := _Latest(
-                    study=study, bundle=bundle.path.resolve(), title=title, source_id=monitor.start.source_id
-                )
+    def _begin(self, latest: Latest | None, patient: Patient, from_now: bool = False) -> None:
+        """Nothing in a file says whose it is. So with `from_now`, those that wait unread get a study of their own."""
+        source, history = self.config.open(), self._history
+        self._stop_leftovers()
+        files, source_id = source.files(), source.identity()
+        before = history.read_before(latest.studies if latest and files is not None else [], files or {})
+        unread = {name for name, path in (files or {}).items() if is_picture(path)} - before.present
+        if not source.live and latest and (source_id == latest.source_id if files is None else not unread):
+            raise HanetError(
+                f"{self.config.source} still holds the recording of the examination before: move that away"
             )
+        unread = unread if from_now and source.watched else set()
+        if files is not None:
+            source.leave_out(before.present | unread, before.contents)
+        with ExitStack() as undo:
+
+            def opened(source: Source, patient: Patient) -> tuple[Monitor, Bundle]:
+                monitor, bundle = self._services.open(self.config, source, history.folder / history.new_name(), patient)
+                undo.callback(self._services.release, bundle)
+                undo.callback(monitor.close)
+                return monitor, bundle
+
+            aside = None
+            if unread and source.watched and (other := self.config.open()).watched:
+                source.watched.hand_over(unread, other.watched)
+                aside = opened(other, Patient(bed=self.name, confirmed=False, after=latest and latest.study))
+            monitor, bundle = opened(source, patient)
+            begun = Latest(
+                study=monitor.study.path.parent.name,
+                bundle=bundle.path.resolve(),
+                source_id=source_id,
+                files=None if files is None else len(files),
+                leftovers=aside[0].study.path.parent.name if aside else None,
+                earlier=before.studies,
+            )
+            history.begin(begun)
+            undo.pop_all()
+        self._leftovers = aside and self._started(*aside, is_main=False)
+        self._follow(monitor, bundle)
+
+    def _follow(self, monitor: Monitor, bundle: Bundle) -> None:
+        try:
             page_state = PageState.following(monitor)
         except BaseException:
             monitor.close()
             self._services.release(bundle)
             raise
-        self._services.watch(self, monitor)
-        self._monitor, self.page_state, self.problem, self.interrupted = monitor, page_state, None, False
-        self._thread = threading.Thread(
-            target=self._follow, args=(monitor, bundle, latest), name="hanet-bed", daemon=True
-        )
-        self._thread.start()
+        monitor.listen(self.vitals.hear)
+        self.page_state, self.problem, self._ended = page_state, None, False
+        self._run = self._started(monitor, bundle, is_main=True)
+        gc.collect()  # A run's threads and listeners refer to each other, and so outlive it by many collections.
 
-    def _follow(self, monitor: Monitor, bundle: Bundle, latest: _Latest) -> None:
+    def _started(self, monitor: Monitor, bundle: Bundle, is_main: bool) -> _Run:
+        thread = threading.Thread(target=self._hear, args=(monitor, bundle, is_main), name="hanet-bed", daemon=True)
+        thread.start()
+        return _Run(monitor, thread)
+
+    def _hear(self, monitor: Monitor, bundle: Bundle, is_main: bool) -> None:
         try:
             for event in monitor.events():
                 self._services.heard(self, event)
             assert isinstance(event, SummaryEvent)
-            self.summaries.append(event)
-            if event.ended == "source_lost":
+            self.lost_frames |= not event.complete
+            if is_main and event.ended == "source_lost":
                 self._fail(HanetError("the source was lost for good"))
-            if event.ended in ("end", "source_lost"):
-                self._store(latest.model_copy(update={"ended": True}))
+            if is_main and event.ended in ("end", "source_lost"):
+                self._end()
         except Exception as error:
             self._fail(error)
         finally:
@@ -168,38 +189,38 @@ class Bed:
             self._services.tell(self, FaultEvent(kind="source_lost", state="began", message=""))
         self.problem, self.vitals.failed = redact(first_line(error)), True
 
+    def _end(self) -> None:
+        self._ended = True
+        try:
+            self._history.end()
+        except OSError as error:
+            self._fail(error)
+
     def end(self, study: str) -> None:
         """`study` is its identifier, so that a page that was left open cannot end the next patient's."""
         with self._lock:
-            if not (self.running and self._monitor and self._thread and self._monitor.study.id == study):
+            if not (self.running and self._run and self._run.monitor.study.id == study):
                 raise HanetError(f"that examination is not the one under way in {self.name}")
-            try:  # First, or a power cut would bring it back with the bed's next patient.
-                if latest := self._latest():
-                    self._store(latest.model_copy(update={"ended": True}))
-            except OSError as error:
-                self._ended_unstored = True
-                self._fail(error)
-            self._monitor.stop()
-            self._thread.join()
+            self._end()  # First, or a crash would bring it back with the bed's next patient.
+            self._run.monitor.end()
+            self._run.thread.join()
+
+    def _stop_leftovers(self) -> None:
+        run, self._leftovers = self._leftovers, None
+        if run:
+            run.stop()
 
     def interrupt(self) -> None:
         """The examination will go on when the ward starts again."""
         self._closing = True
-        if self._monitor:
-            self._monitor.stop()
+        for run in filter(None, (self._run, self._leftovers)):
+            run.monitor.stop()
 
     def join(self) -> None:
         with self._lock:
-            self.interrupt()
-            if self._thread:
-                self._thread.join()
+            for run in filter(None, (self._run, self._leftovers)):
+                run.stop()
 
     def status(self) -> dict[str, Any]:
         state = self.page_state.status() if self.page_state else None
-        return {
-            "name": self.name,
-            "running": self.running,
-            "problem": self.problem,
-            "interrupted": self.interrupted,
-            "examination": state,
-        }
+        return {"name": self.name, "running": self.running, "problem": self.problem, "examination": state}

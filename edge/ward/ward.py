@@ -20,7 +20,7 @@ from ..inference.policy import Policy
 from ..inference.screens import screen_to_run
 from ..pipeline.monitor import Monitor
 from ..sources import Source
-from ..study.database import entries
+from ..study.database import Patient, entries
 from ..study.events import Event, FaultEvent
 from .bed import Bed, Services
 from .config import BedConfig, WardConfig
@@ -58,8 +58,8 @@ class Ward(ExitStack):
         self._releases: dict[Path, Bundle] = {}
         self._loading = threading.Lock()
         self._installed: Bundle | None = None
-        self.metrics = Metrics("bed")
-        services = Services(self._open, self._pool.release, self._watch, heard, self._tell)
+        self.studies, self.metrics = config.studies, Metrics("bed")
+        services = Services(self._open, self._pool.release, heard, self._tell)
         self.beds = {
             bed.name: Bed(bed, config.studies / bed.name, self.metrics.vitals(bed.name), services)
             for bed in config.beds
@@ -104,24 +104,20 @@ class Ward(ExitStack):
                     self._pool.release(earlier)
         return bundle
 
-    def _open(
-        self, bed: BedConfig, source: Source, study: Path, release: Path | None, title: str | None
-    ) -> tuple[Monitor, Bundle]:
-        bundle, options = (
-            self._held(release, [bed]),
-            self._config.model_dump(include={"backend", "precision", "prefilter"}),
-        )
-        options |= {"reading": bed.reading, "title": title, "resume": release is not None, "policy": self._policy}
+    def _open(self, bed: BedConfig, source: Source, study: Path, whose: Path | Patient) -> tuple[Monitor, Bundle]:
+        bundle = self._held(whose if isinstance(whose, Path) else None, [bed])
+        options = self._config.model_dump(include={"backend", "precision", "prefilter"})
+        options |= {"resume": True} if isinstance(whose, Path) else {"title": whose.title, "patient": whose}
         try:
-            return SharingMonitor(self._pool, bundle, source, study, **options), bundle
+            monitor = SharingMonitor(
+                self._pool, bundle, source, study, reading=bed.reading, policy=self._policy, **options
+            )
         except BaseException:
             self._pool.release(bundle)
             raise
-
-    def _watch(self, bed: Bed, monitor: Monitor) -> None:
-        monitor.listen(bed.vitals.hear)
         if self._notifier:
             monitor.listen(self._notifier.listener(study=monitor.study.id, bed=bed.name))
+        return monitor, bundle
 
     def _tell(self, bed: Bed, fault: FaultEvent) -> None:
         if self._notifier:
