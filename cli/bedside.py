@@ -5,39 +5,24 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from ..edge import Source, Study
-from ..edge.bedside.access import DEFAULT_PORT, Access
+from ..edge.bedside.access import Access
 from ..edge.bedside.marks import export_marks
 from ..edge.bedside.page_state import PageState
 from ..edge.bedside.recording import Playback
 from ..edge.bedside.vitals import Metrics
 from ..edge.sources import SYNTHETIC_RECORDING
-from .command import Group, command
+from .access import AccessOption, announce
+from .command import command
 from .options import NewFolder
 from .terminal import Terminal
 
 StudyPath = Annotated[Path, Argument(metavar="STUDY", help="A folder made by `hanet stream` or `hanet scan`.")]
-_page = partial(Option, rich_help_panel="The page")
-
-
-def access_options(
-    host: Annotated[str, _page(help="Any address but loopback needs a token.")] = "127.0.0.1",
-    port: Annotated[int, _page(min=0, max=65535, help="0 takes a free one.")] = DEFAULT_PORT,
-    token: Annotated[str | None, _page(envvar="HANET_TOKEN", help="What a browser must present.")] = None,
-    allow_host: Annotated[list[str] | None, _page(help="Another host name that the page answers to.")] = None,
-    cert: Annotated[Path | None, _page(metavar="PEM", help="A certificate, to serve it over TLS.")] = None,
-    key: Annotated[Path | None, _page(metavar="PEM", help="The certificate's private key.")] = None,
-) -> Access:
-    return Access(host, port, token, allow_host or (), cert, key)
-
-
-AccessOption = Annotated[Access, Group(access_options)]
 
 
 @contextmanager
@@ -52,11 +37,6 @@ def ending_cleanly(stop: Callable[[], None]) -> Iterator[None]:
         for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
             restore.callback(signal.signal, number, signal.signal(number, handle))
         yield
-
-
-def announce(terminal: Terminal, access: Access, listener: socket.socket) -> None:
-    # A log is read by more people than a terminal, so it does not get the token.
-    terminal.note(f"The page is at {access.url(listener, with_token=terminal.err.is_terminal)}")
 
 
 @contextmanager

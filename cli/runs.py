@@ -15,7 +15,8 @@ from ..edge.bedside.page_state import PageState
 from ..edge.bedside.vitals import Metrics, watchdog
 from ..edge.core.lazy import cv2
 from ..edge.core.machine import keep_freed_memory
-from .bedside import AccessOption, ending_cleanly, page
+from .access import AccessOption
+from .bedside import ending_cleanly, page
 from .command import Group, command
 from .live_view import LiveView
 from .options import BundlePath, PolicyOption, ReadingOption, TargetOption, Threshold

@@ -16,7 +16,8 @@ from ..edge.core.machine import keep_freed_memory
 from ..edge.ward.bed import Bed
 from ..edge.ward.config import read_config
 from ..edge.ward.ward import Ward
-from .bedside import AccessOption, announce, ending_cleanly
+from .access import AccessOption, announce
+from .bedside import ending_cleanly
 from .command import command
 from .live_view import LiveView
 from .options import PolicyOption

@@ -36,6 +36,7 @@ class Access:
     """Host names under which the page may be asked for, besides its addresses and this machine's own name."""
     cert: Path | None = None
     key: Path | None = None
+    no_tls: bool = False
 
     def __post_init__(self) -> None:
         advice = "`openssl rand -hex 16` makes one; give it in HANET_TOKEN or with --token"
@@ -47,8 +48,13 @@ class Access:
             len(self.token) >= _SHORTEST_TOKEN and self.token.isascii() and self.token.isprintable()
         ):
             raise HanetError(f"a token is at least {_SHORTEST_TOKEN} ASCII characters: {advice}")
-
-        self.tls()
+        if self.no_tls and (self.cert or self.key):
+            raise HanetError("--no-tls contradicts --cert and --key: give one or the other")
+        if not (self.tls() or self.no_tls or _is_loopback(self.host)):
+            raise HanetError(
+                f"--host {self.host} sends the token and a patient's frames over the network, so it needs TLS: "
+                "give --cert and --key, or --no-tls if something else encrypts them"
+            )
 
     def tls(self) -> ssl.SSLContext | None:
         if not (self.cert or self.key):
