@@ -1,6 +1,8 @@
 """Video files, URLs and cameras, through FFmpeg."""
 
+import errno
 import math
+import os
 import re
 import threading
 from collections.abc import Generator
@@ -20,6 +22,7 @@ from .tracks import choose_track
 
 _OPEN_TIMEOUT_S = 5.0
 _FILE_TIMEOUT_S = 30.0
+_TLS_SCHEMES = ("https:", "rtsps:", "rtmps:", "tls:")
 _FILE_SCHEMES = ("http:", "https:", "ftp:", "file:")
 # By default FFmpeg studies a stream for 5 s, and then hands over those frames in one burst.
 # And over UDP, RTSP gets no frame through a firewall or a container's bridge, and loses packets on a ward's wireless.
@@ -138,6 +141,10 @@ class Video(Part):
         options, timeouts = {"max_pixels": str(MAX_PIXELS)}, (_OPEN_TIMEOUT_S, _FILE_TIMEOUT_S)
         if self.live:
             options, timeouts = options | _LIVE_OPTIONS, (max(_OPEN_TIMEOUT_S, self._timeout_s), self._timeout_s)
+        if self._remote:  # Whatever the scheme, since a redirect may lead to TLS.
+            options |= _tls_options()
+        if https := self._location.lower().startswith("https:"):  # FFmpeg checks no certificate for a playlist's parts.
+            options["format_whitelist"] = ",".join(av.formats_available - {"hls", "dash"})
         if self.camera:
             options |= _NEVER_BLOCK | self.camera.options
         try:
@@ -159,8 +166,16 @@ class Video(Part):
                 kind = WrongSourceError
             elif isinstance(error, OSError | av.ExitError | av.EOFError | av.HTTPServerError):
                 kind = _UnreachableError
+            cause = _cause(error)
+            if error.errno == errno.EIO and self._location.lower().startswith(_TLS_SCHEMES):
+                cause = (
+                    "TLS failed. Its certificate must be in date, for this host name, and from an authority that "
+                    "this machine trusts, or that is in the file that SSL_CERT_FILE names"
+                )
+            elif error.errno == errno.EINVAL and https:
+                cause += ". An HLS playlist is refused, since the certificates of its parts cannot be checked"
             # The error itself is left off: its text holds the whole URL.
-            raise kind(f"{self.label} {what}: {_cause(error)}") from None
+            raise kind(f"{self.label} {what}: {cause}") from None
 
     def _receiver(self, period: float, stop: threading.Event) -> Receiver:
         datagrams = self._location.lower().startswith(("udp:", "rtp:"))
@@ -199,6 +214,16 @@ class Video(Part):
         if not self.count and self._duration and decoder.reached_s < self._duration - slack:
             return f"it ends at {decoder.reached_s:.1f} s of {self._duration:.1f} s"
         return asf_damage(Path(self._location)) if self._is_asf else None
+
+
+def _tls_options() -> dict[str, str]:
+    """Left to itself FFmpeg accepts any certificate, and looks for authorities where only Red Hat keeps them."""
+    import ssl
+
+    authorities = ssl.get_default_verify_paths().cafile
+    if not authorities and (named := os.environ.get("SSL_CERT_FILE")):
+        raise WrongSourceError(f"SSL_CERT_FILE names {named}, which is not a file")
+    return {"tls_verify": "1"} | ({"ca_file": authorities} if authorities else {})
 
 
 def _cause(error: Exception) -> str:
