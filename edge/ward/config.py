@@ -1,7 +1,6 @@
 """A ward's configuration file."""
 
 import itertools
-import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -13,6 +12,7 @@ from ..core.errors import HanetError, first_line, validation_message
 from ..imaging.frames import Crop
 from ..pipeline.feed import Reading
 from ..sources import Source, redact
+from .addresses import Address
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -63,16 +63,10 @@ def _placed(source: str, folder: Path) -> str:
     return f"/dev/video{source}" if source.isdecimal() else str(folder / Path(source).expanduser())
 
 
-def _address(url: str) -> str:
-    """Without what two spellings of one address may differ in."""
-    plain = re.sub(r"://.*@", "://", url).rstrip("/")
-    return re.sub(r"^\w+://[^/]*", lambda start: re.sub(r":(554|80|443)$", "", start[0].lower()), plain)
-
-
-def _shared(one: BedConfig, other: BedConfig) -> bool:
+def _shared(one: BedConfig, other: BedConfig, addresses: dict[str, Address]) -> bool:
     """Whether one patient's frames could reach both. A recording may be replayed in several beds."""
     if "://" in one.source or "://" in other.source:
-        return _address(one.source) == _address(other.source)
+        return one.name in addresses and other.name in addresses and addresses[one.name].overlaps(addresses[other.name])
     outer, inner = sorted((Path(each.source).resolve() for each in (one, other)), key=lambda path: len(path.parts))
     return inner.is_relative_to(outer) and (one.watch or other.watch or inner.is_fifo() or inner.is_relative_to("/dev"))
 
@@ -89,15 +83,18 @@ def read_config(path: Path) -> WardConfig:
         raise HanetError(f"{path} is not TOML in UTF-8: {first_line(error)}") from None
     folder = path.absolute().parent
     beds = [bed.model_copy(update={"source": _placed(bed.source, folder)}) for bed in config.beds]
+    addresses = {}
     for bed in beds:
         try:
+            if "://" in bed.source:
+                addresses[bed.name] = Address(bed.source)
             bed.reading  # noqa: B018  (making it checks it)
         except HanetError as error:
             raise HanetError(f"{path}, the bed {bed.name}: {str(error).replace('--', '')}") from None
     for one, other in itertools.combinations(beds, 2):
         if one.name.casefold() == other.name.casefold():
             raise HanetError(f"{path} has two beds called {one.name}")
-        if _shared(one, other):
+        if _shared(one, other, addresses):
             raise HanetError(f"{path}: {one.name} and {other.name} would both read {redact(one.source)}")
     places = {name: folder / getattr(config, name).expanduser() for name in ("bundle", "studies")}
     lowered = {"backend": config.backend.lower(), "precision": config.precision.lower()}
