@@ -35,7 +35,7 @@ def _summary(event: SummaryEvent) -> Iterator[str]:
     if event.unexamined_share is not None:
         yield f"{event.unexamined_share:.0%} of the lit field lay outside the mask, and was not examined."
     if event.not_recorded:
-        yield f"The disk did not take {counted(event.not_recorded, 'event')}."
+        yield f"The disk did not take {event.not_recorded} of the run's events and pictures."
     if not event.complete:
         ending = _ENDINGS.get(event.ended, f"The study has {counted(event.gaps, 'gap')}.")
         yield f"INCOMPLETE: a frame that was not scored is not a normal frame. {ending}"

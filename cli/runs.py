@@ -1,7 +1,7 @@
 """`hanet stream` and `hanet scan`."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from rich.live import Live
 from typer import Argument, Option
 
-from ..edge import Bundle, HanetError, Monitor, Source, SummaryEvent
+from ..edge import Bundle, Monitor, Source, SummaryEvent
 from ..edge.bedside.notifier import Notifier
 from ..edge.bedside.page_state import PageState
 from ..edge.bedside.vitals import Metrics, watchdog
@@ -48,8 +48,6 @@ def watch(terminal: Terminal, monitor: Monitor, *, events_to_stdout: bool = True
             except OSError:  # The output is a file on a full disk. Flagging goes on, for the page and the study.
                 unwritten += 1
     assert isinstance(event, SummaryEvent)  # A run always ends with one.
-    with suppress(HanetError, OSError):  # A disk that has failed has been reported.
-        terminal.warn(monitor.study.budgets_reached())
     if unwritten:
         terminal.abandon_output()
     return event.model_copy(update={"not_recorded": event.not_recorded + unwritten})
@@ -106,8 +104,8 @@ def notifying(stack: ExitStack, url: str | None, terminal: Terminal) -> Notifier
     return stack.enter_context(Notifier(url, terminal.note)) if url else None
 
 
-def _started(stack: ExitStack, make: Callable[[], Monitor], notify: str | None, terminal: Terminal) -> Monitor:
-    notifier, monitor = notifying(stack, notify, terminal), stack.enter_context(make())
+def _started(stack: ExitStack, make: Callable[[], Monitor], notifier: Notifier | None) -> Monitor:
+    monitor = stack.enter_context(make())
     if notifier:
         monitor.listen(notifier.listener(study=monitor.study.id))
     return monitor
@@ -128,7 +126,9 @@ def stream(
     with ExitStack() as stack:
         listener = stack.enter_context(access.listen()) if serve else None
         make = partial(run, realtime=True, **target, reading=reading, policy=policy, progress=terminal)
-        monitor, metrics = _started(stack, make, notify, terminal), Metrics()
+        notifier, metrics = notifying(stack, notify, terminal), Metrics()
+        monitor = _started(stack, make, notifier)
+        metrics.watch(monitor.study.path.parent, notifier)
         stack.enter_context(ending_cleanly(monitor.stop))
         if listener:
             stack.enter_context(page(terminal, PageState.following(monitor), access, listener, metrics))
@@ -149,4 +149,4 @@ def scan(
     """Flag ulcers in a recording, as fast as the machine goes. Nothing is dropped."""
     with ExitStack() as stack:
         make = partial(run, realtime=False, **target, reading=reading, policy=policy, progress=terminal)
-        return 0 if watch(terminal, _started(stack, make, notify, terminal)).complete else INCOMPLETE
+        return 0 if watch(terminal, _started(stack, make, notifying(stack, notify, terminal))).complete else INCOMPLETE

@@ -59,7 +59,9 @@ def ward(
     keep_freed_memory(64)
     with ExitStack() as stack:
         listener = stack.enter_context(access.listen())
-        running = stack.enter_context(Ward(settings, policy, notifying(stack, notify, terminal), heard, terminal))
+        notifier = notifying(stack, notify, terminal)
+        running = stack.enter_context(Ward(settings, policy, notifier, heard, terminal))
+        running.metrics.watch(settings.studies, notifier)
         stack.enter_context(ending_cleanly(done.set))
         stack.enter_context(serving_site(partial(ward_site, running), access, listener))
         stack.callback(running.stop)  # While the pages can still say so.

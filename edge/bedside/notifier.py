@@ -1,7 +1,9 @@
 """Posting findings and faults to an address that the user names, from a thread of its own."""
 
 import asyncio
+import math
 import threading
+import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -14,6 +16,7 @@ from ..study.database import Entry
 
 BACKLOG, _MOST_ERRORS = 10_000, 20
 _PAUSES_S = (0.25, 0.5, 1, 2, 4)
+_LOSS_SHOWN_S = 24 * 3600
 _TIMEOUT_S, _LAST_WAIT_S, _POLL_S = 10.0, 5.0, 0.05
 
 
@@ -31,7 +34,8 @@ class Notifier:
         self._url, self._warn, self._closing, self._abandoned = url, warn, False, False
         self._where = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"  # A hook's path is often its secret.
         self._waiting: deque[dict[str, Any]] = deque()
-        self.undelivered = 0
+        self.undelivered = self._failures = 0
+        self._last_loss = -math.inf
         self._thread = threading.Thread(target=lambda: asyncio.run(self._deliver()), name="hanet-notify", daemon=True)
 
     def listener(self, **about: str) -> Callable[[Sequence[Entry], object], None]:
@@ -49,9 +53,25 @@ class Notifier:
                         }
                     )
                 else:
-                    self.undelivered += 1
+                    self._lose()
 
         return hear
+
+    def _lose(self) -> None:
+        self.undelivered += 1
+        self._last_loss = time.monotonic()
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    def warnings(self) -> list[str]:
+        found = []
+        if self._failures:
+            found.append(f"Notifications are not being delivered, with {self.waiting} waiting. Watch this page.")
+        if time.monotonic() - self._last_loss < _LOSS_SHOWN_S:
+            found.append(f"{counted(self.undelivered, 'notification')} could not be delivered, and will not be.")
+        return found
 
     def __enter__(self) -> "Notifier":
         self._thread.start()
@@ -60,13 +80,13 @@ class Notifier:
     def __exit__(self, *exception: object) -> None:
         self._closing = True
         self._thread.join(_LAST_WAIT_S)
-        if lost := self.undelivered + len(self._waiting):
+        if lost := self.undelivered + self.waiting:
             self._warn(
                 f"warning: {counted(lost, 'notification')} did not reach {self._where}. The study holds every event"
             )
         self._abandoned = True
 
-    async def _post(self, session: Any, message: dict[str, Any], failures: int) -> str | None:
+    async def _post(self, session: Any, message: dict[str, Any]) -> str | None:
         """Why it must be tried again, if it must."""
         import aiohttp
 
@@ -76,10 +96,10 @@ class Notifier:
         except (aiohttp.ClientError, asyncio.TimeoutError, ValueError) as error:
             return type(error).__name__
         # A 500 may be about this one message, which must not hold up the others for ever.
-        if status in (408, 429) or status > 500 or (status == 500 and failures < _MOST_ERRORS):
+        if status in (408, 429) or status > 500 or (status == 500 and self._failures < _MOST_ERRORS):
             return f"status {status}"
         if status >= 300:
-            self.undelivered += 1
+            self._lose()
             self._warn(f"warning: {self._where} refused a notification, with status {status}")
         return None
 
@@ -87,15 +107,14 @@ class Notifier:
         import aiohttp
 
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TIMEOUT_S)) as session:
-            failures = 0
             while (self._waiting or not self._closing) and not self._abandoned:
                 if not self._waiting:
                     await asyncio.sleep(_POLL_S)
-                elif cause := await self._post(session, self._waiting[0], failures):
-                    if not failures:
+                elif cause := await self._post(session, self._waiting[0]):
+                    if not self._failures:
                         self._warn(f"warning: {self._where} takes no notifications ({cause}); trying again")
-                    await asyncio.sleep(_PAUSES_S[0 if self._closing else min(failures, len(_PAUSES_S) - 1)])
-                    failures += 1
+                    self._failures += 1
+                    await asyncio.sleep(_PAUSES_S[0 if self._closing else min(self._failures, len(_PAUSES_S)) - 1])
                 else:
-                    failures = 0
+                    self._failures = 0
                     self._waiting.popleft()

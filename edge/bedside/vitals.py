@@ -5,13 +5,16 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, get_args
 
 from ..sources.base import silence_limit
 from ..study.database import Entry
 from ..study.events import FaultEvent, FaultKind, FindingEvent, FrameEvent, StartEvent, Status, SummaryEvent
+from ..study.room import Room
+from .notifier import Notifier
 
 _LATENCIES_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
 _NO_FRAMES_COME = {"source_lost", "silent"}
@@ -24,6 +27,8 @@ class Metrics:
         from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
         self.registry, self.runs = CollectorRegistry(), dict[str, Vitals]()
+        self._studies: Path | None = None
+        self._notifier: Notifier | None = None
         ProcessCollector(registry=self.registry)
         own: dict[str, Any] = {"namespace": "hanet", "registry": self.registry}
         self.frames = Counter("frames", "Frames, by their status.", [*labels, "status"], **own)
@@ -37,6 +42,43 @@ class Metrics:
         self.latency = Histogram(
             "latency_seconds", "From a scored frame to its event.", labels, buckets=_LATENCIES_S, **own
         )
+
+    def watch(self, studies: Path, notifier: Notifier | None = None) -> None:
+        """Tell of this folder's disk too, and of this notifier. Call it once."""
+        from prometheus_client import Gauge
+
+        def gauge(name: str, meaning: str, read: Callable[[], float]) -> None:
+            Gauge(name, meaning, namespace="hanet", registry=self.registry).set_function(read)
+
+        def disk(name: str) -> float:
+            return getattr(self._room(), name, math.nan)
+
+        self._studies, self._notifier = studies, notifier
+        gauge("disk_free_bytes", "On the studies' disk.", lambda: disk("free"))
+        gauge("disk_reserve_bytes", "With less than this free, pictures are not stored.", lambda: disk("reserve"))
+        gauge("disk_filling", "1 while the studies' disk is near its reserve.", lambda: disk("filling"))
+        if notifier:
+            gauge("notifications_waiting", "Notifications that are still to be delivered.", lambda: notifier.waiting)
+            gauge("notifications_undelivered", "Notifications that were given up.", lambda: notifier.undelivered)
+
+    def _room(self) -> Room | None:
+        try:
+            return Room.at(self._studies) if self._studies else None
+        except OSError:
+            return None
+
+    def warnings(self) -> list[str]:
+        """What needs someone's attention and is no one bed's fault, in whole sentences."""
+        found, room = [], self._room()
+        if self._studies and not room:
+            found.append("The studies' folder cannot be reached.")
+        elif room and room.filling:
+            left, reserve = (f"{size // 10**6:,} MB" for size in (room.free, room.reserve))
+            found.append(
+                f"The disk is filling: {left} is free, and pictures are not stored below {reserve}. "
+                "Move finished studies to another disk."
+            )
+        return found + (self._notifier.warnings() if self._notifier else [])
 
     def vitals(self, *labels: str) -> "Vitals":
         self.runs["".join(labels)] = Vitals(self, labels)

@@ -7,7 +7,6 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import astuple, dataclass
@@ -18,7 +17,7 @@ from pydantic import BaseModel
 
 from ..core.clock import since_boot, utc_now
 from ..core.errors import HanetError
-from ..core.files import refuse_occupied, sha256_text, storable
+from ..core.files import make_file, make_folder, refuse_occupied, sha256_text, storable
 from ..imaging.frames import Floats
 from . import pictures
 from .events import EVENT, Event
@@ -136,7 +135,6 @@ class Study:
         self.path = Path(folder) / "study.db"
         self._writer: sqlite3.Connection | None = None
         self._release: Callable[[], object] = lambda: None
-        self._picture_bytes: Counter[str] = Counter()
         if not self.path.is_file():
             raise HanetError(f"{folder} is not a study: it has no study.db")
         with self.reading() as database:
@@ -152,7 +150,8 @@ class Study:
     @classmethod
     def create(cls, folder: str | Path, title: str | None = None, patient: Patient | None = None) -> "Study":
         refuse_occupied(Path(folder))
-        Path(folder).mkdir(parents=True, exist_ok=True)
+        make_folder(Path(folder))
+        make_file(Path(folder) / "study.db")  # SQLite gives its -wal and -shm files the same mode.
         with _CREATING:  # A study is known by this time, so a ward must not create two in one millisecond.
             created = utc_now()
             time.sleep(0.002)
@@ -292,15 +291,13 @@ class Study:
             if first:
                 database.execute("PRAGMA synchronous = FULL")
                 _migrate(database)
-                self._picture_bytes = pictures.spent(database)
             rows = [(entry.utc, entry.event.type, entry.event.model_dump_json()) for entry in entries]
             database.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?)", rows)
             database.execute("REPLACE INTO last_written VALUES (1, ?, ?)", since_boot())
-            used = self._picture_bytes.copy()
             for entry in entries:
                 if entry.key_frame or entry.frames:
-                    pictures.store(database, entry.key_frame, entry.frames, used)
-        self._writer, self._picture_bytes = database, used
+                    pictures.store(database, entry.key_frame, entry.frames)
+        self._writer = database
 
     def close(self) -> None:
         """Called on the thread that appended."""

@@ -11,6 +11,7 @@ FaultKind: TypeAlias = Literal[
     "blank",
     "engine",
     "not_recording",
+    "no_pictures",
     "source_lost",
     "damaged",
     "unfamiliar",

@@ -1,7 +1,6 @@
 """The pictures in a study's database: key frames, the other flagged frames, and the frames around those."""
 
 import sqlite3
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,9 +8,7 @@ import numpy as np
 
 from ..imaging.frames import Floats, Image, encode_jpeg
 
-BUDGETS = {"context": 200_000_000, "flagged": 1_000_000_000}
-"""In bytes. A finding's key frame is always stored."""
-_QUALITY = {"context": 80, "flagged": 90}
+_CONTEXT_QUALITY, _FLAGGED_QUALITY = 80, 90
 
 
 @dataclass(frozen=True)
@@ -47,14 +44,7 @@ def _columns(cam: Floats | None) -> tuple[bytes | None, int | None]:
     return (None, None) if cam is None else (cam.astype("<f4").tobytes(), len(cam))
 
 
-def spent(database: sqlite3.Connection) -> Counter[str]:
-    rows = database.execute(
-        "SELECT cam_side IS NULL, total(length(jpeg) + coalesce(length(cam), 0)) FROM frames GROUP BY 1"
-    )
-    return Counter({"context" if plain else "flagged": int(size) for plain, size in rows})
-
-
-def store(database: sqlite3.Connection, key: KeyFrame | None, others: Sequence[Picture], used: Counter[str]) -> None:
+def store(database: sqlite3.Connection, key: KeyFrame | None, others: Sequence[Picture]) -> None:
     """`others` are masked, and have a heat map only if they are flagged. No picture is stored twice."""
     rows = []
     if key:
@@ -63,25 +53,19 @@ def store(database: sqlite3.Connection, key: KeyFrame | None, others: Sequence[P
         row = key.finding, key.index, encode_jpeg(key.frame), *_columns(key.cam)
         database.execute("INSERT OR REPLACE INTO key_frames VALUES (?, ?, ?, ?, ?)", row)
     for picture in others:
-        kind = "context" if picture.cam is None else "flagged"
-        jpeg = encode_jpeg(picture.frame, _QUALITY[kind]) if used[kind] < BUDGETS[kind] else b""
+        jpeg = encode_jpeg(picture.frame, _CONTEXT_QUALITY if picture.cam is None else _FLAGGED_QUALITY)
         rows.append((picture.index, jpeg, *_columns(picture.cam)))
-    for index, jpeg, cam, side in rows:
-        if used[kind := "context" if cam is None else "flagged"] < BUDGETS[kind]:
-            used[kind] += len(jpeg) + len(cam or b"")
-            database.execute("INSERT OR REPLACE INTO frames VALUES (?, ?, ?, ?)", (index, jpeg, cam, side))
-        else:
-            database.execute("INSERT OR IGNORE INTO budgets_reached VALUES (?, ?)", (kind, index))
+    database.executemany("INSERT OR REPLACE INTO frames VALUES (?, ?, ?, ?)", rows)
 
 
 def budgets_reached(database: sqlite3.Connection) -> list[str]:
-    """A sentence for each."""
-    what = {"context": "the frames around flags are", "flagged": "of the flagged frames, all but key frames are"}
+    """Format 3 limited the size of a study's pictures. A sentence for each limit that this one reached."""
+    what = {
+        "context": "the frames around flags are not stored: they have filled their 200 MB",
+        "flagged": "of the flagged frames, all but key frames are not stored: they have filled their 1000 MB",
+    }
     rows = database.execute("SELECT * FROM budgets_reached") if has_table(database, "budgets_reached") else []
-    return [
-        f"from frame {index}, {what[kind]} not stored: they have filled their {BUDGETS[kind] // 10**6} MB"
-        for kind, index in rows
-    ]
+    return [f"from frame {index}, {what[kind]}" for kind, index in rows]
 
 
 def _tables(database: sqlite3.Connection) -> Iterator[tuple[str, str]]:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 
 from ..core.errors import first_line
 from .database import Entry, Study, entries
-from .events import FaultEvent, FrameEvent, SummaryEvent
+from .events import FaultEvent, FaultKind, FrameEvent, SummaryEvent
+from .room import Room
 
 STALL_S = 1.0
 """How long a write may take before its events are shown anyway."""
@@ -16,10 +17,15 @@ _BACKLOG, _SCAN_BACKLOG = 100_000, 500
 _BACKLOG_PICTURES = 256
 
 
+def _flagged_pictures(entry: Entry) -> int:
+    return (entry.key_frame is not None) + sum(each.cam is not None for each in entry.frames)
+
+
 class Recorder:
     """`run` needs a thread of its own, and passes entries to `show` in order. It pauses for `pause_s` between commits.
 
-    What the disk refuses is shown at once, kept in memory, and tried again with the next event.
+    What the disk refuses is shown at once, kept in memory, and tried again with the next event. On a disk that is
+    down to its reserve, events are stored without their pictures.
     """
 
     def __init__(
@@ -29,7 +35,7 @@ class Recorder:
         self._unstored: list[Entry] = []
         self._unshown: list[Entry] = []
         self._changed, self._showing = threading.Condition(), threading.Lock()
-        self._due = self._failing = self._closing = False
+        self._due = self._failing = self._closing = self._at_reserve = False
         self._writing_since: float | None = None
         self._lost = self._pictures = 0
         self._time_s = 0.0
@@ -47,7 +53,7 @@ class Recorder:
                 if len(self._unstored) >= _BACKLOG:
                     self._lost += 1
                 elif self._pictures > _BACKLOG_PICTURES:
-                    self._lost += entry.key_frame is not None or any(each.cam is not None for each in entry.frames)
+                    self._lost += _flagged_pictures(entry)
                     self._unstored.append(Entry(entry.event, entry.utc))
                 else:
                     self._unstored.append(Entry(entry.event, entry.utc, entry.key_frame, entry.frames))
@@ -67,7 +73,7 @@ class Recorder:
         try:
             while batch := self._next_batch():
                 try:
-                    self._study.append(batch)
+                    self._store(batch)
                 except Exception as error:  # Whatever the disk does, flagging goes on.
                     self._written(0, first_line(error))
                 else:
@@ -87,6 +93,22 @@ class Recorder:
             self._due = self._closing = True
         self._wait_for_the_disk(self._stall_s)
         return self._counted(summary)
+
+    def _store(self, batch: list[Entry]) -> None:
+        room, kept = Room.at(self._study.path.parent), batch
+        if at_reserve := not room.takes_pictures(again=self._at_reserve):
+            kept = [Entry(each.event, each.utc, each.key_frame if room.takes_key_frames else None) for each in batch]
+        self._study.append(kept)
+        with self._changed:
+            self._lost += sum(map(_flagged_pictures, batch)) - sum(map(_flagged_pictures, kept))
+            if at_reserve != self._at_reserve and not self._closing:
+                self._at_reserve = at_reserve
+                began = "pictures are not stored: what is left of the disk is kept for events and marks. Make room"
+                self._fault("no_pictures", at_reserve, began if at_reserve else "pictures are stored again")
+
+    def _fault(self, kind: FaultKind, began: bool, message: str) -> None:
+        fault = FaultEvent(kind=kind, state="began" if began else "ended", message=message, time_s=self._time_s)
+        self.add(entries([fault]))
 
     def _counted(self, summary: SummaryEvent) -> SummaryEvent:
         return summary.model_copy(update={"not_recorded": self._lost + len(self._unstored)})
@@ -119,11 +141,7 @@ class Recorder:
     def _report(self, trouble: str | None) -> None:
         if bool(trouble) != self._failing and not self._closing:
             self._failing = bool(trouble)
-            message = f"not recording: {trouble}" if trouble else "recording again"
-            fault = FaultEvent(
-                kind="not_recording", state="began" if trouble else "ended", message=message, time_s=self._time_s
-            )
-            self.add(entries([fault]))
+            self._fault("not_recording", self._failing, f"not recording: {trouble}" if trouble else "recording again")
 
     def _release(self) -> None:
         with self._showing:

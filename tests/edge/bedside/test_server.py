@@ -25,7 +25,7 @@ from hanet.edge.pipeline.findings import Findings
 from hanet.edge.study.changes import LANDMARKS
 from hanet.edge.study.database import entries
 from hanet.edge.study.overview import Overview
-from hanet.edge.study.pictures import BUDGETS, Picture
+from hanet.edge.study.pictures import Picture
 
 TOKEN = "0123456789abcdef"
 FRAME = some_frames(1)[0]
@@ -160,20 +160,16 @@ def test_the_heat_map_lies_where_the_evidence_is():
     assert alpha[tuple(centre.astype(int))] == 0
 
 
-def test_every_flagged_frame_is_stored_once_with_three_seconds_around_it_within_the_budgets(tmp_path, monkeypatch):
-    def kept(name):
-        (station := Station(tmp_path / name)).frames(*[0.1] * 10, 0.6, 0.9, 0.7, *[0.1] * 10)
-        stored = {index: station.study.picture(index) for index in range(23)}
-        return station.study, {index: found[1] is not None for index, found in stored.items() if found}
-
-    study, has_heat_map = kept("all")
+def test_every_flagged_frame_is_stored_once_with_three_seconds_around_it(tmp_path):
+    (station := Station(tmp_path / "study")).frames(*[0.1] * 10, 0.6, 0.9, 0.7, *[0.1] * 10)
+    study = station.study
+    has_heat_map = {index: found[1] is not None for index in range(23) if (found := study.picture(index))}
     assert has_heat_map == {index: 10 <= index <= 12 for index in range(4, 19)}
     with study.reading() as database:
         assert database.execute("SELECT count(*) FROM frames").fetchone() == (14,)
     assert (list(study.neighbours(11)), study.budgets_reached()) == ([-2, -1, 1, 2], [])
-    monkeypatch.setitem(BUDGETS, "context", 1.5 * len(study.picture(4)[0]))
-    study, has_heat_map = kept("some")
-    assert list(has_heat_map) == [4, 5, 10, 11, 12]
+    with study.marking() as database:  # As a study of format 3 may have.
+        database.execute("INSERT INTO budgets_reached VALUES ('context', 6)")
     assert study.budgets_reached()[0].startswith("from frame 6, the frames around flags are not stored")
 
 
