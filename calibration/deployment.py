@@ -127,7 +127,7 @@ def deploy(
             *seen.items(),
         ):
             refuse_overlap(gate, hashes, step, "The gate")
-        with nullcontext(out) if in_place else staged_folder(out) as folder:
+        with nullcontext(out) if in_place else staged_folder(out, public=True) as folder:
             if isinstance(origin, Exporter):
                 origin.write(settled, folder)
             elif not in_place:

@@ -158,7 +158,7 @@ def install(bundle: Bundle, folder: Path, wanted: Acceptance, progress: Progress
             abandoned.unlink() if abandoned.is_symlink() else shutil.rmtree(abandoned)
         number = 1 + max((int(path.name[:4]) for path in releases.glob("[0-9]" * 4 + "-*")), default=0)
         name, previous = f"{number:04}-{bundle.manifest.model_sha256[:12]}", _target(folder / CURRENT)
-        with staged_folder(releases / name) as staged:
+        with staged_folder(releases / name, public=True) as staged:
             left_behind = shutil.ignore_patterns(".*", "engines")
             shutil.copytree(bundle.path, staged, dirs_exist_ok=True, copy_function=shutil.copyfile, ignore=left_behind)
             for part in (staged, *staged.glob("screen-*")):
@@ -171,7 +171,7 @@ def install(bundle: Bundle, folder: Path, wanted: Acceptance, progress: Progress
         if previous:
             _link(releases / f"{name}.previous", previous)
         if wanted.policy.trust:
-            write_atomically(releases / f"{name}.pub", Path(wanted.policy.trust).read_bytes())
+            write_atomically(releases / f"{name}.pub", Path(wanted.policy.trust).read_bytes(), public=True)
         _link(folder / CURRENT, f"{RELEASES}/{name}")
     return Switch(name, previous, engine, standing, copy.manifest.warnings + warnings)
 

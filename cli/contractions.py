@@ -47,7 +47,7 @@ def fit_command(
     examples = read_examples(recordings, labels, reading, terminal, frame_numbers)
     detector = fit_detector(examples, sensitivity=sensitivity, fps=reading.fps)
     out.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(out, detector.model_dump_json().encode())
+    write_atomically(out, detector.model_dump_json().encode(), public=True)
     point, stage = detector.point, detector.training.stage
     warnings = ["synthetic recordings", *examples.warnings] if examples.synthetic else list(examples.warnings)
     if point.sensitivity < sensitivity - 1e-9:

@@ -92,7 +92,7 @@ def synthetic(
     seed: Annotated[int, Option(min=0, help="Of the first video; the others count on.")] = 1,
 ) -> None:
     """Write synthetic recordings, with their ulcers and contractions labelled."""
-    with staged_folder(out) as folder:
+    with staged_folder(out, public=True) as folder:
         seeds = terminal.track(range(seed, seed + videos), "Writing synthetic videos", videos)
         written = write_recordings(folder, (SyntheticStudy(number, frames, size=size - size % 2) for number in seeds))
     terminal.say(f"Wrote {videos} synthetic videos, ulcers.csv and contractions.csv to {out}.")

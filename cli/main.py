@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from ..edge.core.machine import forbid_core_dumps
 from .command import GROUPS, app, shown_example
 
 __all__ = ["app", "main"]
@@ -30,4 +31,5 @@ def _root(show: Annotated[bool, typer.Option("--version", help="Show the version
 
 
 def main() -> None:
+    forbid_core_dumps()
     app(prog_name="hanet")

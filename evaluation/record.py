@@ -16,7 +16,7 @@ import numpy as np
 
 from ..edge import Bundle, HanetError
 from ..edge.core.clock import utc_now
-from ..edge.core.files import write_atomically
+from ..edge.core.files import make_folder, write_atomically
 from ..edge.imaging.field import shown
 from ..edge.imaging.frames import encode_jpeg, resize
 from ..edge.rendering.pages import new_plot, plot_png, render
@@ -125,7 +125,7 @@ def write_record(
         {side: {"fpr": c.fpr.tolist(), "tpr": c.tpr.tolist()} for side, c in _curves(gate).items()} for gate in gates
     ]
     stem = "release-" + re.sub(r"[-:.]|\+.*", "", record["created"]) + "Z"
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     paths = {"record_html": folder / f"{stem}.html", "record_json": folder / f"{stem}.json"}
     write_atomically(paths["record_html"], page)
     write_atomically(paths["record_json"], json.dumps(record | {"roc": roc}, indent=1, allow_nan=False).encode())

@@ -204,7 +204,7 @@ def _write(
 ) -> Bundle:
     precisions: list[Precision] = ["fp32", "fp16"] if fp16 else ["fp32"]
     network: Network | Baseline | Imported
-    with staged_folder(out) as folder:
+    with staged_folder(out, public=True) as folder:
         if isinstance(model, ForeignModel):
             network, graphs = write_graphs(model, view, classes, precisions, folder, progress)
             if model.weights:

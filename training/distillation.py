@@ -54,7 +54,7 @@ def distil(
     from .student import Student
 
     student, manifest = Student(teacher, arch, settings, device, progress), teacher.manifest
-    with staged_folder(out) as folder, scratch_folder() as scratch:
+    with staged_folder(out, public=True) as folder, scratch_folder() as scratch:
         view, crop = manifest.preprocessing, lessons.crop
         frames = sample_frames(
             lessons.data, lessons.frames, view, scratch, progress, crop, None, lessons.darkness_floor

@@ -15,7 +15,7 @@ from torch import Tensor
 from ..edge import HanetError, Progress
 from ..edge.bundle.manifest import Baseline, Classes, Network, Preprocessing
 from ..edge.core.errors import listing
-from ..edge.core.files import sha256_text, write_atomically
+from ..edge.core.files import make_folder, sha256_text, write_atomically
 from ..edge.imaging.frames import Floats
 from ..evaluation.labels import LabelledSet, Sample
 from ..evaluation.verification import refuse_overlap
@@ -97,7 +97,7 @@ class Trainer:
         self, train: TrainingSet, val: TrainingSet | None, work: Path
     ) -> tuple[dict[str, Tensor], list[dict[str, Any]]]:
         """Run each stage from what the one before has kept. What `work` holds already is not done again."""
-        work.mkdir(parents=True, exist_ok=True)
+        make_folder(work)
         weights, history = self._weights, []
         for stage in self._stages:
             saved = work / f"{re.sub(r'[^a-z0-9]+', '-', stage.name.lower())}.pt"
@@ -119,7 +119,7 @@ def open_work(work: Path, settings: Settings, sets: Sequence[TrainingSet], resum
     )
     run = json.loads(json.dumps(asdict(settings) | more | {"frames": sha256_text(*labels)}))
     if not (work / "run.json").exists():
-        work.mkdir(parents=True, exist_ok=True)
+        make_folder(work)
         write_atomically(work / "run.json", json.dumps(run).encode())
     elif not resume:
         raise HanetError(f"{work} holds an unfinished run: give --resume to go on with it, or delete it")
@@ -154,7 +154,7 @@ def train(trainer: Trainer, data: LabelledSet, val: LabelledSet | None, out: Pat
     trained = trainer.start.trained | sets[0].frames.used | sets[-1].frames.used
     metadata = {KEY: recorded.model_dump_json(), TRAINED_KEY: trained.model_dump_json()}
     write_atomically(plot, learning_curves(history, synthetic))
-    write_atomically(out, save(weights, metadata | ({"synthetic": "true"} if synthetic else {})))
+    write_atomically(out, save(weights, metadata | ({"synthetic": "true"} if synthetic else {})), public=True)
     shutil.rmtree(work)
     return {
         "checkpoint": str(out),

@@ -119,7 +119,7 @@ class TensorRtEngine(Engine):
         with lanes[0].cuda.active():
             if self._cache and self._cache_path:
                 with suppress(OSError):  # A read-only bundle only costs the next start its compile time.
-                    write_atomically(self._cache_path, bytes(self._cache.serialize()))
+                    write_atomically(self._cache_path, bytes(self._cache.serialize()), public=True)
             # Each of these must go before what it was made from.
             for lane in lanes:
                 lane.launchers.clear()

@@ -48,7 +48,7 @@ def check_threshold(threshold: float | None) -> None:
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     if len(content := manifest.model_dump_json(indent=1).encode()) > MAX_MANIFEST_BYTES:
         raise HanetError(f"{MANIFEST} would pass its limit of {MAX_MANIFEST_BYTES >> 20} MB: use fewer frames")
-    write_atomically(folder / MANIFEST, content)
+    write_atomically(folder / MANIFEST, content, public=True)
 
 
 def _read_manifest(folder: Path) -> Manifest:
@@ -156,7 +156,7 @@ class Bundle:
                 prefilter=old.prefilter if old.prefilter and old.prefilter.graph_sha256 in kept else None,
             )
             try:
-                write_atomically(self.path / "int8.onnx", graph)
+                write_atomically(self.path / "int8.onnx", graph, public=True)
             except OSError:
                 self._write(**dict(old))
                 raise
@@ -194,7 +194,7 @@ class Bundle:
         folder = f"screen-{sha256_text(graph.sha256, small.manifest.model_sha256, str(with_weights))[:16]}"
         with self._locked():
             if not (self.path / folder).exists():
-                with staged_folder(self.path / folder) as staged:
+                with staged_folder(self.path / folder, public=True) as staged:
                     for file in (small.graph_path(precision), *([small.weights_path()] if with_weights else [])):
                         shutil.copyfile(file, staged / file.name)
                     bare = {"graphs": {precision: graph}, "engines": (), "verdicts": (), "screen": None}

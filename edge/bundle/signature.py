@@ -65,8 +65,10 @@ def sign(bundle: Bundle, key: Path, password: str | None = None) -> None:
         raise HanetError(f"{key} is inside the bundle, and would be copied to every device with it")
     check_files(bundle)
     for part in _parts(bundle):
-        write_atomically(part.path / SIGNED, part.manifest.model_dump_json(indent=1, exclude=_ON_THE_DEVICE).encode())
-    with staged_file(bundle.path / SIGNATURE) as staged:
+        write_atomically(
+            part.path / SIGNED, part.manifest.model_dump_json(indent=1, exclude=_ON_THE_DEVICE).encode(), public=True
+        )
+    with staged_file(bundle.path / SIGNATURE, public=True) as staged:
         try:
             signer.set_hashing_config(_hashing(bundle)).sign(bundle.path, staged)
         except ValueError as error:

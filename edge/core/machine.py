@@ -6,7 +6,9 @@ import math
 import os
 import platform
 import re
+import resource
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 # The instruction sets that change which INT8 kernels run, and so the scores.
@@ -47,6 +49,13 @@ def keep_freed_memory(megabytes: int) -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(trim_threshold, megabytes << 20)
         mallopt(mmap_threshold, megabytes << 19)
+
+
+def forbid_core_dumps() -> None:
+    """For this process and its children, whose memory holds frames and the token."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(OSError):  # The limit does not bind a crash handler such as Apport. This leaves it no memory.
+        Path("/proc/self/coredump_filter").write_text("0")
 
 
 def _driver() -> ctypes.CDLL | None:

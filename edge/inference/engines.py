@@ -89,7 +89,7 @@ class EngineSpec:
             key = sha256_text(self.graph_sha256, backend.version(), backend.target())[:16]
             file = f"engines/{backend.name}-{self.precision}-{key}{backend.suffix}"
             (self.bundle.path / "engines").mkdir(exist_ok=True)
-            with staged_file(self.bundle.path / file) as staged:
+            with staged_file(self.bundle.path / file, public=True) as staged:
                 convolutions = backend.compile(self.bundle, self.precision, staged)
         record = EngineRecord(
             backend=backend.name,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...edge import Bundle, HanetError, Progress, Reading, Source, choose_engine
 from ...edge.core.errors import first_line, require
-from ...edge.core.files import sha256_text, write_atomically
+from ...edge.core.files import make_folder, sha256_text, write_atomically
 from ...edge.imaging.frames import crop_text
 from ...edge.inference.engines import EngineSpec
 from ...edge.inference.screens import screen_to_run
@@ -68,7 +68,7 @@ class ScoreCache:
         jobs = {self._files[e.path]: self._job(e) for e in exams.items if not self._files[e.path].exists()}
         if cached := len(exams.items) - len(jobs):
             progress.note(f"The scores of {cached} of the {len(exams.items)} recordings come from {self._folder}.")
-        self._folder.mkdir(parents=True, exist_ok=True)
+        make_folder(self._folder)
         local = ((file, job.run(progress)) for file, job in jobs.items())
         for file, content in _on_a_cluster(plan.scheduler, jobs, progress) if plan.scheduler else local:
             write_atomically(file, content)

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from ...edge import HanetError
 from ...edge.core.errors import counted
-from ...edge.core.files import refuse_occupied, write_atomically
+from ...edge.core.files import make_folder, refuse_occupied, write_atomically
 from ...edge.rendering.pages import new_plot, plot_png, render
 from ...edge.rendering.spreadsheets import csv_bytes
 from ...edge.study.events import explain
@@ -95,7 +95,7 @@ def write_evaluation(found: Evaluation, out: Path) -> dict[str, Any]:
         **{f"{name}.csv": _table(rows) for name, rows in tables.items()},
         "froc.png": plot,
     }
-    out.mkdir(parents=True, exist_ok=True)
+    make_folder(out)
     for name, content in files.items():
         if content:
             write_atomically(out / name, content)
