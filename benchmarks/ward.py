@@ -1,6 +1,7 @@
 """A ward under load: whether every bed's frames are scored in time, and what each bed costs in memory."""
 
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,10 @@ import numpy as np
 import psutil
 
 from ..edge import Bundle, FrameEvent, Monitor, Source
+from ..edge.core.progress import SILENT
+from ..edge.inference.policy import Policy
+from ..edge.ward.config import BedConfig, WardConfig
+from ..edge.ward.ward import Ward
 from ..evaluation.labels import read_labels
 
 
@@ -77,3 +82,22 @@ def ward(bundle: Path, data: Path, beds: int = 16, minutes: float = 10) -> dict[
             "engines": round(max(sum(each[1:]) for each in memory)),
         },
     }
+
+
+def examinations(bundle: Path, data: Path, count: int = 300, frames: int = 10) -> dict[str, Any]:
+    """One watched bed's examinations in turn, each of a few of a set's frames. Memory is the ward's own process's."""
+    paths, memory = [sample.path for sample in read_labels(data).samples if sample.path], {}
+    with tempfile.TemporaryDirectory() as scratch:
+        (inbox := Path(scratch) / "inbox").mkdir()
+        beds = [BedConfig(name="bed", source=str(inbox), watch=True, start=False)]
+        config = WardConfig(bundle=bundle, studies=Path(scratch) / "studies", beds=beds)
+        with Ward(config, Policy(), None, lambda bed, event: None, SILENT) as running:
+            bed = running.beds["bed"]
+            for number in range(1, count + 1):
+                bed.start(f"patient {number}")
+                received = _recording(inbox / str(number), paths, frames, number)
+                bed.end(bed.status()["examination"]["study"])
+                shutil.rmtree(received)
+                if number % max(1, count // 6) == 0:
+                    memory[number] = psutil.Process().memory_info().rss >> 20
+    return {"memory_mb_after": memory, "lost_frames": bed.lost_frames}

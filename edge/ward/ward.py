@@ -13,6 +13,7 @@ from ..bedside.vitals import Metrics
 from ..bundle.folder import Bundle
 from ..bundle.signature import check_manifest
 from ..core.errors import HanetError
+from ..core.files import make_folder
 from ..core.progress import SILENT, Progress
 from ..imaging.frames import crop_text
 from ..inference.engines import choose_engine
@@ -67,7 +68,7 @@ class Ward(ExitStack):
         with ExitStack() as opened:
             opened.callback(lambda: self._pool.release(self._installed) if self._installed else None)
             self._pool.release(self._held(None, config.beds))
-            config.studies.mkdir(parents=True, exist_ok=True)
+            make_folder(config.studies)
             try:
                 fcntl.flock(opened.enter_context((config.studies / ".lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
