@@ -8,9 +8,8 @@ from typing import Annotated, Any
 from typer import Option
 
 from ..edge import HanetError, Study
-from ..edge.bedside.archive import Archive
+from ..edge.bedside.archive import Archive, ArchiveTls
 from ..edge.bedside.dicom_identity import Identity, identify
-from ..edge.bedside.dicom_report import write_dicom
 from ..edge.core.errors import counted, require
 from .command import Group
 from .terminal import Terminal
@@ -31,15 +30,16 @@ class Hospital:
         require("hospital")
         return identify(study, self.given, self.source)
 
-    def deliver(
-        self, terminal: Terminal, study: Study, identity: Identity, facts: dict[str, Any], folder: Path
-    ) -> dict[str, Any]:
-        files = write_dicom(study, identity, facts, folder)
-        terminal.say(f"DICOM: a structured report and {counted(len(files) - 1, 'key frame')}, in {folder}")
+    def deliver(self, terminal: Terminal, files: list[Path]) -> dict[str, Any]:
+        terminal.say(f"DICOM: a structured report and {counted(len(files) - 1, 'key frame')}, in {files[0].parent}")
+        warnings: list[str] = []
         if self.archive:
-            self.archive.store(files)
+            try:
+                self.archive.store(files, warnings.append)
+            finally:
+                terminal.warn(warnings)
             terminal.say(f"{self.archive} has stored all {len(files)}.")
-        return {"dicom": list(map(str, files)), "sent": len(files) if self.archive else 0}
+        return {"dicom": list(map(str, files)), "sent": len(files) if self.archive else 0, "archive_warnings": warnings}
 
 
 def hospital_options(
@@ -47,22 +47,31 @@ def hospital_options(
         bool, _dicom("--dicom", help="Also write the confirmed key frames and a structured report.")
     ] = False,
     patient_id: Annotated[str | None, _dicom(help="Needed, unless the study's source was DICOM.")] = None,
+    issuer: Annotated[str | None, _dicom(help="Who issued the patient's ID.")] = None,
     patient_name: Annotated[str | None, _dicom(help="As Family^Given.")] = None,
     birth_date: Annotated[str | None, _dicom(help="As 1970-12-31.")] = None,
     sex: Annotated[str | None, _dicom(help="F, M or O.")] = None,
     study_uid: Annotated[str | None, _dicom(help="Of the examination's order; by default a new one.")] = None,
+    study_date: Annotated[str | None, _dicom(help="The day on which a recording was made, as 2025-12-31.")] = None,
     accession: Annotated[str | None, _dicom(help="The order's accession number.")] = None,
     source: Annotated[Path | None, _dicom(help="The DICOM file or folder that was scanned, if it has moved.")] = None,
     send: Annotated[str | None, _dicom(metavar="HOST:PORT", help="Store them in this archive.")] = None,
     called_ae: Annotated[str, _dicom(help="The archive's AE title.")] = "ANY-SCP",
     calling_ae: Annotated[str, _dicom(help="This device's AE title.")] = "HANET",
+    ca: Annotated[Path | None, _dicom(metavar="PEM", help="The archive's CA; by default the system's.")] = None,
+    cert: Annotated[Path | None, _dicom(metavar="PEM", help="This device's certificate, for the archive.")] = None,
+    key: Annotated[Path | None, _dicom(metavar="PEM", help="The certificate's private key.")] = None,
+    no_tls: Annotated[bool, _dicom("--no-tls", help="Send to another host without encryption.")] = False,
 ) -> Hospital:
     named = {"PatientID": patient_id, "PatientName": patient_name, "PatientBirthDate": birth_date, "PatientSex": sex}
-    named |= {"StudyInstanceUID": study_uid, "AccessionNumber": accession}
+    named |= {"StudyInstanceUID": study_uid, "AccessionNumber": accession, "StudyDate": study_date}
+    named |= {"IssuerOfPatientID": issuer}
     given = {name: value.strip() for name, value in named.items() if value and value.strip()}
     if (given or source) and not (dicom or send):
         raise HanetError("the patient's identifiers go with --dicom or --send")
-    return Hospital(dicom or bool(send), given, source, Archive.at(send, called_ae, calling_ae) if send else None)
+    if (tls := ArchiveTls(ca, cert, key, no_tls)) != ArchiveTls() and not send:
+        raise HanetError("--ca, --cert, --key and --no-tls go with --send")
+    return Hospital(dicom or bool(send), given, source, Archive.at(send, called_ae, calling_ae, tls) if send else None)
 
 
 HospitalOption = Annotated[Hospital, Group(hospital_options)]

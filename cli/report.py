@@ -7,6 +7,7 @@ from typer import Option
 
 from ..edge import HanetError, Study
 from ..edge.bedside.report import write_report
+from ..edge.bedside.report_files import dicom_folder
 from ..edge.core.errors import counted
 from ..edge.study.reading_time import duration
 from .bedside import StudyPath
@@ -32,7 +33,7 @@ def report(
     twins = {kind: html.with_suffix(f".{kind}") for kind in ("csv", "json", *(["pdf"] if pdf else []))}
     opened = Study(study)
     identity = hospital.identity(opened)
-    facts = write_report(opened, html, sort.lower(), confirmed_only=confirmed_only, pdf=pdf)
+    facts = write_report(opened, html, sort.lower(), confirmed_only=confirmed_only, pdf=pdf, identity=identity)
     terminal.warn(facts["warnings"] + facts["budgets_reached"])
     if not facts["complete"]:
         terminal.say(
@@ -44,5 +45,6 @@ def report(
         f"the findings takes about {duration(facts['reading_s']['findings'])}, and reading every frame about "
         f"{duration(facts['reading_s']['everything'])}.\nReport: {html}" + (f" and {twins['pdf']}" if pdf else "")
     )
-    sent = hospital.deliver(terminal, opened, identity, facts, html.with_name(f"{html.stem}-dicom")) if identity else {}
+    files = [dicom_folder(html) / name for name in facts.get("dicom_files", [])]
+    sent = hospital.deliver(terminal, files) if files else {}
     terminal.result({"html": str(html), **{kind: str(path) for kind, path in twins.items()}, **sent, **facts})

@@ -1,13 +1,54 @@
 """Storing DICOM files in the archive that the user names."""
 
+import logging
 import re
-from collections.abc import Sequence
+import ssl
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..core.errors import CheckFailedError, HanetError
+from .access import is_own
 
 _TIMEOUT_S = 15
+
+
+@dataclass(frozen=True)
+class ArchiveTls:
+    ca: Path | None = None
+    cert: Path | None = None
+    key: Path | None = None
+    off: bool = False
+
+    def context(self, host: str) -> ssl.SSLContext | None:
+        """It checks the archive's certificate and name. An archive on this device needs none."""
+        files = [path for path in (self.ca, self.cert, self.key) if path]
+        if self.off and files:
+            raise HanetError("--no-tls contradicts --ca, --cert and --key: give one or the other")
+        if self.off or (not files and is_own(host, reached="")):
+            return None
+        if bool(self.cert) != bool(self.key):
+            raise HanetError("--cert and --key go together: give both")
+        if absent := [path for path in files if not path.is_file()]:
+            raise HanetError(f"{absent[0]} does not exist")
+        problem = f"{self.ca} is not a certificate in PEM"
+        try:
+            context = ssl.create_default_context(cafile=self.ca)
+            problem = f"{self.cert} and {self.key} are not a certificate and its own key, in PEM, unencrypted"
+            if self.cert:
+                context.load_cert_chain(self.cert, self.key, password="")
+        except ssl.SSLError as error:
+            raise HanetError(problem) from error
+        return context
+
+
+def _status(answer: Any) -> str:
+    from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS
+
+    meaning = STORAGE_SERVICE_CLASS_STATUS.get(answer.Status, ("", ""))[1]
+    said = ": ".join(filter(None, (meaning, answer.get("ErrorComment"))))
+    return f"the status {answer.Status:#06x}" + (f" ({said})" if said else "")
 
 
 @dataclass(frozen=True)
@@ -16,21 +57,57 @@ class Archive:
     port: int
     called: str
     calling: str
+    tls: ssl.SSLContext | None
 
     @classmethod
-    def at(cls, address: str, called: str, calling: str) -> "Archive":
+    def at(cls, address: str, called: str, calling: str, tls: ArchiveTls) -> "Archive":
         found = re.fullmatch(r"(?:\[([\da-fA-F:]+)\]|([\w.-]+)):(\d{1,5})", address.strip())
         if not found or not 0 < int(found[3]) < 65536:
             raise HanetError(f"--send is {address!r}; expected HOST:PORT, such as archive:104")
         for title in (called, calling):
             if not re.fullmatch(r"[ -\[\]-~]{1,16}", title.strip()):
                 raise HanetError(f"{title!r} is not an AE title, which is up to 16 ASCII characters")
-        return cls(found[1] or found[2], int(found[3]), called.strip(), calling.strip())
+        host = found[1] or found[2]
+        return cls(host, int(found[3]), called.strip(), calling.strip(), tls.context(host))
 
     def __str__(self) -> str:
         return f"{self.host}:{self.port}"
 
-    def store(self, files: Sequence[Path]) -> None:
+    def _associate(self, sender: Any, kept: str) -> Any:
+        errors: list[ssl.SSLError] = []
+
+        def note(record: logging.LogRecord) -> bool:  # pynetdicom logs why TLS failed, and raises nothing.
+            if isinstance(record.msg, ssl.SSLError):
+                errors.append(record.msg)
+            return True
+
+        (log := logging.getLogger("pynetdicom.transport")).addFilter(note)
+        try:
+            link = sender.associate(
+                self.host, self.port, ae_title=self.called, tls_args=self.tls and (self.tls, self.host)
+            )
+        except OSError as error:
+            raise CheckFailedError(f"{self} cannot be reached: {error.strerror}. {kept}") from error
+        finally:
+            log.removeFilter(note)
+        if link.is_established:
+            return link
+        if link.rejected_contexts:
+            cause = "takes none of these kinds of object"
+        elif link.is_rejected:
+            cause = "refused this device: check --called-ae and --calling-ae"
+        elif errors and isinstance(errors[0], ssl.SSLCertVerificationError):
+            cause = (
+                f"is not trusted ({errors[0].verify_message.rstrip('.')}): check its name, and give its CA with --ca"
+            )
+        elif self.tls:
+            cause = "does not answer over TLS: it may want --cert and --key, or have no TLS, which takes --no-tls"
+        else:
+            cause = "does not answer"
+        raise CheckFailedError(f"{self} {cause}. {kept}")
+
+    def store(self, files: Sequence[Path], warn: Callable[[str], None]) -> None:
+        """The archive gets each file of a kind that it takes, even if it does not take them all."""
         from pydicom.filereader import read_file_meta_info
         from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
         from pynetdicom import AE
@@ -38,24 +115,24 @@ class Archive:
 
         sender, kept = AE(self.calling), f"The files are in {files[0].parent}"
         sender.connection_timeout = sender.acse_timeout = sender.dimse_timeout = _TIMEOUT_S
-        for kind in {read_file_meta_info(file).MediaStorageSOPClassUID for file in files}:
+        kinds = {file: read_file_meta_info(file).MediaStorageSOPClassUID for file in files}
+        for kind in set(kinds.values()):
             sender.add_requested_context(kind, [ExplicitVRLittleEndian, ImplicitVRLittleEndian])
+        link = self._associate(sender, kept)
         try:
-            link = sender.associate(self.host, self.port, ae_title=self.called)
-        except OSError as error:
-            raise CheckFailedError(f"{self} cannot be reached: {error.strerror}. {kept}") from error
-        if not link.is_established:
-            cause = "refused this device: check --called-ae and --calling-ae" if link.is_rejected else "does not answer"
-            raise CheckFailedError(
-                f"{self} {'takes none of these kinds of object' if link.rejected_contexts else cause}. {kept}"
-            )
-        try:
-            if link.rejected_contexts:
-                raise CheckFailedError(f"{self} does not take {link.rejected_contexts[0].abstract_syntax.name}. {kept}")
-            for count, file in enumerate(files):
-                status = link.send_c_store(file).get("Status") if link.is_established else None
-                if status is None or code_to_category(status) not in ("Success", "Warning"):
-                    cause = "stopped answering" if status is None else f"gave the status {status:#06x}"
+            refused = [context.abstract_syntax for context in link.rejected_contexts]
+            taken = [file for file in files if kinds[file] not in refused]
+            for count, file in enumerate(taken):
+                answer = link.send_c_store(file) if link.is_established else {}
+                category = code_to_category(answer.Status) if "Status" in answer else None
+                if category == "Warning":
+                    warn(f"{self} stored {file.name} with {_status(answer)}: check it there")
+                elif category != "Success":
+                    cause = f"gave {_status(answer)}" if category else "stopped answering"
                     raise CheckFailedError(f"{self} stored {count} of {len(files)} files, and then {cause}. {kept}")
         finally:
             link.release()
+        if refused:
+            raise CheckFailedError(
+                f"{self} stored {len(taken)} of {len(files)} files, and does not take {refused[0].name}. {kept}"
+            )

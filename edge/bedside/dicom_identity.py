@@ -1,7 +1,7 @@
 """Whose result it is. A study holds no patient's fields, so they come from the user, or from the DICOM source."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime
 from pathlib import Path
 from typing import TypeAlias
@@ -11,17 +11,22 @@ from ..sources import Source
 from ..sources.dicom import IDENTIFIERS, SEVERAL_STUDIES, identifiers, identity_hash
 from ..study.database import Study
 from ..study.events import StartEvent
+from ..study.patient import joined
+from .dates import examined_utc
 
 Identity: TypeAlias = dict[str, str]
 """By DICOM's keywords."""
+_DATE = r"\d{4}([-./]?)\d\d\1\d\d", "the year first, such as 1970-12-31"
 _OPTIONS = {
     "PatientID": ("--patient-id", r"[^\\\x00-\x1f]{1,64}", "up to 64 characters"),
+    "IssuerOfPatientID": ("--issuer", r"[^\\\x00-\x1f]{1,64}", "up to 64 characters"),
     "PatientName": (
         "--patient-name",
         r"[^\\\x00-\x1f^]*(\^[^\\\x00-\x1f^]*){0,4}(?<!.{65})",
         "Family^Given, in up to 64 characters",
     ),
-    "PatientBirthDate": ("--birth-date", r"\d{4}([-./]?)\d\d\1\d\d", "the year first, such as 1970-12-31"),
+    "PatientBirthDate": ("--birth-date", *_DATE),
+    "StudyDate": ("--study-date", *_DATE),
     "PatientSex": ("--sex", r"(?i)f(emale)?|m(ale)?|o(ther)?", "F, M or O"),
     "StudyInstanceUID": ("--study-uid", r"(0|[1-9]\d*)(\.(0|[1-9]\d*))+(?<!.{65})", "numbers joined by dots"),
     "AccessionNumber": ("--accession", r"[^\\\x00-\x1f]{1,16}", "up to 16 characters"),
@@ -33,7 +38,7 @@ def _checked(name: str, value: str) -> str:
     try:
         if not re.fullmatch(pattern, value) or not value.isprintable():
             raise ValueError
-        if name == "PatientBirthDate":
+        if name.endswith("Date"):
             value = re.sub(r"\D", "", value)
             date(int(value[:4]), int(value[4:6]), int(value[6:]))
     except ValueError:
@@ -41,8 +46,8 @@ def _checked(name: str, value: str) -> str:
     return value[0].upper() if name == "PatientSex" else value
 
 
-def _carried(study: Study, moved_to: Path | None, typed: Identity) -> Identity:
-    starts = [event for event in study.events() if isinstance(event, StartEvent)]
+def _carried(studies: Sequence[Study], moved_to: Path | None, typed: Identity) -> Identity:
+    starts = [event for study in studies for event in study.events() if isinstance(event, StartEvent)]
     origins = {start.dicom[1]: start.dicom[0] for start in starts if start.dicom}
     if SEVERAL_STUDIES in origins or len(origins) > 1 or (origins and not all(start.dicom for start in starts)):
         raise HanetError(
@@ -64,18 +69,28 @@ def _carried(study: Study, moved_to: Path | None, typed: Identity) -> Identity:
     return {}
 
 
+def _comparable(name: str, value: str) -> str:
+    return value.rstrip("^ ").casefold() if name == "PatientName" else value.strip()
+
+
 def identify(study: Study, given: Mapping[str, str], moved_to: Path | None) -> Identity:
     from pydicom.uid import generate_uid
 
-    typed = {name: _checked(name, value) for name, value in given.items()}
-    carried = _carried(study, moved_to, typed)
-    if carried.get("PatientID") and typed.get("PatientID", carried["PatientID"]) != carried["PatientID"]:
-        raise HanetError("--patient-id is not that of the DICOM source that was scanned: check which patient this is")
+    if not study.patient().confirmed:
+        raise HanetError("this study's patient is not confirmed, so it gives no DICOM: say on its page whose it is")
+    typed, studies = {name: _checked(name, value) for name, value in given.items()}, joined(study)
+    carried = _carried(studies, moved_to, typed)
+    for name, value in typed.items():
+        if _comparable(name, carried.get(name, value)) != _comparable(name, value):
+            raise HanetError(
+                f"{_OPTIONS[name][0]} is not that of the DICOM source that was scanned: check which patient this is"
+            )
     if not (patient := (carried | typed).get("PatientID")):
         raise HanetError(
             "--dicom needs to know the patient: give --patient-id, or --source with the DICOM that was scanned"
         )
-    began = datetime.fromisoformat(study.created).astimezone()
-    own = {"StudyInstanceUID": generate_uid(entropy_srcs=[study.id, study.created, patient])}
-    own |= {"StudyDate": f"{began:%Y%m%d}", "StudyTime": f"{began:%H%M%S}"}
-    return dict.fromkeys(IDENTIFIERS, "") | own | carried | typed
+    own = {"StudyInstanceUID": str(generate_uid(entropy_srcs=[studies[0].id, studies[0].created, patient]))}
+    if (examined := examined_utc(studies[0])) and "StudyDate" not in carried | typed:
+        began = datetime.fromisoformat(examined).astimezone()
+        own |= {"StudyDate": f"{began:%Y%m%d}", "StudyTime": f"{began:%H%M%S}"}
+    return {name: "" for name in IDENTIFIERS if name != "IssuerOfPatientID"} | own | typed | carried

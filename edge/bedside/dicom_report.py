@@ -1,30 +1,65 @@
 """A reviewed study as DICOM: each confirmed key frame as a secondary capture, and a structured report of them."""
 
+import hashlib
+import io
 import json
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import HanetError, counted
-from ..core.files import staged_file
+from ..core.errors import counted
+from ..sources.dicom import identifiers, identity_hash
 from ..study.database import Study
 from ..study.events import explain
 from ..study.reading_time import clock_time, duration
 from .dicom_identity import Identity
+from .dicom_versions import ReportVersion, ReportVersions
 from .pictures import decode_jpeg
 
 _MAKER = "hanet-edge"
 _UTF8 = "ISO_IR 192"
-_NAMES = "key-frame-*.dcm", "report.dcm"
+_TIMES = (
+    *("InstanceCreationDate", "InstanceCreationTime", "ContentDate", "ContentTime"),
+    *("DateOfSecondaryCapture", "TimeOfSecondaryCapture"),
+)
+_UNNAMED = "1.2"
+"""An object's UID until its content is settled."""
 
 
 def _uid(*parts: object) -> str:
-    """The same content has the same identifier, so that an archive which is sent it twice keeps it once."""
     from pydicom.uid import generate_uid
 
     return str(generate_uid(entropy_srcs=[json.dumps(parts)]))
+
+
+def _undated(dataset: Any) -> Any:
+    for name in _TIMES:
+        dataset.pop(name, None)
+    for equipment in dataset.get("ContributingEquipmentSequence", []):
+        equipment.pop("ContributionDateTime", None)
+    return dataset
+
+
+def _encoded(dataset: Any) -> bytes:
+    dataset.save_as(file := io.BytesIO(), enforce_file_format=True)
+    return file.getvalue()
+
+
+def _digest(dataset: Any) -> str:
+    return hashlib.sha256(_encoded(dataset)).hexdigest()
+
+
+def _named(dataset: Any) -> Any:
+    """Its UID comes from all that it holds. An archive that is sent it twice keeps it once, and it never differs."""
+    dataset.SOPInstanceUID = dataset.file_meta.MediaStorageSOPInstanceUID = _uid(_digest(dataset))
+    return dataset
+
+
+def _frame(finding: dict[str, Any]) -> str:
+    return f"frame {finding['peak_index']}" + (f" of part {finding['part']}" if finding["part"] > 1 else "")
 
 
 def _key_frame(jpeg: bytes, finding: dict[str, Any], identity: Identity, study: Study) -> Any:
@@ -39,7 +74,7 @@ def _key_frame(jpeg: bytes, finding: dict[str, Any], identity: Identity, study: 
         study_instance_uid=identity["StudyInstanceUID"],
         series_instance_uid=_uid("key frames", identity, study.id),
         series_number=901,
-        sop_instance_uid=_uid(identity, study.id, finding["peak_index"], finding["label"]),
+        sop_instance_uid=_UNNAMED,
         instance_number=finding["peak_index"] + 1,
         manufacturer=_MAKER,
         software_versions=version(_MAKER),
@@ -47,8 +82,10 @@ def _key_frame(jpeg: bytes, finding: dict[str, Any], identity: Identity, study: 
         specific_character_set=_UTF8,
     )
     image.update(identity | {"PatientOrientation": "", "Laterality": "", "Modality": "ES", "ConversionType": "WSD"})
-    image.update({"LossyImageCompression": "01", "ImageComments": f"{finding['label']}, frame {finding['peak_index']}"})
-    return image
+    image.update({"LossyImageCompression": "01", "ImageComments": f"{finding['label']}, {_frame(finding)}"})
+    # The mask takes away a frame's corners, but any text over the lit field stays, and nothing looks for it.
+    image.BurnedInAnnotation = "YES"
+    return _named(_undated(image))
 
 
 def _summary(facts: dict[str, Any]) -> Iterator[str]:
@@ -67,7 +104,7 @@ def _summary(facts: dict[str, Any]) -> Iterator[str]:
 
 def _finding(finding: dict[str, Any]) -> str:
     origin = "added by the reader" if finding["added"] else f"peak score {finding['peak_score']:.2f}"
-    where = f"{clock_time(finding['first_time_s'])}, frame {finding['peak_index']}"
+    where = f"{clock_time(finding['first_time_s'])}, {_frame(finding)}"
     said = [f"{finding['label']} at {where}", finding["place"], origin]
     said += [
         finding["reviewer"] and f"confirmed by {finding['reviewer']}",
@@ -114,9 +151,9 @@ def _report(facts: dict[str, Any], shown: list[tuple[dict[str, Any], Any]], iden
     report = sr.ComprehensiveSR(
         evidence=images or [patient],
         content=container(sr.CodedConcept("18751-8", "LN", "Endoscopy study"), items, None),
-        series_instance_uid=_uid("reports", identity, facts["study"]),
+        series_instance_uid=_uid("reports", identity, facts["parts"][0]["study"]),
         series_number=902,
-        sop_instance_uid=_uid(identity, facts["study"], summary, findings),
+        sop_instance_uid=_UNNAMED,
         instance_number=1,
         manufacturer=_MAKER,
         is_complete=facts["complete"] and not facts["marks"]["unreviewed"],
@@ -126,30 +163,64 @@ def _report(facts: dict[str, Any], shown: list[tuple[dict[str, Any], Any]], iden
         specific_character_set=_UTF8,
     )
     report.update(identity)
-    return report
+    return _undated(report)
 
 
-def write_dicom(study: Study, identity: Identity, facts: dict[str, Any], folder: Path) -> list[Path]:
-    """The report comes last. The folder's earlier files are replaced, so none that is no longer confirmed stays."""
-    earlier = {path for pattern in _NAMES for path in folder.glob(pattern)}
-    if folder.exists() and {path for path in folder.iterdir() if not path.name.startswith(".")} - earlier:
-        raise HanetError(f"{folder} holds other files than an earlier report's: give --out another name")
+def _reference(earlier: ReportVersion, report: Any) -> Any:
+    from pydicom import Dataset
+
+    instance, series, study = Dataset(), Dataset(), Dataset()
+    instance.update({"ReferencedSOPClassUID": report.SOPClassUID, "ReferencedSOPInstanceUID": earlier.instance_uid})
+    series.update({"SeriesInstanceUID": earlier.series_uid, "ReferencedSOPSequence": [instance]})
+    study.update({"StudyInstanceUID": report.StudyInstanceUID, "ReferencedSeriesSequence": [series]})
+    return study
+
+
+def _add_version(report: Any, identity: Identity, versions: ReportVersions, created: str) -> None:
+    """A report that says something new names every earlier one, since the archive may hold any of them."""
+    whose, content = identity_hash(identity), _digest(report)
+    earlier = [each for each in versions.all if each.identity == whose]
+    same = earlier.pop() if earlier and earlier[-1].content == content else None
+    # On a read-only disk the time cannot be kept, and another time would make another report.
+    now = datetime.now() if versions.writable else datetime.fromisoformat(created).astimezone()
+    written = same.written if same else f"{now:%Y%m%d%H%M%S}"
+    report.update({"ContentDate": written[:8], "ContentTime": written[8:], "InstanceNumber": len(earlier) + 1})
+    if earlier:
+        report.PredecessorDocumentsSequence = [_reference(each, report) for each in earlier]
+    _named(report)
+    if not same:
+        uids = {"series_uid": report.SeriesInstanceUID, "instance_uid": report.SOPInstanceUID}
+        versions.all.append(ReportVersion(identity=whose, content=content, written=written, **uids))
+
+
+def _unrecorded(file: Path) -> list[ReportVersion]:
+    """A report from a release that kept no list of them."""
+    from pydicom import dcmread
+
+    if not (fields := identifiers(file)):
+        return []
+    old = dcmread(file)
+    uids = {"series_uid": old.get("SeriesInstanceUID"), "instance_uid": old.get("SOPInstanceUID")}
+    return [ReportVersion(identity=identity_hash(fields), **uids)] if all(uids.values()) else []
+
+
+def dicom_files(studies: Sequence[Study], identity: Identity, facts: dict[str, Any], folder: Path) -> dict[Path, bytes]:
+    """What to write: the key frames and then the report in `folder`, and the study's list of its reports."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They quote the patient's fields.
         objects: dict[Path, Any] = {}
-        shown = []
+        shown, versions = [], ReportVersions(studies[0])
         for finding in sorted(
-            (f for f in facts["findings"] if f["mark"] == "confirmed"), key=lambda f: f["peak_index"]
+            (f for f in facts["findings"] if f["mark"] == "confirmed"), key=lambda f: (f["part"], f["peak_index"])
         ):
-            path, stored = folder / f"key-frame-{finding['peak_index']:06}.dcm", study.picture(finding["peak_index"])
+            part, index = finding["part"], finding["peak_index"]
+            path = folder / f"key-frame-{index:06}{f'-part-{part}' if part > 1 else ''}.dcm"
+            stored = (study := studies[part - 1]).picture(index)
             shown.append(
                 (finding, stored and objects.setdefault(path, _key_frame(stored[0], finding, identity, study)))
             )
-        objects[folder / "report.dcm"] = _report(facts, shown, identity)
-        folder.mkdir(parents=True, exist_ok=True)
-        for path, dataset in objects.items():
-            with staged_file(path) as staged:
-                dataset.save_as(staged, enforce_file_format=True)
-    for path in earlier - set(objects):
-        path.unlink()
-    return list(objects)
+        report = objects[folder / "report.dcm"] = _report(facts, shown, identity)
+        if versions.writable and not versions.all:
+            versions.all += _unrecorded(folder / "report.dcm")
+        _add_version(report, identity, versions, facts["created"])
+        return {path: _encoded(dataset) for path, dataset in objects.items()} | versions.files()

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
@@ -10,17 +11,23 @@ from typing import Any, Literal
 
 from ..core.clock import utc_now
 from ..core.errors import counted, require
-from ..core.files import refuse_existing, refuse_foreign, sha256_file, write_atomically
+from ..core.files import refuse_existing
 from ..rendering.pages import as_pdf, render
 from ..rendering.spreadsheets import csv_bytes
-from ..study.changes import Review
+from ..study.changes import LandmarkName, Review
 from ..study.database import NEIGHBOURS, Study
 from ..study.events import explain
 from ..study.key_frames import THUMBNAIL
 from ..study.overview import Overview
+from ..study.patient import UNCONFIRMED, joined
 from ..study.reading_time import SECONDS_PER_FLAG, clock_time, duration, manual_seconds
+from .dates import UNSET_CLOCK, clock_was_set, examined_utc
+from .dicom_identity import Identity
+from .dicom_report import dicom_files
+from .joined_studies import StudyPart, join
 from .marks import all_findings
 from .pictures import decode_jpeg, heat_overlay, shrunk
+from .report_files import dicom_folder, earlier_files, replace_files
 from .timeline import timeline
 from .transit import Transit
 
@@ -28,9 +35,10 @@ ILLUSTRATED = 300
 """The findings that get a heat map and neighbours. The others get a small key frame, or the file would open slowly."""
 GAPS_LISTED = 200
 SCREEN_FAULT = "the screen had a fault, so frames that it skipped may show lesions"
+UNTIMED_BREAK = "a break is of unknown length, so the times after it are too early"
 _COLUMNS = (
     *("study", "id", "first_time_s", "last_time_s", "first_index", "last_index", "flags", "peak_score", "peak_index"),
-    *("peak_name", "mark", "note", "marked_utc", "warnings", "label", "place", "reviewer", "added"),
+    *("peak_name", "mark", "note", "marked_utc", "warnings", "label", "place", "reviewer", "added", "part"),
 )
 
 
@@ -47,24 +55,69 @@ def study_warnings(overview: Overview) -> list[str]:
         warnings += [f"from frame {run.first_index}, {change}" for change in run.start.changes]
     if any(gap.kind == "screen" for gap in overview.gaps):
         warnings.append(SCREEN_FAULT)
+    if not all(clock_was_set(run.began) for run in overview.runs):
+        warnings.append(UNSET_CLOCK)
     return list(dict.fromkeys(warnings))
 
 
 def describe(study: Study, overview: Overview) -> dict[str, Any]:
-    """All that the report says, but for its pictures."""
-    review = Review.read(study)
-    landmarks = {name: frame for name, at in review.landmarks().items() if (frame := overview.frames.frame(at))}
-    transit = Transit({name: frame["time_s"] for name, frame in landmarks.items()})
-    frames, state = overview.counts.total(), study_state(study.is_recording(), overview)
+    """All that a report of this study alone says, but for its pictures."""
+    return _describe(study, [StudyPart(study, overview)], overview)
+
+
+def _reviewed(parts: Sequence[StudyPart]) -> dict[str, Any]:
+    """The findings, and what the reader made of them, with their times from the examination's start."""
+    landmarks: dict[LandmarkName, dict[str, Any]] = {}
+    findings, history = [], []
+    for number, part in enumerate(parts, 1):
+        review = Review.read(part.study)
+        history += [change.model_dump() | {"utc": utc, "part": number} for change, utc in review.history]
+        for name, index in review.landmarks().items():
+            if frame := part.overview.frames.frame(index):
+                landmarks.setdefault(name, {"index": index, "time_s": frame["time_s"] + part.from_s, "part": number})
+        for each in all_findings(part.overview, review):
+            times = {name: each[name] + part.from_s for name in ("first_time_s", "last_time_s")}
+            findings.append(
+                each | times | {"part": number, "peak_name": part.overview.flagged_names.get(each["peak_index"])}
+            )
+    transit = Transit({name: at["time_s"] for name, at in landmarks.items()})
+    spanned = sorted(at["part"] for at in landmarks.values()) or [0]
+    timed = all(part.break_s is not None for part in parts[spanned[0] : spanned[-1]])
+    for finding in findings:
+        place = transit.place(finding["first_time_s"])
+        finding["place"] = place if timed else place and place.partition(",")[0]  # Without its share of the transit.
+    return {
+        "landmarks": landmarks,
+        "landmarks_disordered": transit.disordered,
+        "transit_s": transit.durations if timed else {},
+        "history": history,
+        "findings": findings,
+    }
+
+
+def _describe(study: Study, parts: Sequence[StudyPart], overview: Overview) -> dict[str, Any]:
+    first, patient = parts[0].study, study.patient()
+    frames, state = overview.counts.total(), study_state(any(part.study.is_recording() for part in parts), overview)
     unscored = frames - overview.counts["scored"] - overview.counts["skipped"]
     unvouched = unscored + len(overview.unfamiliar_times)
+    warnings = [] if patient.confirmed else [UNCONFIRMED]
+    warnings += [warning for part in parts for warning in study_warnings(part.overview)]
+    if any(part.break_s is None for part in parts):
+        warnings.append(UNTIMED_BREAK)
     return {
         "study": study.id,
-        "title": study.title,
-        "created": study.created,
+        "title": patient.title,
+        "bed": patient.bed,
+        "patient_confirmed": patient.confirmed,
+        "created": first.created,
+        "examined": examined_utc(first),
+        "parts": [
+            {"study": part.study.id, "folder": part.study.path.parent.resolve().name, "from_s": part.from_s}
+            for part in parts
+        ],
         "state": state,
         "complete": state == "finished" and overview.complete,
-        "warnings": study_warnings(overview),
+        "warnings": list(dict.fromkeys(warnings)),
         "duration_s": overview.end_s,
         "frames": frames,
         "counts": dict(overview.counts),
@@ -74,14 +127,11 @@ def describe(study: Study, overview: Overview) -> dict[str, Any]:
         "unfamiliar_unflagged": len(overview.unfamiliar_times),
         "unexamined_share": overview.outside_mask,
         "unreadable_files": overview.unreadable_names,
-        "budgets_reached": study.budgets_reached(),
-        "landmarks": {name: {"index": frame["index"], "time_s": frame["time_s"]} for name, frame in landmarks.items()},
-        "landmarks_disordered": transit.disordered,
-        "transit_s": transit.durations,
-        "history": [change.model_dump() | {"utc": utc} for change, utc in review.history],
+        "budgets_reached": [budget for part in parts for budget in part.study.budgets_reached()],
         "gaps": [asdict(gap) for gap in sorted(overview.gaps, key=lambda gap: gap.from_s)],
         "reading_s": {
-            "findings": SECONDS_PER_FLAG * len(overview.findings) + manual_seconds(unvouched),
+            "findings": SECONDS_PER_FLAG * sum(len(part.overview.findings) for part in parts)
+            + manual_seconds(unvouched),
             "flags": SECONDS_PER_FLAG * overview.flagged + manual_seconds(unvouched),
             "everything": manual_seconds(frames),
         },
@@ -89,30 +139,24 @@ def describe(study: Study, overview: Overview) -> dict[str, Any]:
             {"began": run.began, "start": run.start.model_dump(), "summary": run.summary and run.summary.model_dump()}
             for run in overview.runs
         ],
-        "findings": [
-            each
-            | {
-                "peak_name": overview.flagged_names.get(each["peak_index"]),
-                "place": transit.place(each["first_time_s"]),
-            }
-            for each in all_findings(overview, review)
-        ],
+        **_reviewed(parts),
     }
 
 
-def _illustrated(study: Study, findings: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _illustrated(studies: Sequence[Study], findings: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The findings by score, with their pictures."""
     by_score = sorted(findings, key=lambda finding: -finding["peak_score"])
     deserving = sorted(by_score, key=lambda f: ("confirmed", None, "dismissed").index(f["mark"]))
-    full = {finding["id"] for finding in deserving[:ILLUSTRATED]}
+    full = {(finding["part"], finding["id"]) for finding in deserving[:ILLUSTRATED]}
     shown: list[dict[str, Any]] = [
         f | {"rank": rank, "key": None, "full": False, "around": {}, "heat": b""} for rank, f in enumerate(by_score)
     ]
     for finding in shown:
+        study = studies[finding["part"] - 1]
         if not (stored := study.picture(finding["peak_index"])):
             continue
         frame, cam = decode_jpeg(stored[0]), stored[1]
-        if finding["id"] in full or finding["mark"] == "confirmed":
+        if (finding["part"], finding["id"]) in full or finding["mark"] == "confirmed":
             around = study.neighbours(finding["peak_index"]).items()
             finding["around"] = {step: shrunk(decode_jpeg(jpeg), THUMBNAIL, 75) for step, jpeg in around}
             finding["key"], finding["full"] = shrunk(frame, 480 if finding["mark"] == "confirmed" else 360, 80), True
@@ -126,42 +170,44 @@ def _css_text(text: str) -> str:
     return "".join(letter if letter.isascii() and letter.isalnum() else f"\\{ord(letter):06x}" for letter in text)
 
 
-def _own_pdf(page: Path) -> Path | None:
-    """The PDF beside the page, if it is the one that an earlier report wrote."""
-    pdf, facts = page.with_suffix(".pdf"), page.with_suffix(".json")
-    return pdf if pdf.is_file() and facts.is_file() and sha256_file(pdf).encode() in facts.read_bytes() else None
-
-
 def write_report(
-    study: Study, page: Path, order: str = "score", *, confirmed_only: bool = False, pdf: bool = False
+    study: Study,
+    page: Path,
+    order: str = "score",
+    *,
+    confirmed_only: bool = False,
+    pdf: bool = False,
+    identity: Identity | None = None,
 ) -> dict[str, Any]:
-    """Write the page, and the CSV, JSON and perhaps PDF of the same name. Returns what the JSON holds."""
-    refuse_foreign(page, b"<title>Capsule study", "report")
-    refuse_foreign(page.with_suffix(".csv"), ",".join(_COLUMNS[:4]).encode(), "report")
-    refuse_foreign(page.with_suffix(".json"), b'{\n "study": ', "report")
-    earlier_pdf = _own_pdf(page)
+    """Write the page, and the CSV, JSON and perhaps PDF and DICOM of the same name. Returns what the JSON holds."""
+    studies = joined(study)
+    earlier = earlier_files(page, studies, ",".join(_COLUMNS[:4]).encode())
     if pdf:
         require("pdf")
-        if not earlier_pdf:
+        if page.with_suffix(".pdf") not in earlier:
             refuse_existing(page.with_suffix(".pdf"))
-    overview = Overview.read(study)
-    facts = describe(study, overview)
+    parts, overview = join(studies)
+    facts = _describe(study, parts, overview)
     marks = Counter(finding["mark"] or "unreviewed" for finding in facts["findings"])
     facts["marks"] = {mark: marks[mark] for mark in ("confirmed", "dismissed", "unreviewed")}
     if confirmed_only:
         facts |= {"findings": [each for each in facts["findings"] if each["mark"] == "confirmed"], "history": []}
-    findings = _illustrated(study, facts["findings"])
-    if order == "time":
-        findings.sort(key=lambda finding: finding["first_index"])
+    findings = _illustrated(studies, facts["findings"])
+    by_time = sorted(findings, key=lambda finding: (finding["part"], finding["first_index"]))
+    for rank, finding in enumerate(by_time):
+        finding["time_rank"] = rank
+    day = facts["created"][:10] if clock_was_set(facts["created"]) else None
+    heading = f"{(facts['title'] or facts['parts'][0]['folder'])[:80]}, {day or 'date unknown'}"
     html = render(
         "hanet.edge.bedside",
         "report.html",
-        **facts | {"findings": findings},
+        **facts | {"findings": by_time if order == "time" else findings},
         order=order,
         screen_failed=SCREEN_FAULT in facts["warnings"],
         timeline_style=(files(__package__) / "static" / "timeline.css").read_text(),
         confirmed_only=confirmed_only,
-        heading=_css_text(f"{(study.title or study.path.parent.resolve().name)[:80]}, {study.created[:10]}"),
+        heading=_css_text(heading if facts["patient_confirmed"] else f"PATIENT NOT CONFIRMED: {heading}"),
+        day=day,
         written=utc_now(),
         timeline=timeline(overview, 0, overview.end_s),
         limits={"illustrated": ILLUSTRATED, "gaps": GAPS_LISTED, "neighbours": NEIGHBOURS},
@@ -173,15 +219,14 @@ def write_report(
     warnings = facts["warnings"] if facts["complete"] else [*facts["warnings"], "incomplete"]
     if unfamiliar := facts["unfamiliar_unflagged"]:
         warnings = [*warnings, counted(unfamiliar, "unfamiliar frame")]
-    context = {"study": study.title, "warnings": "; ".join(warnings)}
+    context = {"study": facts["title"], "warnings": "; ".join(warnings)}
     printed = as_pdf(html) if pdf else None
     facts["pdf_sha256"] = printed and hashlib.sha256(printed).hexdigest()
-    page.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(page, html)
-    write_atomically(page.with_suffix(".csv"), csv_bytes(_COLUMNS, (f | context for f in facts["findings"])))
-    write_atomically(page.with_suffix(".json"), json.dumps(facts, indent=1).encode())
+    contents = {page: html, page.with_suffix(".csv"): csv_bytes(_COLUMNS, (f | context for f in facts["findings"]))}
     if printed:
-        write_atomically(page.with_suffix(".pdf"), printed)
-    elif earlier_pdf:  # It would show the marks as they were.
-        earlier_pdf.unlink()
+        contents[page.with_suffix(".pdf")] = printed
+    if identity:
+        contents |= dicom_files(studies, identity, facts, folder := dicom_folder(page))
+        facts["dicom_files"] = [path.name for path in contents if path.parent == folder]
+    replace_files(page, earlier, contents | {page.with_suffix(".json"): json.dumps(facts, indent=1).encode()})
     return facts

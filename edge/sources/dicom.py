@@ -19,7 +19,15 @@ from .base import Capture, Part, SourceLostError, file_checksum, in_sequence, na
 from .video import Video
 
 _TAGS = [
-    *("StudyInstanceUID", "SeriesNumber", "InstanceNumber", "FrameTime", "FrameTimeVector", "NumberOfFrames"),
+    *(
+        "PatientID",
+        "StudyInstanceUID",
+        "SeriesNumber",
+        "InstanceNumber",
+        "FrameTime",
+        "FrameTimeVector",
+        "NumberOfFrames",
+    ),
     *("Rows", "Columns", "BitsStored", "PhotometricInterpretation", "PixelAspectRatio"),
     *(
         f"{form}{colour}PaletteColorLookupTable{part}"
@@ -28,7 +36,7 @@ _TAGS = [
     ),
 ]
 IDENTIFIERS = (
-    *("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "ReferringPhysicianName"),
+    *("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "PatientSex", "ReferringPhysicianName"),
     *("StudyInstanceUID", "StudyID", "AccessionNumber", "StudyDate", "StudyTime"),
 )
 SEVERAL_STUDIES = "several"
@@ -80,6 +88,14 @@ def _copy_fragments(source: IO[bytes], target: IO[bytes]) -> None:
         is_table = False
 
 
+def _cause(error: Exception) -> str:
+    """pydicom lists the plug-ins that are missing, or that failed, on the lines after a colon."""
+    if isinstance(error, StopIteration):
+        return "it ends early"
+    head, *listed = [line.strip() for line in str(error).strip().splitlines()] or [first_line(error)]
+    return f"{head} {'; '.join(listed)}" if head.endswith(":") else head
+
+
 class _Object:
     def __init__(self, path: Path, name: str) -> None:
         import pydicom
@@ -97,7 +113,7 @@ class _Object:
             self._is_video = syntax in pydicom.uid.MPEGTransferSyntaxes
             is_picture = tags.get("Rows") or "Image" in tags.file_meta.MediaStorageSOPClassUID.name
             self.count = max(1, int(tags.get("NumberOfFrames") or 1)) if is_picture else 0
-            self.study = str(tags.get("StudyInstanceUID", ""))
+            self.study, self.patient = str(tags.get("StudyInstanceUID", "")), str(tags.get("PatientID") or "")
             self.place = int(tags.get("SeriesNumber") or 0), int(tags.get("InstanceNumber") or 0)
             steps = np.atleast_1d(np.array(tags.get("FrameTimeVector") or [], float))
             self.period = float(tags.get("FrameTime") or 0) / 1000
@@ -145,8 +161,9 @@ class _Object:
                 image = self._rgb(next(in_order) if in_order else pixel_array(source, index=index))
             except Exception as error:  # The frames after a damaged one may be whole, and are then fetched one by one.
                 in_order = None
-                cause = "it ends early" if isinstance(error, StopIteration) else first_line(error).rstrip(":")
-                yield Capture(None, name, f"{self.name} cannot be decoded: {cause}", timestamp, checksum=checksum)
+                yield Capture(
+                    None, name, f"{self.name} cannot be decoded: {_cause(error)}", timestamp, checksum=checksum
+                )
             else:
                 yield Capture(image, name, timestamp=timestamp, checksum=checksum)
 
@@ -186,6 +203,8 @@ class Dicom(Part):
             raise HanetError(
                 f"{self.label} holds {studies} DICOM studies, perhaps of several patients: give one's files"
             )
+        if (patients := len({each.patient for each in self._objects} - {""})) > 1:
+            raise HanetError(f"{self.label} holds the DICOM files of {patients} patients: give one's files")
         self.count, self.origin = sum(each.count for each in self._objects), origin_of(self._objects[0].path)
         self.has_timestamps = all(each.timed for each in self._objects)
         self.rate = 1 / period if (period := self._objects[0].period) else None

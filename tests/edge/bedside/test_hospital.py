@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import ssl
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -11,15 +12,19 @@ import pydicom
 import pytest
 from live import ask, free_port, server
 from media import PATIENT, write_dicom
-from pynetdicom import AE, AllStoragePresentationContexts, evt
+from pydicom.uid import JPEGLosslessSV1
+from pynetdicom import AE, AllStoragePresentationContexts, build_context, evt
+from pynetdicom.sop_class import SecondaryCaptureImageStorage
 from station import START, Station, frame
 from tools import hanet, hanet_events, hanet_json, snapshot, some_frames
 
-from hanet.edge import FaultEvent, Study
+from hanet.edge import FaultEvent, HanetError, Study
+from hanet.edge.bedside.archive import Archive, ArchiveTls
 from hanet.edge.bedside.notifier import Notifier
 from hanet.edge.bedside.page_state import PageState
 from hanet.edge.bedside.pictures import decode_jpeg
 from hanet.edge.bedside.vitals import Metrics
+from hanet.edge.sources import Source
 from hanet.edge.study.database import entries
 
 NAMED = "--patient-id", "P-1", "--patient-name", "Prüfung^名", "--birth-date", "1970-12-31", "--sex", "female"
@@ -43,6 +48,7 @@ def test_the_confirmed_key_frames_and_a_report_are_written_under_the_given_patie
         fields = each.PatientID, each.PatientName, each.PatientBirthDate, each.PatientSex, each.StudyInstanceUID
         assert fields == ("P-1", "Prüfung^名", "19701231", "F", "1.2.3")
     assert (image.pixel_array == decode_jpeg(Study(reviewed).key_frame(1)[0])).all()
+    assert image.BurnedInAnnotation == "YES"
     summary, (words, picture) = report.ContentSequence[0], report.ContentSequence[1].ContentSequence
     assert ("1 confirmed, 1 dismissed, 1 not reviewed" in summary.TextValue, report.CompletionFlag) == (True, "PARTIAL")
     assert words.TextValue.endswith("note: tief, größer \\ als 5 mm")
@@ -56,7 +62,8 @@ def test_the_confirmed_key_frames_and_a_report_are_written_under_the_given_patie
 @pytest.mark.skipif(not shutil.which("dciodvfy"), reason="dicom3tools is not installed")
 @pytest.mark.parametrize("decision", ["confirmed", None])
 def test_dciodvfy_finds_no_error(decision, reviewed):
-    PageState(Study(reviewed)).mark(1, 0, decision, None)
+    hanet("report", reviewed, "--dicom", *NAMED)
+    PageState(Study(reviewed)).mark(1, 0, decision, "corrected")
     for file in hanet_json("report", reviewed, "--dicom", *NAMED)["dicom"]:
         checked = subprocess.run(["dciodvfy", file], capture_output=True, text=True, errors="replace", check=False)
         assert (checked.returncode, "Error" in checked.stderr) == (0, False), checked.stderr
@@ -71,6 +78,11 @@ def test_dciodvfy_finds_no_error(decision, reviewed):
         (["--dicom", "--patient-id", "1", "--birth-date", "01/02/1970"], "the year first"),
         (["--dicom", "--patient-id", "1", "--study-uid", "1.02"], "joined by dots"),
         (["--send", "archive", "--patient-id", "1"], "HOST:PORT"),
+        (["--dicom", "--patient-id", "1", "--study-date", "2025-02-30"], "the year first"),
+        (["--dicom", "--patient-id", "1", "--no-tls"], "go with --send"),
+        (["--send", "127.0.0.1:1", "--no-tls", "--ca", __file__], "contradicts"),
+        (["--send", "127.0.0.1:1", "--ca", __file__], "not a certificate"),
+        (["--send", "127.0.0.1:1", "--cert", __file__], "go together"),
     ],
 )
 def test_bad_identifiers_are_refused_before_anything_is_written(options, cause, reviewed):
@@ -98,18 +110,122 @@ def test_a_dicom_source_gives_its_patient_and_no_other_can_take_its_place(bundle
     assert "two patients" in hanet("report", tmp_path / "both", "--dicom", status=2).stderr
 
 
-def test_an_archive_that_fails_or_is_absent_is_named_and_the_files_are_kept(reviewed):
-    statuses, archive = [0, 0, 0, 0xA700], AE()
-    archive.supported_contexts = AllStoragePresentationContexts
-    listening = archive.start_server(
-        ("127.0.0.1", 0), block=False, evt_handlers=[(evt.EVT_C_STORE, lambda _: statuses.pop(0))]
+def test_no_option_replaces_a_field_of_a_dicom_source_and_its_issuer_is_kept(tmp_path, monkeypatch):
+    fields = {"PatientName": "Doe^Jo", "PatientBirthDate": "19700101", "PatientSex": "F", "AccessionNumber": "7"}
+    fields |= {"IssuerOfPatientID": "North", "StudyDate": "20240229"}
+    source = Source(write_dicom(tmp_path / "a.dcm", some_frames(2), **fields))
+    monkeypatch.setattr("station.START", START.model_copy(update={"dicom": source.dicom_origin}))
+    Station(tmp_path / "study").end()
+    command = "report", tmp_path / "study", "--dicom"
+    others = {"--patient-name": "Doe^Al", "--birth-date": "1970-01-02", "--sex": "M", "--accession": "8"}
+    for option, value in (others | {"--issuer": "South", "--study-date": "2024-03-01", "--study-uid": "1.2.4"}).items():
+        assert f"{option} is not that of the DICOM source" in hanet(*command, option, value, status=2).stderr
+    report = pydicom.dcmread(
+        hanet_json(*command, "--patient-name", "DOE^JO^", "--birth-date", "1970-01-01")["dicom"][-1]
     )
-    command = "report", reviewed, *NAMED, "--send", f"127.0.0.1:{listening.server_address[1]}"
+    assert {name: report.get(name) for name in fields} == fields
+
+
+def test_a_folder_of_two_patients_dicom_is_refused_even_under_one_study_uid(tmp_path):
+    for patient in "ab":
+        write_dicom(tmp_path / f"{patient}.dcm", some_frames(2), PatientID=patient)
+    with pytest.raises(HanetError, match="of 2 patients"):
+        Source(tmp_path)
+
+
+@pytest.mark.skipif(pydicom.pixels.get_decoder(JPEGLosslessSV1).is_available, reason="a plug-in is installed")
+def test_the_plug_in_that_a_compression_needs_is_named(tmp_path):
+    path = write_dicom(tmp_path / "a.dcm", some_frames(2), syntax=JPEGLosslessSV1, fragments=[b"\xff\xd8"] * 2)
+    assert ["pylibjpeg-libjpeg" in capture.reason for capture in Source(path).captures()] == [True, True]
+
+
+def test_the_same_content_is_the_same_bytes_and_a_correction_names_the_reports_before_it(reviewed, tmp_path):
+    def written(*options):
+        files = hanet_json("report", reviewed, "--dicom", *options)["dicom"]
+        return [Path(file).read_bytes() for file in files], pydicom.dcmread(files[-1])
+
+    def replaced(report):
+        series = (study.ReferencedSeriesSequence[0] for study in report.get("PredecessorDocumentsSequence", []))
+        return [each.ReferencedSOPSequence[0].ReferencedSOPInstanceUID for each in series]
+
+    files, first = written(*NAMED)
+    assert (written(*NAMED)[0], replaced(first)) == (files, [])
+    (reviewed / "dicom-reports.json").unlink()  # As an earlier release left it.
+    PageState(Study(reviewed)).mark(1, 0, "confirmed", "corrected")
+    corrected, second = written(*NAMED)
+    assert (corrected[0], replaced(second)) == (files[0], [first.SOPInstanceUID])
+    assert written(*NAMED, "--out", tmp_path / "elsewhere")[0] == corrected
+    hanet("report", reviewed)
+    PageState(Study(reviewed)).mark(1, 0, "dismissed", None)
+    assert replaced(written(*NAMED)[1]) == [first.SOPInstanceUID, second.SOPInstanceUID]
+    assert replaced(written("--patient-id", "another")[1]) == []
+    assert "P-1" not in (reviewed / "dicom-reports.json").read_text()
+
+
+@pytest.fixture
+def archive(reviewed):
+    """Starts one that answers with `statuses` and then with success. Gives the command that sends to it."""
+    made = AE()
+
+    def start(*statuses, contexts=AllStoragePresentationContexts, tls=None):
+        def store(event):
+            start.stored.append(event.request.AffectedSOPClassUID)
+            answer = pydicom.Dataset()
+            answer.update({"Status": next(left, 0), "ErrorComment": "its own words"})
+            return answer
+
+        left, made.supported_contexts, handlers = iter(statuses), contexts, [(evt.EVT_C_STORE, store)]
+        listening = made.start_server(("127.0.0.1", 0), block=False, ssl_context=tls, evt_handlers=handlers)
+        return "report", reviewed, *NAMED, "--send", f"127.0.0.1:{listening.server_address[1]}"
+
+    start.stored, start.stop = [], made.shutdown
+    yield start
+    made.shutdown()
+
+
+def test_an_archive_that_fails_or_is_absent_is_named_and_the_files_are_kept(archive, reviewed):
+    command = archive(0, 0, 0, 0xA700)
     assert hanet_json(*command)["sent"] == 2
-    assert "stored 1 of 2 files, and then gave the status 0xa700" in hanet(*command, status=1).stderr
-    listening.shutdown()
+    said = hanet(*command, status=1).stderr
+    assert "stored 1 of 2 files, and then gave the status 0xa700 (Refused: Out of Resources: its own words)" in said
+    archive.stop()
     assert "does not answer" in hanet(*command, status=1).stderr
     assert len(snapshot(reviewed / "report-dicom")) == 2
+
+
+def test_an_archives_warnings_are_passed_on_with_its_comment(archive):
+    command = archive(0xB000, 0, 0xB006, 0xB007)
+    assert "0xb000 (Coercion of Data Elements: its own words)" in hanet(*command).stdout
+    discarded, unlike = hanet_json(*command)["archive_warnings"]
+    assert ("0xb006" in discarded, "report.dcm with the status 0xb007" in unlike) == (True, True)
+
+
+def test_an_archive_that_takes_no_structured_report_still_gets_the_images(archive):
+    said = hanet(*archive(contexts=[build_context(SecondaryCaptureImageStorage)]), status=1).stderr
+    assert "stored 1 of 2 files, and does not take Comprehensive SR" in said
+    assert archive.stored == [SecondaryCaptureImageStorage]
+
+
+def test_another_host_gets_tls_unless_it_is_turned_off():
+    def tls(address, **options):
+        return Archive.at(address, "A", "B", ArchiveTls(**options)).tls
+
+    assert (tls("archive:104").verify_mode, tls("archive:104").check_hostname) == (ssl.CERT_REQUIRED, True)
+    assert [tls("archive:104", off=True), tls("127.0.0.1:104"), tls("[::1]:104")] == [None] * 3
+
+
+def test_tls_checks_the_archives_name_and_presents_this_devices_certificate(archive, keys):
+    cert, key = keys / "other.crt", keys / "other.key"
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=cert)
+    tls.load_cert_chain(cert, key)
+    tls.verify_mode = ssl.CERT_REQUIRED
+    (*command, address), own = archive(tls=tls), ("--cert", cert, "--key", key)
+    assert "is not trusted (self" in hanet(*command, address, *own, status=1).stderr
+    misnamed = address.replace("127.0.0.1", "localhost")
+    assert "not valid for 'localhost'" in hanet(*command, misnamed, "--ca", cert, *own, status=1).stderr
+    assert "may want --cert" in hanet(*command, address, "--ca", cert, status=1).stderr
+    assert archive.stored == []
+    assert hanet_json(*command, address, "--ca", cert, *own)["sent"] == len(archive.stored) == 2
 
 
 @pytest.mark.skipif(not shutil.which("Orthanc"), reason="Orthanc is not installed")
