@@ -123,7 +123,7 @@ class Archive:
             refused = [context.abstract_syntax for context in link.rejected_contexts]
             taken = [file for file in files if kinds[file] not in refused]
             for count, file in enumerate(taken):
-                answer = link.send_c_store(file) if link.is_established else {}
+                answer: Any = link.send_c_store(file) if link.is_established else {}
                 category = code_to_category(answer.Status) if "Status" in answer else None
                 if category == "Warning":
                     warn(f"{self} stored {file.name} with {_status(answer)}: check it there")

@@ -68,7 +68,8 @@ def describe(study: Study, overview: Overview) -> dict[str, Any]:
 def _reviewed(parts: Sequence[StudyPart]) -> dict[str, Any]:
     """The findings, and what the reader made of them, with their times from the examination's start."""
     landmarks: dict[LandmarkName, dict[str, Any]] = {}
-    findings, history = [], []
+    findings: list[dict[str, Any]] = []
+    history = []
     for number, part in enumerate(parts, 1):
         review = Review.read(part.study)
         history += [change.model_dump() | {"utc": utc, "part": number} for change, utc in review.history]
