@@ -11,12 +11,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..edge import Source, Study
+from ..edge import HanetError, Source, Study
 from ..edge.bedside.access import DEFAULT_PORT, Access
 from ..edge.bedside.marks import export_marks
 from ..edge.bedside.page_state import PageState
 from ..edge.bedside.recording import Playback
 from ..edge.bedside.vitals import Metrics
+from ..edge.bedside.worklist import study_folders
 from ..edge.sources import SYNTHETIC_RECORDING
 from .command import Group, command
 from .options import NewFolder
@@ -73,16 +74,25 @@ def page(
 @command("hanet review study")
 def review(
     terminal: Terminal,
-    study: StudyPath,
+    study: Annotated[Path, Argument(metavar="STUDY", help="A study, or a folder of studies such as a ward's.")],
     access: AccessOption,
     recording: Annotated[list[Path] | None, Option(help="What was scanned; repeat it for parts.")] = None,
     allow_change: Annotated[bool, Option("--allow-change", help="Play it though its checksums differ.")] = False,
 ) -> None:
-    """Serve a study, to confirm or dismiss its findings. Ctrl-C ends it; each mark is stored as it is made."""
-    opened = Study(study)
-    playback = Playback(opened, Source(*recording), allow_change) if recording else None
-    page_state, done = PageState(opened, playback=playback), threading.Event()
-    with access.listen() as listener, ending_cleanly(done.set), page(terminal, page_state, access, listener):
+    """Serve a study or a folder's worklist, to confirm or dismiss findings. Each mark is stored as it is made."""
+    from ..edge.bedside.server import folder_site, serving, serving_site
+
+    if not (study / "study.db").exists() and any(study_folders(str(study))):
+        if recording:
+            raise HanetError(f"--recording belongs to one study, and {study} is a folder of studies")
+        serve = partial(serving_site, partial(folder_site, study))
+    else:
+        opened = Study(study)
+        playback = Playback(opened, Source(*recording), allow_change) if recording else None
+        serve = partial(serving, PageState(opened, playback=playback))
+    done = threading.Event()
+    with access.listen() as listener, ending_cleanly(done.set), serve(access, listener):
+        announce(terminal, access, listener)
         terminal.result({"url": access.url(listener, with_token=False)})
         done.wait()
 

@@ -4,6 +4,7 @@ import statistics
 import threading
 import time
 import uuid
+import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,6 +12,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ..core.errors import HanetError
+from ..imaging.frames import Image
 from ..pipeline.monitor import Monitor
 from ..rendering.pages import data_url
 from ..study.changes import ADDED, AddedChange, Change, DecisionChange, LandmarkChange, NoteChange, Review, store_change
@@ -18,12 +20,14 @@ from ..study.database import Decision, Entry, Study
 from ..study.events import Event, FindingEvent, FrameEvent
 from ..study.key_frames import context_frames, visible
 from ..study.overview import Overview
+from ..study.patient import confirm
 from ..study.pictures import Picture
 from .gallery import FrameGallery
 from .marks import marked
 from .pictures import heat_overlay, shrunk
 from .recording import Playback
 from .report import study_state, study_warnings
+from .study_row import is_unreviewed, standing, whose
 from .timeline import timeline
 
 _RECENT_S = 300.0
@@ -40,10 +44,12 @@ class PageState:
         """Is told of a finding that is being confirmed or dismissed."""
         self.outside_mask: Callable[[], float | None] = lambda: None
         self.gallery = FrameGallery(study, playback)
-        self._mask_diameter, self._live = mask_diameter or 0, mask_diameter is not None
+        self._mask_diameter, self.live = mask_diameter or 0, mask_diameter is not None
         self._overview, self._review, self._events_read = Overview(), Review(), 0
         self._touched: dict[int, int] = {}
         """The version in which each finding last changed."""
+        self._unreviewed: set[int] = set()
+        self._whose: dict[str, Any] = {}
         self._lock, self._refreshing = threading.Lock(), threading.Lock()
         self._state, self._budgets = "recording", list[str]()
         self._frame: FrameEvent | None = None
@@ -56,14 +62,21 @@ class PageState:
     @classmethod
     def following(cls, monitor: Monitor) -> "PageState":
         state = cls(monitor.study, monitor.preprocessing.mask_diameter)
-        state.marking, state.outside_mask = monitor.end_finding, lambda: monitor.unexamined_share
+        run = weakref.ref(monitor)  # It holds the state, which would otherwise keep both after the run.
+        state.marking = lambda finding: (alive := run()) and alive.end_finding(finding)
+        state.outside_mask = lambda: alive.unexamined_share if (alive := run()) else None
         monitor.listen(state.hear)
         return state
 
     def _add(self, event: Event, utc: str) -> None:
         self._overview.add(event, utc)
         if finding := event if isinstance(event, FindingEvent) else self._overview.open:
-            self._touched[finding.id] = self.version
+            self._touch(finding.id)
+
+    def _touch(self, finding: int) -> None:
+        self._touched[finding] = self.version
+        waits = is_unreviewed(self._overview, finding, self._review)
+        (self._unreviewed.add if waits else self._unreviewed.discard)(finding)
 
     def hear(self, entries: Sequence[Entry], picture: Picture | None) -> None:
         with self._lock:
@@ -83,25 +96,27 @@ class PageState:
     def refresh(self) -> None:
         """Take in what other processes have stored: marks, and for a review, a run's events."""
         with suppress(HanetError):  # The page has other ways to learn that the disk has failed.
-            self._read(events=not self._live)
+            self._read(events=not self.live)
 
     def _read(self, events: bool) -> None:
         with self._refreshing:
             marks, changes = self._review.unread(self.study)
-            recording = not self._live and self.study.is_recording()
+            recording = not self.live and self.study.is_recording()
             news = list(self.study.dated_events(self._events_read)) if events else []
-            budgets = self.study.budgets_reached()
+            budgets, patient = self.study.budgets_reached(), whose(self.study)
             with self._lock:
-                if not (marks or changes or news) and (self._live or recording == (self._state == "recording")):
+                same = patient == self._whose and (self.live or recording == (self._state == "recording"))
+                if same and not (marks or changes or news):
                     self._budgets = budgets
                     return
                 self.version += 1
-                self._events_read, self._budgets = self._events_read + len(news), budgets
+                self._events_read, self._budgets, self._whose = self._events_read + len(news), budgets, patient
                 for event, utc in news:
                     self._add(event, utc)
                 self._review.add(marks, changes)
-                self._touched |= dict.fromkeys((mark.finding for mark in marks), self.version)
-                if not self._live:
+                for mark in marks:
+                    self._touch(mark.finding)
+                if not self.live:
                     self._state = study_state(recording, self._overview)
         for mark in marks:
             if mark.decision:
@@ -136,32 +151,38 @@ class PageState:
         if note is not None and note != (mark.note if (mark := self._review.marks.get(finding)) else ""):
             self.change(NoteChange(key=f"{key}-note", made=made, subject=finding, value=note))
 
+    def confirm_patient(self, same: bool, title: str | None) -> None:
+        confirm(self.study, same=same, title=title)
+        self.refresh()
+
     def _timelines(self, end_s: float) -> dict[str, Any]:
         overview = self._overview
         if (drawn_for := (overview.next_index, len(overview.gaps), len(overview.faults), end_s)) != self._drawn[0]:
-            recent = timeline(overview, end_s - _RECENT_S, end_s) if self._live and end_s > _RECENT_S else None
+            recent = timeline(overview, end_s - _RECENT_S, end_s) if self.live and end_s > _RECENT_S else None
             self._drawn = drawn_for, {"whole": timeline(overview, 0, end_s), "recent": recent, "end_s": end_s}
         return self._drawn[1]
 
+    def row(self) -> dict[str, Any]:
+        """What a list says of the study."""
+        with self._lock:
+            return self._whose | standing(self.study, self._state, self._overview, self._unreviewed)
+
     def status(self) -> dict[str, Any]:
         """Whether a quiet screen can be trusted. It holds no picture."""
+        row = self.row()
         with self._lock:
             overview, frame = self._overview, self._frame
             start = overview.runs[-1].start if overview.runs else None
-            return {
-                "study": self.study.id,
-                "live": self._live,
-                "state": self._state,
-                "title": self.study.title,
+            return row | {
+                "live": self.live,
                 "start": start and start.model_dump(),
                 "warnings": study_warnings(overview),
                 "frame": frame and frame.model_dump(),
-                "quiet_s": time.monotonic() - self._heard if self._live and self._state == "recording" else 0,
+                "quiet_s": time.monotonic() - self._heard if self.live and self._state == "recording" else 0,
                 "faults": {kind: gap.reason for kind, gap in overview.faults.items()},
                 "counts": dict(overview.counts),
                 "open": overview.open and overview.open.model_dump(),
-                "finding_count": len(overview.findings),
-                "decided": sum(bool(mark.decision) for mark in self._review.marks.values() if mark.finding < ADDED),
+                "decided": row["finding_count"] - row["to_review"],
                 "unfamiliar": overview.unfamiliar.total(),
                 "gaps": len(overview.unexamined),
                 "latency_ms": statistics.median(self._latencies) if self._latencies else None,
@@ -197,6 +218,10 @@ class PageState:
             if picture.cam is not None and frame.score is not None:
                 state["heat"] = data_url(heat_overlay(picture.cam, shown, bool(frame.flagged)))
         return state
+
+    def latest_frame(self) -> Image | None:
+        """Masked."""
+        return visible(picture, self._mask_diameter) if (picture := self._picture) else None
 
     def frames(self, first: int, last: int) -> list[dict[str, Any]]:
         available = self.gallery.available(first, last)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from importlib.resources import files
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from aiohttp import web
 from prometheus_client.exposition import choose_encoder
@@ -23,6 +23,7 @@ HEARTBEAT_S = 1.0
 _PAUSE_S = 0.1
 """However fast frames come, a page costs no more than one answer in this time. A hidden tab's own timers are slowed."""
 _MOST_FRAMES = 500
+ASSET = r"/{name:[\w-]+\.(?:js|css|txt)}"
 _TYPES = {"js": "text/javascript", "css": "text/css", "html": "text/html"}
 _Body = TypeVar("_Body", bound=BaseModel)
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -40,6 +41,11 @@ class _MarkRequest(BaseModel):
 class _ChangeRequest(BaseModel):
     study: str
     change: Change
+
+
+class _PatientRequest(BaseModel):
+    same: bool = False
+    title: Annotated[str, Field(max_length=200)] | None = None
 
 
 class _Window(BaseModel):
@@ -67,6 +73,17 @@ def asset(name: str) -> web.Response:
     return web.Response(body=_assets()[name], content_type=kind, charset="utf-8")
 
 
+def redirect(address: str) -> Handler:
+    """To a relative address, which may name parts of the route. The query goes along, since it may hold the token."""
+
+    async def handler(request: web.Request) -> web.Response:
+        query = request.rel_url.raw_query_string
+        location = address.format_map(request.match_info) + (query and f"?{query}")
+        return web.Response(status=307, headers={"Location": location})
+
+    return handler
+
+
 async def posted(request: web.Request, kind: type[_Body]) -> _Body:
     if request.content_type != "application/json":
         raise web.HTTPUnsupportedMediaType(text="it must be sent as application/json")
@@ -83,35 +100,45 @@ async def explaining(request: web.Request, handler: Handler) -> web.StreamRespon
         raise web.HTTPConflict(text=str(error)) from error
 
 
+class _News:
+    """Wakes the requests that wait. A study's state holds this and not its page, or neither would be freed."""
+
+    def __init__(self) -> None:
+        self.next, self._loop = asyncio.Event(), asyncio.get_running_loop()
+
+    def tell(self) -> None:
+        """Safe from any thread, even after the server has stopped."""
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._wake)
+
+    def _wake(self) -> None:
+        self.next.set()
+        self.next = asyncio.Event()
+
+
 class StudyPage:
     """Made and used on the server's thread."""
 
     def __init__(self, page_state: PageState) -> None:
-        self.page_state, self._news = page_state, asyncio.Event()
+        self.page_state, self._news = page_state, _News()
         self._tabs: dict[str, tuple[int, float]] = {}
         """The version that each was last sent, and when."""
         self._refresh: asyncio.Future[None] | None = None
-        loop = asyncio.get_running_loop()
-        page_state.changed = lambda: loop.call_soon_threadsafe(self._wake)
-
-    def _wake(self) -> None:
-        self._news.set()
-        self._news = asyncio.Event()
+        page_state.changed = self._news.tell
 
     async def close(self) -> None:
         """Each open tab is given a moment to learn how the run ended."""
-        self.page_state.changed = lambda: None
         for _ in range(30):
-            if any(version < self.page_state.version for version, _ in self._open_tabs().values()):
+            if any(version < self.page_state.version for version, _ in self.open_tabs().values()):
                 await asyncio.sleep(0.05)
 
-    def _open_tabs(self) -> dict[str, tuple[int, float]]:
+    def open_tabs(self) -> dict[str, tuple[int, float]]:
         return {tab: sent for tab, sent in self._tabs.items() if time.monotonic() - sent[1] < 3 * HEARTBEAT_S}
 
     async def page(self, request: web.Request) -> web.Response:
         return asset(request.match_info.get("name", "live.html"))
 
-    async def state(self, request: web.Request) -> web.Response:
+    async def state(self, request: web.Request, site: Callable[[], dict[str, Any]]) -> web.Response:
         since = 0
         with suppress(ValueError):
             since = int(request.query.get("since", 0)) if request.query.get("boot") == self.page_state.boot else 0
@@ -121,10 +148,10 @@ class StudyPage:
             self._refresh = asyncio.ensure_future(asyncio.to_thread(self.page_state.refresh))
         if since == self.page_state.version:
             with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._news.wait(), HEARTBEAT_S - _PAUSE_S)
+                await asyncio.wait_for(self._news.next.wait(), HEARTBEAT_S - _PAUSE_S)
         state = self.page_state.state(since)
-        self._tabs = self._open_tabs() | {request.query.get("tab", ""): (state["version"], time.monotonic())}
-        return web.json_response(state)
+        self._tabs = self.open_tabs() | {request.query.get("tab", ""): (state["version"], time.monotonic())}
+        return web.json_response(state | {"site": site()})
 
     def _own(self, study: str | None) -> PageState:
         if study not in (None, self.page_state.study.id):
@@ -161,6 +188,13 @@ class StudyPage:
         await asyncio.to_thread(self._own(mark.study).mark, mark.finding, mark.frame_index, mark.decision, mark.note)
         return web.json_response({"stored": True})
 
+    async def patient(self, request: web.Request) -> web.Response:
+        answer = await posted(request, _PatientRequest)
+        if answer.same and answer.title:
+            raise web.HTTPBadRequest(text="give either same or a title")
+        await asyncio.to_thread(self.page_state.confirm_patient, answer.same, answer.title)
+        return web.json_response(self.page_state.row())
+
     async def change(self, request: web.Request) -> web.Response:
         sent = await posted(request, _ChangeRequest)
         state = self._own(sent.study)
@@ -172,24 +206,29 @@ class StudyPage:
         return web.json_response({"boot": self.page_state.boot, "version": self.page_state.version})
 
 
-def study_routes(prefix: str, find: Callable[[web.Request], StudyPage]) -> list[web.RouteDef]:
+def study_routes(
+    prefix: str, find: Callable[[web.Request], Awaitable[StudyPage]], site: Callable[[], dict[str, Any]]
+) -> list[web.RouteDef]:
+    """`site` gives what the page tells of, beyond its own study."""
+
     def route(
         method: str, path: str, handle: Callable[[StudyPage, web.Request], Awaitable[web.Response]]
     ) -> web.RouteDef:
         async def handler(request: web.Request) -> web.Response:
-            return await handle(find(request), request)
+            return await handle(await find(request), request)
 
         return (web.get if method == "GET" else web.post)(prefix + path, handler)
 
     return [
         route("GET", "/", StudyPage.page),
-        route("GET", r"/{name:[\w-]+\.(?:js|css|txt)}", StudyPage.page),
-        route("GET", "/state", StudyPage.state),
+        route("GET", ASSET, StudyPage.page),
+        route("GET", "/state", functools.partial(StudyPage.state, site=site)),
         route("GET", "/frames", StudyPage.frames),
         route("GET", "/frame-at", StudyPage.frame_at),
         route("GET", r"/frames/{index:\d{1,9}}.{kind:jpg|png}", StudyPage.picture),
         route("GET", r"/findings/{id:\d{1,9}}", StudyPage.key_frame),
         route("GET", r"/findings/{id:\d{1,9}}/history", StudyPage.history),
+        route("POST", "/patient", StudyPage.patient),
         route("POST", "/groups", StudyPage.groups),
         route("POST", "/marks", StudyPage.mark),
         route("POST", "/changes", StudyPage.change),

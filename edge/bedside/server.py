@@ -5,13 +5,15 @@ import socket
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
+from pathlib import Path
 
 from aiohttp import web
 
 from ..rendering.pages import render
 from .access import Access, is_own
 from .page_state import PageState
-from .routes import HEARTBEAT_S, Handler, StudyPage, explaining, monitoring_routes, study_routes
+from .routes import HEARTBEAT_S, Handler, StudyPage, explaining, redirect, study_routes
+from .study_site import StudySite
 from .vitals import Metrics
 
 _HEADERS = {
@@ -99,11 +101,25 @@ def serving_site(site: Site, access: Access, listener: socket.socket) -> Iterato
 def serving(
     page_state: PageState, access: Access, listener: socket.socket, metrics: Metrics | None = None
 ) -> Iterator[None]:
+    """One study. `/` leads to its own address, so that a tab stays with it when another is served on this port."""
+
     @asynccontextmanager
     async def site() -> AsyncIterator[list[web.RouteDef]]:
-        page = StudyPage(page_state)
-        yield study_routes("", lambda request: page) + monitoring_routes(metrics or Metrics())
-        await page.close()
+        studies = StudySite(metrics or Metrics(), lambda: [page_state])
+
+        async def page(request: web.Request) -> StudyPage:
+            return studies.page_of(page_state)
+
+        for_scripts = [route for route in study_routes("", page, studies.surroundings) if route.path != "/"]
+        yield [web.get("/", redirect(f"studies/{page_state.study.id}/")), *for_scripts, *studies.routes()]
+        await studies.close()
 
     with serving_site(site, access, listener):
         yield
+
+
+@asynccontextmanager
+async def folder_site(folder: Path) -> AsyncIterator[list[web.RouteDef]]:
+    studies = StudySite(Metrics(), folder=folder)
+    yield [web.get("/", redirect("studies/")), *studies.routes()]
+    await studies.close()

@@ -1,19 +1,20 @@
-"""The ward's pages: the overview, and each bed's own below it."""
+"""The ward's pages: the overview, and below it the worklist and each study's own."""
 
 import asyncio
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
 from aiohttp import web
 from pydantic import BaseModel, Field
 
-from ..bedside.routes import StudyPage, asset, monitoring_routes, posted, study_routes
+from ..bedside.routes import ASSET, asset, posted, redirect
+from ..bedside.study_site import StudySite
+from ..bedside.worklist import Row
 from .bed import Bed
 from .ward import Ward
 
-_PAUSE_S = 0.4
 _BED = r"/beds/{bed:[\w-]+}"
 
 
@@ -26,32 +27,56 @@ class _End(BaseModel):
     study: str
 
 
+def _in_brief(bed: Bed) -> dict[str, Any]:
+    row = state.row() if (state := bed.page_state) else {}
+    told = {key: row.get(key) for key in ("study", "finding_count", "to_review", "newest_unreviewed")}
+    return {"name": bed.name, "running": bed.running, "problem": bed.problem} | told
+
+
+def _with_studies(bed: Bed, rows: list[Row]) -> dict[str, Any]:
+    """`latest` is the bed's study, from the disk if it has had no run since the ward started."""
+    status = bed.status()
+    latest = status["examination"] or (rows[0] if rows else None)
+    others = [row for row in rows if latest and row["study"] != latest["study"]]
+    return status | {
+        "latest": latest,
+        "unconfirmed": [row for row in others if not row["confirmed"]],
+        "earlier_to_review": sum(row["to_review"] for row in others),
+    }
+
+
 class _Pages:
     def __init__(self, ward: Ward) -> None:
         self._ward = ward
-        self.threads = ThreadPoolExecutor(
-            len(ward.beds)
-        )  # A start can take minutes, which no bed's pictures may wait for.
-        self.open: dict[str, StudyPage] = {}
+        # A start can take minutes, which no bed's pictures may wait for.
+        self.threads = ThreadPoolExecutor(len(ward.beds))
+        self.studies = StudySite(
+            ward.metrics,
+            lambda: [state for bed in ward.beds.values() if (state := bed.page_state)],
+            ward._config.studies,
+            lambda: [_in_brief(bed) for bed in ward.beds.values()],
+        )
 
     def _bed(self, request: web.Request) -> Bed:
         if (bed := self._ward.beds.get(request.match_info["bed"])) is None:
             raise web.HTTPNotFound(text="the ward has no such bed")
         return bed
 
-    def of_bed(self, request: web.Request) -> StudyPage:
-        if (state := (bed := self._bed(request)).page_state) is None:
-            raise web.HTTPNotFound(text=f"{bed.name} has no examination")
-        if bed.name not in self.open or self.open[bed.name].page_state is not state:
-            self.open[bed.name] = StudyPage(state)
-        return self.open[bed.name]
+    def _rows(self) -> dict[str, list[Row]]:
+        """Each bed's studies, from the newest."""
+        rows: dict[str, list[Row]] = {name: [] for name in self._ward.beds}
+        for row in self.studies.worklist.rows() if self.studies.worklist else ():
+            if "study" in row:
+                rows.get(row["folder"].partition("/")[0], []).append(row)
+        return rows
 
     async def overview(self, request: web.Request) -> web.Response:
         return asset(request.match_info.get("name", "ward.html"))
 
     async def state(self, request: web.Request) -> web.Response:
-        await asyncio.sleep(_PAUSE_S if "again" in request.query else 0)
-        return web.json_response({"beds": [bed.status() for bed in self._ward.beds.values()]})
+        await self.studies.keep_up(request)
+        beds = [_with_studies(self._ward.beds[name], rows) for name, rows in self._rows().items()]
+        return web.json_response({"beds": beds, "warnings": self.studies.warnings()})
 
     async def start(self, request: web.Request) -> web.Response:
         bed, asked = self._bed(request), await posted(request, _Start)
@@ -63,8 +88,13 @@ class _Pages:
         await asyncio.wrap_future(self.threads.submit(bed.end, asked.study))
         return web.json_response(bed.status())
 
-    async def with_slash(self, request: web.Request) -> web.Response:
-        return web.Response(status=308, headers={"Location": f"{self._bed(request).name}/"})
+    async def latest_study(self, request: web.Request) -> web.StreamResponse:
+        bed = self._bed(request)
+        if not bed.page_state:
+            await self.studies.listed()
+        if not (latest := _with_studies(bed, self._rows()[bed.name])["latest"]):
+            raise web.HTTPNotFound(text=f"{bed.name} has had no examination")
+        return await redirect(f"../../studies/{latest['study']}/")(request)
 
 
 @asynccontextmanager
@@ -72,13 +102,13 @@ async def ward_site(ward: Ward) -> AsyncIterator[list[web.RouteDef]]:
     pages = _Pages(ward)
     yield [
         web.get("/", pages.overview),
-        web.get(r"/{name:[\w-]+\.(?:js|css|txt)}", pages.overview),
+        web.get(ASSET, pages.overview),
         web.get("/state", pages.state),
-        web.get(_BED, pages.with_slash),
+        web.get(_BED, redirect("{bed}/")),
+        web.get(f"{_BED}/", pages.latest_study),
         web.post(f"{_BED}/start", pages.start),
         web.post(f"{_BED}/end", pages.end),
-        *study_routes(_BED, pages.of_bed),
-        *monitoring_routes(ward.metrics),
+        *pages.studies.routes(),
     ]
     pages.threads.shutdown(wait=False)
-    await asyncio.gather(*(page.close() for page in pages.open.values()))
+    await pages.studies.close()

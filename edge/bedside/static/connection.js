@@ -5,7 +5,6 @@ const DEAD_AFTER_MS = 3000;
 
 export class Connection {
   heard = null;
-  stopped = false;
   refusal = null; // The status, if the server answers and will not let this browser in.
   #asked = performance.now();
   #failures = 0;
@@ -15,7 +14,7 @@ export class Connection {
   }
 
   async follow(address, show, redraw) {
-    while (!this.stopped) {
+    for (;;) {
       let news = null;
       try {
         const answer = await fetch(address(), { signal: AbortSignal.timeout(2 * DEAD_AFTER_MS), priority: "high" });

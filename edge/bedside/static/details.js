@@ -1,5 +1,6 @@
 // In words: what was not examined, the selected finding's history, who is reading, and the keys.
 import { attempt, clockTime, counted, html } from "./html.js";
+import { PatientForm } from "./patient.js";
 import { app, finding, nameOf, redraw } from "./station.js";
 import { banner } from "./status.js";
 
@@ -34,6 +35,7 @@ export function Details({ link }) {
   const lines = (texts) => html`<ul>${texts.filter(Boolean).map((text) => html`<li>${text}</li>`)}</ul>`;
   return html`<section id="details">
     <p class="controls"><label>Reader's name, stored with each mark <input aria-label="Reader's name" maxlength="100" value=${app.reviewer} onInput=${rename} /></label></p>
+    ${state.confirmed && state.earlier && html`<h2>Correct the patient</h2><${PatientForm} study=${state} address="" />`}
     <h2>Coverage</h2>
     ${lines([
       detail && `${headline}: ${detail}`,

@@ -6,7 +6,9 @@ import { Grid, List, forgetGrid, prepareGrid, revealSelection } from "./findings
 import { forgetMissing, preloadKeyFrames } from "./frames.js";
 import { attempt, counted, html, randomKey, render } from "./html.js";
 import { Outbox } from "./outbox.js";
-import { alarm, announce, soundIsOn, switchSound } from "./sound.js";
+import { PatientForm, named } from "./patient.js";
+import { SiteLinks, Warnings, announceNewFindings } from "./site.js";
+import { alarm, announce, soundLabel, switchSound } from "./sound.js";
 import { SCREENS, app, decide, everyFinding, move, nameOf, readAddress, redraw, select, take, undo, writeAddress } from "./station.js";
 import { banner, ended, health, stale } from "./status.js";
 import { Timelines } from "./timeline.js";
@@ -15,7 +17,7 @@ import { pan, zoom } from "./zoom.js";
 
 const link = new Connection(), tab = randomKey(), root = document.getElementById("station");
 const NO_NOTE = "Select a finding before you write a note. Keys do nothing until Enter or Escape.";
-let replaced = false, byPointer = false;
+let byPointer = false;
 const typing = () => document.activeElement.matches("input, select");
 
 function Saving() {
@@ -24,9 +26,9 @@ function Saving() {
   const problem = rejected || (cause && waiting.length ? `${counted(waiting.length, "change")} NOT saved yet, since ${cause}. Still trying.` : app.notice);
   const clear = () => (first ? refused.shift() : (app.notice = ""));
   return html`<p id="saving" class=${problem ? "bad" : ""}>
+    <span id="title">${named(app.state)}</span>
     <span id="problem" role="alert" title=${problem}>${problem}</span>
-    ${(first || problem === app.notice) && problem ? html`<button onClick=${clear}>OK</button>` : !problem && html`
-      <span id="title">${app.state.title ?? ""}</span><span id="saved">${waiting.length ? "Saving…" : "All marks saved"}</span>`}
+    ${(first || problem === app.notice) && problem ? html`<button onClick=${clear}>OK</button>` : !problem && html`<span id="saved">${waiting.length ? "Saving…" : "All marks saved"}</span>`}
   </p>`;
 }
 
@@ -39,6 +41,9 @@ function Station({ headline, detail }) {
       ${unmarked.length > 0 && html`<button id="waiting" onClick=${toReview}>${unmarked.length} to review</button>`}
     </header>
     ${state && html`
+      <${Warnings} warnings=${state.site.warnings} />
+      <${SiteLinks} site=${state.site} studies="../" own=${state} />
+      ${!state.confirmed && html`<${PatientForm} study=${state} address="" />`}
       <dl id="health" aria-label="Health" tabindex="0">${health(state, link).map(([name, value, bad]) => html`
         <div class=${bad ? "bad" : ""} title="${name}: ${value}"><dt>${name}</dt><dd>${bad ? "⚠ " : ""}${value}</dd></div>`)}
       </dl>
@@ -46,8 +51,7 @@ function Station({ headline, detail }) {
       <main class="${screen} ${app.wide ? "wide" : ""}">
         <nav class="controls">
           ${Object.entries(SCREENS).map(([name, text]) => html`<button id="to-${name}" aria-pressed=${screen === name} onClick=${() => (app.screen = name)}>${text}</button>`)}
-          ${/\/beds\/[\w-]+\/$/.test(location.pathname) && html`<button onClick=${() => location.assign("../../")}>Ward</button>`}
-          ${state.live && html`<button id="sound-switch" onClick=${switchSound}>Sound ${soundIsOn() ? "on" : "off"}</button>`}
+          ${(state.live || state.site.beds) && html`<button id="sound-switch" onClick=${switchSound}>${soundLabel()}</button>`}
         </nav>
         ${screen === "top" ? html`<${Grid} />` : screen === "details" ? html`<${Details} link=${link} />` : html`<${Viewer} link=${link} />`}
         <${List} />
@@ -58,10 +62,10 @@ function Station({ headline, detail }) {
 }
 
 app.draw = () => {
-  if (replaced && !typing()) return location.replace(location.pathname);
-  const { state } = app, [look, headline, detail] = replaced ? ["fault", "⚠ ANOTHER STUDY", "The server has gone on to another study."] : banner(state, link);
+  const { state } = app, [look, headline, detail] = banner(state, link);
+  const title = state ? `${{ fault: "⚠ ", flag: "▲ " }[look] ?? ""}${named(state)}: ${headline.replace(/^[⚠▲] /, "")}` : headline;
   document.body.dataset.look = look;
-  if (document.title !== headline) document.title = headline;
+  if (document.title !== title) document.title = title;
   if (app.screen !== "top") forgetGrid();
   if (app.screen === "list" && matchMedia("(min-width: 50rem)").matches) app.screen = "frame"; // There the list is always shown.
   if (state) preloadKeyFrames();
@@ -75,8 +79,8 @@ app.draw = () => {
 
 function show(next, afterOutage) {
   const before = app.state;
-  if (before && before.study !== next.study) return (replaced = link.stopped = true);
-  app.state = next;
+  app.state = Object.assign(next, { watched: before?.live || before?.watched });
+  announceNewFindings(before?.site.beds, next.site.beds, next.study);
   app.outbox ??= new Outbox(next.study, redraw);
   app.outbox.heard(next, afterOutage);
   if (afterOutage) forgetMissing();
@@ -85,7 +89,7 @@ function show(next, afterOutage) {
   take(next.findings);
   if (before) return;
   app.undone = attempt(() => JSON.parse(sessionStorage.getItem(`hanet undo ${next.study}`))) ?? [];
-  if (app.outbox.stranded) app.notice = `${counted(app.outbox.stranded, "change")} to another study NOT saved. Serve that study at this address again.`;
+  if (app.outbox.stranded) app.notice = `${counted(app.outbox.stranded, "change")} to another study NOT saved. Open that study here again.`;
   readAddress();
   if (!next.live) setTimeout(prepareGrid, 1000);
 }

@@ -2,6 +2,7 @@
 import { attempt, post, randomKey } from "./html.js";
 
 const RETRY_MS = 500, TYPING_MS = 500;
+const kept = () => attempt(() => Object.keys(localStorage).filter((name) => name.startsWith("hanet /"))) ?? [];
 
 export class Outbox {
   waiting = [];
@@ -15,9 +16,9 @@ export class Outbox {
 
   constructor(study, redraw) {
     Object.assign(this, { study, redraw, prefix: `hanet ${location.pathname} ${study} ` });
-    const names = attempt(() => Object.keys(localStorage).filter((name) => name.startsWith(this.prefix))) ?? [];
+    const names = kept().filter((name) => name.includes(` ${study} `));
     this.waiting = names.map((name) => JSON.parse(localStorage[name])).sort((a, b) => a.made - b.made);
-    this.stranded = (attempt(() => Object.keys(localStorage).filter((name) => name.startsWith(`hanet ${location.pathname} `)).length) ?? 0) - names.length;
+    this.stranded = kept().length - names.length;
     this.#listSubjects();
     this.#clock = this.waiting.at(-1)?.made ?? 0;
     this.#flush();
@@ -53,7 +54,7 @@ export class Outbox {
 
   #forget(change) {
     this.waiting = this.waiting.filter((other) => other !== change);
-    attempt(() => localStorage.removeItem(this.prefix + change.key));
+    for (const name of kept()) if (name.endsWith(` ${change.key}`)) localStorage.removeItem(name);
   }
 
   #flushIn(ms) {

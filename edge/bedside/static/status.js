@@ -10,11 +10,12 @@ const FAULTS = {
 const REFUSALS = {
   401: ["TOKEN NEEDED", "The server no longer accepts this browser's token. Reload the page to give it."],
   403: ["ACCESS REFUSED", "The server does not answer under this host name."],
-  404: ["NOT MONITORING", "The server has no examination at this address."],
+  404: ["NOT MONITORING: STUDY NOT SERVED", "The server no longer has this study. This tab stays with it, and keeps what is not saved."],
 };
 
 export const examined = (frame) => frame.status === "scored" || frame.status === "skipped";
-export const ended = (state) => Boolean(state?.live) && state.state !== "recording";
+// A tab that has watched a run must not look calm once the server shows it the stored study instead.
+export const ended = (state) => Boolean(state?.live ? state.state !== "recording" : state?.watched);
 const overdue = (state) => state.quiet_s > Math.max(FAULT_AFTER_S, 2 / state.start?.fps);
 const lost = ({ counts }) => Object.entries(counts).reduce((sum, [status, count]) => sum + (examined({ status }) ? 0 : count), 0);
 
@@ -30,7 +31,8 @@ export function connectionTrouble(link) {
 
 // Every reason not to trust a quiet screen, as a headline and a sentence.
 function troubles(state, link) {
-  if (ended(state)) return [["RUN ENDED: NOT MONITORING", "No frame is being scored. Mark the findings with hanet review."]];
+  if (link.refusal === 404) return [connectionTrouble(link)];
+  if (ended(state)) return [["RUN ENDED: NOT MONITORING", `No frame is being scored in this study. ${link.dead ? "Mark the findings with hanet review." : "Its findings can still be marked."}`]];
   if (connectionTrouble(link)) return [connectionTrouble(link)];
   if (!state.live) return [];
   const found = Object.keys(FAULTS).filter((kind) => kind in state.faults).map((kind) => [FAULTS[kind], state.faults[kind]]);
@@ -51,6 +53,7 @@ export function banner(state, link) {
   if (found.length) return ["fault", `⚠ ${found[0][0]}${flag && " " + flag}`, [...new Set(found.map(([, words]) => words))].join("; ")];
   if (open) return ["flag", flag, `peak score ${open.peak_score.toFixed(2)}, since ${clockTime(open.first_time_s)}`];
   const gaps = state.gaps ? `${counted(state.gaps, "gap")} in what was examined: see Details. ` : "";
+  if (!state.confirmed) return ["fault", "⚠ PATIENT NOT CONFIRMED", `${gaps}${state.live ? "Frames are being scored. " : ""}Say whose this study is.`];
   if (state.live) return ["normal", "✓ Scoring, no flag", gaps];
   const unfamiliar = state.unfamiliar ? `${counted(state.unfamiliar, "frame")} unfamiliar to the model. ` : "";
   const standing = { interrupted: "INTERRUPTED study", recording: "A study that is still being recorded" }[state.state];
