@@ -63,7 +63,7 @@ class PageState:
     def following(cls, monitor: Monitor) -> "PageState":
         state = cls(monitor.study, monitor.preprocessing.mask_diameter)
         run = weakref.ref(monitor)  # It holds the state, which would otherwise keep both after the run.
-        state.marking = lambda finding: (alive := run()) and alive.end_finding(finding)
+        state.marking = lambda finding: alive.end_finding(finding) if (alive := run()) else None
         state.outside_mask = lambda: alive.unexamined_share if (alive := run()) else None
         monitor.listen(state.hear)
         return state

@@ -17,7 +17,7 @@ _Stamp: TypeAlias = tuple[tuple[int, int], ...]
 
 def _stamp(folder: str) -> _Stamp:
     """Empty unless it is a study. An empty log is only some reader's."""
-    found = []
+    found: list[tuple[int, int]] = []
     with suppress(OSError):
         for name in ("study.db", "study.db-wal"):
             if (file := os.stat(f"{folder}/{name}")).st_size or not found:  # noqa: PTH116
