@@ -28,7 +28,7 @@ _THUMBNAIL = 240
 _STUDY = "/studies/{study:[0-9a-f]{12}}"
 
 
-class _Search(BaseModel):
+class _WorklistRequest(BaseModel):
     search: str = ""
     waiting: bool = False
     most: Annotated[int, Field(ge=0)] = 100
@@ -153,7 +153,7 @@ class StudySite:
         return asset(request.match_info.get("name", "worklist.html"))
 
     async def _worklist_state(self, request: web.Request) -> web.Response:
-        asked = _Search.model_validate(dict(request.query))
+        asked = _WorklistRequest.model_validate(dict(request.query))
         await self.keep_up(request)
         assert self.worklist
         unread, found = self.worklist.unread, self.worklist.examinations(asked.search, asked.waiting)

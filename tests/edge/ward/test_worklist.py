@@ -104,7 +104,7 @@ def test_sound_stays_on_and_tells_of_another_bed_and_a_waiting_finding_is_not_gr
     assert [ask(f"{url}beds/{name}/")[0] for name in ("a", "none")] == [404, 404]
     for name in "ab":
         start(page, run, name, f"in {name}")
-        (tmp_path / name / "0.jpg").write_bytes(encode_jpeg(list(study)[0]))
+        (tmp_path / name / "0.jpg").write_bytes(encode_jpeg(next(iter(study))))
     expect(page.locator("#headline")).to_have_text("✓ Scoring 2 beds, no flag")
     page.get_by_role("button", name="Sound off").click()
     page.get_by_role("link", name="a in a").click()
