@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from ..core.errors import HanetError
-from ..core.files import naming, refuse_foreign, sha256_file, staged_file
+from ..core.files import make_folder, naming, refuse_foreign, sha256_file, staged_file
 from ..study.database import Study
 
 
@@ -48,7 +48,7 @@ def replace_files(page: Path, earlier: set[Path], contents: Mapping[Path, bytes]
     try:
         with ExitStack() as staging:
             for path, content in contents.items():
-                path.parent.mkdir(parents=True, exist_ok=True)
+                make_folder(path.parent)
                 with staging.enter_context(staged_file(path)).open("wb") as file, naming(path):
                     file.write(content)
                     file.flush()
