@@ -18,12 +18,13 @@ from .scaling import scaling
 from .speed import engines, paired, prefilter
 from .station import station
 from .stock_quantiser import stock_quantiser
-from .ward import ward
+from .ward import examinations, ward
 from .worklist import worklist
 
 _MEASURES: list[Callable[..., dict[str, Any]]] = [
     *(engines, first_score, free_engine, page_cost, prefilter, pauses, scaling, scan_rate, soak, stock_quantiser),
     *(assemble, unfamiliar, against_pytorch, cascade, encode, whole_study, gpu, station, ward, worklist, paired),
+    examinations,
 ]
 
 

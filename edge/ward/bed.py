@@ -137,7 +137,7 @@ class Bed:
             aside = None
             if unread and source.watched and (other := self.config.open()).watched:
                 source.watched.hand_over(unread, other.watched)
-                aside = opened(other, Patient(bed=self.name, confirmed=False, after=latest and latest.study))
+                aside = opened(other, Patient(bed=self.name, confirmed=False, after=latest.study if latest else None))
             monitor, bundle = opened(source, patient)
             begun = Latest(
                 study=monitor.study.path.parent.name,

@@ -80,6 +80,12 @@ def test_a_reviewed_study_of_format_3_keeps_its_frames_history_and_landmarks(tmp
     assert [Study(folder).picture(index)[1] is not None for index in range(4)] == [False, True, True, False]
 
 
+def test_a_study_of_format_4_keeps_its_patient(tmp_path):
+    study = Study(restored(4, tmp_path))
+    assert (study.title, study.patient().bed, study.patient().confirmed) == ("Synthetic, format 4", "bed-1", True)
+    assert (hanet_json("report", tmp_path / "study")["frames"], study.break_s()) == (14, float("inf"))
+
+
 @pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_manifest_is_read_whole(version, tmp_path):
     stored = json.loads(Path(shutil.copy(HERE / f"manifest-{version}.json", tmp_path / "manifest.json")).read_text())

@@ -8,15 +8,18 @@ import shutil
 import time
 from collections import Counter
 from contextlib import closing, contextmanager
+from functools import partial
 
 import numpy as np
 import PIL.Image
 import pytest
-from live import eventually
+from live import ask, eventually
 from tools import SIZE, InlineWorker, ScriptedEngine, hanet, some_frames
 
 from hanet.edge import HanetError, Progress, Study
+from hanet.edge.bedside.access import Access
 from hanet.edge.bedside.report import write_report
+from hanet.edge.bedside.server import serving_site
 from hanet.edge.core import clock
 from hanet.edge.inference.policy import Policy
 from hanet.edge.study import database
@@ -24,6 +27,7 @@ from hanet.edge.study.overview import Overview
 from hanet.edge.study.patient import confirm, joined
 from hanet.edge.ward import engines, history
 from hanet.edge.ward.config import BedConfig, WardConfig
+from hanet.edge.ward.site import ward_site
 from hanet.edge.ward.ward import Ward
 
 PICTURE = some_frames(1)[0]
@@ -46,10 +50,18 @@ class World:
     def open(self):
         self.ward = Ward(self.config, Policy(), None, lambda bed, event: None, Progress())
         self.bed = self.ward.beds["bed"]
+        listener = self.ward.enter_context((access := Access(port=0)).listen())
+        self.ward.enter_context(serving_site(partial(ward_site, self.ward), access, listener))
+        self.url = access.url(listener, with_token=False)
         self.ward.wake()
 
     def close(self):
         self.ward.close()
+
+    def note(self, study, text):
+        """As a tab does that was opened on that study."""
+        mark = {"study": study, "finding": 1, "frame_index": 0, "decision": "confirmed", "note": text}
+        ask(f"{self.url}studies/{study}/marks", mark)
 
     def write(self, count=1):
         for _ in range(count):
@@ -170,8 +182,9 @@ def test_no_frame_mark_or_title_reaches_another_patient_and_no_frame_is_lost(see
         world.write(chance.randrange(2))
 
     def kill():
-        """What a killed process leaves is what was on the disk at that moment."""
-        world.settle() if world.bed.running else None
+        """Like a killed process, it stores no summary."""
+        if world.bed.running:
+            world.settle()
         with world.full_disk():
             world.close()
 
@@ -205,6 +218,7 @@ def test_no_frame_mark_or_title_reaches_another_patient_and_no_frame_is_lost(see
                     study.path.touch()
             world.open()
         study, patient = chance.choice(tabs)
+        world.note(study, f"patient {patient}")
         if patient != world.patient:
             with pytest.raises(HanetError, match="not the one under way"):
                 world.bed.end(study)
@@ -215,4 +229,7 @@ def test_no_frame_mark_or_title_reaches_another_patient_and_no_frame_is_lost(see
     contents = world.contents()
     assert Counter(patient for _, found in contents for patient in found) == +world.written
     assert all(title is None or {f"patient {each}" for each in found} <= {title} for title, found in contents)
+    notes = [(mark.note, patients_in(study)) for study in world.all() for mark in study.marks().values()]
+    assert notes
+    assert all({f"patient {each}" for each in found} == {note} for note, found in notes)
     assert all(Overview.read(study).end_s < 1000 for study in world.all())

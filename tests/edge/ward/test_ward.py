@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 import signal
 import socket
@@ -60,9 +59,7 @@ def test_beds_share_one_engine_keep_their_own_frames_and_start_and_end_while_it_
     )
     page.locator("#bed-later").get_by_role("button", name="End").click()
     page.get_by_role("button", name="End it").click()
-    page.locator("#bed-later").get_by_role("button", name="Start").click()
-    expect(page.locator("dialog")).to_contain_text("still holds 1 frame of the examination before")
-    (inbox / "first.jpg").unlink()
+    expect(page.locator("#bed-later").get_by_role("button", name="Start")).to_be_enabled()
     assert ask(f"{url}beds/later/start", {"title": "the next"})[0] == 200
 
     (status, health), metrics = ask(f"{url}healthz"), ask(f"{url}metrics")[1]
@@ -75,13 +72,12 @@ def test_beds_share_one_engine_keep_their_own_frames_and_start_and_end_while_it_
         assert [frames(study) for study in tmp_path.glob(f"studies/{name}/2*")] == [frames(tmp_path / f"scan-{name}")]
 
     (inbox / "second.jpg").write_bytes(JPEGS[1])
-    for file in tmp_path.glob("studies/a/*/study.db*"):
-        os.utime(file, (0, 0))
+    with Study(next(tmp_path.glob("studies/a/2*"))).marking() as database:
+        database.execute("UPDATE last_written SET boot = 'an earlier one'")
     page.goto((again := launch("ward", config, "--port", 0)).url())
     again.until(bed="later", name="second.jpg")
-    expect(page.locator("#bed-a")).to_contain_text("go on only if the patient is the same")
-    page.get_by_role("button", name="Go on").click()
-    expect(page.locator("#bed-a")).to_contain_text("12 scored")
+    expect(page.locator("#bed-a")).to_contain_text("not confirmed", ignore_case=True)
+    expect(page.locator("#bed-b")).to_contain_text("12 scored")
     again.end(signal.SIGKILL)
     studies = sorted(tmp_path.glob("studies/later/2*"))
     assert [[name for name, _ in frames(study)] for study in studies] == [["first.jpg"], ["second.jpg"]]
