@@ -1,6 +1,7 @@
 """One bed: its studies, one after another. Whatever goes wrong in one stays in its own threads."""
 
 import gc
+import math
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -45,6 +46,13 @@ class _Run:
         self.thread.join()
 
 
+def _written(file: Path) -> float:
+    try:
+        return file.stat().st_mtime
+    except OSError:
+        return 0.0
+
+
 class Bed:
     def __init__(self, config: BedConfig, folder: Path, vitals: Vitals, services: Services) -> None:
         self.config, self.name, self.vitals, self._services = config, config.name, vitals, services
@@ -80,7 +88,8 @@ class Bed:
             try:
                 self._resume(latest)
             except HanetError:
-                self._begin(latest, Patient(bed=self.name, confirmed=False, after=latest.study))
+                patient = Patient(bed=self.name, confirmed=False, after=latest.study)
+                self._begin(latest, patient, since=self._history.last_heard(latest.study))
 
     def _resume(self, latest: Latest) -> None:
         """Raises an error unless the source is proven to be still that study's. The run has its own checks too."""
@@ -108,12 +117,12 @@ class Bed:
             if self.running or self._closing:
                 raise HanetError(f"{self.name} has an examination under way: end that first")
             try:
-                return self._begin(self._history.latest(), Patient(title=title, bed=self.name), from_now=True)
+                return self._begin(self._history.latest(), Patient(title=title, bed=self.name), since=math.inf)
             except OSError as error:
                 raise HanetError(f"{self.name} cannot start: {first_line(error)}") from error
 
-    def _begin(self, latest: Latest | None, patient: Patient, from_now: bool = False) -> None:
-        """Nothing in a file says whose it is. So with `from_now`, those that wait unread get a study of their own."""
+    def _begin(self, latest: Latest | None, patient: Patient, since: float = -math.inf) -> None:
+        """Nothing in a file says whose it is. So unread ones from before `since` get a study of their own."""
         source, history = self.config.open(), self._history
         self._stop_leftovers()
         files, source_id = source.files(), source.identity()
@@ -123,7 +132,7 @@ class Bed:
             raise HanetError(
                 f"{self.config.source} still holds the recording of the examination before: move that away"
             )
-        unread = unread if from_now and source.watched else set()
+        unread = {name for name in unread if files and source.watched and _written(files[name]) <= since}
         if files is not None:
             source.leave_out(before.present | unread, before.contents)
         with ExitStack() as undo:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path, PurePath
 
 from pydantic import BaseModel
@@ -12,6 +13,7 @@ from ..core.errors import HanetError
 from ..core.files import write_atomically
 from ..sources.base import file_checksum
 from ..study.database import Study
+from ..study.overview import Overview
 
 _UNDER_WAY, _ENDED = "bed.json", "ended.json"
 _ALWAYS_RECALLED = 4
@@ -70,6 +72,12 @@ class History:
         stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
         numbers = (path.name.rpartition("-")[2] for path in self.folder.glob(f"{stamp}-*"))
         return f"{stamp}-{1 + max(map(int, filter(str.isdecimal, numbers)), default=0)}"
+
+    def last_heard(self, study: str) -> float:
+        """In Unix time. It only sorts unread files between two unconfirmed studies, so it may be wrong."""
+        with suppress(HanetError, IndexError):
+            return datetime.fromisoformat(Overview.read(Study(self.folder / study)).runs[-1].last_heard).timestamp()
+        return 0.0
 
     def read_before(self, studies: Sequence[str], files: Mapping[str, Path]) -> ReadBefore:
         contents: set[tuple[str, str | None]] = set()
