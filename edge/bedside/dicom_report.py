@@ -103,7 +103,7 @@ def _summary(facts: dict[str, Any]) -> Iterator[str]:
 
 
 def _finding(finding: dict[str, Any]) -> str:
-    origin = "added by the reader" if finding["added"] else f"peak score {finding['peak_score']:.2f}"
+    origin = "added by the reader" if finding["origin"] == "reader" else f"peak score {finding['peak_score']:.2f}"
     where = f"{clock_time(finding['first_time_s'])}, {_frame(finding)}"
     said = [f"{finding['label']} at {where}", finding["place"], origin]
     said += [

@@ -3,15 +3,12 @@
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
 
 from ..core.errors import HanetError
 from ..imaging.frames import Floats, encode_jpeg
-from ..rendering.pages import data_url
 from ..study import pictures
 from ..study.database import Study
-from ..study.key_frames import THUMBNAIL
-from .pictures import decode_jpeg, heat_overlay, likeness, near_duplicates, shrunk
+from .pictures import decode_jpeg, heat_overlay, likeness, near_duplicates
 from .recording import Playback
 
 _KEPT_KEY_FRAMES = 16
@@ -58,13 +55,3 @@ class FrameGallery:
                 if index not in self._patterns and (found := pictures.find(database, index)):
                     self._patterns[index] = likeness(found[0])
         return near_duplicates({index: self._patterns.get(index) for index in indices})
-
-    def around(self, index: int) -> dict[str, Any]:
-        """A key frame, its heat map and its neighbours in one answer; nothing if it was never stored."""
-        if not (stored := self._stored(index)):
-            return {}
-        around = {}
-        with suppress(HanetError):
-            around = self._study.neighbours(index)
-        thumbnails = {step: data_url(shrunk(decode_jpeg(jpeg), THUMBNAIL, 75)) for step, jpeg in around.items()}
-        return {"index": index, "key": data_url(stored[0]), "heat": data_url(self.outline(index)), "around": thumbnails}

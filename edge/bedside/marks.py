@@ -9,52 +9,46 @@ from ..core.errors import HanetError
 from ..core.files import staged_folder
 from ..rendering.spreadsheets import csv_bytes
 from ..sources import SYNTHETIC_RECORDING
-from ..study.changes import ADDED, Review
+from ..study.changes import AddedChange, DecisionChange, FindingId, Review
 from ..study.database import Study
 from ..study.overview import Overview
 
 
-def _added(overview: Overview, number: int, review: Review) -> dict[str, Any]:
-    index, change = number - ADDED, review.latest.get(("added", number - ADDED))
-    frame = overview.frames.frame(index) or {"time_s": 0.0, "score": None}
-    return {
-        "id": number,
-        "state": "closed" if change and change.value else "removed",
-        **dict.fromkeys(("first_index", "last_index", "peak_index"), index),
-        **dict.fromkeys(("first_time_s", "last_time_s"), frame["time_s"]),
-        "flags": 0,
-        "peak_score": frame["score"] or 0.0,
-        "label": (change and change.value) or "",
-    }
-
-
-def marked(overview: Overview, number: int, review: Review) -> dict[str, Any]:
+def marked(overview: Overview, name: FindingId, review: Review) -> dict[str, Any]:
     """A finding with its mark. That lapses if the finding then gets a flag, since nobody has looked at that frame."""
-    mark, lapsed = review.marks.get(number), False
-    finding = (
-        _added(overview, number, review) if number >= ADDED else overview.findings[number].model_dump(exclude={"type"})
-    )
-    if mark and mark.decision and number < ADDED:
-        if mark.last_index is None:
-            grew = mark.utc < overview.last_flag_utc[number]
-        else:
-            grew = mark.last_index < finding["last_index"]
-        lapsed = grew or mark.frame_index != finding["peak_index"]
+    change, utc = review.marks.get(name, (None, None))
+    mark, lapsed = None, False
+    if isinstance(change, AddedChange):
+        frame = overview.frames.frame(change.subject) or {"time_s": 0.0, "score": None}
+        finding = {
+            "id": name,
+            "state": "closed" if change.value else "removed",
+            **dict.fromkeys(("first_index", "last_index", "peak_index"), change.subject),
+            **dict.fromkeys(("first_time_s", "last_time_s"), frame["time_s"]),
+            "flags": 0,
+            "peak_score": frame["score"] or 0.0,
+            "label": change.value or "",
+        }
+        mark = "confirmed" if change.value else None
+    else:
+        finding = overview.findings[int(name)].model_dump(exclude={"type"})
+        if change and (mark := change.value):
+            lapsed = change.last_index < finding["last_index"] or change.frame_index != finding["peak_index"]
     return finding | {
-        "added": number >= ADDED,
-        "mark": mark.decision if mark and not lapsed else None,
+        "origin": "reader" if isinstance(change, AddedChange) else "model",
+        "mark": None if lapsed else mark,
         "mark_lapsed": lapsed,
-        "dismissal_lapsed": lapsed and mark is not None and mark.decision == "dismissed",
-        "note": mark.note if mark else "",
-        "marked_utc": mark.utc if mark else None,
-        "reviewer": review.reviewer(number),
+        "dismissal_lapsed": lapsed and mark == "dismissed",
+        "note": review.notes.get(name, ""),
+        "marked_utc": utc,
+        "reviewer": change.reviewer if change else "",
     }
 
 
 def all_findings(overview: Overview, review: Review) -> list[dict[str, Any]]:
     """The model's, and then those that a reader has added."""
-    added = sorted(ADDED + index for index, label in review.added().items() if label)
-    return [marked(overview, number, review) for number in (*overview.findings, *added)]
+    added = {c.subject: name for name, (c, _) in review.marks.items() if isinstance(c, AddedChange) and c.value}
+    return [marked(overview, name, review) for name in (*overview.findings, *map(added.__getitem__, sorted(added)))]
 
 
 def export_marks(studies: Sequence[Study], out: Path) -> dict[str, Any]:
@@ -66,13 +60,15 @@ def export_marks(studies: Sequence[Study], out: Path) -> dict[str, Any]:
             made_up = any(SYNTHETIC_RECORDING in run.start.warnings for run in overview.runs)
             synthetic |= made_up
             for finding in all_findings(overview, review):
-                if not (mark := review.marks.get(finding["id"])) or not mark.decision:
+                change, _ = review.marks.get(finding["id"], (None, None))
+                if not (change and change.value):
                     continue
-                if not (picture := study.picture(mark.frame_index)):
+                index = change.frame_index if isinstance(change, DecisionChange) else change.subject
+                if not (picture := study.picture(index)):
                     left_out += 1
                     continue
-                (folder / (name := f"study-{study.id}-frame-{mark.frame_index:06}.jpg")).write_bytes(picture[0])
-                label = finding["label"] if mark.decision == "confirmed" else "normal"
+                (folder / (name := f"study-{study.id}-frame-{index:06}.jpg")).write_bytes(picture[0])
+                label = "normal" if finding["origin"] == "model" and change.value == "dismissed" else finding["label"]
                 rows[name] = {"file": name, "label": label, "case": f"{'synthetic' if made_up else 'study'}-{study.id}"}
         if not rows:
             raise HanetError("no key frame has been confirmed or dismissed: mark the findings with `hanet review`")

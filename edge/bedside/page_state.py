@@ -15,8 +15,17 @@ from ..core.errors import HanetError
 from ..imaging.frames import Image
 from ..pipeline.monitor import Monitor
 from ..rendering.pages import data_url
-from ..study.changes import ADDED, AddedChange, Change, DecisionChange, LandmarkChange, NoteChange, Review, store_change
-from ..study.database import Decision, Entry, Study
+from ..study.changes import (
+    AddedChange,
+    Change,
+    DecisionChange,
+    FindingId,
+    LandmarkChange,
+    Review,
+    finding_of,
+    store_change,
+)
+from ..study.database import Entry, Study
 from ..study.events import Event, FindingEvent, FrameEvent
 from ..study.key_frames import context_frames, visible
 from ..study.overview import Overview
@@ -46,7 +55,7 @@ class PageState:
         self.gallery = FrameGallery(study, playback)
         self._mask_diameter, self.live = mask_diameter or 0, mask_diameter is not None
         self._overview, self._review, self._events_read = Overview(), Review(), 0
-        self._touched: dict[int, int] = {}
+        self._touched: dict[FindingId, int] = {}
         """The version in which each finding last changed."""
         self._unreviewed: set[int] = set()
         self._whose: dict[str, Any] = {}
@@ -73,10 +82,11 @@ class PageState:
         if finding := event if isinstance(event, FindingEvent) else self._overview.open:
             self._touch(finding.id)
 
-    def _touch(self, finding: int) -> None:
+    def _touch(self, finding: FindingId) -> None:
         self._touched[finding] = self.version
-        waits = is_unreviewed(self._overview, finding, self._review)
-        (self._unreviewed.add if waits else self._unreviewed.discard)(finding)
+        if isinstance(finding, int):
+            waits = is_unreviewed(self._overview, finding, self._review)
+            (self._unreviewed.add if waits else self._unreviewed.discard)(finding)
 
     def hear(self, entries: Sequence[Entry], picture: Picture | None) -> None:
         with self._lock:
@@ -100,27 +110,28 @@ class PageState:
 
     def _read(self, events: bool) -> None:
         with self._refreshing:
-            marks, changes = self._review.unread(self.study)
+            changes = self._review.unread(self.study)
             recording = not self.live and self.study.is_recording()
             news = list(self.study.dated_events(self._events_read)) if events else []
             budgets, patient = self.study.budgets_reached(), whose(self.study)
             with self._lock:
                 same = patient == self._whose and (self.live or recording == (self._state == "recording"))
-                if same and not (marks or changes or news):
+                if same and not (changes or news):
                     self._budgets = budgets
                     return
                 self.version += 1
                 self._events_read, self._budgets, self._whose = self._events_read + len(news), budgets, patient
                 for event, utc in news:
                     self._add(event, utc)
-                self._review.add(marks, changes)
-                for mark in marks:
-                    self._touch(mark.finding)
+                self._review.add(changes)
+                for change, _ in changes:
+                    if finding := finding_of(change):
+                        self._touch(finding)
                 if not self.live:
                     self._state = study_state(recording, self._overview)
-        for mark in marks:
-            if mark.decision:
-                self.marking(mark.finding)
+        for change, _ in changes:
+            if isinstance(change, DecisionChange) and change.value:
+                self.marking(change.subject)
         self.changed()
 
     def change(self, change: Change) -> None:
@@ -131,25 +142,12 @@ class PageState:
                 raise HanetError(f"the study has no frame {index}")
             if isinstance(change, AddedChange) and change.value and not (jpeg := self.gallery.jpeg(change.subject)):
                 raise HanetError(f"there is no picture of frame {index}")
-        elif change.subject not in self._overview.findings and not (change.kind == "note" and change.subject >= ADDED):
+        elif isinstance(change.subject, int) and change.subject not in self._overview.findings:
             raise HanetError(f"the study has no finding {change.subject}")
         elif isinstance(change, DecisionChange) and change.value:
             self.marking(change.subject)
         store_change(self.study, change, jpeg)
         self.refresh()
-
-    def mark(self, finding: int, frame_index: int, decision: Decision | None, note: str | None) -> None:
-        """A decision on the finding as it now stands, and perhaps its note."""
-        if finding not in self._overview.findings:
-            raise HanetError(f"the study has no finding {finding}")
-        self.refresh()
-        made, key = max(round(1000 * time.time()), self._review.clock + 1), uuid.uuid4().hex
-        seen = {"frame_index": frame_index, "last_index": self._overview.findings[finding].last_index}
-        self.change(
-            DecisionChange.model_validate({"key": key, "made": made, "subject": finding, "value": decision} | seen)
-        )
-        if note is not None and note != (mark.note if (mark := self._review.marks.get(finding)) else ""):
-            self.change(NoteChange(key=f"{key}-note", made=made, subject=finding, value=note))
 
     def confirm_patient(self, same: bool, title: str | None) -> None:
         confirm(self.study, same=same, title=title)
@@ -194,18 +192,18 @@ class PageState:
         with self._lock:
             overview, review, frame, picture = self._overview, self._review, self._frame, self._picture
             end_s = overview.end_s + (max(0, state["quiet_s"] - overview.period) if overview.faults else 0)
-            known = (
-                n for n, touched in self._touched.items() if touched > since and (n in overview.findings or n >= ADDED)
-            )
+            changed = (name for name, touched in self._touched.items() if touched > since)
+            known = (name for name in changed if name in (overview.findings if isinstance(name, int) else review.marks))
             playback = self.gallery.playback
             state |= self._timelines(end_s) | {
                 "boot": self.boot,
                 "version": version,
-                "findings": [marked(overview, number, review) for number in known],
+                "findings": [marked(overview, name, review) for name in known],
                 "frames": overview.next_index,
                 "context": context_frames(overview.period),
                 "clock": review.clock,
-                "landmarks": {name: overview.frames.frame(index) for name, index in review.landmarks().items()},
+                "landmarks": {name: overview.frames.frame(index) for name, index in review.landmarks.items()},
+                "conclusion": review.conclusion[0].value if review.conclusion else "",
                 "gap_list": [asdict(gap) for gap in overview.gaps[-_GAPS_LISTED:]],
                 "gaps_unlisted": max(len(overview.gaps) - _GAPS_LISTED, 0),
                 "outside_mask": self.outside_mask() or overview.outside_mask,
@@ -231,10 +229,5 @@ class PageState:
     def index_at(self, time_s: float) -> int:
         return self._overview.frames.index_at(time_s)
 
-    def history(self, finding: int) -> list[dict[str, Any]]:
-        about = {("decision", finding), ("note", finding), ("added", finding - ADDED)}
-        return [c.model_dump() | {"utc": utc} for c, utc in list(self._review.history) if (c.kind, c.subject) in about]
-
-    def pictures(self, finding: int) -> dict[str, Any]:
-        found = self._overview.findings.get(finding)
-        return self.gallery.around(found.peak_index) if found else {}
+    def history(self, finding: str) -> list[dict[str, Any]]:
+        return [c.model_dump() | {"utc": utc} for c, utc in list(self._review.history) if str(finding_of(c)) == finding]

@@ -38,7 +38,7 @@ SCREEN_FAULT = "the screen had a fault, so frames that it skipped may show lesio
 UNTIMED_BREAK = "a break is of unknown length, so the times after it are too early"
 _COLUMNS = (
     *("study", "id", "first_time_s", "last_time_s", "first_index", "last_index", "flags", "peak_score", "peak_index"),
-    *("peak_name", "mark", "note", "marked_utc", "warnings", "label", "place", "reviewer", "added", "part"),
+    *("peak_name", "mark", "note", "marked_utc", "warnings", "label", "place", "reviewer", "origin", "part"),
 )
 
 
@@ -73,7 +73,7 @@ def _reviewed(parts: Sequence[StudyPart]) -> dict[str, Any]:
     for number, part in enumerate(parts, 1):
         review = Review.read(part.study)
         history += [change.model_dump() | {"utc": utc, "part": number} for change, utc in review.history]
-        for name, index in review.landmarks().items():
+        for name, index in sorted(review.landmarks.items(), key=lambda landmark: landmark[1]):
             if frame := part.overview.frames.frame(index):
                 landmarks.setdefault(name, {"index": index, "time_s": frame["time_s"] + part.from_s, "part": number})
         for each in all_findings(part.overview, review):

@@ -13,8 +13,8 @@ from prometheus_client.exposition import choose_encoder
 from pydantic import BaseModel, Field, ValidationError
 
 from ..core.errors import HanetError, validation_message
-from ..study.changes import MAX_NOTE, Change, Index
-from ..study.database import Decision, NotStoredError
+from ..study.changes import Change, Index
+from ..study.database import NotStoredError
 from .page_state import PageState
 from .vitals import Metrics
 
@@ -29,17 +29,9 @@ _Body = TypeVar("_Body", bound=BaseModel)
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
-class _MarkRequest(BaseModel):
-    study: str
-    """A tab that was left open must not mark the next patient's finding of the same number."""
-    finding: int
-    frame_index: Index
-    decision: Decision | None
-    note: Annotated[str, Field(max_length=MAX_NOTE)] | None = None
-
-
 class _ChangeRequest(BaseModel):
     study: str
+    """A tab that was left open must not mark the next patient's finding of the same number."""
     change: Change
 
 
@@ -177,16 +169,8 @@ class StudyPage:
         chosen = await posted(request, _Chosen)
         return web.json_response(await asyncio.to_thread(self.page_state.gallery.groups, chosen.frames))
 
-    async def key_frame(self, request: web.Request) -> web.Response:
-        return web.json_response(await asyncio.to_thread(self.page_state.pictures, int(request.match_info["id"])))
-
     async def history(self, request: web.Request) -> web.Response:
-        return web.json_response(self.page_state.history(int(request.match_info["id"])))
-
-    async def mark(self, request: web.Request) -> web.Response:
-        mark = await posted(request, _MarkRequest)
-        await asyncio.to_thread(self._own(mark.study).mark, mark.finding, mark.frame_index, mark.decision, mark.note)
-        return web.json_response({"stored": True})
+        return web.json_response(self.page_state.history(request.match_info["id"]))
 
     async def patient(self, request: web.Request) -> web.Response:
         answer = await posted(request, _PatientRequest)
@@ -226,11 +210,9 @@ def study_routes(
         route("GET", "/frames", StudyPage.frames),
         route("GET", "/frame-at", StudyPage.frame_at),
         route("GET", r"/frames/{index:\d{1,9}}.{kind:jpg|png}", StudyPage.picture),
-        route("GET", r"/findings/{id:\d{1,9}}", StudyPage.key_frame),
-        route("GET", r"/findings/{id:\d{1,9}}/history", StudyPage.history),
+        route("GET", "/findings/{id}/history", StudyPage.history),
         route("POST", "/patient", StudyPage.patient),
         route("POST", "/groups", StudyPage.groups),
-        route("POST", "/marks", StudyPage.mark),
         route("POST", "/changes", StudyPage.change),
     ]
 

@@ -1,6 +1,6 @@
 """What a run records, and reading it back."""
 
-from .database import Entry, Mark, Study
+from .database import Entry, Study
 from .pictures import Picture
 
-__all__ = ["Entry", "Mark", "Picture", "Study"]
+__all__ = ["Entry", "Picture", "Study"]

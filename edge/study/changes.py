@@ -1,21 +1,20 @@
 """A reader's work as a history. Each change sets one thing, is stored once however often it is sent, and stays."""
 
-import sqlite3
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Annotated, Literal, TypeAlias, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from ..core.clock import utc_now
-from .database import Decision, Mark, Study
-from .pictures import has_table
+from .database import Study
 
-ADDED = 100_000_000
-"""A finding that a reader adds has this number plus its frame's, so it can never take one of the model's."""
-MAX_NOTE = 500
+Decision: TypeAlias = Literal["confirmed", "dismissed"]
 LandmarkName: TypeAlias = Literal["gastric", "duodenal", "caecal"]
 LANDMARKS: tuple[LandmarkName, ...] = get_args(LandmarkName)
 Index: TypeAlias = Annotated[int, Field(ge=0, lt=1 << 40)]
+FindingId: TypeAlias = Index | Annotated[str, Field(pattern=r"^frame-\d{1,12}$")]
+"""The model numbers its findings. One that a reader adds is named after its frame."""
 
 
 class _Change(BaseModel):
@@ -39,15 +38,15 @@ class DecisionChange(_Change):
 
 class NoteChange(_Change):
     kind: Literal["note"] = "note"
-    subject: Index
-    value: Annotated[str, Field(max_length=MAX_NOTE)]
+    subject: FindingId
+    value: Annotated[str, Field(max_length=500)]
 
 
 class AddedChange(_Change):
     """A frame, and the class that it shows. With none, the finding is taken away again."""
 
     kind: Literal["added"] = "added"
-    subject: Annotated[int, Field(ge=0, lt=ADDED)]
+    subject: Index
     value: Annotated[str, Field(min_length=1, max_length=200)] | None
 
 
@@ -57,86 +56,75 @@ class LandmarkChange(_Change):
     value: Index | None
 
 
-Change: TypeAlias = Annotated[DecisionChange | NoteChange | AddedChange | LandmarkChange, Field(discriminator="kind")]
+class ConclusionChange(_Change):
+    kind: Literal["conclusion"] = "conclusion"
+    subject: Literal["study"] = "study"
+    value: Annotated[str, Field(max_length=2000)]
+
+
+Change: TypeAlias = Annotated[
+    DecisionChange | NoteChange | AddedChange | LandmarkChange | ConclusionChange, Field(discriminator="kind")
+]
 CHANGE: TypeAdapter[Change] = TypeAdapter(Change)
 
 
-def _with(change: Change, database: sqlite3.Connection, utc: str) -> Mark | None:
-    """The finding's mark after a change that counts. Whatever the change does not name stays as it is."""
-    if isinstance(change, LandmarkChange):
-        return None
-    finding = change.subject + ADDED * isinstance(change, AddedChange)
-    row = database.execute("SELECT * FROM marks WHERE finding = ? ORDER BY id DESC", (finding,)).fetchone()
-    mark = Mark(*row[1:]) if row else Mark(finding, 0, None, "", utc)
-    if isinstance(change, NoteChange):
-        return replace(mark, note=change.value)
+def finding_of(change: Change) -> FindingId | None:
     if isinstance(change, AddedChange):
-        return Mark(finding, change.subject, "confirmed" if change.value else None, mark.note, utc, change.subject)
-    return Mark(finding, change.frame_index, change.value, mark.note, utc, change.last_index)
+        return f"frame-{change.subject}"
+    return change.subject if isinstance(change, DecisionChange | NoteChange) else None
 
 
 def store_change(study: Study, change: Change, jpeg: bytes | None = None) -> None:
-    """`jpeg` is the frame of an added finding. A change that was held up does not undo one that was made after it."""
-    utc, about = utc_now(), (change.kind, str(change.subject), change.made)
+    """`jpeg` is the frame of an added finding."""
     with study.marking() as database:
-        row = change.key, utc, *about, change.model_dump_json()
-        if not database.execute("INSERT OR IGNORE INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?)", row).rowcount:
-            return
-        overtaken = database.execute("SELECT 1 FROM changes WHERE kind = ? AND subject = ? AND made > ?", about)
-        if not overtaken.fetchone() and (mark := _with(change, database, utc)):
-            mark.insert(database)
+        row = change.key, utc_now(), change.model_dump_json()
+        database.execute("INSERT OR IGNORE INTO changes VALUES (NULL, ?, ?, ?)", row)
         if jpeg:
-            database.execute("INSERT OR IGNORE INTO frames VALUES (?, ?, NULL, NULL)", (change.subject, jpeg))
+            picture = "INSERT INTO frames VALUES (?, ?, NULL, NULL) ON CONFLICT (frame_index) DO UPDATE SET jpeg = ?"
+            database.execute(picture, (change.subject, jpeg, jpeg))
 
 
 @dataclass
 class Review:
-    """What the history adds up to."""
+    """What the history adds up to. A change that was held up does not undo one that was made after it."""
 
-    marks: dict[int, Mark] = field(default_factory=dict)
     history: list[tuple[Change, str]] = field(default_factory=list)
     """Each with the time at which it was stored."""
-    latest: dict[tuple[str, int | str], Change] = field(default_factory=dict)
+    marks: dict[FindingId, tuple[DecisionChange | AddedChange, str]] = field(default_factory=dict)
+    notes: dict[FindingId, str] = field(default_factory=dict)
+    landmarks: dict[LandmarkName, int] = field(default_factory=dict)
+    conclusion: tuple[ConclusionChange, str] | None = None
     clock: int = 0
-    _marks_read: int = 0
+    _made: dict[tuple[str, int | str], int] = field(default_factory=dict)
 
     @classmethod
     def read(cls, study: Study) -> "Review":
-        (review := cls()).add(*review.unread(study))
+        (review := cls()).add(review.unread(study))
         return review
 
-    def unread(self, study: Study) -> tuple[list[Mark], list[tuple[Change, str]]]:
+    def unread(self, study: Study) -> list[tuple[Change, str]]:
         """What has been stored since `add` was last called, by any process."""
         with study.reading() as database:
-            database.execute("BEGIN")
-            marks, changes = (
-                database.execute(f"SELECT {columns} FROM {table} WHERE id > ? ORDER BY id", (after,)).fetchall()
-                if has_table(database, table)
-                else []
-                for columns, table, after in (
-                    ("*", "marks", self._marks_read),
-                    ("json, utc", "changes", len(self.history)),
-                )
-            )
-        return [Mark(*row[1:]) for row in marks], [(CHANGE.validate_json(text), utc) for text, utc in changes]
+            rows = database.execute("SELECT json, utc FROM changes ORDER BY id LIMIT -1 OFFSET ?", (len(self.history),))
+            return [(CHANGE.validate_json(text), utc) for text, utc in rows]
 
-    def add(self, marks: list[Mark], changes: list[tuple[Change, str]]) -> None:
-        self.marks |= {mark.finding: mark for mark in marks}
-        self._marks_read += len(marks)
+    def add(self, changes: Sequence[tuple[Change, str]]) -> None:
         self.history += changes
-        for change, _ in changes:
-            self.clock = max(self.clock, change.made)
-            if change.made >= self.latest.get((change.kind, change.subject), change).made:
-                self.latest[change.kind, change.subject] = change
-
-    def added(self) -> dict[int, str | None]:
-        """By frame."""
-        return {change.subject: change.value for change in self.latest.values() if isinstance(change, AddedChange)}
-
-    def landmarks(self) -> dict[LandmarkName, int]:
-        changes = (self.latest.get(("landmark", name)) for name in LANDMARKS)
-        return {c.subject: c.value for c in changes if isinstance(c, LandmarkChange) and c.value is not None}
-
-    def reviewer(self, finding: int) -> str:
-        change = self.latest.get(("added", finding - ADDED) if finding >= ADDED else ("decision", finding))
-        return change.reviewer if change else ""
+        for change, utc in changes:
+            self.clock, about = max(self.clock, change.made), (change.kind, change.subject)
+            if change.made < self._made.get(about, 0):
+                continue
+            self._made[about] = change.made
+            match change:
+                case DecisionChange():
+                    self.marks[change.subject] = change, utc
+                case AddedChange():
+                    self.marks[f"frame-{change.subject}"] = change, utc
+                case NoteChange():
+                    self.notes[change.subject] = change.value
+                case ConclusionChange():
+                    self.conclusion = change, utc
+                case LandmarkChange(value=int(index)):
+                    self.landmarks[change.subject] = index
+                case LandmarkChange():
+                    self.landmarks.pop(change.subject, None)

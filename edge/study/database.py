@@ -1,4 +1,4 @@
-"""One examination's record: `study.db`, with every event, the findings' pictures and the reviewer's marks."""
+"""One examination's record: `study.db`, with every event, the findings' pictures and the reader's history."""
 
 import fcntl
 import math
@@ -9,9 +9,9 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -21,43 +21,12 @@ from ..core.files import make_file, make_folder, refuse_occupied, sha256_text, s
 from ..imaging.frames import Floats
 from . import pictures
 from .events import EVENT, Event
-from .pictures import KeyFrame, Picture, has_table
+from .formats import FORMAT_VERSION, begin_reading, begin_writing, version
+from .pictures import KeyFrame, Picture
 
-FORMAT_VERSION = 4
 _CREATING = threading.Lock()
 NEIGHBOURS = 2
 """On each side of a key frame."""
-Decision: TypeAlias = Literal["confirmed", "dismissed"]
-
-# What each format adds to the one before. A study is read as it is, and brought up to date when it is written to.
-_FORMATS = {
-    1: (
-        "CREATE TABLE study (title TEXT, created TEXT NOT NULL)",
-        "CREATE TABLE events (id INTEGER PRIMARY KEY, utc TEXT NOT NULL, type TEXT NOT NULL, json TEXT NOT NULL)",
-        "CREATE TABLE key_frames (finding INTEGER PRIMARY KEY, frame_index INTEGER NOT NULL, jpeg BLOB NOT NULL, "
-        "cam BLOB NOT NULL, cam_side INTEGER NOT NULL)",
-    ),
-    2: (
-        "CREATE TABLE thumbnails (frame_index INTEGER PRIMARY KEY, jpeg BLOB NOT NULL)",
-        "CREATE TABLE marks (id INTEGER PRIMARY KEY, finding INTEGER NOT NULL, frame_index INTEGER NOT NULL, "
-        "decision TEXT, note TEXT NOT NULL, utc TEXT NOT NULL)",
-    ),
-    3: ("ALTER TABLE marks ADD COLUMN last_index INTEGER",),
-    4: (
-        "CREATE TABLE patients (id INTEGER PRIMARY KEY, utc TEXT NOT NULL, json TEXT NOT NULL)",
-        "CREATE TABLE last_written (id INTEGER PRIMARY KEY, boot TEXT NOT NULL, uptime_s REAL NOT NULL)",
-    ),
-}
-# A study of the present format gains these when it is written to, and is read without them until then.
-_ADDITIONS = (
-    "TABLE IF NOT EXISTS frames (frame_index INTEGER PRIMARY KEY, jpeg BLOB NOT NULL, cam BLOB, cam_side INTEGER)",
-    "TABLE IF NOT EXISTS budgets_reached (kind TEXT PRIMARY KEY, frame_index INTEGER NOT NULL)",
-    "TABLE IF NOT EXISTS changes (id INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, utc TEXT NOT NULL, "
-    "kind TEXT NOT NULL, subject TEXT NOT NULL, made INTEGER NOT NULL, json TEXT NOT NULL)",
-    "INDEX IF NOT EXISTS changes_by_subject ON changes (kind, subject, made)",
-    "INDEX IF NOT EXISTS key_frames_by_index ON key_frames (frame_index)",
-    "INDEX IF NOT EXISTS marks_by_finding ON marks (finding)",
-)
 
 
 @dataclass(frozen=True)
@@ -74,22 +43,6 @@ class Entry:
 
 def entries(events: Sequence[Event]) -> list[Entry]:
     return [Entry(event, utc_now()) for event in events]
-
-
-@dataclass(frozen=True)
-class Mark:
-    """What a reviewer made of a finding, when `frame_index` was its key frame. No decision withdraws the last one."""
-
-    finding: int
-    frame_index: int
-    decision: Decision | None
-    note: str
-    utc: str
-    last_index: int | None = None
-    """The finding's last flag at that moment. Format 2 did not record it."""
-
-    def insert(self, database: sqlite3.Connection) -> None:
-        database.execute("INSERT INTO marks VALUES (NULL, ?, ?, ?, ?, ?, ?)", astuple(self))
 
 
 class Patient(BaseModel, frozen=True):
@@ -113,21 +66,6 @@ class NotStoredError(HanetError):
     """The disk refused, so it is worth trying again."""
 
 
-def _version(database: sqlite3.Connection) -> int:
-    return int(database.execute("PRAGMA user_version").fetchone()[0])
-
-
-def _migrate(database: sqlite3.Connection) -> None:
-    """Begins a transaction, which the caller commits."""
-    database.execute("BEGIN IMMEDIATE")
-    for version in range(_version(database) + 1, FORMAT_VERSION + 1):
-        for statement in _FORMATS[version]:
-            database.execute(statement)
-        database.execute(f"PRAGMA user_version = {version}")
-    for addition in _ADDITIONS:
-        database.execute(f"CREATE {addition}")
-
-
 class Study:
     """An existing study. `Study.create` starts a new one."""
 
@@ -138,8 +76,8 @@ class Study:
         if not self.path.is_file():
             raise HanetError(f"{folder} is not a study: it has no study.db")
         with self.reading() as database:
-            if (version := _version(database)) > FORMAT_VERSION:
-                raise HanetError(f"{folder} comes from a newer release (study format {version}): upgrade hanet-edge")
+            if (stored := version(database)) > FORMAT_VERSION:
+                raise HanetError(f"{folder} comes from a newer release (study format {stored}): upgrade hanet-edge")
             title, created = database.execute("SELECT title, created FROM study").fetchone()
         self._first_title: str | None = title
         self.created: str = created
@@ -159,7 +97,7 @@ class Study:
             with closing(sqlite3.connect(Path(folder) / "study.db")) as database, database:
                 # With a write-ahead log, a reader never blocks the run, and a power cut cannot damage what is stored.
                 database.execute("PRAGMA journal_mode = WAL")
-                _migrate(database)
+                begin_writing(database)
                 database.execute("INSERT INTO study VALUES (?, ?)", (title and storable(title), created))
                 if patient:
                     patient.insert(database)
@@ -176,14 +114,14 @@ class Study:
         address = f"{self.path.absolute().as_uri()}?{'immutable=1' if frozen else 'mode=rw'}"
         try:
             with closing(sqlite3.connect(address, uri=True)) as database:
+                begin_reading(database)
                 yield database
         except (sqlite3.Error, ValueError) as error:
             raise HanetError(f"{self.path} is damaged: {error}") from error
 
     def _latest(self, table: str) -> tuple[Any, ...] | None:
         with self.reading() as database:
-            query = f"SELECT * FROM {table} ORDER BY id DESC LIMIT 1"
-            return database.execute(query).fetchone() if has_table(database, table) else None
+            return next(database.execute(f"SELECT * FROM {table} ORDER BY id DESC LIMIT 1"), None)
 
     def patient(self) -> Patient:
         """As it now stands. Earlier answers stay in the file."""
@@ -217,17 +155,11 @@ class Study:
 
     def key_frame(self, finding: int) -> tuple[bytes, Floats]:
         """A finding's key frame as a JPEG, and its heat map."""
-        for _, _, jpeg, cam in self.key_frames([finding]):
-            return jpeg, cam
-        raise HanetError(f"the study has no key frame for finding {finding}")
-
-    def key_frames(self, findings: Sequence[int]) -> Iterator[tuple[int, int, bytes, Floats]]:
-        """For each of these findings that has one: its number, its key frame's index, the JPEG and the heat map."""
-        query = "SELECT frame_index, jpeg, cam, cam_side FROM key_frames WHERE finding = ?"
+        query = "SELECT jpeg, cam, cam_side FROM key_frames WHERE finding = ?"
         with self.reading() as database:
-            for finding in findings:
-                for index, jpeg, cam, side in database.execute(query, (finding,)).fetchall():
-                    yield finding, index, jpeg, pictures.heat_map(cam, side)
+            for jpeg, cam, side in database.execute(query, (finding,)):
+                return jpeg, pictures.heat_map(cam, side)
+        raise HanetError(f"the study has no key frame for finding {finding}")
 
     def picture(self, index: int) -> tuple[bytes, Floats | None] | None:
         """A frame as a JPEG if it is stored, with its heat map if it was flagged."""
@@ -247,25 +179,15 @@ class Study:
         with self.reading() as database:
             return pictures.budgets_reached(database)
 
-    def marks(self) -> dict[int, Mark]:
-        """Each finding's latest mark. Earlier ones stay in the file."""
-        with self.reading() as database:
-            rows = database.execute("SELECT * FROM marks ORDER BY id") if has_table(database, "marks") else []
-            return {row[1]: Mark(*row[1:]) for row in rows}
-
     @contextmanager
     def marking(self) -> Iterator[sqlite3.Connection]:
         """One transaction, beside a run's own."""
         try:
             with closing(sqlite3.connect(f"{self.path.absolute().as_uri()}?mode=rw", uri=True)) as database, database:
-                _migrate(database)
+                begin_writing(database)
                 yield database
         except sqlite3.Error as error:
             raise NotStoredError(f"the mark cannot be stored: {error}") from error
-
-    def store_mark(self, mark: Mark) -> None:
-        with self.marking() as database:
-            mark.insert(database)
 
     def _lock(self, kind: int) -> int | None:
         folder = os.open(self.path.parent, os.O_RDONLY)
@@ -296,7 +218,7 @@ class Study:
         with database:
             if first:
                 database.execute("PRAGMA synchronous = FULL")
-                _migrate(database)
+                begin_writing(database)
             rows = [(entry.utc, entry.event.type, entry.event.model_dump_json()) for entry in entries]
             database.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?)", rows)
             database.execute("REPLACE INTO last_written VALUES (1, ?, ?)", since_boot())

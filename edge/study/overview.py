@@ -42,8 +42,6 @@ class Overview:
     def __init__(self) -> None:
         self.runs: list[StudyRun] = []
         self.findings: dict[int, FindingEvent] = {}
-        self.last_flag_utc: dict[int, str] = {}
-        """For each finding."""
         self.flagged_names: dict[int, str] = {}
         """The files of the flagged frames, by index."""
         self.unreadable_names: list[str] = []
@@ -63,7 +61,6 @@ class Overview:
         self.unfamiliar_times = array("f")
         """Of those that were not flagged, and so would pass for quiet."""
         self._pauses: list[Gap] = []
-        self._grown_from: str | None = None
         self._latest: dict[str, Gap] = {}
 
     @classmethod
@@ -111,10 +108,7 @@ class Overview:
             case FrameEvent():
                 self._frame(event, utc)
             case FindingEvent():
-                if self._grown_from and event.last_index < self.next_index - 1:  # That flag opens the next finding.
-                    self.last_flag_utc[event.id] = self._grown_from
                 self.findings[event.id] = event
-                self.last_flag_utc.setdefault(event.id, utc)
                 self.open = event if event.state == "open" else None
             case FaultEvent():
                 self._fault(event, utc)
@@ -152,9 +146,7 @@ class Overview:
                 self.gaps.append(gap)
             gap.to_s, gap.frames = self.end_s, gap.frames + 1
         # A finding's own events come when it opens and closes. One that a crash left open is whole all the same.
-        self._grown_from = None
         if self.open and event.flagged and event.score is not None:
-            self._grown_from, self.last_flag_utc[self.open.id] = self.last_flag_utc[self.open.id], utc
             self.open = self.findings[self.open.id] = extended(self.open, event.index, event.time_s, event.score)
 
     def _fault(self, event: FaultEvent, utc: str) -> None:

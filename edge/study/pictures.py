@@ -1,7 +1,7 @@
 """The pictures in a study's database: key frames, the other flagged frames, and the frames around those."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from ..imaging.frames import Floats, Image, encode_jpeg
 
 _CONTEXT_QUALITY, _FLAGGED_QUALITY = 80, 90
+_TABLES = "key_frames", "frames"
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,6 @@ class KeyFrame:
     index: int
     frame: Image
     cam: Floats
-
-
-def has_table(database: sqlite3.Connection, name: str) -> bool:
-    return database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchone() is not None
 
 
 def heat_map(cam: bytes, side: int) -> Floats:
@@ -64,24 +61,19 @@ def budgets_reached(database: sqlite3.Connection) -> list[str]:
         "context": "the frames around flags are not stored: they have filled their 200 MB",
         "flagged": "of the flagged frames, all but key frames are not stored: they have filled their 1000 MB",
     }
-    rows = database.execute("SELECT * FROM budgets_reached") if has_table(database, "budgets_reached") else []
+    rows = database.execute("SELECT * FROM budgets_reached")
     return [f"from frame {index}, {what[kind]}" for kind, index in rows]
 
 
-def _tables(database: sqlite3.Connection) -> Iterator[tuple[str, str]]:
-    """Best first, each with its heat map's columns. Earlier formats kept thumbnails in the place of frames."""
-    for table, cam in (("key_frames", "cam, cam_side"), ("frames", "cam, cam_side"), ("thumbnails", "NULL, NULL")):
-        if has_table(database, table):
-            yield table, cam
-
-
 def find(database: sqlite3.Connection, index: int) -> tuple[bytes, Floats | None] | None:
-    for table, columns in _tables(database):
-        for jpeg, cam, side in database.execute(f"SELECT jpeg, {columns} FROM {table} WHERE frame_index = ?", (index,)):
+    for table in _TABLES:
+        for jpeg, cam, side in database.execute(
+            f"SELECT jpeg, cam, cam_side FROM {table} WHERE frame_index = ?", (index,)
+        ):
             return jpeg, heat_map(cam, side) if cam else None
     return None
 
 
 def stored(database: sqlite3.Connection, first: int, last: int) -> set[int]:
-    queries = (f"SELECT frame_index FROM {table} WHERE frame_index BETWEEN ? AND ?" for table, _ in _tables(database))
+    queries = (f"SELECT frame_index FROM {table} WHERE frame_index BETWEEN ? AND ?" for table in _TABLES)
     return {index for query in queries for (index,) in database.execute(query, (first, last))}

@@ -10,6 +10,7 @@ from hanet.edge import Bundle, FrameScorer, Study, prepare
 from hanet.edge.bundle.manifest import Offset
 from hanet.edge.core.progress import SILENT
 from hanet.edge.imaging.heat_maps import moved_back
+from hanet.edge.study.overview import Overview
 from hanet.evaluation import read_labels
 from hanet.evaluation.synthetic import SyntheticStudy, write_recordings
 from hanet.export import ExportOptions, export_bundle
@@ -90,7 +91,10 @@ def test_a_study_stores_maps_corrected_by_all_steps_and_no_pass_is_lost(
     assert bundle.manifest.heat_map_offset == pytest.approx((0.2, -0.1))
     assert "FP32: verified" in hanet("info", bundle.path).stdout
     hanet("scan", bundle.path, video, "--out", tmp_path / "study")
-    _, index, _, stored = next(Study(tmp_path / "study").key_frames([1]))
+    index, (_, stored) = (
+        Overview.read(scanned := Study(tmp_path / "study")).findings[1].peak_index,
+        scanned.key_frame(1),
+    )
     with FrameScorer(float_bundle) as scorer:
         plain = scorer.score(list(study)[index]).heat_map
     assert centre(plain) - centre(stored) == pytest.approx((0.2 * 224, -0.1 * 224), abs=8)

@@ -7,10 +7,12 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from station import change, decision, marks_of, store
 from tools import hanet_events, hanet_json, snapshot
 
 from hanet.edge import Bundle, Study
-from hanet.edge.study.database import FORMAT_VERSION, Mark
+from hanet.edge.study.changes import Review
+from hanet.edge.study.formats import FORMAT_VERSION
 
 HERE = Path(__file__).parent
 
@@ -40,8 +42,8 @@ def test_a_study_of_format_1_is_read_without_being_changed(old_study, tmp_path):
 def test_a_study_of_format_1_is_migrated_when_it_is_written_to(write, old_study, bundle, video):
     events, key_frame = list(Study(old_study).events()), Study(old_study).key_frame(1)[0]
     if write == "mark":
-        Study(old_study).store_mark(mark := Mark(1, 9, "confirmed", "", ""))
-        assert Study(old_study).marks() == {1: mark}
+        store(Study(old_study), decision(Study(old_study), 1, "confirmed"))
+        assert marks_of(Study(old_study)) == {1: ("confirmed", "")}
     else:
         assert (
             hanet_events("scan", bundle.path, video, "--out", old_study, "--resume", "--allow-change", status=3)[1][
@@ -60,7 +62,8 @@ def test_a_study_of_format_2_keeps_its_marks_but_for_one_that_came_before_a_flag
     findings = hanet_json("report", folder, "--out", tmp_path / "report")["findings"]
     assert [(f["mark"], f["mark_lapsed"], f["note"]) for f in findings] == [("confirmed", False, "seen")]
     assert snapshot(folder) == before
-    Study(folder).store_mark(Mark(1, findings[0]["peak_index"], "dismissed", "", "2000-01-01T00:00:00.000+00:00"))
+    with closing(sqlite3.connect(folder / "study.db")) as database, database:
+        database.execute("INSERT INTO marks SELECT NULL, 1, frame_index, 'dismissed', '', '2000-01-01' FROM marks")
     assert hanet_json("report", folder)["findings"][0]["mark_lapsed"]
 
 
@@ -68,7 +71,7 @@ def test_a_study_of_format_3_opens_whole(tmp_path):
     folder = restored(3, tmp_path)
     facts = hanet_json("report", folder)
     assert (facts["frames"], facts["complete"], facts["findings"][0]["mark"]) == (14, True, "confirmed")
-    assert Study(folder).marks()[1].last_index == facts["findings"][0]["last_index"]
+    assert Review.read(Study(folder)).marks[1][0].last_index == facts["findings"][0]["last_index"]
 
 
 def test_a_reviewed_study_of_format_3_keeps_its_frames_history_and_landmarks(tmp_path):
@@ -80,10 +83,42 @@ def test_a_reviewed_study_of_format_3_keeps_its_frames_history_and_landmarks(tmp
     assert [Study(folder).picture(index)[1] is not None for index in range(4)] == [False, True, True, False]
 
 
+def test_marks_that_are_older_than_the_history_begin_it_and_a_readers_finding_keeps_its_note(tmp_path):
+    folder = restored("3-reviewed", tmp_path)
+    noted = change("note", 100_000_003, "missed")
+    with closing(sqlite3.connect(folder / "study.db")) as database, database:
+        database.execute("INSERT INTO marks VALUES (0, 1, 2, 'confirmed', 'old', '2020-01-01', 2)")
+        row = noted["key"], noted["made"], json.dumps(noted)
+        database.execute("INSERT INTO changes VALUES (NULL, ?, '', 'note', '100000003', ?, ?)", row)
+    facts = hanet_json("report", folder)
+    assert [(each["value"], each["utc"]) for each in facts["history"][:2]] == [
+        ("confirmed", "2020-01-01"),
+        ("old", "2020-01-01"),
+    ]
+    assert [(each["id"], each["origin"], each["mark"], each["note"]) for each in facts["findings"]] == [
+        (1, "model", None, "seen"),
+        ("frame-3", "reader", "confirmed", "missed"),
+    ]
+
+
+@pytest.mark.parametrize("version", [1, 2, 3, "3-reviewed"])
+def test_a_migrated_study_holds_what_it_held_before(version, tmp_path):
+    study = Study(restored(version, tmp_path))
+    history, pictures = Review.read(study).history, [(study.picture(index) or [0])[0] for index in range(20)]
+    store(study, change("conclusion", "study", "normal"))
+    assert Review.read(study).history[:-1] == history
+    assert [(study.picture(index) or [0])[0] for index in range(20)] == pictures
+    tables = "SELECT name FROM sqlite_master ORDER BY name"
+    with study.reading() as migrated, Study.create(tmp_path / "new").reading() as new:
+        assert migrated.execute(tables).fetchall() == new.execute(tables).fetchall()
+
+
 def test_a_study_of_format_4_keeps_its_patient(tmp_path):
     study = Study(restored(4, tmp_path))
     assert (study.title, study.patient().bed, study.patient().confirmed) == ("Synthetic, format 4", "bed-1", True)
     assert (hanet_json("report", tmp_path / "study")["frames"], study.break_s()) == (14, float("inf"))
+    assert marks_of(study) == {1: ("confirmed", "seen"), "frame-2": ("ulcer", "missed")}
+    assert Review.read(study).conclusion[0].value == "One ulcer."
 
 
 @pytest.mark.parametrize("version", [1, 2, 3, 4])

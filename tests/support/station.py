@@ -1,5 +1,7 @@
 """A study that a test adds findings to, served in this process."""
 
+import time
+import uuid
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -12,9 +14,10 @@ from hanet.edge.bedside.page_state import PageState
 from hanet.edge.bedside.server import serving
 from hanet.edge.pipeline.findings import Findings
 from hanet.edge.pipeline.tally import Tally
-from hanet.edge.study.changes import Review
+from hanet.edge.study.changes import CHANGE, Review, store_change
 from hanet.edge.study.database import Entry, entries
 from hanet.edge.study.key_frames import KeyFrameSelector
+from hanet.edge.study.overview import Overview
 from hanet.edge.study.pictures import Picture
 
 FRAMES = some_frames(16)
@@ -38,6 +41,39 @@ _CAM = np.pad(np.ones((2, 2), np.float32), 3)
 def frame(index, score=0.1, status="scored"):
     result = {"score": score, "flagged": score >= 0.5} if status == "scored" else {"reason": "as the test says"}
     return FrameEvent(index=index, time_s=index / 2, name=None, status=status, latency_ms=1, **result)
+
+
+def marks_of(study):
+    """Each finding's decision and note, if it has either."""
+    review = Review.read(study)
+    decisions = {name: change.value for name, (change, _) in review.marks.items()}
+    marks = {name: (decisions.get(name), review.notes.get(name, "")) for name in {*decisions, *review.notes}}
+    return {name: mark for name, mark in marks.items() if any(mark)}
+
+
+def change(kind, subject, value, **more):
+    """As the page sends it."""
+    made = {"key": uuid.uuid4().hex, "made": time.time_ns() // 1_000_000}
+    return made | {"kind": kind, "subject": subject, "value": value} | more
+
+
+def decision(study, number, value):
+    """On the finding as it now stands."""
+    found = Overview.read(study).findings[number]
+    return change("decision", number, value, frame_index=found.peak_index, last_index=found.last_index)
+
+
+def store(study, *changes):
+    for each in changes:
+        store_change(study, CHANGE.validate_python(each))
+
+
+def mark(state, number, value, note=None):
+    """As a page does that shows this state."""
+    (found,) = (each for each in state.state(0)["findings"] if each["id"] == number)
+    decided = change("decision", number, value, frame_index=found["peak_index"], last_index=found["last_index"])
+    for each in (decided, *([change("note", number, note)] if note else [])):
+        state.change(CHANGE.validate_python(each))
 
 
 class Station:
@@ -83,5 +119,4 @@ class Station:
         self.state = None
 
     def marks(self):
-        marks = Review.read(self.study).marks.items()
-        return {number: (mark.decision, mark.note) for number, mark in marks if mark.decision or mark.note}
+        return marks_of(self.study)

@@ -15,7 +15,7 @@ from media import PATIENT, write_dicom
 from pydicom.uid import JPEGLosslessSV1
 from pynetdicom import AE, AllStoragePresentationContexts, build_context, evt
 from pynetdicom.sop_class import SecondaryCaptureImageStorage
-from station import START, Station, frame
+from station import START, Station, frame, mark
 from tools import hanet, hanet_events, hanet_json, snapshot, some_frames
 
 from hanet.edge import FaultEvent, HanetError, Study
@@ -36,8 +36,8 @@ def reviewed(tmp_path):
     for score in (0.6, 0.7, 0.8):
         station.finding(score)
     station.end()
-    PageState(station.study).mark(1, 0, "confirmed", "tief, größer \\ als 5 mm")
-    PageState(station.study).mark(2, 10, "dismissed", "")
+    mark(PageState(station.study), 1, "confirmed", "tief, größer \\ als 5 mm")
+    mark(PageState(station.study), 2, "dismissed")
     return tmp_path / "study"
 
 
@@ -53,7 +53,7 @@ def test_the_confirmed_key_frames_and_a_report_are_written_under_the_given_patie
     assert ("1 confirmed, 1 dismissed, 1 not reviewed" in summary.TextValue, report.CompletionFlag) == (True, "PARTIAL")
     assert words.TextValue.endswith("note: tief, größer \\ als 5 mm")
     assert picture.ReferencedSOPSequence[0].ReferencedSOPInstanceUID == image.SOPInstanceUID
-    PageState(Study(reviewed)).mark(1, 0, "dismissed", None)
+    mark(PageState(Study(reviewed)), 1, "dismissed")
     (empty,) = hanet_json("report", reviewed, "--dicom", *NAMED)["dicom"]
     assert list((reviewed / "report-dicom").iterdir()) == [Path(empty)]
     assert pydicom.dcmread(empty).SOPInstanceUID != report.SOPInstanceUID
@@ -63,7 +63,7 @@ def test_the_confirmed_key_frames_and_a_report_are_written_under_the_given_patie
 @pytest.mark.parametrize("decision", ["confirmed", None])
 def test_dciodvfy_finds_no_error(decision, reviewed):
     hanet("report", reviewed, "--dicom", *NAMED)
-    PageState(Study(reviewed)).mark(1, 0, decision, "corrected")
+    mark(PageState(Study(reviewed)), 1, decision, "corrected")
     for file in hanet_json("report", reviewed, "--dicom", *NAMED)["dicom"]:
         checked = subprocess.run(["dciodvfy", file], capture_output=True, text=True, errors="replace", check=False)
         assert (checked.returncode, "Error" in checked.stderr) == (0, False), checked.stderr
@@ -151,12 +151,12 @@ def test_the_same_content_is_the_same_bytes_and_a_correction_names_the_reports_b
     files, first = written(*NAMED)
     assert (written(*NAMED)[0], replaced(first)) == (files, [])
     (reviewed / "dicom-reports.json").unlink()  # As an earlier release left it.
-    PageState(Study(reviewed)).mark(1, 0, "confirmed", "corrected")
+    mark(PageState(Study(reviewed)), 1, "confirmed", "corrected")
     corrected, second = written(*NAMED)
     assert (corrected[0], replaced(second)) == (files[0], [first.SOPInstanceUID])
     assert written(*NAMED, "--out", tmp_path / "elsewhere")[0] == corrected
     hanet("report", reviewed)
-    PageState(Study(reviewed)).mark(1, 0, "dismissed", None)
+    mark(PageState(Study(reviewed)), 1, "dismissed")
     assert replaced(written(*NAMED)[1]) == [first.SOPInstanceUID, second.SOPInstanceUID]
     assert replaced(written("--patient-id", "another")[1]) == []
     assert "P-1" not in (reviewed / "dicom-reports.json").read_text()

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 from pypdfium2 import PdfDocument
-from station import Station
+from station import Station, marks_of
 from tools import SIZE, hanet, hanet_events, hanet_json, write_images
 
 from hanet.edge import Source, Study
@@ -111,7 +111,7 @@ def test_a_flag_appears_a_mark_survives_a_reload_and_a_dead_server_shows(page, l
     expect(body).to_have_attribute("data-look", "fault")
     page.get_by_role("button", name="Dismiss", exact=True).click()
     expect(page.locator("#problem")).to_contain_text("NOT saved")
-    assert Study(tmp_path / "study").marks()[1].decision == "confirmed"
+    assert marks_of(Study(tmp_path / "study")) == {1: ("confirmed", "")}
 
 
 def test_a_run_that_ends_says_so(page, launch, bundle, video, tmp_path):

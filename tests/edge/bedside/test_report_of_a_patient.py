@@ -6,7 +6,7 @@ import os
 
 import pydicom
 import pytest
-from station import START, Station
+from station import START, Station, mark
 from tools import hanet, hanet_json, snapshot
 
 from hanet.edge.bedside.dates import UNSET_CLOCK
@@ -32,7 +32,7 @@ def examined(tmp_path, monkeypatch):
             station.finding(*[0.6] * peak, 0.9)
             station.end()
         station.study.store_patient(Patient(**patient))
-        PageState(station.study).mark(1, peak, "confirmed", f"in {name}")
+        mark(PageState(station.study), 1, "confirmed", f"in {name}")
         return tmp_path / name
 
     return make
@@ -51,7 +51,7 @@ def test_no_part_of_another_studys_report_is_replaced_or_joined(lost, examined, 
 def test_a_report_is_replaced_whole_or_not_at_all(examined, tmp_path, monkeypatch):
     command = "report", (study := examined("a")), "--out", (out := tmp_path / "out")
     hanet(*command, *DICOM)
-    PageState(Study(study)).mark(1, 0, "dismissed", None)
+    mark(PageState(Study(study)), 1, "dismissed")
     before = snapshot(tmp_path)
     for room in range(5):  # The page, the CSV, the structured report, the list of those, and the JSON.
 

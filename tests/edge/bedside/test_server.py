@@ -11,7 +11,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from station import START, Station, frame
+from station import START, Station, change, frame, mark, marks_of
 from tools import SIZE, hanet, some_frames
 
 from hanet.edge import Study
@@ -61,7 +61,8 @@ def serve(page_state):
 
 
 def test_host_and_origin_are_checked(serve, page_state):
-    ask, mark = serve(), {"study": page_state.study.id, "finding": 1, "frame_index": 0, "decision": "confirmed"}
+    ask, made = serve(), change("decision", 1, "confirmed", frame_index=0, last_index=0)
+    sent = {"study": page_state.study.id, "change": made}
     assert [ask(Host=host).status for host in ("localhost:9", "[::1]", "other.invalid", "127.0.0.1.invalid")] == [
         200,
         200,
@@ -69,18 +70,19 @@ def test_host_and_origin_are_checked(serve, page_state):
         403,
     ]
     for origin in ("http://other.invalid", "null", "http://127.0.0.1:1"):
-        assert ask("/marks", mark, Origin=origin).status == ask(Origin=origin).status == 403
-    assert ask("/marks", mark, Content_Type="text/plain").status == 415
-    wrong = [{"study": "another"}, {"finding": 2}, {"decision": "maybe"}, {"note": "x" * 501}]
-    assert [ask("/marks", mark | change).status for change in wrong] == [409, 409, 400, 400]
-    assert not page_state.study.marks()
-    assert ask("/marks", mark, Origin=f"http://127.0.0.1:{ask.port}").status == 200
-    assert page_state.study.marks()[1].decision == "confirmed"
+        assert ask("/changes", sent, Origin=origin).status == ask(Origin=origin).status == 403
+    assert ask("/changes", sent, Content_Type="text/plain").status == 415
+    assert ask("/changes", sent | {"study": "another"}).status == 409
+    wrong = [{"subject": 2}, {"value": "maybe"}, {"kind": "note", "value": "x" * 501}]
+    assert [ask("/changes", sent | {"change": made | each}).status for each in wrong] == [422, 400, 400]
+    assert not marks_of(page_state.study)
+    assert ask("/changes", sent, Origin=f"http://127.0.0.1:{ask.port}").status == 200
+    assert marks_of(page_state.study) == {1: ("confirmed", "")}
 
 
 def test_a_token_guards_every_route(serve):
     ask = serve(token=TOKEN, names=["Ward.invalid"])
-    assert {ask(path).status for path in ("/", "/state", "/findings/1", "/live.js", "/?token=wr%C3%B6ng")} == {401}
+    assert {ask(path).status for path in ("/", "/state", "/frames/0.jpg", "/live.js", "/?token=wr%C3%B6ng")} == {401}
     cookie = ask(f"/?token={TOKEN}").getheader("Set-Cookie")
     assert re.search("HttpOnly.*SameSite=Strict", cookie)
     assert (
@@ -112,7 +114,7 @@ def test_a_browser_that_reads_nothing_holds_up_no_event_and_no_other_browser(ser
 
 @pytest.mark.parametrize("decision", ["dismissed", "confirmed"])
 def test_no_mark_covers_a_flag_that_came_after_it(decision, page_state):
-    page_state.mark(1, 0, decision, "")
+    mark(page_state, 1, decision)
     page_state.hear(entries([frame(1, 0.1)]), None)
     assert page_state.state(0)["findings"][0]["mark"] == decision
     page_state.hear(entries([frame(2, 0.55)]), None)  # Lower than the key frame's score.
@@ -125,7 +127,7 @@ def test_a_mark_ends_its_finding_so_that_the_next_flag_opens_another(page_state)
     findings = Findings()
     findings.update(0, 0, 0.6)
     page_state.marking = findings.marked
-    page_state.mark(1, 0, "dismissed", "")
+    mark(page_state, 1, "dismissed")
     page_state.hear(entries([frame(1, 0.9), *findings.update(1, 0.5, 0.9)]), None)
     assert [(f["id"], f["last_index"], f["mark"]) for f in page_state.state(0)["findings"]] == [
         (1, 0, "dismissed"),
@@ -183,9 +185,9 @@ def test_a_change_counts_once_and_a_late_one_does_not_undo_a_newer(serve, page_s
     sent = [("a", 5, "decision", "confirmed"), ("b", 6, "note", "deep"), ("c", 4, "decision", "dismissed")]
     assert {send(*change) for change in (*sent, *sent)} == {200}
     assert [send("d", 7, "note", "", 9), send("e", 7, "added", "ulcer", 99), send("f", 7, "note", 1)] == [422, 422, 400]
-    assert [(each["key"], each["reviewer"]) for each in page_state.history(1)] == [("a", "A"), ("b", "A"), ("c", "A")]
+    assert [(each["key"], each["reviewer"]) for each in page_state.history("1")] == [("a", "A"), ("b", "A"), ("c", "A")]
     assert page_state.state(0)["findings"][0].items() >= {"mark": "confirmed", "note": "deep"}.items()
-    ask("/marks", {"study": page_state.study.id, "finding": 1, "frame_index": 0, "decision": "dismissed"})
+    send("g", 7, "decision", "dismissed")
     assert page_state.state(0)["findings"][0].items() >= {"mark": "dismissed", "note": "deep"}.items()
 
 

@@ -1,10 +1,11 @@
 """The reading station in a real browser: every flagged frame can be seen, and a mark is the one that was meant."""
 
+import json
 import random
 
 import pytest
 from playwright.sync_api import expect
-from station import Station
+from station import Station, change, mark
 from tools import hanet
 
 from hanet.edge import FaultEvent
@@ -253,8 +254,8 @@ def test_a_filter_over_1200_marked_findings_asks_for_few_pictures(page, tmp_path
     station, asked = Station(tmp_path / "large", live=False), []
     station.frames(*[0.9, 0.1, 0.1, 0.1, 0.1] * 1200)
     with station.study.marking() as database:
-        rows = [(number + 1, 5 * number, 5 * number) for number in range(1200)]
-        database.executemany("INSERT INTO marks VALUES (NULL, ?, ?, 'confirmed', '', '', ?)", rows)
+        made = (change("decision", n + 1, "confirmed", frame_index=5 * n, last_index=5 * n) for n in range(1200))
+        database.executemany("INSERT INTO changes VALUES (NULL, ?, '', ?)", ((c["key"], json.dumps(c)) for c in made))
     station.end()
     try:
         opened(page, station.serve(), mark="unmarked").on("request", lambda request: asked.append(request.url))
@@ -327,9 +328,9 @@ def test_on_any_screen_the_alarm_stays_in_sight_and_every_control_can_be_touched
 def test_the_report_is_green_only_once_every_finding_is_reviewed(station):
     station.end()
     station.serve()
-    for number, peak in enumerate((10, 21, 30, 40), 1):
+    for number in range(1, 5):
         hanet("report", station.study.path.parent)
         assert 'class="banner pass"' not in station.study.path.with_name("report.html").read_text()
-        station.state.mark(number, peak, "dismissed", None)
+        mark(station.state, number, "dismissed")
     hanet("report", station.study.path.parent)
     assert 'class="banner pass"' in station.study.path.with_name("report.html").read_text()

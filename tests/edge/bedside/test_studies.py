@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from live import ask, eventually
 from playwright.sync_api import expect
-from station import Station
+from station import Station, change, mark, marks_of
 from tools import hanet
 
 from hanet.edge import Monitor, Source, Study
@@ -51,8 +51,8 @@ def test_a_mark_that_a_later_flag_has_lapsed_leaves_its_finding_to_review(tmp_pa
     (station := Station(tmp_path)).finding(0.9)
     station.frames(0.9)
     state = PageState(station.study)
-    state.mark(1, 0, "confirmed", None)
-    state.mark(2, 10, "dismissed", None)
+    mark(state, 1, "confirmed")
+    mark(state, 2, "dismissed")
     assert read_row(station.study)["to_review"] == state.row()["to_review"] == 0
     station.frames(0.6)
     state.refresh()
@@ -77,7 +77,7 @@ def test_a_row_is_read_again_only_if_its_study_has_changed_or_was_recording(tmp_
     running.study.close()
     rows.refresh({})
     assert (sorted(read), rows.rows()[0]["state"]) == (["ended", "running", "running"], "interrupted")
-    PageState(study).mark(1, 0, "dismissed", None)
+    mark(PageState(study), 1, "dismissed")
     shutil.rmtree(tmp_path / "running")
     rows.refresh({})
     assert [row["to_review"] for row in rows.rows()] == [0]
@@ -116,10 +116,11 @@ def test_an_address_never_serves_the_study_that_has_taken_its_folder(tmp_path):
         assert ask(f"{url}studies/{first.id}/state")[0] == 200
         shutil.rmtree(tmp_path / "study")
         second = stored(tmp_path / "study", title="Bob")
-        mark = {"study": first.id, "finding": 1, "frame_index": 0, "decision": "dismissed"}
-        assert ask(f"{url}studies/{first.id}/marks", mark)[0] == 404
+        assert (
+            ask(f"{url}studies/{first.id}/changes", {"study": first.id, "change": change("note", 1, "Ann's")})[0] == 404
+        )
         assert {ask(f"{url}studies/{first.id}/{path}")[0] for path in ("state", "report.html")} == {404}
-    assert not second.marks()
+    assert not marks_of(second)
 
 
 @pytest.fixture
@@ -145,7 +146,7 @@ def test_a_runs_state_does_not_keep_its_monitor(bundle, video, tmp_path):
         list(monitor.events())
     del monitor
     eventually(lambda: gc.collect() >= 0 and run() is None)
-    state.mark(1, 0, "confirmed", None)
+    mark(state, 1, "confirmed")
     assert state.state(0)["outside_mask"] is not None
 
 

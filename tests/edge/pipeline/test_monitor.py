@@ -146,7 +146,7 @@ def test_a_finding_ends_when_the_view_changes_but_not_when_the_light_does(script
     monitor = scripted(images, lambda frame: 3)
     closed = [event for event in of_type(monitor.events(), "finding") if event.state == "closed"]
     assert [(finding.first_index, finding.last_index) for finding in closed] == [(0, 1), (2, 3)]
-    assert [index for _, index, _, _ in monitor.study.key_frames([1, 2])] == [0, 2]
+    assert [monitor.study.key_frame(number)[0] for number in (1, 2)] == [monitor.study.picture(i)[0] for i in (0, 2)]
 
 
 @pytest.mark.parametrize(("kind", "stuck"), [("frozen", small_copy(FRAMES[0])), ("blank", None)])

@@ -5,13 +5,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from station import change, marks_of, store
 from tools import frame_event
 
 from hanet.edge import FaultEvent, Study
 from hanet.edge.bedside.notifier import Notifier
 from hanet.edge.bedside.vitals import Metrics
 from hanet.edge.pipeline.tally import Tally
-from hanet.edge.study.database import Entry, Mark, entries
+from hanet.edge.study.database import Entry, entries
 from hanet.edge.study.pictures import KeyFrame, Picture
 from hanet.edge.study.recorder import Recorder
 from hanet.edge.study.room import Room
@@ -35,12 +36,12 @@ def test_pictures_stop_at_the_reserve_with_a_fault_and_events_and_marks_go_on(di
         recorder.add([Entry(frame_event(step), "", key, [Picture(step, FRAME, CAM)])])
         while shown.get(timeout=20) != frame_event(step):
             pass
-        study.store_mark(Mark(step, step, "confirmed", "", ""))
+        store(study, change("note", step, "seen"))
     summary = recorder.finish(Tally(500).summary("end"))
     assert [index for index in range(15) if study.picture(index)] == [0, 4, 10, 11, 13, 14]
     faults = [(event.kind, event.state) for event in study.events() if event.type == "fault"]
     assert faults == [("no_pictures", "began"), ("no_pictures", "ended")]
-    assert (len(list(study.events())), len(study.marks()), summary.not_recorded) == (8, 5, 4)
+    assert (len(list(study.events())), len(marks_of(study)), summary.not_recorded) == (8, 5, 4)
 
 
 def test_a_small_disk_has_a_small_reserve(disk, tmp_path):

@@ -14,6 +14,7 @@ import numpy as np
 import PIL.Image
 import pytest
 from live import ask, eventually
+from station import change, marks_of
 from tools import SIZE, InlineWorker, ScriptedEngine, hanet, some_frames
 
 from hanet.edge import HanetError, Progress, Study
@@ -60,8 +61,7 @@ class World:
 
     def note(self, study, text):
         """As a tab does that was opened on that study."""
-        mark = {"study": study, "finding": 1, "frame_index": 0, "decision": "confirmed", "note": text}
-        ask(f"{self.url}studies/{study}/marks", mark)
+        ask(f"{self.url}studies/{study}/changes", {"study": study, "change": change("note", 1, text)})
 
     def write(self, count=1):
         for _ in range(count):
@@ -229,7 +229,7 @@ def test_no_frame_mark_or_title_reaches_another_patient_and_no_frame_is_lost(see
     contents = world.contents()
     assert Counter(patient for _, found in contents for patient in found) == +world.written
     assert all(title is None or {f"patient {each}" for each in found} <= {title} for title, found in contents)
-    notes = [(mark.note, patients_in(study)) for study in world.all() for mark in study.marks().values()]
+    notes = [(note, patients_in(study)) for study in world.all() for _, note in marks_of(study).values()]
     assert notes
     assert all({f"patient {each}" for each in found} == {note} for note, found in notes)
     assert all(Overview.read(study).end_s < 1000 for study in world.all())

@@ -6,7 +6,7 @@ import pytest
 from live import ask, free_port
 from playwright.sync_api import expect
 from pypdfium2 import PdfDocument
-from station import Station
+from station import Station, marks_of
 
 from hanet.edge import Study
 from hanet.edge.imaging.frames import encode_jpeg
@@ -77,10 +77,8 @@ def test_the_first_patient_is_read_and_reported_after_the_next_and_a_restart(tab
     expect(left_open.locator("#saved")).to_have_text("All marks saved")
     expect(left_open.locator("#title")).to_have_text("Ann <b>, bed a")
     assert "Ann <b>, bed a" in left_open.title()
-    marks = {
-        s.title: [(m.decision, m.note) for m in s.marks().values()] for s in map(Study, tmp_path.glob("studies/a/2*"))
-    }
-    assert marks == {"Ann <b>": [("dismissed", "deep, and wide")], "Bob": []}
+    marks = {study.title: marks_of(study) for study in map(Study, tmp_path.glob("studies/a/2*"))}
+    assert marks == {"Ann <b>": {1: ("dismissed", "deep, and wide")}, "Bob": {}}
 
     page.get_by_role("link", name="Worklist").click()
     expect(page.locator("#studies h2")).to_have_text(["Bob bed a", "Ann <b> bed a"])
@@ -153,4 +151,4 @@ def test_an_unconfirmed_study_says_so_everywhere_until_it_is_joined_or_named(pag
     page.keyboard.press("Enter")
     expect(page).to_have_title("Dee, cd, bed b: Review")
     named = Study(tmp_path / "studies/b/1")
-    assert (named.patient().confirmed, named.title, named.marks()) == (True, "Dee, cd", {})
+    assert (named.patient().confirmed, named.title, marks_of(named)) == (True, "Dee, cd", {})
