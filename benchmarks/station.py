@@ -62,7 +62,7 @@ def station(study: Path, rounds: int = 10) -> dict[str, Any]:
                 findings, taken = tab.locator("#findings-heading").inner_text(), dict[str, list[float]]()
                 for name, (act, done) in _actions(tab).items():
                     for turn in range(rounds):
-                        time.sleep(0.5)
+                        time.sleep(0.5 if turn else 1.5)  # Or two letters would be taken for a word.
                         tab.evaluate(_TIMER, done)
                         act(turn)
                         taken.setdefault(name, []).append(tab.evaluate("answer"))

@@ -9,6 +9,7 @@ from pathlib import Path
 import one_core  # noqa: F401  (before any runtime counts the cores)
 import pytest
 from live import Camera, Command
+from station import Station
 from tools import SIZE, hanet
 
 from hanet.calibration import calibrate
@@ -187,3 +188,15 @@ def tabs(browser):
 @pytest.fixture
 def page(tabs):
     return tabs()
+
+
+@pytest.fixture
+def station(tmp_path):
+    """Four findings. By score they are 2, 4, 3, 1."""
+    made = Station(tmp_path / "study")
+    made.frames(*[0.1] * 10)
+    for scores in ((0.6,), (0.55, 0.9, 0.6), (0.7,), (0.8,)):
+        made.finding(*scores)
+    yield made
+    made.stop()
+    made.study.close()

@@ -59,6 +59,8 @@ class Bed:
         self.page_state: PageState | None = None
         self.problem: str | None = None
         self.lost_frames = False
+        self.stored_study: str | None = None
+        """The folder of its latest study, when it last woke. Their dates cannot tell, since a clock may be unset."""
         self._history = History(folder)
         self._run: _Run | None = None
         self._leftovers: _Run | None = None
@@ -82,6 +84,7 @@ class Bed:
                 self._fail(error)
 
     def _wake(self, latest: Latest | None) -> None:
+        self.stored_study = latest.study if latest else None
         if latest is None and self.config.start:
             self._begin(None, Patient(bed=self.name))
         elif latest and not latest.ended:

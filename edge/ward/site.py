@@ -36,7 +36,8 @@ def _in_brief(bed: Bed) -> dict[str, Any]:
 def _with_studies(bed: Bed, rows: list[Row]) -> dict[str, Any]:
     """`latest` is the bed's study, from the disk if it has had no run since the ward started."""
     status = bed.status()
-    latest = status["examination"] or (rows[0] if rows else None)
+    stored = [row for row in rows if row["folder"] == f"{bed.name}/{bed.stored_study}"] or rows
+    latest = status["examination"] or (stored[0] if stored else None)
     others = [row for row in rows if latest and row["study"] != latest["study"]]
     return status | {
         "latest": latest,

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
+from playwright.sync_api import expect
 from tools import SIZE, some_frames
 
 from hanet.edge import FrameEvent, StartEvent, Study
@@ -35,6 +36,14 @@ START = StartEvent(
     hashes={},
     warnings=[],
 )
+LOOKED = """(async () => {
+    const { place } = await import("./place.js"), { LOOK_MS } = await import("./acts.js"), began = performance.now();
+    const shown = () => place.shownAt !== null && place.drawn === place.frame;
+    while (!shown() || performance.now() - Math.max(place.shownAt, began) < LOOK_MS) {
+        if (performance.now() - began > 30_000) throw new Error("no finding is on the screen");
+        await new Promise((resume) => setTimeout(resume, 20));
+    }
+})()"""
 _CAM = np.pad(np.ones((2, 2), np.float32), 3)
 
 
@@ -74,6 +83,31 @@ def mark(state, number, value, note=None):
     decided = change("decision", number, value, frame_index=found["peak_index"], last_index=found["last_index"])
     for each in (decided, *([change("note", number, note)] if note else [])):
         state.change(CHANGE.validate_python(each))
+
+
+def opened(page, url, finding=1, **view):
+    page.goto(f"{url}#finding={finding}" + "".join(f"&{name}={value}" for name, value in view.items()))
+    expect(page.locator("#selected")).to_contain_text(f"Finding {finding}:")
+    return page
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def saved(*pages):
+    for page in pages:
+        expect(page.locator("#saved")).to_have_text("All marks saved")
+
+
+def look(page):
+    """As long as a reader must, before a key decides."""
+    page.evaluate(LOOKED)
+
+
+def press(page, key):
+    look(page)
+    page.keyboard.press(key)
 
 
 class Station:

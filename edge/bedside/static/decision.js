@@ -1,58 +1,78 @@
 // The one place where a finding is marked. It never moves, and a second click means what the first did.
+import { acts, addFinding, change, decide, redo, setLandmark, undo } from "./acts.js";
 import { facts, standing } from "./findings.js";
 import { frameAt } from "./frames.js";
-import { html } from "./html.js";
-import { addFinding, app, change, decide, finding, landmark, move, nameOf, redraw, undo } from "./station.js";
+import { counted, html } from "./html.js";
+import { leave, move, pause, place, sequence } from "./place.js";
+import { LANDMARKS, app, finding, landmark, nameOf, redraw, transit, unseen } from "./station.js";
 
-export const LANDMARKS = ["gastric", "duodenal", "caecal"];
+const once = (action) => (event) => event.detail > 1 || action();
 
-function unseen(each) {
-  let count = 0;
-  for (let index = each.first_index; index <= each.last_index; index++) count += Boolean(frameAt(index)?.flagged && frameAt(index).picture && !app.seen.has(index));
-  return count;
-}
-
-function Note({ each }) {
-  const type = ({ target }) => {
+// What a field needs to write a note or the conclusion. Nothing that arrives changes it while it has the focus.
+export const writing = (kind, subject, text) => ({
+  value: app.draft ?? text,
+  onFocus: () => ((app.draft = text), place.playing && place.selected !== null && pause()),
+  onBlur: () => (app.draft = null),
+  onInput({ target }) {
     app.draft = target.value;
-    change("note", each.id, target.value.toWellFormed?.() ?? target.value);
+    change(kind, subject, target.value.toWellFormed?.() ?? target.value);
     redraw();
-  };
-  const leave = (event) => ["Enter", "Escape"].includes(event.key) && !event.isComposing && event.target.blur();
-  return html`<input class="note" aria-label="Note" placeholder="Note" maxlength="500" autocomplete="off" disabled=${!each} value=${app.draft ?? each?.note ?? ""}
-    onFocus=${() => Object.assign(app, { draft: each.note, playing: false })} onBlur=${() => (app.draft = null)} onInput=${type} onKeyDown=${leave} />`;
+  },
+});
+
+// With no finding it still takes the focus, so that what is typed goes nowhere else.
+function Note({ each }) {
+  const field = each ? writing("note", each.id, each.note) : { value: "", readOnly: true };
+  return html`<input class="note" aria-label="Note" placeholder=${each ? "Note" : "Select a finding to write a note"} maxlength="500" autocomplete="off" ...${field}
+    onKeyDown=${(event) => event.key === "Enter" && !event.isComposing && event.target.blur()} />`;
 }
 
-function FrameActions() {
-  const row = app.frame === null ? null : frameAt(app.frame), classes = app.state.start?.classes.length ? app.state.start.classes : ["ulcer"];
-  const act = ({ target }) => {
-    const [kind, name] = JSON.parse(target.value);
-    target.value = "";
-    if (kind === "add") addFinding(row, name);
-    else change("landmark", name, kind === "set" ? row.index : null, { time_s: row.time_s });
-  };
-  const option = (kind, name, text) => html`<option key=${kind + name} value=${JSON.stringify([kind, name])}>${text}</option>`;
-  return html`<select aria-label="This frame" disabled=${!row} onFocus=${() => (app.playing = false)} onChange=${act}
-      onKeyDown=${(event) => (event.key.length === 1 || event.key.startsWith("Arrow")) && (event.preventDefault(), event.target.showPicker?.())}>
-    <option value="">This frame…</option>
-    ${row?.picture && classes.map((name) => option("add", name, `Add a finding: ${name}`))}
-    ${LANDMARKS.map((name) => option("set", name, `First ${name} frame`))}
-    ${LANDMARKS.filter(landmark).map((name) => option("clear", name, `Clear the ${name} landmark`))}
-  </select>`;
+function FrameMenu({ row }) {
+  const classes = app.state.start?.classes.length ? app.state.start.classes : ["ulcer"];
+  return html`<div id="menu" role="group" aria-label="Frame ${row.index}">
+    ${classes.map((name) => html`<button disabled=${!row.picture} onClick=${once(() => addFinding(row, name))}>Add a finding: ${name}</button>`)}
+    ${LANDMARKS.map((name) => html`<p class="controls">
+      <button onClick=${once(() => setLandmark(name, row))}>First ${name} frame</button>
+      ${landmark(name) && html`<button aria-label="Clear the ${name} landmark" onClick=${once(() => setLandmark(name, null))}>Clear</button>`}
+    </p>`)}
+    <p>${transit()}</p>
+  </div>`;
 }
 
 export function Decision() {
-  const each = finding(app.selected), left = each && !each.added ? unseen(each) : 0;
-  const once = (action) => (event) => event.detail > 1 || action();
-  const button = (decision, text) => html`<button disabled=${!each} aria-pressed=${decision ? each?.mark === decision : null} onClick=${once(() => decide(decision))}>${text}</button>`;
+  const each = finding(place.selected), left = each ? unseen(each) : 0, row = place.frame === null ? null : frameAt(place.frame);
+  const rank = each && place.among === "top" ? sequence().indexOf(each.id) + 1 : 0, unready = !each || (place.shownAt === null && place.drawn === null);
+  const button = (decision, text) => html`<button disabled=${unready} aria-pressed=${decision ? each?.mark === decision : null} onClick=${once(() => decide(decision))}>${text}</button>`;
   return html`<section id="decision" aria-label="Mark">
-    <h2 id="selected">${each ? html`${nameOf(each.id)}: ${standing(each)} ${left > 0 && html`<mark>${left} flagged not seen</mark>`} <small>${facts(each)}</small>` : "No finding is selected"}</h2>
-    <p class="controls">
+    <div id="heading" class="controls">
+      <h2 id="selected">${each ? html`${nameOf(each.id)}: ${standing(each)} <small>${left > 0 && html`<mark>${left} flagged not seen</mark> `}${rank > 0 && `top ${rank}, `}${facts(each)}</small>` : "No finding is selected"}</h2>
+      ${place.chosen && html`<button aria-label="Leave the finding" title="Leave the finding (Escape)" onClick=${leave}>✕</button>`}
+    </div>
+    <p id="marks" class="controls">
       <button aria-label="Previous finding" title="Previous finding (K)" onClick=${() => move(-1)}>↑</button>
-      ${button("confirmed", "Confirm")}${button("dismissed", each?.added ? "Remove" : "Dismiss")}${button(null, "Clear")}
-      <button disabled=${!app.undone.length} onClick=${once(undo)}>Undo</button>
+      ${button("confirmed", "Confirm")}${button("dismissed", each?.origin === "reader" ? "Remove" : "Dismiss")}${button(null, "Clear")}
+      <button disabled=${!acts.done.length} onClick=${once(undo)}>Undo</button>
       <button aria-label="Next finding" title="Next finding (J)" onClick=${() => move(1)}>↓</button>
     </p>
-    <p class="controls"><${Note} key=${app.selected} each=${each} /><${FrameActions} /></p>
+    <div id="writing" class="controls">
+      <${Note} key=${place.selected} each=${each} />
+      <button aria-expanded=${place.menu} disabled=${!row} onClick=${() => (place.playing && pause(), (place.menu = !place.menu))}>This frame…</button>
+      ${place.menu && row && html`<${FrameMenu} row=${row} />`}
+    </div>
+  </section>`;
+}
+
+// What the last act did, and what is not stored.
+export function Messages() {
+  const { waiting, refused, cause } = app.outbox, [first] = refused, { said } = place;
+  const about = first && (["decision", "note"].includes(first.kind) ? nameOf(first.subject) : `The ${first.kind} (${first.subject})`);
+  const problem = first ? `${counted(refused.length, "change")} NOT saved. ${about}: ${first.reason}` : cause && waiting.length > 0 && `${counted(waiting.length, "change")} NOT saved yet, since ${cause}. Still trying.`;
+  return html`<section id="messages" role="alert">
+    ${problem && html`<p id="problem" class="bad controls"><span>${problem}</span>${first && html`<button onClick=${once(() => refused.shift())}>OK</button>`}</p>`}
+    ${said && html`<p id="said" class="controls ${["bad", "typed"].includes(said.look) ? "bad" : ""}">
+      <span>${said.text}</span>
+      ${said.look === "undone" && acts.undone.length > 0 && html`<button title="Redo (Shift and U)" onClick=${once(redo)}>Redo</button>`}
+      <button onClick=${once(() => (place.said = null))}>OK</button>
+    </p>`}
   </section>`;
 }

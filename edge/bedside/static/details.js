@@ -1,12 +1,13 @@
 // In words: what was not examined, the selected finding's history, who is reading, and the keys.
 import { attempt, clockTime, counted, html } from "./html.js";
 import { PatientForm } from "./patient.js";
+import { place } from "./place.js";
 import { app, finding, nameOf, redraw } from "./station.js";
-import { banner } from "./status.js";
+import { banner, health } from "./status.js";
 
 const KEYS = [
-  ["J, K", "the next or the previous finding"], ["C, D", "confirm or dismiss it, and go on"], ["U", "undo"], ["N", "write a note; Enter or Escape leaves it"],
-  ["← →", "step through the frames"], ["Space", "play"], ["+, -, 0", "zoom in, out, and back"], ["Shift and arrows", "pan"],
+  ["J, K", "the next or the previous finding"], ["C, D", "confirm or dismiss it, and go on"], ["U, Shift and U", "undo, redo"], ["N", "write a note; Enter or Escape leaves it"],
+  ["← →", "step through the frames"], ["Space", "play"], ["Escape", "leave the finding"], ["+, -, 0", "zoom in, out, and back"], ["Shift and arrows", "pan"],
   ["H, F, S", "heat map, fill the screen, sound"], ["T, L", "the top 100, the live frame"],
 ];
 const LEGEND = { quiet: "score", flag: "flag", skipped: "skipped", unfamiliar: "unfamiliar", unscored: "NOT SCORED" };
@@ -29,7 +30,7 @@ function changeInWords({ kind, value, reviewer, utc, undoes }) {
 }
 
 export function Details({ link }) {
-  const { state } = app, stored = app.findings.get(app.selected), [, headline, detail] = banner(state, link);
+  const { state } = app, stored = app.findings.get(place.selected), [, headline, detail] = banner(state, link);
   if (stored && past.about !== stored) loadHistory(stored);
   const rename = ({ target }) => attempt(() => localStorage.setItem("hanet reviewer", (app.reviewer = target.value)));
   const lines = (texts) => html`<ul>${texts.filter(Boolean).map((text) => html`<li>${text}</li>`)}</ul>`;
@@ -48,6 +49,8 @@ export function Details({ link }) {
       ...state.gap_list.map(gapInWords),
     ])}
     <p class="legend">On the timeline: ${Object.entries(LEGEND).map(([kind, text]) => html`<span><i class=${kind} />${text}</span> `)}</p>
+    <h2>Health</h2>
+    ${lines(health(state, link).map(([name, value]) => `${name}: ${value}`))}
     ${stored && (stored.note || past.changes.length > 0) && html`<h2>${nameOf(stored.id)}</h2>${lines([finding(stored.id).note && `Note: ${finding(stored.id).note}`, ...past.changes.map(changeInWords)])}`}
     <h2>Keys</h2>
     <table>${KEYS.map(([keys, does]) => html`<tr><th>${keys}</th><td>${does}</td></tr>`)}</table>

@@ -1,30 +1,29 @@
 // The list of findings, and the grid of the highest-scoring ones. Neither changes under the reader's hand.
 import { Thumbnail } from "./frames.js";
 import { clockTime, counted, html, post } from "./html.js";
-import { ADDED, FILTERS, ORDERS, app, everyFinding, finding, matches, nameOf, redraw, select, setView } from "./station.js";
+import { openFinding, place, setView } from "./place.js";
+import { FILTERS, ORDERS, app, everyFinding, exists, finding, listed, matches, nameOf, redraw } from "./station.js";
 import { goTo } from "./timeline.js";
 
 const ROW_PX = 68, TOP = 100;
 const ORDER_NAMES = { score: "by score", time: "by time", newest: "newest first" };
-let scrolled = 0, revealed = null, grid = { listed: null, groups: null };
+let scrolled = 0, revealed = null, gridScrolled = 0, revealedTile = null, grouping = null;
 
-export const standing = (each) =>
-  each.state === "removed" ? "removed" : each.mark?.toUpperCase() ?? (each.mark_lapsed ? "GREW SINCE IT WAS MARKED" : "to review");
+export const standing = (each) => each.mark?.toUpperCase() ?? (each.mark_lapsed ? "GREW SINCE IT WAS MARKED" : "to review");
+const number = (each) => (each.origin === "reader" ? "added" : each.id);
 
 export const facts = (each) =>
-  `${each.label}, ${clockTime(each.first_time_s)}${each.added ? "" : `, peak ${each.peak_score.toFixed(2)}, ${counted(each.flags, "flag")}`}`;
+  `${each.label}, ${clockTime(each.first_time_s)}${each.origin === "reader" ? "" : `, peak ${each.peak_score.toFixed(2)}, ${counted(each.flags, "flag")}`}`;
 
-function open(id) {
-  select(id);
-  app.screen = "frame";
-}
-
-// Called after each drawing. The list scrolls only when the reader has chosen another finding or order.
+// Called after each drawing. The list scrolls only when the reader has chosen another finding or order, or follows a live run.
 export function revealSelection() {
-  const box = document.getElementById("scroller"), wanted = `${app.selected} ${app.order} ${app.mark} ${app.label}`;
+  const box = document.getElementById("scroller"), ids = listed();
+  const id = place.selected ?? (app.state.live && place.frame === null ? ids.at(app.order === "newest" ? 0 : -1) : null);
+  const wanted = `${id} ${app.order} ${app.mark} ${app.label}`;
+  if (!box?.clientHeight) revealed = null;
   if (revealed === wanted || !box?.clientHeight) return;
   revealed = wanted;
-  const top = ROW_PX * app.listed.indexOf(app.selected);
+  const top = ROW_PX * ids.indexOf(id);
   if (top >= 0) box.scrollTop = Math.min(Math.max(box.scrollTop, top + ROW_PX - box.clientHeight), top);
   if (scrolled !== (scrolled = box.scrollTop)) redraw();
 }
@@ -36,13 +35,13 @@ function Choice({ label, field, options }) {
 }
 
 export function List() {
-  const first = Math.max(Math.floor(scrolled / ROW_PX) - 2, 0), shown = app.listed.slice(first, first + Math.ceil(innerHeight / ROW_PX) + 4);
+  const ids = listed(), first = Math.max(Math.floor(scrolled / ROW_PX) - 2, 0), shown = ids.slice(first, first + Math.ceil(innerHeight / ROW_PX) + 4);
   const labels = [...new Set([...(app.state.start?.classes ?? []), ...[...app.findings.values()].map((each) => each.label), app.label])].filter(Boolean);
   const go = (event) => {
     event.preventDefault();
-    const { place } = event.target.elements;
-    if (goTo(place.value)) place.value = "";
-    place.blur();
+    const { where } = event.target.elements;
+    if (goTo(where.value)) where.value = "";
+    where.blur();
     redraw();
   };
   return html`<section id="side" aria-label="Findings">
@@ -52,15 +51,15 @@ export function List() {
       <${Choice} label="Filter by class" field="label" options=${[["", "any class"], ...labels.map((label) => [label, label])]} />
     </div>
     <form class="controls" onSubmit=${go}>
-      <h2 id="findings-heading">Findings: ${app.listed.length}</h2>
-      <input name="place" aria-label="Go to a finding or a time" placeholder="Go to 12, or 1:05:00" autocomplete="off" />
+      <h2 id="findings-heading">Findings: ${ids.length}</h2>
+      <input name="where" aria-label="Go to a finding or a time" placeholder="Go to 12, or 1:05:00" autocomplete="off" />
     </form>
     <div id="scroller" onScroll=${({ target }) => ((scrolled = target.scrollTop), redraw())}>
-      <ol id="findings" aria-labelledby="findings-heading" style=${{ height: `${ROW_PX * app.listed.length}px` }}>
-        ${shown.map(finding).map((each, place) => html`
-          <li key=${each.id} class=${each.mark ? `marked ${each.mark}` : ""} style=${{ top: `${ROW_PX * (first + place)}px` }}>
-            <button aria-current=${each.id === app.selected} onClick=${() => open(each.id)}>
-              <${Thumbnail} index=${each.peak_index} alt="Key frame of finding ${each.id % ADDED}" />
+      <ol id="findings" aria-labelledby="findings-heading" style=${{ height: `${ROW_PX * ids.length}px` }}>
+        ${shown.map(finding).map((each, row) => html`
+          <li key=${each.id} class=${each.mark ? `marked ${each.mark}` : ""} style=${{ top: `${ROW_PX * (first + row)}px` }}>
+            <button aria-current=${each.id === place.selected} onClick=${() => openFinding(each.id)}>
+              <${Thumbnail} index=${each.peak_index} alt="Key frame of ${nameOf(each.id).toLowerCase()}" />
               <span><h3>${nameOf(each.id)}: ${standing(each)}</h3>${facts(each)}<i>${each.note}</i></span>
             </button>
           </li>`)}
@@ -69,31 +68,37 @@ export function List() {
   </section>`;
 }
 
-// It is laid out once each time that it is opened, or the filter changes.
-async function group(listed) {
+// The server keeps what it works out of each picture, so asking early makes the grid open at once.
+export async function groupTop() {
   const top = everyFinding().filter(matches).sort(ORDERS.score).slice(0, TOP), frames = [...new Set(top.map((each) => each.peak_index))];
-  const own = (grid = { listed, groups: null });
   const groups = await post("groups", { frames }).then((answer) => answer.json()).catch(() => frames.map((frame) => [frame]));
-  own.groups = groups.map((members) => members.flatMap((frame) => top.filter((each) => each.peak_index === frame).map((each) => each.id)));
+  return groups.map((members) => members.flatMap((frame) => top.filter((each) => each.peak_index === frame).map((each) => each.id)));
+}
+
+async function layOut() {
+  const own = (grouping = app.listed), groups = await groupTop();
+  if (grouping === own) [app.top, grouping] = [groups, null];
   redraw();
 }
 
-// The server keeps what it works out of each picture, so the grid then opens at once.
-export const prepareGrid = () => grid.listed || group(null);
-
-export function forgetGrid() {
-  grid = { listed: null, groups: null };
+// Called after each drawing. The grid keeps its order and its place while the reader works through it.
+export function keepGrid() {
+  if (!app.top && grouping !== app.listed && (place.screen === "top" || place.among === "top")) layOut();
+  const grid = app.top && document.getElementById("grid"), wanted = grid && `${place.anchor} ${place.among}`;
+  if (grid && !revealedTile) grid.scrollTop = gridScrolled;
+  if (grid && revealedTile !== wanted && place.among === "top") grid.querySelector('[aria-current="true"]')?.scrollIntoView({ block: "nearest" });
+  revealedTile = wanted;
 }
 
 export function Grid() {
-  if (grid.listed !== app.listed) group(app.listed);
-  return html`<section id="grid" aria-label="The highest-scoring findings">
-    ${grid.groups?.length === 0 && html`<p>No finding fits the filter.</p>`}
-    ${grid.groups?.flatMap((ids) => ids.map(finding).map((each, place) => html`
-      <button key=${each.id} class="${each.mark ?? ""} ${ids.length > 1 ? "alike" : ""}" aria-label="${nameOf(each.id)}: ${standing(each)}" onClick=${() => open(each.id)}>
+  return html`<section id="grid" aria-label="The highest-scoring findings" onScroll=${({ target }) => app.top && (gridScrolled = target.scrollTop)}>
+    ${app.top?.length === 0 && html`<p>No finding fits the filter.</p>`}
+    ${app.top?.flatMap((ids) => ids.filter(exists).map(finding).map((each, member, alike) => html`
+      <button key=${each.id} class="${each.mark ?? ""} ${alike.length > 1 ? "alike" : ""}" aria-label="${nameOf(each.id)}: ${standing(each)}"
+          aria-current=${each.id === place.anchor} onClick=${() => openFinding(each.id, "top")}>
         <${Thumbnail} index=${each.peak_index} />
-        <span>${each.added ? "added" : each.id}, ${each.peak_score.toFixed(2)} ${{ confirmed: "✓", dismissed: "✗" }[each.mark] ?? ""}</span>
-        ${ids.length > 1 && html`<b>${place ? `like ${ids[0] % ADDED}` : `${ids.length} alike`}</b>`}
+        <span>${number(each)}, ${each.peak_score.toFixed(2)} ${{ confirmed: "✓", dismissed: "✗" }[each.mark] ?? ""}</span>
+        ${alike.length > 1 && html`<b>${member ? `like ${number(alike[0])}` : `${alike.length} alike`}</b>`}
       </button>`))}
   </section>`;
 }

@@ -1,17 +1,23 @@
 // What is known of each frame, fetched a stretch at a time, and where its pictures are.
 import { Component, html } from "./html.js";
+import { place, sequence } from "./place.js";
 import { app, finding, redraw } from "./station.js";
 
-const STRETCH = 128, THUMBNAIL_MS = 100;
+const STRETCH = 128, THUMBNAIL_MS = 100, RETRY_MS = 2000;
 const rows = new Map(), asked = new Map(), missing = new Set(), preloaded = new Map();
 
 export const pictureAt = (index, kind = "jpg") => `frames/${index}.${kind}?study=${app.state.study}`;
 export const isMissing = (address) => missing.has(address);
 
-// It is asked for a moment late, so that dozens of them never hold up the frame that is being read.
+// It is asked for a moment late, so that dozens of them never hold up the frame that is being read, and again if it fails.
 export class Thumbnail extends Component {
+  askIn(ms) {
+    this.setState({ due: false });
+    this.timer = setTimeout(() => this.setState({ due: true }), ms);
+  }
+
   componentDidMount() {
-    this.timer = setTimeout(() => this.setState({ due: true }), THUMBNAIL_MS);
+    this.askIn(THUMBNAIL_MS);
   }
 
   componentWillUnmount() {
@@ -19,14 +25,14 @@ export class Thumbnail extends Component {
   }
 
   render({ index, alt = "" }, { due }) {
-    return due ? html`<img src=${pictureAt(index)} alt=${alt} loading="lazy" decoding="async" fetchpriority="low" />` : html`<i class="blank" />`;
+    return due ? html`<img src=${pictureAt(index)} alt=${alt} loading="lazy" decoding="async" fetchpriority="low" onError=${() => this.askIn(RETRY_MS)} />` : html`<i class="blank" />`;
   }
 }
 
 export function noteMissing({ target }) {
   const address = target.getAttribute("src");
   missing.add(address);
-  setTimeout(() => missing.delete(address), 2000); // One request that failed must not hide a frame for good.
+  setTimeout(() => missing.delete(address), RETRY_MS); // One request that failed must not hide a frame for good.
   redraw();
 }
 
@@ -45,6 +51,9 @@ async function load(first) {
     for (const row of await answer.json()) {
       if (row.picture && !rows.get(row.index)?.picture) missing.delete(pictureAt(row.index));
       rows.set(row.index, row);
+    }
+    for (let index = first; index < Math.min(first + STRETCH, frames); index++) {
+      if (!rows.has(index)) rows.set(index, { index, time_s: rows.get(index - 1)?.time_s ?? 0, status: "not recorded", score: null, picture: false });
     }
     redraw();
   } catch {
@@ -68,6 +77,6 @@ export function preload(index) {
 
 // The selected finding's key frame loads while the page is drawn, and the next one's while it is read.
 export function preloadKeyFrames() {
-  const own = finding(app.selected), next = own && finding(app.listed[app.listed.indexOf(own.id) + 1]);
+  const own = finding(place.selected), ids = sequence(), next = own && finding(ids[ids.indexOf(own.id) + 1]);
   if (own && preload(own.peak_index) && next) preload(next.peak_index);
 }

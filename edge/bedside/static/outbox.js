@@ -6,10 +6,12 @@ const kept = () => attempt(() => Object.keys(localStorage).filter((name) => name
 
 export class Outbox {
   waiting = [];
+  held = []; // Made by keys that may yet turn out to spell a word. They show, and are not sent.
   refused = []; // With the server's reason. They stay on the screen until the reader has seen them.
   cause = ""; // Why those that wait are not stored yet.
   subjects = new Set(); // Holds every subject for which `latest` has an answer.
   #stored = []; // Until the server's state shows them.
+  #holding = false;
   #clock = 0;
   #timer = null;
   #sending = null;
@@ -27,18 +29,39 @@ export class Outbox {
   // The newest of this tab's changes to one thing that the server's state does not show yet.
   latest(kind, subject) {
     const same = (change) => change.kind === kind && change.subject === subject;
-    return this.waiting.findLast(same) ?? this.#stored.findLast(same);
+    return this.held.findLast(same) ?? this.waiting.findLast(same) ?? this.#stored.findLast(same);
   }
 
   add(fields) {
     this.#clock = Math.max(Date.now(), this.#clock + 1);
-    const change = { ...fields, key: randomKey(), made: this.#clock }, last = this.waiting.at(-1), typed = change.kind === "note";
-    attempt(() => localStorage.setItem(this.prefix + change.key, JSON.stringify(change)));
-    if (typed && last?.kind === "note" && last.subject === change.subject && last !== this.#sending) this.#forget(last);
-    this.waiting.push(change);
+    const change = { ...fields, key: randomKey(), made: this.#clock };
+    this.held.push(change);
     this.subjects.add(change.subject);
-    this.#flushIn(typed ? TYPING_MS : 0);
+    if (!this.#holding) this.release();
     return change;
+  }
+
+  hold(action) {
+    this.#holding = true;
+    try {
+      action();
+    } finally {
+      this.#holding = false;
+    }
+  }
+
+  withdraw() {
+    this.held = [];
+  }
+
+  release() {
+    for (const change of this.held.splice(0)) {
+      const last = this.waiting.at(-1), typed = ["note", "conclusion"].includes(change.kind) && !change.undoes;
+      attempt(() => localStorage.setItem(this.prefix + change.key, JSON.stringify(change)));
+      if (typed && last?.kind === change.kind && last.subject === change.subject && last !== this.#sending) this.#forget(last);
+      this.waiting.push(change);
+      this.#flushIn(typed ? TYPING_MS : 0);
+    }
   }
 
   heard({ boot, version, clock }, afterOutage) {
@@ -49,7 +72,7 @@ export class Outbox {
   }
 
   #listSubjects() {
-    this.subjects = new Set([...this.waiting, ...this.#stored].map((change) => change.subject));
+    this.subjects = new Set([...this.held, ...this.waiting, ...this.#stored].map((change) => change.subject));
   }
 
   #forget(change) {

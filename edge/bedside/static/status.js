@@ -45,13 +45,15 @@ function troubles(state, link) {
   return found;
 }
 
+export const openFlag = (state, link) => state?.live && !link.dead && !ended(state) && state.open;
+
 // The look, the headline and the detail.
 export function banner(state, link) {
   const found = troubles(state, link);
-  const open = state?.live && !link.dead && !ended(state) && state.open;
+  const open = openFlag(state, link);
   const flag = open ? `▲ ${open.label.toUpperCase()} FLAG: finding ${open.id}` : "";
   if (found.length) return ["fault", `⚠ ${found[0][0]}${flag && " " + flag}`, [...new Set(found.map(([, words]) => words))].join("; ")];
-  if (open) return ["flag", flag, `peak score ${open.peak_score.toFixed(2)}, since ${clockTime(open.first_time_s)}`];
+  if (open) return ["flag", flag, `peak score ${open.peak_score.toFixed(2)}, since ${clockTime(open.first_time_s)}${state.frame.flagged ? "" : ". The live frame is not flagged"}`];
   const gaps = state.gaps ? `${counted(state.gaps, "gap")} in what was examined: see Details. ` : "";
   if (!state.confirmed) return ["fault", "⚠ PATIENT NOT CONFIRMED", `${gaps}${state.live ? "Frames are being scored. " : ""}Say whose this study is.`];
   if (state.live) return ["normal", "✓ Scoring, no flag", gaps];

@@ -1,16 +1,20 @@
 // The server draws the scores, from numbers alone. This adds where the reader is, and takes them elsewhere.
 import { frameAt } from "./frames.js";
 import { html } from "./html.js";
-import { ORDERS, app, everyFinding, landmark, redraw, select, showFrame } from "./station.js";
+import { browse, openFinding, openScreen, place, say } from "./place.js";
+import { LANDMARKS, ORDERS, app, everyFinding, landmark, redraw } from "./station.js";
 
 const NEAR_PX = 4;
 
+function goToFrame(index) {
+  browse(index);
+  openScreen("frame");
+}
+
 async function goToTime(time_s) {
   const index = await fetch(`frame-at?time_s=${time_s}`).then((answer) => answer.json()).catch(() => null);
-  if (index === null || app.draft !== null) return;
-  select(null);
-  showFrame(index);
-  app.screen = "frame";
+  if (index === null) say("The server does not answer.", "bad");
+  else if (app.draft === null) goToFrame(index);
   redraw();
 }
 
@@ -19,13 +23,9 @@ export function goTo(text) {
   const typed = text.trim().toLowerCase(), [, frame] = typed.match(/^f(?:rame)? *(\d+)$/) ?? [], [, number] = typed.match(/^(?:finding *|#)?(\d+)$/) ?? [];
   const time_s = /^\d+(:\d\d?){1,2}(\.\d+)?$/.test(typed) ? typed.split(":").reduce((sum, part) => 60 * sum + Number(part), 0) : NaN;
   if (time_s <= app.state.end_s) goToTime(time_s);
-  else if (app.findings.has(Number(number))) select(Number(number));
-  else if (Number(frame) < app.state.frames) (select(null), showFrame(Number(frame)));
-  else {
-    app.notice = `The study has no finding, time or frame "${text.trim()}".`;
-    return false;
-  }
-  app.screen = "frame";
+  else if (app.findings.has(Number(number))) openFinding(Number(number));
+  else if (Number(frame) < app.state.frames) goToFrame(Number(frame));
+  else return say(`The study has no finding, time or frame "${text.trim()}".`, "bad"), false;
   return true;
 }
 
@@ -36,14 +36,14 @@ function Track({ id, drawing, from, to }) {
     const slack = app.state.recording ? 0.5 : NEAR_PX * perPixel;
     const near = (each) => each.first_time_s - slack <= time_s && time_s <= each.last_time_s + slack;
     const [best] = everyFinding().filter(near).sort(ORDERS.score);
-    if (best) (select(best.id), (app.screen = "frame"));
+    if (best) openFinding(best.id);
     else goToTime(time_s);
   };
   const line = (key, at, text) => at && at.time_s >= from && html`<i key=${key} class=${key === "here" ? "here" : "landmark"} style=${{ left: `${(100 * (at.time_s - from)) / (to - from)}%` }}>${text}</i>`;
   return html`<div id=${id} class="track" onClick=${jump}>
     <div dangerouslySetInnerHTML=${{ __html: drawing }} />
-    ${["gastric", "duodenal", "caecal"].map((name) => line(name, landmark(name), name))}
-    ${line("here", app.frame !== null && frameAt(app.frame))}
+    ${LANDMARKS.map((name) => line(name, landmark(name), name))}
+    ${line("here", place.frame !== null && frameAt(place.frame))}
   </div>`;
 }
 

@@ -1,40 +1,35 @@
 // The frame, its filmstrip and the controls that move through them. With no frame chosen, a live page shows the live one.
 import { Thumbnail, frameAt, isMissing, noteMissing, pictureAt, preload } from "./frames.js";
 import { clockTime, html } from "./html.js";
-import { app, finding, reach, redraw, select, showFrame } from "./station.js";
+import { bounds, drawn, follow, pause, place, play, playTo, say, step } from "./place.js";
+import { app, finding, reach, redraw, within } from "./station.js";
 import { examined, stale } from "./status.js";
 import { gestures, zoom } from "./zoom.js";
 
 const SPEEDS = [1, 2, 5, 10, 20, 30], AHEAD = 8;
 let timer = null;
 
-export function step(by) {
-  app.playing = false;
-  if (app.state.frames) showFrame((app.frame ?? app.state.frames) + by);
-}
-
-// It waits for a picture rather than pass over it. Begun in a finding, it ends on that finding's key frame.
+// It waits for a picture rather than pass over it. Without the recording, it goes from one stored frame to the next.
 function playOn() {
-  if (!app.playing) return;
-  const next = frameAt(app.frame + 1), last = app.selected === null ? app.state.frames - 1 : reach(finding(app.selected))[1];
-  for (let index = app.frame + 1; index <= app.frame + AHEAD; index++) if (frameAt(index)?.picture) preload(index);
-  const ready = next && (!next.picture || preload(next.index));
-  if (app.frame >= last || (next && !next.picture && examined(next))) app.playing = false;
-  if (!app.playing && app.selected !== null) app.frame = finding(app.selected).peak_index;
-  else if (!app.playing || ready) showFrame(app.frame + app.playing);
-  timer = setTimeout(playOn, ready ? 1000 / app.speed : 15);
+  timer = null;
+  if (!place.playing) return;
+  const [, last] = bounds(), unstored = (row) => row && !row.picture && examined(row);
+  let next = frameAt(Math.min(place.frame + 1, last));
+  while (!app.state.recording && unstored(next) && next.index < last) next = frameAt(next.index + 1);
+  for (let ahead = 0; next && ahead < AHEAD; ahead++) if (frameAt(next.index + ahead)?.picture) preload(next.index + ahead);
+  if (app.state.recording && unstored(next)) (pause(), say(absence(next), "bad"));
+  else if (next && (!next.picture || preload(next.index))) playTo(next.index);
+  else timer = setTimeout(playOn, 15);
   redraw();
 }
 
-export function play() {
-  clearTimeout(timer);
-  if (!app.state.frames) return;
-  app.playing = !app.playing;
-  const each = finding(app.selected), again = app.playing && each && (app.frame === each.peak_index || app.frame >= each.last_index);
-  let start = again ? reach(each)[0] : app.frame ?? (app.state.live ? app.state.frames - 1 : 0);
-  while (again && start < each.peak_index && frameAt(start)?.picture === false) start++;
-  showFrame(start);
-  timer = setTimeout(playOn, 1000 / app.speed);
+// Called after each drawing. Returns whether it showed what the drawing did not know.
+export function watchViewer() {
+  if (place.playing) timer ??= setTimeout(playOn, 1000 / app.speed);
+  const picture = document.getElementById("picture"), known = () => `${place.drawn} ${app.seen.size}`, before = known();
+  const index = picture?.complete && picture.naturalWidth && !document.hidden ? place.frame : null;
+  drawn(index, index !== null && frameAt(index)?.flagged);
+  return known() !== before;
 }
 
 export function fillScreen() {
@@ -52,11 +47,10 @@ function absence(row) {
 }
 
 function Stored() {
-  const { frame } = app, row = frameAt(frame), [picture, outline] = [pictureAt(frame), pictureAt(frame, "png")];
+  const { frame } = place, row = frameAt(frame), [picture, outline] = [pictureAt(frame), pictureAt(frame, "png")];
   if (row?.picture === false || isMissing(picture)) return html`<p class="absent">${row?.picture ? "The picture cannot be fetched." : absence(row)}</p>`;
-  const seen = () => app.seen.has(frame) || (app.seen.add(frame), redraw());
   return html`
-    <img key=${picture} id="picture" src=${picture} alt="Frame ${frame}" draggable=${false} fetchpriority="high" onLoad=${seen} onError=${noteMissing} />
+    <img key=${picture} id="picture" src=${picture} alt="Frame ${frame}" draggable=${false} fetchpriority="high" onLoad=${redraw} onError=${noteMissing} />
     ${app.outline && row?.flagged && !isMissing(outline) && html`<img key=${outline} id="heat" src=${outline} alt="" draggable=${false} onError=${noteMissing} />`}`;
 }
 
@@ -69,11 +63,11 @@ function Live({ link, inset }) {
 }
 
 function Filmstrip() {
-  const each = finding(app.selected), at = app.frame;
-  const [first, last] = each ? reach(each) : at === null ? [0, -1] : [Math.max(at - 8, 0), Math.min(at + 8, app.state.frames - 1)];
-  const rows = Array.from({ length: last - first + 1 }, (_, place) => frameAt(first + place)).filter(Boolean);
+  const each = finding(place.selected), at = place.frame;
+  const [first, last] = place.chosen ? reach(each) : at === null ? [0, -1] : [Math.max(at - 8, 0), Math.min(at + 8, app.state.frames - 1)];
+  const rows = Array.from({ length: last - first + 1 }, (_, offset) => frameAt(first + offset)).filter(Boolean);
   return html`<ol id="filmstrip" aria-label="Filmstrip">${rows.map((row) => html`
-    <li key=${row.index}><button class=${row.flagged ? (each && row.index >= each.first_index && row.index <= each.last_index ? "flagged own" : "flagged") : ""}
+    <li key=${row.index}><button class=${row.flagged ? (within(each, row.index) ? "flagged own" : "flagged") : ""}
         aria-current=${row.index === at} aria-label="Frame ${row.index}, ${result(row)}" ref=${row.index === at ? centre : null} onClick=${() => step(row.index - at)}>
       ${row.picture ? html`<${Thumbnail} index=${row.index} />` : html`<i />`}
       <span>${row.index}<b>${row.score === null ? "–" : row.score.toFixed(2)}</b></span>
@@ -86,21 +80,21 @@ function centre(button) {
 }
 
 export function Viewer({ link }) {
-  const { state, frame, zoom: { scale, x, y } } = app, live = state.live && frame === null, row = live ? state.frame : frame === null ? null : frameAt(frame);
+  const { state } = app, { frame, zoom: { scale, x, y } } = place, live = state.live && frame === null, row = live ? state.frame : frame === null ? null : frameAt(frame);
   const caption = row ? `${live ? "LIVE " : ""}${clockTime(row.time_s)}, ${row.name ?? `frame ${row.index}`}, ${result(row)}` : frame === null ? "" : `frame ${frame}`;
   const tool = (label, keys, text, action, pressed) => html`<button aria-label=${label} title="${label} (${keys})" aria-pressed=${pressed} onClick=${action}>${text}</button>`;
   return html`<section id="viewer" aria-label="Frame">
     <p id="caption">${caption}${scale > 1 ? `, zoom ${scale.toFixed(1)}` : ""}</p>
-    <div id="stage" ...${gestures(step)}>
+    <div id="stage" ...${gestures}>
       <div class="frame" style=${{ transform: `translate(${100 * x}%, ${100 * y}%) scale(${scale})` }}>
         ${live ? html`<${Live} link=${link} />` : frame === null ? html`<p class="absent">Choose a finding, or a place on the timeline.</p>` : html`<${Stored} />`}
       </div>
-      ${state.live && !live && html`<button id="to-live" class="frame" onClick=${() => select(null)}><${Live} link=${link} inset /><b>Back to live</b></button>`}
+      ${state.live && !live && html`<button id="to-live" class="frame" onClick=${follow}><${Live} link=${link} inset /><b>Back to live</b></button>`}
     </div>
     <${Filmstrip} />
     <p id="transport" class="controls">
       ${tool("Previous frame", "←", "‹", () => step(-1))}
-      ${tool("Play", "Space", app.playing ? "❚❚" : "▶", play, app.playing)}
+      ${tool("Play", "Space", place.playing ? "❚❚" : "▶", play, place.playing)}
       ${tool("Next frame", "→", "›", () => step(1))}
       <select aria-label="Frames a second" value=${app.speed} onChange=${({ target }) => (app.speed = Number(target.value))}>
         ${SPEEDS.map((speed) => html`<option value=${speed}>${speed}/s</option>`)}

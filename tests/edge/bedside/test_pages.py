@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 from pypdfium2 import PdfDocument
-from station import Station, marks_of
+from station import Station, button, marks_of, press
 from tools import SIZE, hanet, hanet_events, hanet_json, write_images
 
 from hanet.edge import Source, Study
@@ -91,7 +91,7 @@ def test_a_flag_appears_a_mark_survives_a_reload_and_a_dead_server_shows(page, l
     expect(page.locator("#waiting")).to_have_text("1 to review")
     expect(page.get_by_alt_text("Key frame of finding 1")).to_be_visible()
     page.keyboard.press("j")
-    page.keyboard.press("c")
+    press(page, "c")
     expect(page.locator("#saved")).to_have_text("All marks saved")
     page.reload()
     expect(page.locator("#findings h3")).to_have_text("Finding 1: CONFIRMED")
@@ -128,8 +128,8 @@ def test_a_study_is_reviewed_by_keyboard_reported_and_exported(page, launch, fol
     page.goto(run.url())
     expect(page.locator("#filmstrip img").first).to_be_visible()
     assert max(corners(page, "#picture, #filmstrip img")) < 10
-    page.keyboard.press("c")
-    page.keyboard.press("d")
+    press(page, "c")
+    press(page, "d")
     page.get_by_label("Note").fill(TRICKY)
     page.get_by_role("button", name="Confirm", exact=True).click()
     expect(page.locator("#findings .marked")).to_have_count(3)
@@ -200,7 +200,9 @@ def test_the_recording_plays_any_frame_and_the_reader_adds_a_finding_and_landmar
         page.get_by_label("Go to a finding").fill(f"frame {index}")
         page.keyboard.press("Enter")
         expect(page.locator("#caption")).to_contain_text(f"frame {index}, score")
-        page.get_by_label("This frame").select_option(label=choice)
+        page.locator("#picture").evaluate("(picture) => picture.decode()")
+        button(page, "This frame…").click()
+        button(page, choice).click()
     assert max(corners(page, "#picture")) < 10
     page.get_by_label("Note").fill("long " * 99)
     expect(page.locator("#saved")).to_have_text("All marks saved")

@@ -5,7 +5,7 @@ import random
 
 import pytest
 from playwright.sync_api import expect
-from station import Station, change, mark
+from station import Station, button, change, mark, opened, press, saved
 from tools import hanet
 
 from hanet.edge import FaultEvent
@@ -13,35 +13,8 @@ from hanet.edge.study.changes import Review
 from hanet.edge.study.database import entries
 
 pytestmark = pytest.mark.integration
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=8_000)
 TOKEN = "0123456789abcdef"
-
-
-@pytest.fixture
-def station(tmp_path):
-    """Four findings. By score they are 2, 4, 3, 1."""
-    made = Station(tmp_path / "study")
-    made.frames(*[0.1] * 10)
-    for scores in ((0.6,), (0.55, 0.9, 0.6), (0.7,), (0.8,)):
-        made.finding(*scores)
-    yield made
-    made.stop()
-    made.study.close()
-
-
-def opened(page, url, finding=1, **view):
-    page.goto(f"{url}#finding={finding}" + "".join(f"&{name}={value}" for name, value in view.items()))
-    expect(page.locator("#selected")).to_contain_text(f"Finding {finding}:")
-    return page
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def saved(*pages):
-    for page in pages:
-        expect(page.locator("#saved")).to_have_text("All marks saved")
 
 
 def listed(page):
@@ -59,7 +32,7 @@ def test_every_flagged_frame_is_stepped_played_zoomed_and_panned(page, station):
     page.keyboard.press("Space")
     expect(page.locator("#selected")).not_to_contain_text("not seen")
     expect(button(page, "Play")).to_have_attribute("aria-pressed", "false")
-    expect(caption).to_contain_text("frame 21,")
+    expect(caption).to_contain_text("frame 28,")
 
     def drag(by):
         page.mouse.move(400, 400)
@@ -68,7 +41,7 @@ def test_every_flagged_frame_is_stepped_played_zoomed_and_panned(page, station):
         page.mouse.up()
 
     drag(100)
-    expect(caption).to_contain_text("frame 20,")
+    expect(caption).to_contain_text("frame 27,")
     whole = frame.bounding_box()
     page.keyboard.press("+")
     zoomed = frame.bounding_box()
@@ -125,9 +98,9 @@ def test_what_arrives_takes_no_letter_and_no_click_and_moves_nothing(page, stati
     station.record(entries([FaultEvent(kind="engine", state="began", message="a long reason " * 40)]))
     expect(page.locator("#headline")).to_contain_text("ENGINE FAULT ▲ ULCER FLAG: finding 5")
     page.keyboard.type("jagged and red")
-    assert (listed(page), places()) == ([*before[0], 5], before[1])
+    assert (listed(page), places()) == ([*before[0], 5] if order == "score" else [5, *before[0]], before[1])
     page.keyboard.press("Escape" if order == "score" else "Enter")
-    page.keyboard.press("c")
+    press(page, "c")
     saved(page)
     assert station.marks() == {3: ("confirmed", "deep, jagged and red")}
 
@@ -142,15 +115,16 @@ def test_a_mark_is_for_the_finding_on_the_screen_and_for_no_flag_that_was_not_sh
     page.get_by_label("Frame 24,").click()
     for _ in range(2):
         page.keyboard.press("ArrowLeft")
-    expect(page.locator("#selected")).to_contain_text("Finding 2:")
+    expect(page.locator("#said")).to_contain_text("Finding 3: the filmstrip ends here")
+    expect(page.locator("#caption")).to_contain_text("frame 24,")
     station.frames(0.6)
     page.locator("#findings").get_by_text("Finding 5:").click()
     station.frames(0.9)
     expect(page.locator("#selected")).to_contain_text("2 flags")
-    page.keyboard.press("d")
-    expect(page.locator("#problem")).to_contain_text("has grown since you opened it")
+    press(page, "d")
+    expect(page.locator("#said")).to_contain_text("has grown since you opened it")
     assert station.marks() == {}
-    page.keyboard.press("d")
+    press(page, "d")
     button(page, "OK").click()
     saved(page)
     assert station.marks() == {5: ("dismissed", "")}
@@ -208,8 +182,8 @@ def test_a_note_survives_a_reload_and_an_outage_and_the_warning_lasts_until_all_
     saved(page)
     assert station.marks() == {1: ("dismissed", "half a thought")}
     page.route("**/changes", lambda route: route.fulfill(status=422, body="it is wrong"), times=1)
-    page.keyboard.press("c")
-    page.keyboard.press("c")
+    press(page, "c")
+    press(page, "c")
     expect(page.locator("#findings .confirmed h3")).to_have_text(["Finding 2: CONFIRMED"])
     expect(page.locator("#problem")).to_contain_text("NOT saved. Finding 1: it is wrong")
 
@@ -217,6 +191,7 @@ def test_a_note_survives_a_reload_and_an_outage_and_the_warning_lasts_until_all_
 def test_random_actions_in_two_tabs_end_with_exactly_the_marks_that_were_meant(tabs, station):
     chance, url, count, meant, restarts = random.Random(17), station.serve(), 4, {}, 0
     pages = [opened(tabs(), url), opened(tabs(), url, 2, order="score", mark="unmarked")]
+    loaded = "document.getElementById('picture')?.decode().then(() => true, () => false)"
     for step in range(70):
         page, action = (
             chance.choice(pages),
@@ -228,11 +203,13 @@ def test_random_actions_in_two_tabs_end_with_exactly_the_marks_that_were_meant(t
             restarts += bool(station.stop() if station.state else station.serve())
         elif action == "move":
             page.keyboard.press(chance.choice("jjk"))
+        elif action in ("mark", "key") and not page.evaluate(loaded):  # In an outage, a picture may not have come.
+            continue
         elif action == "mark":
             name, decision = chance.choice([("Confirm", "confirmed"), ("Dismiss", "dismissed"), ("Clear", None)])
             button(page, name).click(click_count=chance.choice([1, 2]))
         elif action == "key":
-            page.keyboard.press((decision := chance.choice(["confirmed", "dismissed"]))[0])
+            press(page, (decision := chance.choice(["confirmed", "dismissed"]))[0])
         elif action == "note":
             page.get_by_label("Note").fill("")
             page.keyboard.type(note := f"cd{step}")

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from live import ask, eventually
 from playwright.sync_api import expect
-from station import Station, change, mark, marks_of
+from station import Station, change, look, mark, marks_of
 from tools import hanet
 
 from hanet.edge import Monitor, Source, Study
@@ -158,6 +158,7 @@ def test_a_tab_stays_with_its_study_and_its_note_while_another_is_served_on_its_
         station.study.store_patient(Patient(title=title))
     page.goto(f"{first.serve()}#finding=1")
     expect(page.locator("#warnings")).to_have_text("⚠ the disk is filling")
+    look(page)
     page.get_by_label("Note").fill("deep")
     first.stop()
     second.access = first.access

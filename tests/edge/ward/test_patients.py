@@ -129,6 +129,16 @@ def test_start_works_while_the_next_receiver_writes_and_numbers_its_files_from_0
     assert all(Overview.read(study).complete for study in world.all())
 
 
+def test_a_beds_latest_study_is_the_one_begun_last_whatever_the_clock_said(world, monkeypatch):
+    for patient, now in ((1, "2026-01-01"), (2, "1970-01-01")):
+        monkeypatch.setattr(database, "utc_now", lambda now=now: f"{now}T00:00:00.000+00:00")
+        world.bed.start(f"patient {patient}")
+        world.end()
+    world.close()
+    world.open()
+    assert eventually(lambda: json.loads(ask(f"{world.url}state")[1])["beds"][0]["latest"])["title"] == "patient 2"
+
+
 def test_only_a_short_break_is_resumed_and_a_person_joins_or_names_the_rest(world):
     world.start()
     for away_s, boot in ((100, 0), (230, 0), (230, 1)):

@@ -6,7 +6,7 @@ import pytest
 from live import ask, free_port
 from playwright.sync_api import expect
 from pypdfium2 import PdfDocument
-from station import Station, marks_of
+from station import Station, marks_of, press
 
 from hanet.edge import Study
 from hanet.edge.imaging.frames import encode_jpeg
@@ -72,8 +72,8 @@ def test_the_first_patient_is_read_and_reported_after_the_next_and_a_restart(tab
     expect(page.locator("#bed-a h2")).to_have_text("a Bob")
     expect(page.locator("#bed-a")).to_have_attribute("data-look", "waiting")
     expect(page.get_by_alt_text("Newest unreviewed finding")).not_to_have_js_property("naturalWidth", 0)
-    for key in ("Enter", "d"):
-        left_open.keyboard.press(key)
+    left_open.keyboard.press("Enter")
+    press(left_open, "d")
     expect(left_open.locator("#saved")).to_have_text("All marks saved")
     expect(left_open.locator("#title")).to_have_text("Ann <b>, bed a")
     assert "Ann <b>, bed a" in left_open.title()
