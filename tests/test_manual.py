@@ -59,7 +59,8 @@ def test_the_readmes_commands_run_and_open_no_connection_but_to_the_page(exporte
     assert "Flagged 4 of the 4 synthetic ulcers" in runs["demo"]["said"]
     assert "synthetic model" in (tmp_path / "hanet-demo/study/report.html").read_text()
     assert ("pytest" in runs["test"]["said"], "NOT CONNECTED" in runs["stream"]["said"]) == (True, True)
-    assert result["counted"] == {"unroutable": 0, "datagrams": 0, "connections": 1}
+    # The test's own two: to the page's address, and to the study's, where that leads.
+    assert result["counted"] == {"unroutable": 0, "datagrams": 0, "connections": 2}
     assert result["with_one_attempt"]["unroutable"] == 1
 
 

@@ -67,7 +67,8 @@ def test_a_released_wards_study_is_listed_under_its_bed(sample, tmp_path):
     with closing(sqlite3.connect(folder / "study.db")) as database:
         database.executescript(sample.read_text())
     assert (row := read_row(Study(folder))) == PageState(Study(folder)).row()
-    assert (row["bed"], row["confirmed"], row["finding_count"] > 0) == ("left", True, True)
+    bed = "bed-1" if sample.stem == "study-4" else "left"  # From that format on, a study records its own.
+    assert (row["bed"], row["confirmed"], row["finding_count"] > 0) == (bed, True, True)
 
 
 def test_a_row_is_read_again_only_if_its_study_has_changed_or_was_recording(tmp_path, monkeypatch):

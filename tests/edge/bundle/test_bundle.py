@@ -92,13 +92,15 @@ def test_calibrating_again_invalidates_the_int8_engines_and_passes(bundle):
 def test_a_full_disk_leaves_the_old_calibration(bundle, monkeypatch):
     before = snapshot(bundle.path)
 
-    def full(path, content):
-        raise OSError(28, "No space left on device")
+    def full(path, content, **options):
+        if path.suffix == ".onnx":
+            raise OSError(28, "No space left on device")
+        real(path, content, **options)
 
     from hanet.edge.bundle import folder as module
 
     real = module.write_atomically
-    monkeypatch.setattr(module, "write_atomically", lambda path, c: (full if path.suffix == ".onnx" else real)(path, c))
+    monkeypatch.setattr(module, "write_atomically", full)
     with pytest.raises(OSError, match="No space"):
         bundle.store_int8(b"another graph", bundle.manifest.calibration)
     assert snapshot(bundle.path) == before
