@@ -59,7 +59,7 @@ def firefox_tab(program, profile):
         return session, await session.ws_connect(f"{address}/session", max_msg_size=0)
 
     profile.mkdir()
-    (profile / "user.js").write_text('user_pref("network.dns.disabled", true); user_pref("network.proxy.type", 0);')
+    (profile / "user.js").write_text('user_pref("network.dns.disabled", true);\nuser_pref("network.proxy.type", 0);')
     command = [program, "--headless", "--no-remote", "--profile", profile, "--remote-debugging-port", "0"]
     with (
         (log := profile / "log").open("w") as output,
