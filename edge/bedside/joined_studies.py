@@ -51,6 +51,7 @@ def join(studies: Sequence[Study]) -> tuple[list[StudyPart], Overview]:
                 whole.add(event.model_copy(update={"continues": False}), utc)
                 length = "unknown length" if break_s is None else f"{duration(break_s)} by this machine's clock"
                 whole.gaps[-1].kind, whole.gaps[-1].reason = "break", f"part {number} began after a break of {length}"
+                whole.gaps[-1].length_known = break_s is not None
             elif event.type != "finding":
                 whole.add(_moved(event, frames, from_s), utc)
         parts.append(StudyPart(study, own, from_s, break_s))

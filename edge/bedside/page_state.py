@@ -182,7 +182,7 @@ class PageState:
                 "open": overview.open and overview.open.model_dump(),
                 "decided": row["finding_count"] - row["to_review"],
                 "unfamiliar": overview.unfamiliar.total(),
-                "gaps": len(overview.unexamined),
+                "gaps": len(overview.gaps),
                 "latency_ms": statistics.median(self._latencies) if self._latencies else None,
             }
 
@@ -206,6 +206,7 @@ class PageState:
                 "conclusion": review.conclusion[0].value if review.conclusion else "",
                 "gap_list": [asdict(gap) for gap in overview.gaps[-_GAPS_LISTED:]],
                 "gaps_unlisted": max(len(overview.gaps) - _GAPS_LISTED, 0),
+                "fault_list": [asdict(fault) for fault in overview.other_faults[-_GAPS_LISTED:]],
                 "outside_mask": self.outside_mask() or overview.outside_mask,
                 "budgets": self._budgets,
                 "recording": playback and {"share_read": playback.share_read, "problem": playback.problem},

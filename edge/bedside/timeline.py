@@ -43,8 +43,8 @@ def timeline(overview: Overview, from_s: float, to_s: float) -> str:
     unfamiliar_times = np.array(overview.unfamiliar_times)
     unfamiliar[column(unfamiliar_times[unfamiliar_times >= from_s])] = True
     flagged[places[flags]], skipped[places[np.isnan(scores)]] = True, True
-    for gap in overview.unexamined:
-        end = to_s if gap.to_s is None else gap.to_s
+    for gap in overview.gaps:
+        end = gap.from_s if not gap.length_known else to_s if gap.to_s is None else gap.to_s
         if end >= from_s:
             first, last = column(np.array([gap.from_s, max(gap.from_s, end - overview.period / 2)]))
             unexamined[first : last + 1] = True

@@ -54,7 +54,9 @@ class Faults:
     def picture_is_dead(self) -> bool:
         return "frozen" in self._active or "blank" in self._active
 
-    def set(self, kind: FaultKind, present: bool, message: str | None = None) -> list[FaultEvent]:
+    def set(
+        self, kind: FaultKind, present: bool, message: str | None = None, lost_s: float | None = None
+    ) -> list[FaultEvent]:
         if present == (kind in self._active):
             return []
         self.source_gaps += kind in self._gap_kinds and not self._active & self._gap_kinds
@@ -62,7 +64,7 @@ class Faults:
         began, ended = _MESSAGES[kind]
         if present:
             since = self._since.get(kind, self.time_s)
-            return [FaultEvent(kind=kind, state="began", message=message or began, time_s=since)]
+            return [FaultEvent(kind=kind, state="began", message=message or began, time_s=since, lost_s=lost_s)]
         return [FaultEvent(kind=kind, state="ended", message=ended, time_s=max(self.time_s, self._waited_until))]
 
     def waited(self, quiet_s: float) -> list[FaultEvent]:

@@ -13,7 +13,7 @@ from ..core.clock import Clock
 from ..core.errors import HanetError
 from ..core.machine import cpu_count
 from ..imaging.frames import Crop, Image, blank_reason, cropped, full_size, lit_pixels, prepare, small_copy
-from ..sources import Capture, Source
+from ..sources import Capture, Source, SourceLostError
 
 _LIT_EVERY = 4
 """The lit field is the capsule's own shape, so its share need not be measured on every frame."""
@@ -43,6 +43,12 @@ class Reading:
     def timing(self) -> str:
         """The options that decide which frames there are, and their times."""
         return f"--fps {self.fps:g}" + "".join(f" --{flag}" for flag in ("timestamps", "sample") if getattr(self, flag))
+
+    def lost_s(self, error: SourceLostError) -> float | None:
+        """What is missing from a recording's end, on the study's clock."""
+        if self.timestamps or self.sample:
+            return error.seconds
+        return None if error.frames is None else error.frames / self.fps
 
     def check(self, source: Source) -> None:
         if (self.timestamps or self.sample) and not source.has_timestamps:

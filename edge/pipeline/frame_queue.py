@@ -19,6 +19,7 @@ class Outage:
     """The source was lost after the frames that stand before this."""
 
     message: str
+    lost_s: float | None = None
     frame: None = None
 
 

@@ -266,8 +266,8 @@ class Monitor:
                 case Arrival() as arrival:
                     self._heard, seeking = self._clock.now() if source.watched else arrival.arrived, False
                     self._scorer.process(arrival)
-                case Outage(message=message):
-                    self._record(entries(faults.set("source_lost", True, message)))
+                case Outage(message=message, lost_s=lost_s):
+                    self._record(entries(faults.set("source_lost", True, message, lost_s)))
                 case None if (self._realtime or source.live) and not seeking:
                     quiet_s = self._clock.now() - self._heard
                     closed = self._scorer.findings.wait_until(faults.time_s + quiet_s) if source.live else []

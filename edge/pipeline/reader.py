@@ -61,7 +61,8 @@ class Reader:
                 self._ended = "end"
         except Exception as error:  # Whatever ends the reading, the study must not pass for a whole one.
             self._ended = "source_lost"
-            self.queue.put(Outage(redact(first_line(error))))
+            lost_s = self.reading.lost_s(error) if isinstance(error, SourceLostError) else None
+            self.queue.put(Outage(redact(first_line(error)), lost_s))
         finally:
             self.queue.close()
 

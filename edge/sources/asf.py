@@ -13,6 +13,16 @@ _BROADCAST = 1
 """The flag of a file whose counts are not valid."""
 
 
+def asf_length_s(path: Path) -> float:
+    """As its header states it, or 0."""
+    with path.open("rb") as file:
+        properties = file.read(1 << 20).partition(_FILE_PROPERTIES)[2]
+    if len(properties) < 80:
+        return 0.0
+    played, preroll_ms, flags = struct.unpack_from("<48xQ8xQI", properties)
+    return 0.0 if flags & _BROADCAST else float(played / 1e7 - preroll_ms / 1e3)
+
+
 def asf_damage(path: Path) -> str | None:
     content = np.memmap(path, np.uint8, "r")
     head = content[: 1 << 20].tobytes()

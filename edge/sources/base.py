@@ -16,6 +16,9 @@ from ..core.files import sha256_file, storable
 from ..imaging.frames import Image
 
 FAULT_AFTER_S = 5.0
+MAX_FRAMES = 2_000_000
+UNCOUNTED = "; how many frames are lost is not known"
+"""Ends the reason of one unreadable frame that stands for a whole stretch."""
 
 
 def silence_limit(period: float) -> float:
@@ -24,7 +27,11 @@ def silence_limit(period: float) -> float:
 
 
 class SourceLostError(HanetError):
-    """The source ended before its end."""
+    """The source ended before its end. `frames` and `seconds` are what its file says is missing there, if it says."""
+
+    def __init__(self, message: str, frames: int | None = None, seconds: float | None = None) -> None:
+        super().__init__(message)
+        self.frames, self.seconds = frames, seconds
 
 
 class WrongSourceError(SourceLostError):
@@ -92,6 +99,7 @@ def picture_checksum(image: Image) -> str:
 def in_sequence(parts: Sequence[Generator[Capture, None, None]], period: float) -> Generator[Capture, None, None]:
     """The parts' frames on one clock, which goes on where a part ends, or where its own clock is set back."""
     time, losses = -period, []
+    missing: tuple[int | None, float | None] = 0, 0.0
     for part in parts:
         offset, step, last = time + period, period, -math.inf
         try:
@@ -108,10 +116,16 @@ def in_sequence(parts: Sequence[Generator[Capture, None, None]], period: float) 
                     yield replace(capture, timestamp=time)
         except SourceLostError as error:
             losses.append(error)
-            if part is not parts[-1]:  # Marks the place of the hole, however many frames it held.
-                yield Capture(None, reason=str(error), timestamp=(time := time + step))
+            if part is parts[-1]:
+                missing = error.frames, error.seconds
+                break
+            # The lost frames keep their places, or every later time would be too early.
+            count, reason = (1, f"{error}{UNCOUNTED}") if error.frames is None else (error.frames, str(error))
+            for _ in range(count):
+                time += error.seconds / count if error.seconds else step
+                yield Capture(None, reason=reason, timestamp=time)
     if losses:
-        raise type(losses[-1])("; ".join(map(str, losses)))
+        raise type(losses[-1])("; ".join(map(str, losses)), *missing)
 
 
 def redact(text: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..imaging.frames import MAX_PIXELS, square_pixels
-from .base import Capture
+from .base import UNCOUNTED, Capture
 from .receiver import Received
 
 DAMAGED = "the video is damaged here"
@@ -68,7 +68,7 @@ class Decoder:
             if in_blocks and packet.pos is not None:
                 if end is not None and packet.pos - end > _SKIPPED_BYTES:
                     self.wanted += 1
-                    yield self._lost(f"{packet.pos - end} bytes are damaged here, and the frames in them are lost")
+                    yield self._lost(f"{packet.pos - end} bytes are damaged here{UNCOUNTED}")
                 start = end if end and packet.pos == block else packet.pos  # Laced packets share a block.
                 end, block = start + packet.size, packet.pos
             if (tick := packet.dts if packet.pts is None else packet.pts) is not None:

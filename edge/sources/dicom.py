@@ -15,7 +15,7 @@ import numpy as np
 from ..core.errors import HanetError, first_line, require
 from ..core.files import sha256_text, storable
 from ..imaging.frames import Image, check_pixels, eight_bits, square_pixels
-from .base import Capture, Part, SourceLostError, file_checksum, in_sequence, name_below
+from .base import MAX_FRAMES, Capture, Part, SourceLostError, file_checksum, in_sequence, name_below
 from .video import Video
 
 _TAGS = [
@@ -41,7 +41,6 @@ IDENTIFIERS = (
 )
 SEVERAL_STUDIES = "several"
 _ITEM = b"\xfe\xff\x00\xe0"
-_MAX_FRAMES = 2_000_000
 _MAX_DEFLATED_BYTES = 1 << 30
 """A deflated object can only be read whole."""
 
@@ -125,8 +124,8 @@ class _Object:
         except Exception as error:  # pydicom's messages may quote a field, so only their kind is passed on.
             raise HanetError(f"{self.name} is a damaged DICOM file ({type(error).__name__})") from None
         check_pixels(self.name, *size)
-        if self.count > _MAX_FRAMES:
-            raise HanetError(f"{self.name} is past the limit of {_MAX_FRAMES:,} frames")
+        if self.count > MAX_FRAMES:
+            raise HanetError(f"{self.name} is past the limit of {MAX_FRAMES:,} frames")
         self.timed = bool(self._is_video or self._times or self.period)
         self._kind, self._bits = tags.get("PhotometricInterpretation"), int(tags.get("BitsStored") or 8)
         self._palette = tags if self._kind == "PALETTE COLOR" else None
@@ -176,7 +175,8 @@ class _Object:
             try:
                 video = Video(f"/proc/self/fd/{stream.fileno()}", self.name)
             except HanetError as error:
-                raise SourceLostError(str(error)) from None
+                stated = (self.count, self.count * self.period or None) if self.count > 1 else ()
+                raise SourceLostError(str(error), *stated) from None
             video.count = self.count if self.count > 1 else video.count
             yield from video.captures(period, stop)
 

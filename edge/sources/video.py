@@ -14,8 +14,8 @@ from typing import Any
 from ..core.errors import HanetError, first_line
 from ..core.files import storable
 from ..imaging.frames import MAX_PIXELS, check_pixels
-from .asf import asf_damage
-from .base import FAULT_AFTER_S, Capture, Part, SourceLostError, WrongSourceError, redact
+from .asf import asf_damage, asf_length_s
+from .base import FAULT_AFTER_S, MAX_FRAMES, Capture, Part, SourceLostError, WrongSourceError, redact
 from .decoder import UNSTATED, Decoder, hdr_problem
 from .receiver import Received, Receiver
 from .tracks import choose_track
@@ -31,6 +31,8 @@ _NEVER_BLOCK = {"fflags": "+4"}
 """AVFMT_FLAG_NONBLOCK, which has no name as an option. No timeout can interrupt a read that blocks in a driver."""
 _DATAGRAM_TIMEOUT_S = 2.0
 """FFmpeg holds the last two frames of MPEG-TS until more come or a read times out. Listening again costs nothing."""
+_REORDER_SLACK = 5
+"""Frames. A cut may take those that are shown before the last one that is left."""
 _WIDE_GAMUTS = (9, 10, 11, 12)
 _NO_STATED_LENGTH = ("mpeg", "mpegts")
 """Their duration is FFmpeg's guess from the first and last timestamps."""
@@ -105,6 +107,7 @@ class Video(Part):
             self.count = None if in_slots else stream.frames or None
             self._slots_s = float(stream.frames * stream.time_base) if in_slots else 0
             self._is_asf = container.format.name == "asf" and not self._remote
+            self._stated_s = asf_length_s(Path(location)) if self._is_asf else self._slots_s or self._duration
             codec = stream.codec_context
             warnings: list[str] = []
             if codec.height >= 720 and codec.colorspace == UNSTATED and "yuv" in str(codec.pix_fmt):
@@ -197,13 +200,26 @@ class Video(Part):
             raise SourceLostError(str(error)) from None
         except (av.FFmpegError, OSError) as error:
             given = decoder.given if decoder else 0
-            raise SourceLostError(f"{self.label} was lost after {given} frames: {_cause(error)}") from None
+            missing = self._missing(decoder) if decoder and not self.live else ()
+            raise SourceLostError(f"{self.label} was lost after {given} frames: {_cause(error)}", *missing) from None
         if self.live:
             raise SourceLostError(f"{self.label} ended after {decoder.given} frames")
-        for _ in range(decoder.wanted - decoder.given):
+        while decoder.given < decoder.wanted:
+            decoder.given += 1
             yield Capture(None, reason="the decoder gave no picture for a frame of this file")
         if shortfall := self._shortfall(decoder):
-            raise SourceLostError(f"{self.label} is truncated or damaged: {shortfall}")
+            raise SourceLostError(f"{self.label} is truncated or damaged: {shortfall}", *self._missing(decoder))
+
+    def _missing(self, decoder: Decoder) -> tuple[int | None, float | None]:
+        """Frames and seconds, by the length that the file states. A time gives a count only at a steady rate."""
+        seconds, frames = self._stated_s - decoder.reached_s, 0
+        if self.count:
+            frames = self.count - decoder.packets + max(decoder.wanted - decoder.given, 0)
+        elif self.rate and abs(decoder.reached_s * self.rate - decoder.given) <= _REORDER_SLACK:
+            frames = round(self._stated_s * self.rate) - decoder.given
+        if self.count and self.rate and seconds <= 0:  # The count is that of a DICOM object around it.
+            seconds = frames / self.rate
+        return frames if 0 < frames <= MAX_FRAMES else None, seconds if seconds > 1e-3 else None
 
     def _shortfall(self, decoder: Decoder) -> str | None:
         slack = 2.5 / (self.rate or 2)

@@ -124,6 +124,8 @@ class FaultEvent(_Event):
     message: str
     time_s: float | None = None
     """When the trouble began or ended, which is earlier than the event for a fault that takes 5 s to show."""
+    lost_s: float | None = None
+    """Of a recording that is lost: how much is missing from its end, if its file says."""
 
 
 class SummaryEvent(_Event):

@@ -5,6 +5,7 @@ from array import array
 from collections import Counter
 from dataclasses import dataclass
 
+from ..sources.base import UNCOUNTED
 from .database import Study
 from .events import Event, FaultEvent, FindingEvent, FrameEvent, StartEvent, SummaryEvent, extended, hides_frames
 from .frame_log import FrameLog
@@ -25,17 +26,16 @@ class StudyRun:
 
 @dataclass
 class Gap:
-    """Frames that were not scored or not recorded, a fault, or the pause before a resumed run."""
+    """A stretch that was not examined: frames that were not scored or recorded, a fault that hid some, or a pause."""
 
     kind: str
     reason: str
     utc: str
     from_s: float
     to_s: float | None
-    """None until it ends."""
+    """None until it ends, or if its length is not known."""
     frames: int = 0
-    unexamined: bool = True
-    """False for a fault that hid nothing by itself. The frames that it cost, if any, are a gap of their own."""
+    length_known: bool = True
 
 
 class Overview:
@@ -47,6 +47,8 @@ class Overview:
         self.unreadable_names: list[str] = []
         self.frames = FrameLog()
         self.gaps: list[Gap] = []
+        self.other_faults: list[Gap] = []
+        """Those that hid nothing by themselves. The frames that one cost, if any, are a gap."""
         self.faults: dict[str, Gap] = {}
         """Those that have not ended."""
         self.counts: Counter[str] = Counter()
@@ -62,6 +64,7 @@ class Overview:
         """Of those that were not flagged, and so would pass for quiet."""
         self._pauses: list[Gap] = []
         self._latest: dict[str, Gap] = {}
+        self._lost_end: Gap | None = None
 
     @classmethod
     def read(cls, study: Study) -> "Overview":
@@ -88,8 +91,13 @@ class Overview:
         return max((run.summary.unexamined_share or 0 for run in self.runs if run.summary), default=None)
 
     @property
-    def unexamined(self) -> list[Gap]:
-        return [gap for gap in self.gaps if gap.unexamined]
+    def unexamined_s(self) -> float:
+        """The length of the gaps, as far as it is known. Where two overlap, that counts once."""
+        total = reached = 0.0
+        for gap in sorted((gap for gap in self.gaps if gap.length_known), key=lambda gap: gap.from_s):
+            end = max(reached, gap.from_s, self.end_s if gap.to_s is None else gap.to_s)
+            total, reached = total + end - max(reached, gap.from_s), end
+        return round(total, 3)
 
     @property
     def complete(self) -> bool:
@@ -98,7 +106,7 @@ class Overview:
 
     def whole_study(self, summary: SummaryEvent) -> SummaryEvent:
         """The last run's summary, with what it must know of the others."""
-        return summary.model_copy(update={"gaps": len(self.unexamined), "earlier_frames": self.runs[-1].first_index})
+        return summary.model_copy(update={"gaps": len(self.gaps), "earlier_frames": self.runs[-1].first_index})
 
     def add(self, event: Event, utc: str) -> None:
         match event:
@@ -123,7 +131,8 @@ class Overview:
             self.counts["not recorded"] += missing
             self.gaps.append(Gap("not recorded", "the disk failed", utc, self.end_s, event.time_s, missing))
         while self._pauses:
-            self._pauses.pop().to_s = event.time_s
+            pause = self._pauses.pop()
+            pause.to_s = event.time_s if pause.length_known else None
         self.last, self.last_utc, self.end_s = event, utc, event.time_s + self.period
         self.counts[event.status] += 1
         self.frames.add(event)
@@ -139,6 +148,8 @@ class Overview:
             self.times.append(event.time_s)
             self.scores.append(math.nan if event.score is None else event.score)
             self.flags.append(bool(event.flagged))
+        elif event.reason and event.reason.endswith(UNCOUNTED):
+            self.gaps.append(Gap(event.status, event.reason, utc, event.time_s, None, length_known=False))
         else:
             gap = self._latest.get(event.status)
             if gap is None or event.time_s - (gap.to_s or 0) > _ONE_GAP_S:
@@ -152,21 +163,36 @@ class Overview:
     def _fault(self, event: FaultEvent, utc: str) -> None:
         time_s = self.end_s if event.time_s is None else event.time_s
         if event.state == "began":
-            hides = hides_frames(event.kind, self.runs[-1].start.live)
-            self.faults[event.kind] = Gap(event.kind, event.message, utc, time_s, None, unexamined=hides)
-            self.gaps.append(self.faults[event.kind])
+            fault, live = Gap(event.kind, event.message, utc, time_s, None), self.runs[-1].start.live
+            hides = hides_frames(event.kind, live)
+            if event.kind == "source_lost" and not live:
+                self._lose_end(fault, event.lost_s)
+                hides = event.lost_s != 0  # An earlier part's loss is a gap in its own place.
+            self.faults[event.kind] = fault
+            (self.gaps if hides else self.other_faults).append(fault)
         elif gap := self.faults.pop(event.kind, None):
-            gap.to_s = max(gap.from_s, time_s)
+            gap.to_s, gap.length_known = max(gap.from_s, time_s), True
+
+    def _lose_end(self, gap: Gap, lost_s: float | None) -> None:
+        """A recording is cut off. The study lasts as long as the whole would have."""
+        self._end_faults()
+        self._lost_end, gap.from_s, gap.length_known = gap, self.end_s, lost_s is not None
+        self.end_s = round(self.end_s + (lost_s or 0), 6)
 
     def _end_faults(self) -> None:
         while self.faults:
-            self.faults.popitem()[1].to_s = self.end_s
+            gap = self.faults.popitem()[1]
+            gap.to_s = self.end_s if gap.length_known else None
 
     def _resume(self, start: StartEvent) -> None:
         if not self.runs:
             return
         self._end_faults()
         self.open, before = None, self.runs[-1]
+        lost, self._lost_end = self._lost_end, None
+        if start.continues and lost and lost in self.gaps:  # This run reads that end, or loses it again.
+            self.gaps.remove(lost)
+            self.end_s = lost.from_s
         if not (start.first_frame if start.continues is None else start.continues):
             how = "ended" if before.summary else "was interrupted"
             reason = f"the run {how}, and was resumed {start.resumed_after_s or 0:.0f} s later by this machine's clock"
