@@ -14,6 +14,7 @@ from .examination import cascade, encode, whole_study
 from .gpu import gpu
 from .pauses import pauses
 from .pipeline import against_pytorch, first_score, free_engine, scan_rate
+from .printing import pdf
 from .scaling import scaling
 from .speed import engines, paired, prefilter
 from .station import station
@@ -24,7 +25,7 @@ from .worklist import worklist
 _MEASURES: list[Callable[..., dict[str, Any]]] = [
     *(engines, first_score, free_engine, page_cost, prefilter, pauses, scaling, scan_rate, soak, stock_quantiser),
     *(assemble, unfamiliar, against_pytorch, cascade, encode, whole_study, gpu, station, ward, worklist, paired),
-    examinations,
+    *(examinations, pdf),
 ]
 
 

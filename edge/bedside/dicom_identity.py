@@ -6,7 +6,7 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import TypeAlias
 
-from ..core.errors import HanetError
+from ..core.errors import HanetError, missing
 from ..sources import Source
 from ..sources.dicom import IDENTIFIERS, SEVERAL_STUDIES, identifiers, identity_hash
 from ..study.database import Study
@@ -67,6 +67,16 @@ def _carried(studies: Sequence[Study], moved_to: Path | None, typed: Identity) -
                 f"its DICOM is no longer at {path}: give --source, or its own --patient-id and --study-uid"
             )
     return {}
+
+
+def source_patient(studies: Sequence[Study]) -> Identity | None:
+    """What their DICOM source says. None if it has moved or cannot be read, or may be several patients'."""
+    if missing("dicom"):
+        return None
+    try:
+        return _carried(studies, None, {})
+    except HanetError:
+        return None
 
 
 def _comparable(name: str, value: str) -> str:

@@ -18,6 +18,7 @@ from ..study.reading_time import clock_time, duration
 from .dicom_identity import Identity
 from .dicom_versions import ReportVersion, ReportVersions
 from .pictures import decode_jpeg
+from .report_words import author_in_words, caecum_in_words, incomplete_in_words
 
 _MAKER = "hanet-edge"
 _UTF8 = "ISO_IR 192"
@@ -93,9 +94,12 @@ def _summary(facts: dict[str, Any]) -> Iterator[str]:
     yield f"{counted(facts['frames'], 'frame')} over {duration(facts['duration_s'])}."
     yield "Findings: {confirmed} confirmed, {dismissed} dismissed, {unreviewed} not reviewed.".format(**marks)
     if not facts["complete"]:
-        yield f"INCOMPLETE: the study is {facts['state']}, with {counted(len(facts['gaps']), 'gap')} on record."
+        yield incomplete_in_words(facts)
     if facts["unfamiliar_unflagged"]:
         yield f"{counted(facts['unfamiliar_unflagged'], 'frame')} unfamiliar to the model, so not known to be normal."
+    yield f"Caecum: {caecum_in_words(facts)}."
+    if not facts["conclusions"]:
+        yield "The reader has written no conclusion."
     for organ, seconds in facts["transit_s"].items():
         yield f"The {organ.replace('_', ' ')} transit time is {duration(seconds)}."
     yield from (f"Warning: {explain(warning)}." for warning in facts["warnings"])
@@ -125,7 +129,8 @@ def _report(facts: dict[str, Any], shown: list[tuple[dict[str, Any], Any]], iden
         return made
 
     def text(name: Any, words: str) -> Any:
-        return sr.TextContentItem(name, "".join(c if c.isprintable() else " " for c in words), "CONTAINS")
+        lines = ("".join(c if c.isprintable() else " " for c in line) for line in words.splitlines())
+        return sr.TextContentItem(name, "\r\n".join(lines), "CONTAINS")
 
     summary, findings = " ".join(_summary(facts)), [_finding(finding) for finding, _ in shown]
     items = [text(codes.DCM.Summary, summary)]
@@ -143,6 +148,8 @@ def _report(facts: dict[str, Any], shown: list[tuple[dict[str, Any], Any]], iden
             else []
         )
         items.append(container(codes.DCM.Findings, [text(codes.DCM.Finding, words), *pictured]))
+    for each in facts["conclusions"]:
+        items.append(text(codes.DCM.Conclusion, f"{each['text']}\n{author_in_words(each, len(facts['parts']))}."))
     images, patient = [image for _, image in shown if image], Dataset()
     # With no key frame, this gives the report its patient and its study, and is not listed as evidence.
     patient.update(

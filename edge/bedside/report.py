@@ -5,37 +5,41 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal
 
 from ..core.clock import utc_now
-from ..core.errors import counted, require
+from ..core.errors import counted, missing, require
 from ..core.files import refuse_existing
-from ..rendering.pages import as_pdf, render
+from ..core.progress import SILENT, Progress
+from ..rendering.pages import render
+from ..rendering.pdf import as_pdf, unprintable
 from ..rendering.spreadsheets import csv_bytes
 from ..study.changes import LandmarkName, Review
 from ..study.database import NEIGHBOURS, Study
 from ..study.events import explain
-from ..study.key_frames import THUMBNAIL
 from ..study.overview import Overview
 from ..study.patient import UNCONFIRMED, joined
 from ..study.reading_time import SECONDS_PER_FLAG, clock_time, duration, manual_seconds
+from . import report_words
 from .dates import UNSET_CLOCK, clock_was_set, examined_utc
-from .dicom_identity import Identity
+from .dicom_identity import Identity, source_patient
 from .dicom_report import dicom_files
 from .joined_studies import StudyPart, join
 from .marks import all_findings
-from .pictures import decode_jpeg, heat_overlay, shrunk
 from .report_files import dicom_folder, earlier_files, replace_files
+from .report_pictures import illustrated
 from .timeline import timeline
 from .transit import Transit
 
-ILLUSTRATED = 300
+ILLUSTRATED, ILLUSTRATED_IN_PRINT = 300, 100
 """The findings that get a heat map and neighbours. The others get a small key frame, or the file would open slowly."""
 GAPS_LISTED = 200
 SCREEN_FAULT = "the screen had a fault, so frames that it skipped may show lesions"
 UNTIMED_BREAK = "a break is of unknown length, so the times after it are too early"
+UNTIMED_GAP = "a gap is of unknown length, so the times after it may be too early"
 _COLUMNS = (
     *("study", "id", "first_time_s", "last_time_s", "first_index", "last_index", "flags", "peak_score", "peak_index"),
     *("peak_name", "mark", "note", "marked_utc", "warnings", "label", "place", "reviewer", "origin", "part"),
@@ -53,7 +57,7 @@ def study_warnings(overview: Overview) -> list[str]:
     warnings = [warning for run in overview.runs for warning in run.start.warnings]
     for run in overview.runs:
         warnings += [f"from frame {run.first_index}, {change}" for change in run.start.changes]
-    if any(gap.kind == "screen" for gap in overview.gaps):
+    if any(fault.kind == "screen" for fault in overview.other_faults):
         warnings.append(SCREEN_FAULT)
     if not all(clock_was_set(run.began) for run in overview.runs):
         warnings.append(UNSET_CLOCK)
@@ -69,10 +73,13 @@ def _reviewed(parts: Sequence[StudyPart]) -> dict[str, Any]:
     """The findings, and what the reader made of them, with their times from the examination's start."""
     landmarks: dict[LandmarkName, dict[str, Any]] = {}
     findings: list[dict[str, Any]] = []
-    history = []
+    history, conclusions = [], []
     for number, part in enumerate(parts, 1):
         review = Review.read(part.study)
         history += [change.model_dump() | {"utc": utc, "part": number} for change, utc in review.history]
+        if review.conclusion and (text := review.conclusion[0].value.strip()):
+            written, utc = review.conclusion
+            conclusions.append({"text": text, "reviewer": written.reviewer, "utc": utc, "part": number})
         for name, index in sorted(review.landmarks.items(), key=lambda landmark: landmark[1]):
             if frame := part.overview.frames.frame(index):
                 landmarks.setdefault(name, {"index": index, "time_s": frame["time_s"] + part.from_s, "part": number})
@@ -88,6 +95,8 @@ def _reviewed(parts: Sequence[StudyPart]) -> dict[str, Any]:
         place = transit.place(finding["first_time_s"])
         finding["place"] = place if timed else place and place.partition(",")[0]  # Without its share of the transit.
     return {
+        "conclusions": conclusions,
+        "caecum_reached": "caecal" in landmarks or None,
         "landmarks": landmarks,
         "landmarks_disordered": transit.disordered,
         "transit_s": transit.durations if timed else {},
@@ -105,6 +114,8 @@ def _describe(study: Study, parts: Sequence[StudyPart], overview: Overview) -> d
     warnings += [warning for part in parts for warning in study_warnings(part.overview)]
     if any(part.break_s is None for part in parts):
         warnings.append(UNTIMED_BREAK)
+    if any(not gap.length_known and gap.kind != "break" and gap.from_s < overview.end_s for gap in overview.gaps):
+        warnings.append(UNTIMED_GAP)
     return {
         "study": study.id,
         "title": patient.title,
@@ -130,6 +141,8 @@ def _describe(study: Study, parts: Sequence[StudyPart], overview: Overview) -> d
         "unreadable_files": overview.unreadable_names,
         "budgets_reached": [budget for part in parts for budget in part.study.budgets_reached()],
         "gaps": [asdict(gap) for gap in sorted(overview.gaps, key=lambda gap: gap.from_s)],
+        "unexamined_s": overview.unexamined_s,
+        "faults": [asdict(fault) for fault in sorted(overview.other_faults, key=lambda fault: fault.from_s)],
         "reading_s": {
             "findings": SECONDS_PER_FLAG * sum(len(part.overview.findings) for part in parts)
             + manual_seconds(unvouched),
@@ -144,31 +157,50 @@ def _describe(study: Study, parts: Sequence[StudyPart], overview: Overview) -> d
     }
 
 
-def _illustrated(studies: Sequence[Study], findings: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The findings by score, with their pictures."""
-    by_score = sorted(findings, key=lambda finding: -finding["peak_score"])
-    deserving = sorted(by_score, key=lambda f: ("confirmed", None, "dismissed").index(f["mark"]))
-    full = {(finding["part"], finding["id"]) for finding in deserving[:ILLUSTRATED]}
-    shown: list[dict[str, Any]] = [
-        f | {"rank": rank, "key": None, "full": False, "around": {}, "heat": b""} for rank, f in enumerate(by_score)
-    ]
-    for finding in shown:
-        study = studies[finding["part"] - 1]
-        if not (stored := study.picture(finding["peak_index"])):
-            continue
-        frame, cam = decode_jpeg(stored[0]), stored[1]
-        if (finding["part"], finding["id"]) in full or finding["mark"] == "confirmed":
-            around = study.neighbours(finding["peak_index"]).items()
-            finding["around"] = {step: shrunk(decode_jpeg(jpeg), THUMBNAIL, 75) for step, jpeg in around}
-            finding["key"], finding["full"] = shrunk(frame, 480 if finding["mark"] == "confirmed" else 360, 80), True
-            finding["heat"] = b"" if cam is None else heat_overlay(cam, frame)
-        else:
-            finding["key"] = shrunk(frame, 80, 60)
-    return shown
-
-
 def _css_text(text: str) -> str:
     return "".join(letter if letter.isascii() and letter.isalnum() else f"\\{ord(letter):06x}" for letter in text)
+
+
+def _page_values(facts: dict[str, Any], overview: Overview, patient: Identity | None) -> dict[str, Any]:
+    day = facts["created"][:10] if clock_was_set(facts["created"]) else None
+    named = report_words.patient_in_words(
+        {name: (patient or {}).get(name, "") for name in ("PatientName", "PatientID")}
+    )
+    heading = f"{(facts['title'] or named or facts['parts'][0]['folder'])[:80]}, {day or 'date unknown'}"
+    return facts | {
+        "patient": patient,
+        "screen_failed": SCREEN_FAULT in facts["warnings"],
+        "timeline_style": (files(__package__) / "static" / "timeline.css").read_text(),
+        "heading": _css_text(heading if facts["patient_confirmed"] else f"PATIENT NOT CONFIRMED: {heading}"),
+        "day": day,
+        "written": utc_now(),
+        "timeline": timeline(overview, 0, overview.end_s),
+        "limits": {"gaps": GAPS_LISTED, "neighbours": NEIGHBOURS},
+        "clock_time": clock_time,
+        "duration": duration,
+        "counted": counted,
+        "words": report_words,
+        "explained": [explain(warning) for warning in facts["warnings"]],
+    }
+
+
+def _table(facts: dict[str, Any]) -> bytes:
+    warnings = facts["warnings"] if facts["complete"] else [*facts["warnings"], "incomplete"]
+    if unfamiliar := facts["unfamiliar_unflagged"]:
+        warnings = [*warnings, counted(unfamiliar, "unfamiliar frame")]
+    context = {"study": facts["title"], "warnings": "; ".join(warnings)}
+    return csv_bytes(_COLUMNS, (finding | context for finding in facts["findings"]))
+
+
+def _pdf_path(page: Path, asked: bool | Path | None, earlier: set[Path]) -> Path | None:
+    before = min((path for path in earlier if path.suffix.lower() == ".pdf"), default=None)
+    if not asked:
+        return before if asked is None and not missing("pdf") else None
+    require("pdf")
+    path = asked if isinstance(asked, Path) else before or page.with_suffix(".pdf")
+    if path not in earlier:
+        refuse_existing(path)
+    return path
 
 
 def write_report(
@@ -177,57 +209,40 @@ def write_report(
     order: str = "score",
     *,
     confirmed_only: bool = False,
-    pdf: bool = False,
+    pdf: bool | Path | None = None,
     identity: Identity | None = None,
+    progress: Progress = SILENT,
 ) -> dict[str, Any]:
-    """Write the page, and the CSV, JSON and perhaps PDF and DICOM of the same name. Returns what the JSON holds."""
+    """Write the page, and the CSV, JSON and perhaps PDF and DICOM of the same name.
+
+    By default there is a PDF if the report that this replaces had one. Returns what the JSON holds, with the `pdf`'s
+    path if there is one, and the earlier files that were `removed`.
+    """
     studies = joined(study)
     earlier = earlier_files(page, studies, ",".join(_COLUMNS[:4]).encode())
-    if pdf:
-        require("pdf")
-        if page.with_suffix(".pdf") not in earlier:
-            refuse_existing(page.with_suffix(".pdf"))
+    pdf_path = _pdf_path(page, pdf, earlier)
     parts, overview = join(studies)
     facts = _describe(study, parts, overview)
     marks = Counter(finding["mark"] or "unreviewed" for finding in facts["findings"])
     facts["marks"] = {mark: marks[mark] for mark in ("confirmed", "dismissed", "unreviewed")}
     if confirmed_only:
         facts |= {"findings": [each for each in facts["findings"] if each["mark"] == "confirmed"], "history": []}
-    findings = _illustrated(studies, facts["findings"])
-    by_time = sorted(findings, key=lambda finding: (finding["part"], finding["first_index"]))
-    for rank, finding in enumerate(by_time):
-        finding["time_rank"] = rank
-    day = facts["created"][:10] if clock_was_set(facts["created"]) else None
-    heading = f"{(facts['title'] or facts['parts'][0]['folder'])[:80]}, {day or 'date unknown'}"
-    html = render(
-        "hanet.edge.bedside",
-        "report.html",
-        **facts | {"findings": by_time if order == "time" else findings},
-        order=order,
-        screen_failed=SCREEN_FAULT in facts["warnings"],
-        timeline_style=(files(__package__) / "static" / "timeline.css").read_text(),
-        confirmed_only=confirmed_only,
-        heading=_css_text(heading if facts["patient_confirmed"] else f"PATIENT NOT CONFIRMED: {heading}"),
-        day=day,
-        written=utc_now(),
-        timeline=timeline(overview, 0, overview.end_s),
-        limits={"illustrated": ILLUSTRATED, "gaps": GAPS_LISTED, "neighbours": NEIGHBOURS},
-        clock_time=clock_time,
-        duration=duration,
-        counted=counted,
-        explained=map(explain, facts["warnings"]),
-    )
-    warnings = facts["warnings"] if facts["complete"] else [*facts["warnings"], "incomplete"]
-    if unfamiliar := facts["unfamiliar_unflagged"]:
-        warnings = [*warnings, counted(unfamiliar, "unfamiliar frame")]
-    context = {"study": facts["title"], "warnings": "; ".join(warnings)}
-    printed = as_pdf(html) if pdf else None
-    facts["pdf_sha256"] = printed and hashlib.sha256(printed).hexdigest()
-    contents = {page: html, page.with_suffix(".csv"): csv_bytes(_COLUMNS, (f | context for f in facts["findings"]))}
-    if printed:
-        contents[page.with_suffix(".pdf")] = printed
+    findings = illustrated(studies, facts["findings"], ILLUSTRATED, ILLUSTRATED_IN_PRINT if pdf_path else 0, progress)
+    if order == "time":
+        findings.sort(key=lambda finding: finding["time_rank"])
+    patient = identity or (source_patient(studies) if any(run.start.dicom for run in overview.runs) else {})
+    values = _page_values(facts, overview, patient) | {"findings": findings, "order": order}
+    rendered = partial(render, "hanet.edge.bedside", "report.html", **values, confirmed_only=confirmed_only)
+    contents = {page: rendered(printed=False, unprintable=None), page.with_suffix(".csv"): _table(facts)}
+    facts["pdf_sha256"] = facts["pdf_warning"] = None
+    if pdf_path:
+        facts["pdf_warning"] = unprintable(contents[page])
+        contents[pdf_path] = as_pdf(rendered(printed=True, unprintable=facts["pdf_warning"]), progress)
+        facts["pdf_sha256"] = hashlib.sha256(contents[pdf_path]).hexdigest()
     if identity:
         contents |= dicom_files(studies, identity, facts, folder := dicom_folder(page))
         facts["dicom_files"] = [path.name for path in contents if path.parent == folder]
-    replace_files(page, earlier, contents | {page.with_suffix(".json"): json.dumps(facts, indent=1).encode()})
-    return facts
+    contents[page.with_suffix(".json")] = json.dumps(facts, indent=1).encode()
+    replace_files(page, earlier, contents)
+    removed = sorted(map(str, earlier - set(contents)))
+    return facts | {"removed": removed} | ({"pdf": str(pdf_path)} if pdf_path else {})

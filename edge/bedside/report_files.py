@@ -1,5 +1,6 @@
 """A report's files. They replace an earlier report of the same study, all together, and nothing else."""
 
+import glob
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -21,7 +22,7 @@ def _content(file: Path) -> bytes:
 
 def earlier_files(page: Path, studies: Collection[Study], csv_head: bytes) -> set[Path]:
     """Those of the report that is at `page` now."""
-    table, facts, pdf, folder = *(page.with_suffix(kind) for kind in (".csv", ".json", ".pdf")), dicom_folder(page)
+    table, facts, folder = page.with_suffix(".csv"), page.with_suffix(".json"), dicom_folder(page)
     signs = {page: b"<title>Capsule study", table: csv_head, facts: b'{\n "study": '}
     for file, sign in signs.items():
         refuse_foreign(file, sign, "report")
@@ -30,8 +31,8 @@ def earlier_files(page: Path, studies: Collection[Study], csv_head: bytes) -> se
     if files and not (owners and owners <= {study.id.encode() for study in studies}):
         whose = "is" if owners else "may be"
         raise HanetError(f"{max(files)} {whose} part of another study's report: give --out another name")
-    if pdf.is_file() and sha256_file(pdf).encode() in said:
-        files.add(pdf)
+    pdfs = page.parent.glob(f"{glob.escape(page.stem)}.[pP][dD][fF]")
+    files |= {pdf for pdf in pdfs if pdf.is_file() and sha256_file(pdf).encode() in said}
     if folder.exists():
         objects = {*folder.glob("key-frame-*.dcm"), *folder.glob("report.dcm")}
         if {path for path in folder.iterdir() if not path.name.startswith(".")} - objects:

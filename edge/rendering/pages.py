@@ -4,8 +4,6 @@ import base64
 import io
 from typing import TYPE_CHECKING, Any
 
-from ..core.errors import HanetError
-
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -23,15 +21,6 @@ def render(package: str, template: str, **values: Any) -> bytes:
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["data_url"] = data_url
     return environment.get_template(template).render(values).encode(errors="replace")
-
-
-def as_pdf(page: bytes) -> bytes:
-    try:
-        import weasyprint
-    except OSError as error:
-        raise HanetError("a PDF needs the Pango library: on Debian or Ubuntu, install libpangoft2-1.0-0") from error
-    offline = weasyprint.URLFetcher(allowed_protocols={"data"})
-    return bytes(weasyprint.HTML(string=page.decode(), url_fetcher=offline).write_pdf())
 
 
 def new_plot(title: str, x_label: str, y_label: str) -> "Axes":

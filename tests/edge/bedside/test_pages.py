@@ -174,7 +174,7 @@ def test_the_report_counts_coverage_and_reading_time(folder, tmp_path, monkeypat
     ]
     assert facts["reading_s"] == {"findings": 3 * 2 + 0.2, "flags": facts["flagged"] * 2 + 0.2, "everything": 12}
     html = (tmp_path / "out" / "a.html").read_text()
-    assert (html.count('<article class="finding"'), html.count('<div class="brief"')) == (1, 2)
+    assert (html.count('<article class="finding"'), html.count('<div class="card brief"')) == (1, 2)
     assert facts["runs"][0]["start"]["hashes"]["engine"] in html
     (tmp_path / "labels.csv").write_text("mine")
     assert "exists" in hanet("report", folder, "--out", tmp_path / "labels.html", status=2).stderr
@@ -219,7 +219,7 @@ def test_the_recording_plays_any_frame_and_the_reader_adds_a_finding_and_landmar
     assert len(sheets) > 1
     assert all(f"{TRICKY}, {facts['created'][:10]}" in sheet for sheet in sheets)
     assert (sheets[0].count("long"), "3 findings NOT REVIEWED" in sheets[0]) == (99, True)
-    hanet("report", folder)
+    assert "report.pdf" in hanet("report", folder, "--no-pdf").stdout
     assert not (folder / "report.pdf").exists()
     (folder / "report.pdf").write_text("signed")
     assert "never overwritten" in hanet("report", folder, "--pdf", status=2).stderr
@@ -231,7 +231,7 @@ def test_the_pdfs_timeline_has_each_flag_and_gap_at_its_time(tmp_path):
     station.frames(*[0.1] * 80, *[0.9] * 10)
     station.end()
     pdf = PdfDocument(hanet_json("report", tmp_path, "--confirmed-only", "--pdf")["pdf"])
-    sheet = np.asarray(pdf[0].render(scale=2).to_pil().convert("RGB"))
+    sheet = np.asarray(pdf[1].render(scale=2).to_pil().convert("RGB"))
     red, hatched, plot = ((sheet == colour).all(-1) for colour in ((194, 26, 14), (255, 210, 63), (241, 243, 246)))
     rows = plot.mean(1) > 0.5
     flags, gaps = (np.flatnonzero(marked[rows].any(0)) for marked in (red, hatched))

@@ -27,7 +27,8 @@ def stream(launch, bundle, tmp_path):
 
 
 def gaps(tmp_path):
-    return {gap["kind"]: gap for gap in hanet_json("report", tmp_path / "study")["gaps"]}
+    facts = hanet_json("report", tmp_path / "study")
+    return {gap["kind"]: gap for gap in facts["gaps"] + facts["faults"]}
 
 
 def assert_whole(run, tmp_path):
