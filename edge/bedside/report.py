@@ -230,8 +230,11 @@ def write_report(
     findings = illustrated(studies, facts["findings"], ILLUSTRATED, ILLUSTRATED_IN_PRINT if pdf_path else 0, progress)
     if order == "time":
         findings.sort(key=lambda finding: finding["time_rank"])
-    patient = identity or (source_patient(studies) if any(run.start.dicom for run in overview.runs) else {})
-    values = _page_values(facts, overview, patient) | {"findings": findings, "order": order}
+    from_dicom = not identity and any(run.start.dicom for run in overview.runs)
+    # A study's folder may be handed on as one that names nobody.
+    withheld = from_dicom and any(page.resolve().is_relative_to(each.path.resolve().parent) for each in studies)
+    patient = source_patient(studies) if from_dicom and not withheld else identity or {}
+    values = _page_values(facts, overview, patient) | {"findings": findings, "order": order, "withheld": withheld}
     rendered = partial(render, "hanet.edge.bedside", "report.html", **values, confirmed_only=confirmed_only)
     contents = {page: rendered(printed=False, unprintable=None), page.with_suffix(".csv"): _table(facts)}
     facts["pdf_sha256"] = facts["pdf_warning"] = None

@@ -21,6 +21,7 @@ from ..inference.screens import ScreenSpec, screen_to_run
 from ..inference.supervisor import Running, Supervisor
 from ..inference.worker import Worker
 from ..sources import Source
+from ..sources.base import UNCOUNTED
 from ..sources.watch import ABANDONED_S
 from ..study.database import Entry, Patient, Study, entries
 from ..study.events import Event, FrameEvent, SummaryEvent
@@ -251,7 +252,7 @@ class Monitor:
         ended = "interrupted" if self._error else self._reader.ended
         if self._ending and not self._error:
             if ended == "interrupted":
-                self._record(entries(faults.set("source_lost", True, "it was ended while frames were still unread")))
+                self._record(entries(faults.set("source_lost", True, f"it was ended with files unread{UNCOUNTED}")))
             ended = "stopped"
         summary = self._scorer.tally.summary(ended, end_s, faults.source_gaps)
         self._show(entries([self._recorder.finish(self._overview.whole_study(summary))]))

@@ -165,7 +165,7 @@ class Overview:
         if event.state == "began":
             fault, live = Gap(event.kind, event.message, utc, time_s, None), self.runs[-1].start.live
             hides = hides_frames(event.kind, live)
-            if event.kind == "source_lost" and not live:
+            if event.kind == "source_lost" and (not live or event.message.endswith(UNCOUNTED)):
                 self._lose_end(fault, event.lost_s)
                 hides = event.lost_s != 0  # An earlier part's loss is a gap in its own place.
             self.faults[event.kind] = fault

@@ -19,9 +19,9 @@ async function loadHistory(about) {
   redraw();
 }
 
-function gapInWords({ kind, reason, from_s, to_s, frames }) {
+function gapInWords({ kind, reason, from_s, to_s, frames, length_known }) {
   const what = frames ? `${counted(frames, "frame")} ${kind}` : kind.replace("_", " ");
-  return `From ${clockTime(from_s)} ${to_s === null ? "until now" : `to ${clockTime(to_s)}`}, ${what}: ${reason}.`;
+  return `From ${clockTime(from_s)}${!length_known ? ", of unknown length" : to_s === null ? " until now" : ` to ${clockTime(to_s)}`}, ${what}: ${reason}.`;
 }
 
 function changeInWords({ kind, value, reviewer, utc, undoes }) {
@@ -50,7 +50,7 @@ export function Details({ link }) {
     ])}
     <p class="legend">On the timeline: ${Object.entries(LEGEND).map(([kind, text]) => html`<span><i class=${kind} />${text}</span> `)}</p>
     <h2>Health</h2>
-    ${lines(health(state, link).map(([name, value]) => `${name}: ${value}`))}
+    ${lines([...health(state, link).map(([name, value]) => `${name}: ${value}`), ...state.fault_list.map(gapInWords)])}
     ${stored && (stored.note || past.changes.length > 0) && html`<h2>${nameOf(stored.id)}</h2>${lines([finding(stored.id).note && `Note: ${finding(stored.id).note}`, ...past.changes.map(changeInWords)])}`}
     <h2>Keys</h2>
     <table>${KEYS.map(([keys, does]) => html`<tr><th>${keys}</th><td>${does}</td></tr>`)}</table>

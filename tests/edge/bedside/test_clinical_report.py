@@ -87,18 +87,20 @@ def test_each_parts_conclusion_is_in_the_page_the_json_and_a_new_version_of_the_
     assert (report.InstanceNumber, report.SOPInstanceUID != before.SOPInstanceUID) == (2, True)
 
 
-def test_a_dicom_sources_patient_is_on_the_page_alone(tmp_path, monkeypatch):
+def test_a_dicom_sources_patient_is_on_the_page_alone_and_never_in_the_studys_folder(tmp_path, monkeypatch):
     source = write_dicom(
         tmp_path / "a.dcm", FRAMES[0], PatientName="Ito^Jo", PatientID="P7", PatientBirthDate="19701231"
     )
     monkeypatch.setattr("station.START", START.model_copy(update={"dicom": Source(source).dicom_origin}))
     examined(study := tmp_path / "study")
-    said = hanet("report", study, "--json").output
-    assert "Ito, Jo; ID P7; born 1970-12-31" in front(study)
-    assert "Ito" not in said + (study / "report.json").read_text() + (study / "report.csv").read_text()
-    write_dicom(source, FRAMES[0], PatientName="Other^Al")
     hanet("report", study)
-    assert ("Other" in front(study), "gives no patient" in front(study)) == (False, True)
+    assert ("Ito" in front(study), "as with --out" in front(study)) == (False, True)
+    said = hanet("report", study, "--json", "--out", out := tmp_path / "out").output
+    assert "Ito, Jo; ID P7; born 1970-12-31" in front(out)
+    assert "Ito" not in said + (out / "report.json").read_text() + (out / "report.csv").read_text()
+    write_dicom(source, FRAMES[0], PatientName="Other^Al")
+    hanet("report", study, "--out", out)
+    assert ("Other" in front(out), "gives no patient" in front(out)) == (False, True)
 
 
 def test_every_finding_is_in_the_pdf_and_its_progress_is_shown(tmp_path, monkeypatch):

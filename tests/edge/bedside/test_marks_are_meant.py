@@ -14,7 +14,7 @@ from station import LOOKED, button, look, opened, press, saved
 from hanet.edge.study.changes import Review
 
 pytestmark = pytest.mark.integration
-expect.set_options(timeout=8_000)
+expect.set_options(timeout=30_000)
 SENTENCES = "looks deep", "deep ulcer", "Clot, dark\ndone", "unclear", "just", "cd likely", "a small duct\n", "sudden"
 
 

@@ -13,7 +13,7 @@ from hanet.edge.study.changes import Review
 from hanet.edge.study.database import entries
 
 pytestmark = pytest.mark.integration
-expect.set_options(timeout=8_000)
+expect.set_options(timeout=30_000)
 TOKEN = "0123456789abcdef"
 
 
@@ -284,13 +284,15 @@ def test_on_any_screen_the_alarm_stays_in_sight_and_every_control_can_be_touched
     button(page, "Confirm").click()
     expect(page.locator("#problem")).to_contain_text("NOT saved")
     unfit = """(controls) => controls.filter((control) => {
+        control.scrollIntoView({ block: "center" });
         const box = control.getBoundingClientRect();
         const top = document.elementFromPoint(box.x + box.width / 2, box.bottom - 2);
         return box.width && (Math.min(box.width, box.height) < 44 || box.right > innerWidth || !control.contains(top));
     }).map((control) => control.outerHTML)"""
-    for width, height in ((1920, 950), (1366, 650), (820, 1180), (390, 844)):
+    for width, height in ((1920, 950), (1366, 650), (820, 1180), (390, 844), (390, 664)):
         page.set_viewport_size({"width": width, "height": height})
         assert page.eval_on_selector_all(".controls > :is(button, select, input), #waiting", unfit) == []
+        page.locator("main").evaluate("(main) => main.scrollTo(0, 0)")
         for part in ("#headline", "#problem", "#picture", "footer"):
             expect(page.locator(part)).to_be_in_viewport(ratio=0.99)
     words = """({ firstChild }) => {

@@ -281,7 +281,6 @@ def test_a_dicom_folder_is_read_by_instance_number_and_no_patient_field_is_copie
         hanet("scan", bundle.path, folder, "--out", tmp_path / "study", "--json").output
         + hanet("report", tmp_path / "study").output
     )
-    (tmp_path / "study/report.html").unlink()  # It alone names its patient.
     assert not any(PATIENT.encode() in content for content in (said.encode(), *snapshot(tmp_path / "study").values()))
     assert (
         "hanet-edge[dicom]" in hanet_without(["pydicom"], "scan", bundle.path, folder, "--out", tmp_path / "b").stderr
