@@ -76,10 +76,15 @@ class Worklist:
     def _keep(self, folder: str, stamp: _Stamp, row: Row) -> None:
         self._rows[folder] = stamp, row | {"folder": os.path.relpath(folder, self._folder)}
 
+    def _originals_first(self) -> list[tuple[str, Row]]:
+        """A study that lies in its bed's folder is the original. Of others, the names decide."""
+        rows = ((folder, row) for folder, (_, row) in self._rows.copy().items())
+        return sorted(rows, key=lambda each: (each[0].split(os.sep)[-2] != each[1].get("bed"), each[0]))  # noqa: PTH206
+
     def rows(self) -> list[Row]:
         """From the newest. Copies of a study would share its address, so only one of them is opened."""
         rows, first = [], dict[str, str]()
-        for _, (_, row) in sorted(self._rows.copy().items()):
+        for _, row in self._originals_first():
             if "study" in row and (original := first.setdefault(row["study"], row["folder"])) != row["folder"]:
                 rows.append({"folder": row["folder"], "problem": f"it is a copy of {original}: review it by itself"})
             else:
@@ -87,8 +92,7 @@ class Worklist:
         return sorted(rows, key=lambda row: row.get("created", ""), reverse=True)
 
     def folder_of(self, study: str) -> Path | None:
-        found = (folder for folder, (_, row) in self._rows.copy().items() if row.get("study") == study)
-        return Path(folder) if (folder := min(found, default=None)) else None
+        return next((Path(folder) for folder, row in self._originals_first() if row.get("study") == study), None)
 
     def examinations(self, search: str = "", waiting: bool = False) -> list[list[Row]]:
         """Studies that a person has joined are the parts of one, from the first. Each word searched for must occur."""

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Collection, Generator, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -29,8 +29,9 @@ _OTHER_PICTURES = (".dcm", ".gif", ".heic", ".avi", ".mkv", ".mov", ".mp4", ".mp
 """These cannot be watched, and are `unreadable` rather than overlooked."""
 _COARSE_MTIME_S = 2.5
 """FAT records times in steps of 2 s, so a folder can change that long after its time did."""
-_RECHECKED = 300
-"""Of another study's files, at each poll."""
+_RECHECKED, _OWN_RECHECKED = 300, 10
+"""Of another study's files, and of this one's, at each poll. A receiver may write a new frame under an old name."""
+_Passed: TypeAlias = deque[tuple[str, tuple[int, int] | None]]
 
 
 def is_picture(path: PurePath) -> bool:
@@ -97,7 +98,9 @@ class WatchedFolder(Part):
         """Unix time is counted from here, so that setting the clock makes no gap."""
         self._timeline: _Timeline | None = None
         self._polled = self._newest = 0.0
-        self._others: deque[tuple[str, tuple[int, int] | None]] = deque()
+        self._own: _Passed = deque()
+        self._own_checksums: dict[str, str | None] = {}
+        self._others: _Passed = deque()
         """Another study's files, which a receiver may yet replace with this one's."""
         self._others_contents: set[tuple[str, str | None]] = set()
         self._handed_over: set[str] = set()
@@ -151,7 +154,8 @@ class WatchedFolder(Part):
             if time.monotonic() - polled >= POLL_S:
                 ending, folders = self._wanted is not None, len(self._folders)
                 self._poll(polled := time.monotonic())
-                self._recheck(polled, len(self._others) if ending and not self.waiting else _RECHECKED)
+                for files, count in ((self._others, _RECHECKED), (self._own, _OWN_RECHECKED)):
+                    self._recheck(files, polled, len(files) if ending and not self.waiting else count)
                 ending &= folders == len(self._folders)  # A folder that is new is listed at the next poll.
                 self._polled = self._epoch + polled
                 for file in list(self._overtaken):
@@ -171,18 +175,21 @@ class WatchedFolder(Part):
         name, content = storable(file.name), (PurePath(storable(file.name)).name, capture.checksum)
         if capture.checksum and content in self._others_contents:
             self._others.append((file.name, file.state))
-        elif self._wanted is None:
-            yield capture
-        elif name in self._wanted:
+            return
+        self._own.append((file.name, file.state))
+        if self._own_checksums.get(name, "") == capture.checksum or not (self._wanted is None or name in self._wanted):
+            return
+        self._own_checksums[name] = capture.checksum
+        if self._wanted is not None:
             self._others_contents.add(content)
             self._wanted.discard(name)
-            yield capture
+        yield capture
 
-    def _recheck(self, now: float, count: int) -> None:
-        for _ in range(min(count, len(self._others))):
-            name, before = self._others.popleft()
+    def _recheck(self, files: _Passed, now: float, count: int) -> None:
+        for _ in range(min(count, len(files))):
+            name, before = files.popleft()
             if name in self._handed_over or (state := _state(self._folder / name)) == before:
-                self._others.append((name, before))
+                files.append((name, before))
             elif state is None:
                 self._known.discard(name)
             else:

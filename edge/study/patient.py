@@ -33,11 +33,11 @@ def joined(study: Study) -> list[Study]:
 def confirm(study: Study, *, same: bool, title: str | None = None) -> None:
     """Say that the patient is that of the study before, or name another. An answer can be corrected."""
     patient, earlier = study.patient(), _earlier(study)
-    if patient.confirmed and patient.after is None:
-        raise HanetError("this study was begun for its patient, so there is nothing to confirm")
     if next(_joined_later(study), None):
         raise HanetError("a later study is joined to this one: say first whose that is")
     if same:
+        if patient.after is None:
+            raise HanetError("no study came before this one, so there is nothing to confirm: name the patient")
         if earlier is None:
             raise HanetError("the study before this one is not here, so they cannot be joined: name the patient")
         if not (before := earlier.patient()).confirmed:

@@ -12,7 +12,7 @@ function valueOf(kind, subject) {
   return kind === "conclusion" ? conclusion() : finding(subject)[kind === "note" ? "note" : "mark"];
 }
 
-function described({ kind, subject, value }) {
+export function described({ kind, subject, value }) {
   if (kind === "landmark") return `${value === null ? "clearing" : "setting"} the first ${subject} frame`;
   if (kind === "added") return `${value ? "adding" : "removing"} the finding at frame ${subject}`;
   if (kind === "conclusion") return "writing the conclusion";

@@ -23,7 +23,7 @@ export const writing = (kind, subject, text) => ({
 // With no finding it still takes the focus, so that what is typed goes nowhere else.
 function Note({ each }) {
   const field = each ? writing("note", each.id, each.note) : { value: "", readOnly: true };
-  return html`<input class="note" aria-label="Note" placeholder=${each ? "Note" : "Select a finding to write a note"} maxlength="500" autocomplete="off" ...${field}
+  return html`<input class="note" aria-label="Note" placeholder=${each ? `Note: ${nameOf(each.id).toLowerCase()}` : "Select a finding to write a note"} maxlength="500" autocomplete="off" ...${field}
     onKeyDown=${(event) => event.key === "Enter" && !event.isComposing && event.target.blur()} />`;
 }
 

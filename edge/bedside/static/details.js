@@ -36,7 +36,6 @@ export function Details({ link }) {
   const lines = (texts) => html`<ul>${texts.filter(Boolean).map((text) => html`<li>${text}</li>`)}</ul>`;
   return html`<section id="details">
     <p class="controls"><label>Reader's name, stored with each mark <input aria-label="Reader's name" maxlength="100" value=${app.reviewer} onInput=${rename} /></label></p>
-    ${state.confirmed && state.earlier && html`<h2>Correct the patient</h2><${PatientForm} study=${state} address="" />`}
     <h2>Coverage</h2>
     ${lines([
       detail && `${headline}: ${detail}`,
@@ -52,6 +51,7 @@ export function Details({ link }) {
     <h2>Health</h2>
     ${lines([...health(state, link).map(([name, value]) => `${name}: ${value}`), ...state.fault_list.map(gapInWords)])}
     ${stored && (stored.note || past.changes.length > 0) && html`<h2>${nameOf(stored.id)}</h2>${lines([finding(stored.id).note && `Note: ${finding(stored.id).note}`, ...past.changes.map(changeInWords)])}`}
+    ${state.confirmed && html`<h2>Correct the patient</h2><${PatientForm} study=${state} address="" />`}
     <h2>Keys</h2>
     <table>${KEYS.map(([keys, does]) => html`<tr><th>${keys}</th><td>${does}</td></tr>`)}</table>
   </section>`;

@@ -2,7 +2,7 @@
 //
 // A letter may be a command, or the start of a word that was meant for a field. So what it changes shows at once, and is
 // held back until the keys rest. If they spell a word instead, all that they did is put back, and nothing is stored.
-import { LOOK_MS, acts, decide, redo, undo } from "./acts.js";
+import { LOOK_MS, acts, decide, described, redo, undo } from "./acts.js";
 import { follow, leave, move, openScreen, place, play, say, step } from "./place.js";
 import { app } from "./station.js";
 import { pan, zoom } from "./zoom.js";
@@ -19,31 +19,33 @@ const SINGLE = {
   t: () => openScreen(place.screen === "top" ? "frame" : "top"),
 };
 const SHIFTED = { u: redo, arrowright: () => pan(-0.1, 0), arrowleft: () => pan(0.1, 0), arrowdown: () => pan(0, -0.1), arrowup: () => pan(0, 0.1) };
-let word = "", heard = -Infinity, typing = false, before = null;
+let word = "", heard = -Infinity, typing = null, before = null;
+let keyed = { act: null, at: -Infinity }; // The last change that a key made, and that was stored.
 
 // What the keys did was meant.
 export function settle() {
+  if (app.outbox.held.length && acts.done.at(-1)?.kind) keyed = { act: acts.done.at(-1), at: heard };
   app.outbox.release();
-  if (typing && place.said?.look === "typed") place.said.text = "What you typed went nowhere, and changed nothing. To write, click a field first.";
-  [word, typing] = ["", false];
+  if (typing && place.said?.look === "typed") place.said.text = typing;
+  [word, typing] = ["", null];
 }
 
 export const rest = () => word && app.now() - heard > (typing ? SENTENCE_MS : REST_MS) && settle();
 
 function putBack(page) {
+  const lost = app.outbox.held.map(described).join(", and "), stands = heard - keyed.at < SENTENCE_MS && described(keyed.act);
   app.outbox.withdraw();
   Object.assign(place, before.place, { drawn: null, shownAt: null });
   Object.assign(acts, before.acts);
   app.outline = before.outline;
   for (const letter of word) if ("sf".includes(letter)) page[letter]();
-  say("These letters are not in a field, and do nothing. Keys work again after Escape, or a pause.", "typed");
-  typing = true;
+  typing = `You typed letters outside a field. ${lost ? `Taken back: ${lost}. ` : ""}${stands ? `Stored just before them: ${stands}. Undo takes that back.` : "They changed nothing."}`;
 }
 
-// The commands' one vowel is U. A reader who undoes looks first, and a note does not follow a decision at once.
+// Nobody gives two commands at the pace of typing, unless the second only moves on. Many words begin with "un".
 function spells(key, quick) {
-  const last = word.at(-1), nearU = last === "u" || (key === "u" && !"cd".includes(last));
-  return (last && quick && nearU && key !== last) || (key === "n" && /[cdu]/.test(word));
+  const last = word.at(-1), decides = "cdu".includes(last) ? !"jk".includes(key) : key === "u";
+  return Boolean(last) && key !== last && ((quick && decides) || (last === "u" && key === "n"));
 }
 
 // `page` has the commands that need the browser: N, S and F. Returns whether the key was taken.
@@ -58,11 +60,14 @@ export function press({ key: name, shiftKey, repeat }, page) {
   }
   const gap = app.now() - heard, bounce = key === word.at(-1) && gap < LOOK_MS && "cdu".includes(key);
   heard = app.now();
-  if (typing || bounce || (repeat && !(key in REPEATING))) return true;
-  if (/^[cdjk]{3}$/.test(word + key)) settle(); // No word begins so, and a fast reader's marks must not wait for ever.
-  if (!word) before = structuredClone({ place, acts, outline: app.outline });
-  if (!action || spells(key, gap < LETTER_MS)) putBack(page);
-  else app.outbox.hold(action);
-  word += key;
+  if (!(typing || bounce || (repeat && !(key in REPEATING)))) {
+    const isText = !action || spells(key, gap < LETTER_MS);
+    if (!isText && /^[cdjk]{2}[cdjk]$|^[cdjk]+n$/.test(word + key)) settle(); // No word begins so.
+    if (!word) before = structuredClone({ place, acts, outline: app.outline });
+    if (isText) putBack(page);
+    else app.outbox.hold(action);
+    word += key;
+  }
+  if (typing) say(`${typing} Keys work again after Escape, or ${SENTENCE_MS / 1000} s without one.`, "typed");
   return true;
 }

@@ -20,7 +20,7 @@ import { Viewer, fillScreen, watchViewer } from "./viewer.js";
 
 const link = new Connection(), tab = randomKey(), root = document.getElementById("station");
 const VIEWS = { frame: Viewer, list: Viewer, top: Grid, conclusion: Conclusion, details: Details };
-let byPointer = false;
+let byPointer = false, clicked = null;
 
 function Saving() {
   const { held, waiting, refused, cause } = app.outbox, failed = refused.length > 0 || (cause && waiting.length > 0);
@@ -41,7 +41,7 @@ function Station({ headline, detail }) {
     </header>
     ${state && html`
       <${Warnings} warnings=${state.site.warnings} />
-      <${SiteLinks} site=${state.site} studies="../" own=${state} />
+      <${SiteLinks} site=${link.dead ? { ...state.site, beds: state.site.beds && [] } : state.site} studies="../" own=${state} />
       ${!state.confirmed && html`<${PatientForm} study=${state} address="" />`}
       <dl id="health" aria-label="Health">${health(state, link).map(([name, value, bad]) => html`
         <div class=${bad ? "bad" : ""} title="${name}: ${value}"><dt>${name}</dt><dd>${bad ? "⚠ " : ""}${value}</dd></div>`)}
@@ -111,6 +111,13 @@ addEventListener("keydown", (event) => {
 addEventListener("pointerdown", () => {
   byPointer = true;
   if (app.state) settle();
+}, true);
+addEventListener("focusin", ({ target }) => app.state && target.matches("input, textarea") && settle());
+// A double click's second half is not for whatever the first has uncovered.
+addEventListener("click", (event) => {
+  const control = event.target.closest("button");
+  if (event.detail > 1 && control !== clicked) event.stopPropagation();
+  else clicked = control;
 }, true);
 // Handlers only change the state. A control that was worked by mouse gives the keys back.
 for (const [kind, control] of [["click", "button"], ["change", "select"]]) {

@@ -2,7 +2,7 @@
 import { Component, html, post } from "./html.js";
 
 export const patientOf = ({ title, confirmed }) => (confirmed ? title || "Untitled" : "Patient not confirmed");
-export const named = (study) => `${patientOf(study)}${study.bed ? `, bed ${study.bed}` : ""}`;
+export const named = (study) => `${patientOf(study)}${study.bed ? `, ${/^bed/i.test(study.bed) ? "" : "bed "}${study.bed}` : ""}`;
 
 // `address` is that of the study's page. Give it the study as its key, so that no name passes to another.
 export class PatientForm extends Component {

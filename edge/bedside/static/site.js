@@ -19,9 +19,9 @@ export function SiteLinks({ site: { worklist, beds }, studies, own }) {
     ${beds && html`<button onClick=${() => location.assign(`${studies}../`)}>Ward</button>`}
     ${own ? html`<a href=${studies}>Worklist</a><a href="report.html">Report</a><a href="report.pdf">PDF</a>` : beds && html`<button onClick=${switchSound}>${soundLabel()}</button>`}
     <span id="elsewhere" class="controls" role="alert">
-      ${others.map((bed) => bed.to_review > 0 && html`<a class="flag" href=${studies + toReview(bed)}>▲ FLAG in ${bed.name}: ${bed.to_review} to review</a>`)}
+      ${others.map((bed) => bed.to_review > 0 && html`<a class="flag" href=${studies + toReview(bed)}>▲ FLAG in ${bed.name}${bed.name === own?.bed ? ", in a later study" : ""}: ${bed.to_review} to review</a>`)}
       ${others.map((bed) => bed.problem && html`<a class="bad" href="${studies}../">⚠ CHECK ${bed.name}</a>`)}
-      ${others.map((bed) => bed.running && bed.name === own?.bed && html`<a href="${studies}${bed.study}/">Bed ${bed.name} is now monitored in another study</a>`)}
+      ${others.map((bed) => bed.running && bed.name === own?.bed && html`<a href="${studies}${bed.study}/">${bed.name} is now monitored in another study</a>`)}
     </span>
   </div>`;
 }

@@ -32,7 +32,7 @@ export function connectionTrouble(link) {
 // Every reason not to trust a quiet screen, as a headline and a sentence.
 function troubles(state, link) {
   if (link.refusal === 404) return [connectionTrouble(link)];
-  if (ended(state)) return [["RUN ENDED: NOT MONITORING", `No frame is being scored in this study. ${link.dead ? "Mark the findings with hanet review." : "Its findings can still be marked."}`]];
+  if (ended(state)) return [["RUN ENDED: NOT MONITORING", `No frame is being scored in this study. ${link.dead ? "The server does not answer. Marks wait in this browser until a ward or hanet review serves the study here." : "Its findings can still be marked."}`]];
   if (connectionTrouble(link)) return [connectionTrouble(link)];
   if (!state.live) return [];
   const found = Object.keys(FAULTS).filter((kind) => kind in state.faults).map((kind) => [FAULTS[kind], state.faults[kind]]);

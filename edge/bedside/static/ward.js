@@ -15,7 +15,7 @@ function look({ running, problem, examination, latest, unconfirmed }) {
   const idle = !latest ? "No examination." : latest.state === "finished" ? "The examination has ended." : "The examination was interrupted.";
   const own = running && examination ? banner(examination, link) : ["still", "Not monitoring", idle], doing = running ? "Scoring" : "Not monitoring";
   if (["fault", "flag"].includes(own[0])) return own;
-  if (unconfirmed.length || latest?.confirmed === false) return ["fault", "⚠ PATIENT NOT CONFIRMED", `${doing}. Say whose ${unconfirmed.length ? "the study below" : "this study"} is.`];
+  if (unconfirmed.length || latest?.confirmed === false) return ["fault", "⚠ PATIENT NOT CONFIRMED", `${doing}. Say whose ${unconfirmed.length ? "the other study, in the box below," : "this study"} is.`];
   return latest?.to_review ? ["waiting", `▲ ${doing}, ${latest.to_review} to review`, own[2]] : own;
 }
 
@@ -53,8 +53,11 @@ function Bed({ bed }) {
     ${latest && html`<${Pictures} key=${latest.study} bed=${bed} />`}
     <p>${latest?.to_review > 0 && html`<span class="waiting">${latest.to_review} to review. </span>`}${state && `${state.counts.scored ?? 0} scored, ${lost} lost`}</p>
     ${latest?.confirmed === false && question(latest)}
-    ${unconfirmed.map((study) => html`<div key=${study.study}>
-      <a href="studies/${toReview(study)}">Study of ${study.began}: patient not confirmed${study.to_review ? `, ${study.to_review} to review` : ""}</a>${question(study)}
+    ${unconfirmed.map((study) => html`<div key=${study.study} class="other">
+      <a href="studies/${toReview(study)}">Study of ${study.began}: patient not confirmed${study.to_review ? `, ${study.to_review} to review` : ""}</a>
+      <p>Its frames came before Start, or after a break. They may be the earlier patient's, or the next one's.</p>
+      ${study.newest_unreviewed && html`<img src="studies/${study.study}/thumbnails/${study.newest_unreviewed.peak_index}.jpg" alt="A finding of that study" width="96" />`}
+      ${question(study)}
     </div>`)}
     ${earlier > 0 && html`<a href="studies/#waiting"><span class="waiting">${earlier} to review in this bed's other studies</span></a>`}
   </li>`;

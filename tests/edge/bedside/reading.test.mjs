@@ -10,7 +10,7 @@ import { app, everyFinding, finding, landmark, listed, relist, take, unseen, wit
 const FLAGS = [[10, 10], [14, 16], [30, 30], [34, 38], [60, 61]]; // Neighbours lie in each other's filmstrips.
 const SENTENCES = [
   "looks deep", "deep ulcer", "Clot, dark", "d/w the team", "cd likely", "DD: Crohn's", "under the fold", "unclear", "duct", "cut", "just", "such", "us",
-  "stuck", "sudden", "2 cm", "c diff", " dull", "dusk falls", "success", "ulcère dû à", "язва d", "to do\ncheck", "full", "k, done",
+  "stuck", "sudden", "2 cm", "c diff", " dull", "dusk falls", "success", "ulcère dû à", "язва d", "to do\ncheck", "full", "k, done", "cd", "c ",
 ];
 let clock = 0, loading = false, sound = false;
 const page = { n() {}, s: () => (sound = !sound), f() {} };
@@ -65,7 +65,7 @@ test("steps stay in the chosen finding, and a neighbour's frame decides nothing"
 
 test("presses that follow too fast mark only the finding that was seen", () => {
   opened(1);
-  for (const name of "ddddddc") key(name, 40);
+  for (const name of "dddddd") key(name, 40);
   assert.deepEqual([marks(), place.selected], ["d----", 2]);
 });
 
@@ -81,6 +81,19 @@ test("a fast reader's marks are all made, and are sent while the keys go on", ()
   opened(1);
   for (const name of "cdcdc") key(name, LOOK_MS + 50);
   assert.deepEqual([marks(), sent()], ["cdcdc", 4]);
+});
+
+test("a note may follow a mark, and a stray letter names the mark that it takes back", () => {
+  opened(1);
+  for (const name of "cn") key(name, 500);
+  wait(5000);
+  for (const name of "dx") key(name, 500);
+  assert.deepEqual([marks(), sent()], ["c----", 1]);
+  assert.match(place.said.text, /Taken back: dismissing finding 2/);
+  wait(5000);
+  wait(500);
+  for (const name of "de") key(name, 1500);
+  assert.match(place.said.text, /Stored just before them: dismissing finding 2/);
 });
 
 test("undo says what it took back, goes there, and can be redone", () => {

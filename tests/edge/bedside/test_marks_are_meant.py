@@ -21,7 +21,7 @@ SENTENCES = "looks deep", "deep ulcer", "Clot, dark\ndone", "unclear", "just", "
 def test_the_state_machine_without_a_browser():
     node = Path(playwright.__file__).parent / "driver" / "node"
     done = subprocess.run([node, Path(__file__).with_name("reading.test.mjs")], capture_output=True, text=True)
-    assert (done.returncode, "pass 13" in done.stdout) == (0, True), done.stdout + done.stderr
+    assert (done.returncode, "pass 14" in done.stdout) == (0, True), done.stdout + done.stderr
 
 
 def test_sentences_and_random_keys_from_every_state_decide_only_what_is_selected_and_on_the_screen(page, station):
@@ -144,7 +144,8 @@ def test_a_live_finding_comes_into_view_with_its_frame_beside_the_headline(page,
 def test_keys_work_after_the_frames_menu_and_a_mistyped_place_hides_nothing(page, station):
     opened(page, station.serve(), 2).set_viewport_size({"width": 390, "height": 664})
     button(page, "This frame…").click()
-    button(page, "First duodenal frame").click()
+    button(page, "First duodenal frame").dblclick()
+    expect(page.locator("#said")).to_contain_text("The first duodenal frame is at 0:00:10")
     page.keyboard.press("j")
     expect(page.locator("#selected")).to_contain_text("Finding 3:")
     assert page.locator("#picture").bounding_box()["width"] >= 340

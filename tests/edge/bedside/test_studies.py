@@ -21,6 +21,7 @@ from hanet.edge.bedside.access import Access
 from hanet.edge.bedside.page_state import PageState
 from hanet.edge.bedside.server import folder_site, serving_site
 from hanet.edge.bedside.study_row import read_row
+from hanet.edge.bedside.worklist import Worklist
 from hanet.edge.study.database import Patient
 
 expect.set_options(timeout=30_000)
@@ -108,6 +109,15 @@ def test_a_patient_is_confirmed_only_by_a_whole_answer(tmp_path):
         assert ask(f"{url}studies/{begun.id}/patient", {"title": "Bob"})[0] == 409
         assert not study.patient().confirmed
         assert json.loads(ask(f"{url}studies/{study.id}/patient", {"same": True})[1])["title"] == "Ann"
+
+
+def test_a_backup_does_not_displace_the_study_in_its_beds_folder(tmp_path):
+    study = stored(tmp_path / "left" / "one", title="Ann")
+    study.store_patient(Patient(title="Ann", bed="left"))
+    shutil.copytree(tmp_path / "left" / "one", tmp_path / "backup")
+    (worklist := Worklist(tmp_path)).refresh({})
+    assert worklist.folder_of(study.id) == tmp_path / "left" / "one"
+    assert [row["folder"] for row in worklist.rows() if "problem" in row] == ["backup"]
 
 
 def test_an_address_never_serves_the_study_that_has_taken_its_folder(tmp_path):

@@ -129,6 +129,18 @@ def test_start_works_while_the_next_receiver_writes_and_numbers_its_files_from_0
     assert all(Overview.read(study).complete for study in world.all())
 
 
+def test_a_new_frame_under_an_old_name_is_read_and_one_that_is_only_touched_is_not(world):
+    world.start()
+    world.write(2)
+    world.settle()
+    world.number = 0
+    (world.inbox / "1.png").touch()
+    world.write()
+    world.end()
+    confirm(world.all()[0], same=False, title="patient one")
+    assert world.contents() == [("patient one", [1] * 3)]
+
+
 def test_a_beds_latest_study_is_the_one_begun_last_whatever_the_clock_said(world, monkeypatch):
     for patient, now in ((1, "2026-01-01"), (2, "1970-01-01")):
         monkeypatch.setattr(database, "utc_now", lambda now=now: f"{now}T00:00:00.000+00:00")
