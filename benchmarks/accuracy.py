@@ -15,11 +15,11 @@ from ..evaluation.cascade import behind_screen, screened_out
 from ..evaluation.gate import judge
 from ..evaluation.labels import LabelledSet
 from ..evaluation.metrics import Estimate, Flags
-from ..evaluation.scoring import Frames, reference_margins
+from ..evaluation.scoring import Frames, reference_log_odds
 from ..evaluation.verification import was_fitted_on
 from .results import Accuracy
 
-_LOWEST_MARGIN = -700.0
+_LOWEST_LOG_ODDS = -700.0
 
 
 class Evaluator:
@@ -32,9 +32,9 @@ class Evaluator:
         self._latest: Floats = np.empty(0)
         self._fitted_on = was_fitted_on(bundle, self.frames)
 
-    def _metrics(self, margins: Floats, threshold: float | None = None) -> dict[str, Estimate]:
+    def _metrics(self, log_odds: Floats, threshold: float | None = None) -> dict[str, Estimate]:
         frames, threshold = self.frames, threshold or self._bundle.threshold
-        return judge(frames.truth, margins, threshold, frames.areas).estimates(frames.cases)
+        return judge(frames.truth, log_odds, threshold, frames.areas).estimates(frames.cases)
 
     def _skipped(self, scores: Floats) -> Flags | None:
         """Each case is replayed as a recording, in the natural order of its files."""
@@ -51,40 +51,40 @@ class Evaluator:
             skipped[places] = replay(steps, fitted.cuts, fitted.threshold, self._period)
         return skipped
 
-    def _margins(self, label: str, margin_of: Callable[[Image], float]) -> Floats:
+    def _log_odds(self, label: str, log_odds_of: Callable[[Image], float]) -> Floats:
         frames = self.frames
-        margins = np.array(
-            [margin_of(f) for f in self._progress.track(frames, f"Scoring with {label}", len(frames.samples))]
+        log_odds = np.array(
+            [log_odds_of(f) for f in self._progress.track(frames, f"Scoring with {label}", len(frames.samples))]
         )
-        if not np.isfinite(margins).all():
+        if not np.isfinite(log_odds).all():
             raise HanetError("it gives scores that are not finite")
-        return margins
+        return log_odds
 
-    def evaluate_baseline(self, label: str, margin_of: Callable[[Image], float]) -> Accuracy:
+    def evaluate_baseline(self, label: str, log_odds_of: Callable[[Image], float]) -> Accuracy:
         """At the SVM's own boundary."""
         return Accuracy(
             data=self.frames.data.name,
             frames_sha256=self.frames.used.sha256,
             threshold=0.5,
-            metrics=self._metrics(self._margins(label, margin_of), 0.5),
+            metrics=self._metrics(self._log_odds(label, log_odds_of), 0.5),
             margin_shift=None,
             margin_deviation=None,
         )
 
-    def evaluate(self, label: str, margin_of: Callable[[Image], float], has_prefilter: bool) -> Accuracy:
-        frames, margins = self.frames, self._margins(label, margin_of)
-        self._latest = margins
+    def evaluate(self, label: str, log_odds_of: Callable[[Image], float], has_prefilter: bool) -> Accuracy:
+        frames, log_odds = self.frames, self._log_odds(label, log_odds_of)
+        self._latest = log_odds
         if self._reference is None:
-            self._reference = reference_margins(self._bundle, frames, self._progress)
-        errors, skipped = margins - self._reference, self._skipped(score_of(margins)) if has_prefilter else None
+            self._reference = reference_log_odds(self._bundle, frames, self._progress)
+        errors, skipped = log_odds - self._reference, self._skipped(score_of(log_odds)) if has_prefilter else None
         return Accuracy(
             data=frames.data.name,
             frames_sha256=frames.used.sha256,
             threshold=self._bundle.threshold,
-            metrics=self._metrics(margins),
+            metrics=self._metrics(log_odds),
             margin_shift=float(errors.mean()),
             margin_deviation=float(errors.std(ddof=1)),
-            with_prefilter=None if skipped is None else self._metrics(np.where(skipped, _LOWEST_MARGIN, margins)),
+            with_prefilter=None if skipped is None else self._metrics(np.where(skipped, _LOWEST_LOG_ODDS, log_odds)),
             skipped_share=None if skipped is None else float(skipped.mean()),
             fitted_on=self._fitted_on,
             ulcer_frames=int(frames.truth.sum()),

@@ -16,10 +16,10 @@ from typing import IO, Any
 import psutil
 
 from ..edge import Bundle, FrameEvent, HanetError, Monitor, Source
-from ..edge.bedside.access import Access
-from ..edge.bedside.page_state import PageState
-from ..edge.bedside.server import serving
 from ..edge.core.clock import Clock
+from ..edge.web.access import Access
+from ..edge.web.page_state import PageState
+from ..edge.web.server import serving
 from ..evaluation.synthetic import SyntheticStudy
 from .browser import browser_tab
 

@@ -244,11 +244,11 @@ class _Bench:
                         pipeline.measure_power(period)
                     contender.facts["speed"] = pipeline.speed(group)
                     if evaluator := contender.bundle and self.evaluators.get(contender.bundle):
-                        label, margin_of = contender.label, partial(_margin, pipeline)
+                        label, log_odds_of = contender.label, partial(_log_odds, pipeline)
                         contender.facts["accuracy"] = (
-                            evaluator.evaluate_baseline(label, margin_of)
+                            evaluator.evaluate_baseline(label, log_odds_of)
                             if isinstance(contender.job, BagOfWords)
-                            else evaluator.evaluate(label, margin_of, not contender.facts.get("rival"))
+                            else evaluator.evaluate(label, log_odds_of, not contender.facts.get("rival"))
                         )
                         self._enter_cascade(contender, evaluator)
                 pipeline.close()
@@ -269,8 +269,8 @@ class _Bench:
         self.contenders.insert(self.contenders.index(alone) + 1, _Contender(alone.facts | facts))
 
 
-def _margin(pipeline: TimedPipeline, frame: Image) -> float:
-    return float(pipeline.engine.infer([frame]).margins[0])
+def _log_odds(pipeline: TimedPipeline, frame: Image) -> float:
+    return float(pipeline.engine.infer([frame]).log_odds[0])
 
 
 def bench(bundles: Sequence[Bundle], plan: Plan, progress: Progress, *, paper_in: Path | None = None) -> Run:

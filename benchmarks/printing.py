@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..edge import FindingEvent, FrameEvent, Source, StartEvent, Study
-from ..edge.bedside.report import write_report
 from ..edge.imaging.frames import Image
 from ..edge.pipeline.tally import Tally
+from ..edge.report.writing import write_report
 from ..edge.study.changes import DecisionChange, store_change
 from ..edge.study.database import NEIGHBOURS, Entry, entries
 from ..edge.study.pictures import KeyFrame, Picture

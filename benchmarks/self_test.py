@@ -27,12 +27,12 @@ from ..evaluation.synthetic import labelled_frames, write_labelled_set
 from ..export.probe import SIZE, probe_bundle
 
 TOLERANCES = {"fp32": 0.001, "fp16": 0.02, "int8": 0.1}
-"""Of the error in the heat maps and in the margins, as a share of the heat maps' deviation."""
+"""Of the error in the heat maps and in the log odds, as a share of the heat maps' deviation."""
 _TIMED, _BATCH = 20, 8
 
 
 def _error(got: Prediction, expected: Prediction) -> float:
-    errors = [np.sqrt(np.mean((got.cam - expected.cam) ** 2)), np.abs(got.margins - expected.margins).max()]
+    errors = [np.sqrt(np.mean((got.cam - expected.cam) ** 2)), np.abs(got.log_odds - expected.log_odds).max()]
     return float(np.max(errors) / expected.cam.std())
 
 

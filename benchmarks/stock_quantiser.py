@@ -15,7 +15,7 @@ from ..edge.bundle.folder import UNTUNED_THRESHOLD, Bundle
 from ..edge.core.progress import SILENT
 from ..evaluation.gate import compare
 from ..evaluation.labels import read_labels
-from ..evaluation.scoring import Frames, reference_margins
+from ..evaluation.scoring import Frames, reference_log_odds
 
 
 def stock_quantiser(bundle: Path, calibration: Path, data: Path) -> dict[str, Any]:
@@ -36,10 +36,10 @@ def stock_quantiser(bundle: Path, calibration: Path, data: Path) -> dict[str, An
             per_channel=True,
             extra_options={"ActivationSymmetric": True, "QuantizeBias": False},
         )
-        margins = frames.margins(OnnxRuntimeEngine(runtimes.session(str(graph)), preprocessing), "", SILENT)
-    reference = reference_margins(opened, frames, SILENT)
+        log_odds = frames.log_odds(OnnxRuntimeEngine(runtimes.session(str(graph)), preprocessing), "", SILENT)
+    reference = reference_log_odds(opened, frames, SILENT)
     results = {}
     for threshold in {opened.threshold, UNTUNED_THRESHOLD}:
-        found = compare(frames.truth, reference, margins, threshold=threshold, cases=frames.cases)
+        found = compare(frames.truth, reference, log_odds, threshold=threshold, cases=frames.cases)
         results[f"threshold {threshold:.4g}"] = {"verdict": found.verdict, **asdict(found.losses)}
     return results

@@ -61,16 +61,16 @@ def _self_test(spec: EngineSpec) -> None:
         with closing(Worker(spec)) as worker:
             if not worker.ready(LOAD_TIMEOUT_S):
                 raise EngineError("it did not load")
-            margins = worker.infer(frames, LOAD_TIMEOUT_S).margins
+            log_odds = worker.infer(frames, LOAD_TIMEOUT_S).log_odds
     except EngineError as error:
         raise CheckFailedError(f"{spec} failed its self-test: {error}") from error
-    expected, calibration = margins, spec.bundle.manifest.calibration
+    expected, calibration = log_odds, spec.bundle.manifest.calibration
     if "fp32" in spec.bundle.manifest.graphs:  # A screen has one graph alone.
         with reference_spec(spec.bundle).open() as reference:
-            expected = reference.infer(np.stack(frames)).margins
+            expected = reference.infer(np.stack(frames)).log_odds
     limit = _TOLERANCES[spec.precision] * max(1, float(np.abs(expected).mean()) / 2)
     limit += 2 * calibration.margin_error.largest if calibration and spec.precision == "int8" else 0
-    if not (error_size := np.median(np.abs(margins - expected))) <= limit:
+    if not (error_size := np.median(np.abs(log_odds - expected))) <= limit:
         raise CheckFailedError(f"{spec} failed its self-test: its logits are off by {error_size:.2g}, past {limit:.2g}")
 
 

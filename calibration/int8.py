@@ -29,9 +29,9 @@ DEFAULT_FRAMES = 96
 _HELD_OUT_SHARE = 0.25
 
 
-def graph_margins(model: onnx.ModelProto, preprocessing: Preprocessing, frames: Iterable[Image]) -> Floats:
+def graph_log_odds(model: onnx.ModelProto, preprocessing: Preprocessing, frames: Iterable[Image]) -> Floats:
     with cpu_backend().from_graph(model, preprocessing) as engine:
-        return np.array([engine.margin(frame) for frame in frames])
+        return np.array([engine.log_odds(frame) for frame in frames])
 
 
 def margin_error(errors: Floats) -> MarginError:
@@ -93,8 +93,8 @@ def quantise(
     base = equalised(fp32, channel_gains(fp32, loaded(fitted[:32], "Measuring channels")))
     int8 = fit_scheme(base, (frame.load() for frame in fitted), scratch, progress).graph(base)
     check_int8(int8)
-    exact = graph_margins(fp32.model, view, loaded(held_out, "Scoring held-out frames in FP32"))
-    error = margin_error(graph_margins(int8, view, loaded(held_out, "Scoring held-out frames in INT8")) - exact)
+    exact = graph_log_odds(fp32.model, view, loaded(held_out, "Scoring held-out frames in FP32"))
+    error = margin_error(graph_log_odds(int8, view, loaded(held_out, "Scoring held-out frames in INT8")) - exact)
     products = (node for node in fp32.nodes if node.op_type in ("Conv", "MatMul") and not is_layer(node))
     calibration = Calibration(
         used=used(chosen),

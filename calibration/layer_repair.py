@@ -13,10 +13,10 @@ from ..edge.core.progress import SILENT
 from ..edge.imaging.frames import Floats
 from ..evaluation.gate import Limits, Losses
 from ..evaluation.labels import LabelledSet
-from ..evaluation.scoring import Frames, reference_margins
+from ..evaluation.scoring import Frames, reference_log_odds
 from ..evaluation.verification import refuse_overlap
 from .equalisation import equalised, stored_gains
-from .int8 import graph_margins, margin_error
+from .int8 import graph_log_odds, margin_error
 from .scheme import Scheme, layers
 
 _PROBES = 24
@@ -27,7 +27,7 @@ class Repair:
     float_layers: list[str]
     """Those that this repair moved to float; none if the graph was already within the limits."""
     costs: dict[str, float]
-    """For each layer, costliest first: how far the margins' root mean square error falls with it alone in float."""
+    """For each layer, costliest first: how far the log odds' root mean square error falls with it alone in float."""
     before: Losses
     after: Losses
 
@@ -48,16 +48,16 @@ def repair(
     assert calibration is not None  # It is stored with the graph.
     frames = Frames(data, manifest.preprocessing, progress, crop, classes=manifest.classes)
     refuse_overlap(frames, manifest.gated, "verify", "A repair")
-    reference = reference_margins(bundle, frames, progress)
+    reference = reference_log_odds(bundle, frames, progress)
 
     @functools.cache
-    def margins(in_float: frozenset[str]) -> Floats:
+    def log_odds(in_float: frozenset[str]) -> Floats:
         label = f"Scoring with {len(in_float)} more layers in float" if in_float else "Scoring with INT8"
         graph = scheme.without(base, in_float).graph(base)
-        return graph_margins(graph, manifest.preprocessing, progress.track(frames, label, len(reference)))
+        return graph_log_odds(graph, manifest.preprocessing, progress.track(frames, label, len(reference)))
 
     def losses(in_float: list[str]) -> Losses:
-        return Losses.measure(frames.truth, reference, margins(frozenset(in_float)), bundle.threshold)
+        return Losses.measure(frames.truth, reference, log_odds(frozenset(in_float)), bundle.threshold)
 
     before = losses([])
     if not before.breaches(limits):
@@ -68,7 +68,7 @@ def repair(
 
     def error(in_float: list[str]) -> float:
         errors = (
-            graph_margins(scheme.without(base, in_float).graph(base), manifest.preprocessing, probes)
+            graph_log_odds(scheme.without(base, in_float).graph(base), manifest.preprocessing, probes)
             - reference[places]
         )
         return float(np.sqrt(np.mean(np.nan_to_num(errors, nan=1e6, posinf=1e6, neginf=1e6) ** 2)))
@@ -94,7 +94,7 @@ def repair(
     changes = {
         "used": calibration.used | frames.used,
         "float_layers": float_layers,
-        "margin_error": margin_error(margins(frozenset(kept)) - reference),
+        "margin_error": margin_error(log_odds(frozenset(kept)) - reference),
     }
     bundle.store_int8(graph.SerializeToString(), calibration.model_copy(update=changes))
     return Repair(kept, {name: falls[name] for name in ranked}, before, losses(kept))

@@ -13,7 +13,7 @@ from ..evaluation.gate import judge, reference_problem
 from ..evaluation.labels import LabelledSet
 from ..evaluation.metrics import Estimate
 from ..evaluation.roc import threshold_for
-from ..evaluation.scoring import Frames, reference_margins
+from ..evaluation.scoring import Frames, reference_log_odds
 from .heat_map_offset import fit_heat_map_offset, to_measure
 from .profile import PROFILE_FRAMES, fit_profile
 
@@ -62,12 +62,12 @@ def tune(
 def tune_on(bundle: Bundle, frames: Frames, sensitivity: float, period: float, progress: Progress) -> Tuning:
     from scipy.stats import beta
 
-    truth, margins = frames.truth, reference_margins(bundle, frames, progress)
-    problem = reference_problem(truth, margins)
+    truth, log_odds = frames.truth, reference_log_odds(bundle, frames, progress)
+    problem = reference_problem(truth, log_odds)
     if problem and problem.inverted:
         raise CheckFailedError(str(problem))
-    threshold = threshold_for(truth, margins, sensitivity)
-    judged = judge(truth, margins, threshold, frames.areas, frames.by_class)
+    threshold = threshold_for(truth, log_odds, sensitivity)
+    judged = judge(truth, log_odds, threshold, frames.areas, frames.by_class)
     reached = judged.metrics(np.ones(len(truth)))
     ulcers, found = int(truth.sum()), int((truth & judged.flags).sum())
     warnings = [str(problem)] if problem else []

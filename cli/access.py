@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
-from ..edge.bedside.access import DEFAULT_PORT, Access
+from ..edge.web.access import DEFAULT_PORT, Access
 from .command import Group
 from .terminal import Terminal
 

@@ -12,13 +12,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..edge import HanetError, Source, Study
-from ..edge.bedside.access import Access
-from ..edge.bedside.marks import export_marks
-from ..edge.bedside.page_state import PageState
-from ..edge.bedside.recording import Playback
-from ..edge.bedside.vitals import Metrics
-from ..edge.bedside.worklist import study_folders
+from ..edge.hospital.metrics import Metrics
+from ..edge.report.marks import export_marks
 from ..edge.sources import SYNTHETIC_RECORDING
+from ..edge.web.access import Access
+from ..edge.web.page_state import PageState
+from ..edge.web.recording import Playback
+from ..edge.web.worklist import study_folders
 from .access import AccessOption, announce
 from .command import command
 from .options import NewFolder
@@ -45,7 +45,7 @@ def ending_cleanly(stop: Callable[[], None]) -> Iterator[None]:
 def page(
     terminal: Terminal, page_state: PageState, access: Access, listener: socket.socket, metrics: Metrics | None = None
 ) -> Iterator[None]:
-    from ..edge.bedside.server import serving
+    from ..edge.web.server import serving
 
     with serving(page_state, access, listener, metrics):
         announce(terminal, access, listener)
@@ -61,7 +61,7 @@ def review(
     allow_change: Annotated[bool, Option("--allow-change", help="Play it though its checksums differ.")] = False,
 ) -> None:
     """Serve a study or a folder's worklist, to confirm or dismiss findings. Each mark is stored as it is made."""
-    from ..edge.bedside.server import folder_site, serving, serving_site
+    from ..edge.web.server import folder_site, serving, serving_site
 
     if not (study / "study.db").exists() and any(study_folders(str(study))):
         if recording:

@@ -9,9 +9,9 @@ from typer import Option
 from ..calibration import deploy
 from ..calibration.prefilter import fit_prefilter
 from ..edge import FrameEvent, Monitor, Reading, Source, Study
-from ..edge.bedside.report import write_report
 from ..edge.core.errors import counted, require
 from ..edge.core.files import refuse_occupied, staged_folder
+from ..edge.report.writing import write_report
 from ..evaluation.examinations.cache import ScoreCache, ScoringPlan
 from ..evaluation.examinations.evaluate import evaluate
 from ..evaluation.examinations.lesions import read_examinations

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from typer import Option
 
+from ..calibration.alarm import WardTuning, check_ward_input, tune_for_ward
 from ..calibration.threshold import DEFAULT_SENSITIVITY, Tuning, tune
-from ..calibration.ward import WardTuning, check_ward_input, tune_for_ward
 from ..edge import Bundle, HanetError, Reading
 from ..edge.bundle.manifest import Classes
 from ..edge.core.errors import counted, listing

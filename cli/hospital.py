@@ -8,9 +8,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from ..edge import HanetError, Study
-from ..edge.bedside.archive import Archive, ArchiveTls
-from ..edge.bedside.dicom_identity import Identity, identify
 from ..edge.core.errors import counted, require
+from ..edge.hospital.archive import Archive, ArchiveTls
+from ..edge.report.identity import Identity, identify
 from .command import Group
 from .terminal import Terminal
 

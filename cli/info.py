@@ -7,11 +7,11 @@ from typing import Annotated, Any
 import typer
 
 from ..edge import Bundle, HanetError, Study
-from ..edge.bedside.report import describe
 from ..edge.bundle.folder import CURRENT
 from ..edge.bundle.signature import is_signed
 from ..edge.core.errors import counted
 from ..edge.inference.engines import candidates
+from ..edge.report.writing import describe
 from ..edge.study.overview import Overview
 from .command import command
 from .terminal import Terminal

@@ -7,10 +7,11 @@ from typing import Annotated
 from typer import Option
 
 from ..edge import HanetError, Study
-from ..edge.bedside.report import write_report
-from ..edge.bedside.report_files import dicom_folder
-from ..edge.bedside.report_words import incomplete_in_words
 from ..edge.core.errors import counted, listing
+from ..edge.hospital.dicom_report import dicom_files
+from ..edge.report.files import dicom_folder
+from ..edge.report.words import incomplete_in_words
+from ..edge.report.writing import write_report
 from ..edge.study.reading_time import duration
 from .bedside import StudyPath
 from .command import command
@@ -61,6 +62,7 @@ def report(
         confirmed_only=confirmed_only,
         pdf=named_pdf or pdf,
         identity=hospital.identity(opened),
+        dicom=dicom_files,
         progress=terminal,
     )
     terminal.warn(filter(None, [*facts["warnings"], *facts["budgets_reached"], facts["pdf_warning"]]))

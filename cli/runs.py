@@ -10,11 +10,11 @@ from rich.live import Live
 from typer import Argument, Option
 
 from ..edge import Bundle, Monitor, Source, SummaryEvent
-from ..edge.bedside.notifier import Notifier
-from ..edge.bedside.page_state import PageState
-from ..edge.bedside.vitals import Metrics, watchdog
 from ..edge.core.lazy import cv2
 from ..edge.core.machine import keep_freed_memory
+from ..edge.hospital.metrics import Metrics, watchdog
+from ..edge.hospital.notifier import Notifier
+from ..edge.web.page_state import PageState
 from .access import AccessOption
 from .bedside import ending_cleanly, page
 from .command import Group, command
@@ -79,7 +79,7 @@ def run_options(
         mode: dict[str, Any] = {"camera_format": camera_format, "camera_size": camera_size, "camera_rate": camera_rate}
         return Monitor(
             Bundle(bundle),
-            Source(*sources, watch=watch, patient=realtime, track=track, **mode),
+            Source(*sources, watch=watch, keep_trying=realtime, track=track, **mode),
             out,
             realtime=realtime,
             threshold=threshold,

@@ -11,8 +11,8 @@ from typing import Annotated
 from typer import Argument
 
 from ..edge import Event, FaultEvent, FindingEvent, StartEvent, SummaryEvent
-from ..edge.bedside.vitals import watchdog
 from ..edge.core.machine import keep_freed_memory
+from ..edge.hospital.metrics import watchdog
 from ..edge.ward.bed import Bed
 from ..edge.ward.config import read_config
 from ..edge.ward.ward import Ward
@@ -45,8 +45,8 @@ def ward(
     notify: Notify = None,
 ) -> int:
     """Monitor several beds with one engine, behind one port. Ctrl-C ends it; examinations go on at its next start."""
-    from ..edge.bedside.server import serving_site
     from ..edge.ward.site import ward_site
+    from ..edge.web.server import serving_site
 
     settings, done = read_config(config), threading.Event()
     unwritten: queue.Queue[tuple[str, Event] | None] = queue.Queue(_BACKLOG)

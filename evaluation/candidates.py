@@ -59,13 +59,13 @@ def _paired(
     return {name: {side: found[name] for side, found in sides.items()} for name in sides["a"]}
 
 
-def _matched(truth: Flags, margins: Floats, sensitivity: float) -> Callable[[Floats], dict[str, float]]:
+def _matched(truth: Flags, log_odds: Floats, sensitivity: float) -> Callable[[Floats], dict[str, float]]:
     """Each draw finds its own threshold, so that the intervals include the luck of that choice."""
-    judged, order = judge(truth, margins, 0.5), np.argsort(-margins)
+    judged, order = judge(truth, log_odds, 0.5), np.argsort(-log_odds)
 
     def measure(weights: Floats) -> dict[str, float]:
         found = (weights * truth)[order].cumsum()
-        flags = margins >= margins[order[found.searchsorted(sensitivity * found[-1] - 1e-9)]]
+        flags = log_odds >= log_odds[order[found.searchsorted(sensitivity * found[-1] - 1e-9)]]
         specificity = ratio(float(weights[~truth & ~flags].sum()), float(weights[~truth].sum()))
         return {"specificity": specificity if found[-1] else math.nan, "auc": judged.auc(weights)}
 
@@ -78,7 +78,7 @@ def compare_on_frames(
     """With pictures of the first frames on which they disagree."""
     manifests, warnings = [bundle.manifest for bundle in bundles], []
     sets = [Frames(data, m.preprocessing, progress, plan.reading.crop, classes=m.classes) for m in manifests]
-    frames, specs, margins = sets[0], [], []
+    frames, specs, log_odds = sets[0], [], []
     if frames.samples != sets[1].samples:
         raise HanetError("the two bundles flag different classes of this set: say which labels count with --ulcer")
     for bundle, own in zip(bundles, sets, strict=True):
@@ -88,11 +88,11 @@ def compare_on_frames(
             warnings.append(f"{bundle.path.name} was fitted on some of these frames or cases, which flatters it")
         specs.append(choose_engine(bundle, plan.backend, plan.precision, progress=progress))
         with specs[-1].open(progress) as engine:
-            margins.append(own.margins(engine, f"Scoring with {bundle.path.name}", progress))
-        if not np.isfinite(margins[-1]).all():
+            log_odds.append(own.log_odds(engine, f"Scoring with {bundle.path.name}", progress))
+        if not np.isfinite(log_odds[-1]).all():
             raise HanetError(f"{bundle.path} gives scores that are not finite")
-    truth, scores = frames.truth, score_of(np.array(margins))
-    thresholds = [threshold_for(truth, each, sensitivity) for each in margins]
+    truth, scores = frames.truth, score_of(np.array(log_odds))
+    thresholds = [threshold_for(truth, each, sensitivity) for each in log_odds]
     flags = scores >= np.array(thresholds)[:, None]
     places = sorted(
         np.flatnonzero(flags[0] != flags[1]), key=lambda place: (not truth[place], -np.ptp(scores[:, place]))
@@ -106,8 +106,8 @@ def compare_on_frames(
         | {"score_a": float(scores[0, place]), "score_b": float(scores[1, place])}
         for place in places
     ]
-    metrics = _paired([_matched(truth, each, sensitivity) for each in margins], frames.cases)
-    counts = judge(truth, margins[0], thresholds[0]).trials
+    metrics = _paired([_matched(truth, each, sensitivity) for each in log_odds], frames.cases)
+    counts = judge(truth, log_odds[0], thresholds[0]).trials
     for name, found in metrics.items():
         trials = counts[name]
         found |= {side: found[side].as_share_of(trials) for side in "ab" if found[side].low == found[side].high}

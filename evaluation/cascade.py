@@ -27,6 +27,6 @@ def screened_out(screen: ScreenSpec, known: Familiarity, frames: Frames, progres
         )
 
 
-def behind_screen(margins: Floats, skipped: Flags, threshold: float) -> Floats:
+def behind_screen(log_odds: Floats, skipped: Flags, threshold: float) -> Floats:
     """A skipped frame raises no flag, so it ranks below every frame that does."""
-    return np.where(skipped, np.minimum(margins, logit(threshold) - 1e-3), margins)
+    return np.where(skipped, np.minimum(log_odds, logit(threshold) - 1e-3), log_odds)

@@ -75,7 +75,7 @@ class Losses:
     def measure(
         cls, truth: Flags, reference: Floats, engine: Floats, threshold: float, reference_threshold: float | None = None
     ) -> "Losses":
-        """From the two sets of margins. A frame that the engine gave no finite score counts as not flagged."""
+        """From the two sets of log odds. A frame that the engine gave no finite score counts as not flagged."""
         scored = np.isfinite(engine)
         before, after = judge(truth, reference, reference_threshold or threshold), judge(truth, engine, threshold)
         lost, gained, ones = before.flags & ~after.flags, after.flags & ~before.flags, np.ones(len(truth))
@@ -131,12 +131,12 @@ class ClassLoss:
 
 def judge(
     truth: Flags,
-    margins: Floats,
+    log_odds: Floats,
     threshold: float,
     areas: Floats | None = None,
     by_class: Mapping[str, Flags] | None = None,
 ) -> Judged:
-    return Judged(truth, np.nan_to_num(score_of(margins), nan=0.0), threshold, areas, by_class)
+    return Judged(truth, np.nan_to_num(score_of(log_odds), nan=0.0), threshold, areas, by_class)
 
 
 @dataclass(frozen=True)
@@ -154,10 +154,10 @@ class WeakReference:
         )
 
 
-def reference_problem(truth: Flags, margins: Floats) -> WeakReference | None:
+def reference_problem(truth: Flags, log_odds: Floats) -> WeakReference | None:
     from scipy.stats import mannwhitneyu
 
-    test = mannwhitneyu(margins[truth], margins[~truth], alternative="greater", method="asymptotic")
+    test = mannwhitneyu(log_odds[truth], log_odds[~truth], alternative="greater", method="asymptotic")
     auc = test.statistic / (truth.sum() * (~truth).sum())
     return None if test.pvalue < 0.025 else WeakReference(auc, bool(auc < 0.5 and test.pvalue > 0.975))
 
@@ -212,7 +212,7 @@ def compare(
     lesion: str = "ulcer",
     reference_threshold: float | None = None,
 ) -> Comparison:
-    """Judge an engine's margins against the reference's."""
+    """Judge an engine's log odds against the reference's."""
     limits = limits or Limits()
     losses = Losses.measure(truth, reference, engine, threshold, reference_threshold)
     before = judge(truth, reference, reference_threshold or threshold, areas, by_class)

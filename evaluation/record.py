@@ -41,7 +41,7 @@ def record_folder(bundle: Path, given: Path | None, option: str = "--records") -
 
 def _curves(gate: Verification) -> dict[str, Curve]:
     sides = {"reference": gate.reference, "engine": np.where(np.isfinite(gate.engine), gate.engine, -1e30)}
-    return {side: roc_curve(gate.frames.truth, margins) for side, margins in sides.items()}
+    return {side: roc_curve(gate.frames.truth, log_odds) for side, log_odds in sides.items()}
 
 
 def _roc_plot(gate: Verification, synthetic: bool) -> bytes:

@@ -57,13 +57,13 @@ def reading_seconds(negatives: float, positives: float, fpr: float, tpr: float) 
     return (negatives * fpr + positives * tpr) * SECONDS_PER_FLAG
 
 
-def threshold_for(truth: Flags, margins: Floats, sensitivity: float) -> float:
+def threshold_for(truth: Flags, log_odds: Floats, sensitivity: float) -> float:
     """The threshold that flags the fewest frames while finding the wanted share of ulcers.
 
     It lies halfway to the next lower frame, so that the last ulcer does not hang on a rounding error.
     """
-    ulcers = np.sort(margins[truth])[::-1]
+    ulcers = np.sort(log_odds[truth])[::-1]
     last = ulcers[math.ceil(sensitivity * len(ulcers) - 1e-9) - 1]
-    lower = margins[margins < last]
+    lower = log_odds[log_odds < last]
     below = lower.max() if len(lower) else last - 1
     return max(float(score_of((last + below) / 2)), np.finfo(float).tiny)

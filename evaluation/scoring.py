@@ -25,7 +25,7 @@ MAX_KEPT_BYTES = 4 << 30
 
 
 class Scored(NamedTuple):
-    margins: Floats
+    log_odds: Floats
     labels: NDArray[np.str_]
 
 
@@ -101,16 +101,16 @@ class Frames:
         flagged = self.classes.flagged if len(self.classes.flagged) > 1 else ()
         return {name: self.truth & [name in s.classes(self.classes.names) for s in self.samples] for name in flagged}
 
-    def margins(self, engine: Engine, label: str, progress: Progress) -> Floats:
-        return self.scored(engine, label, progress).margins
+    def log_odds(self, engine: Engine, label: str, progress: Progress) -> Floats:
+        return self.scored(engine, label, progress).log_odds
 
     def scored(self, engine: Engine, label: str, progress: Progress) -> Scored:
-        margins, labels = [], []
+        log_odds, labels = [], []
         for frame in progress.track(self, label, len(self.samples)):
             prediction = engine.infer(frame[None])
-            margins.append(prediction.margins[0])
+            log_odds.append(prediction.log_odds[0])
             labels.append(self.classes.label(prediction.logits[0]))
-        return Scored(np.array(margins), np.array(labels))
+        return Scored(np.array(log_odds), np.array(labels))
 
 
 def reference_spec(bundle: Bundle) -> EngineSpec:
@@ -118,14 +118,14 @@ def reference_spec(bundle: Bundle) -> EngineSpec:
     return EngineSpec(bundle, cpu_backend(), "fp32")
 
 
-def reference_margins(bundle: Bundle, frames: Frames, progress: Progress) -> Floats:
-    return reference_scores(bundle, frames, progress).margins
+def reference_log_odds(bundle: Bundle, frames: Frames, progress: Progress) -> Floats:
+    return reference_scores(bundle, frames, progress).log_odds
 
 
 def reference_scores(bundle: Bundle, frames: Frames, progress: Progress) -> Scored:
     bundle.require_trained()
     with reference_spec(bundle).open(progress) as engine:
         scored = frames.scored(engine, "Scoring with the FP32 reference", progress)
-    if broken := [frames.samples[place] for place in np.flatnonzero(~np.isfinite(scored.margins))]:
+    if broken := [frames.samples[place] for place in np.flatnonzero(~np.isfinite(scored.log_odds))]:
         raise HanetError(f"the FP32 reference gives no finite score for {listing(broken, 3)}")
     return scored

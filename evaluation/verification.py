@@ -29,7 +29,7 @@ class Verification:
     frames: Frames
     reference: Floats
     engine: Floats
-    """The two sets of margins. With a screen that was gated, the engine's are those behind it."""
+    """The two sets of log odds. With a screen that was gated, the engine's are those behind it."""
     against: Bundle | None = None
     skipped: int | None = None
     """By the screen."""
@@ -161,14 +161,14 @@ def _compared(
     theirs, class_losses = against.threshold if against else None, []
     for name, members in frames.by_class.items():
         before, after = (
-            members & (score_of(each.margins) >= at) & (each.labels == name)
+            members & (score_of(each.log_odds) >= at) & (each.labels == name)
             for each, at in ((reference, theirs or threshold), (scored, threshold))
         )
         class_losses.append(ClassLoss(name, int(before.sum()), int((before & ~after).sum())))
     return compare(
         frames.truth,
-        reference.margins,
-        scored.margins,
+        reference.log_odds,
+        scored.log_odds,
         threshold=threshold,
         cases=frames.cases,
         areas=frames.areas,
@@ -189,7 +189,7 @@ def verify_engine(
     progress: Progress,
     against: Bundle | None = None,
 ) -> Verification:
-    """Score `frames` with one engine, judge it against the reference's margins, and store the verdict.
+    """Score `frames` with one engine, judge it against the reference's log odds, and store the verdict.
 
     An engine that passes is judged again behind the bundle's screen, so that a bad screen does not condemn it.
     """
@@ -207,7 +207,7 @@ def verify_engine(
         raise CheckFailedError(f"{against.path} cannot be the reference: {comparison.reasons[0]}")
     if screen := screen_for(spec, threshold, crop_text(frames.crop)) if comparison.verdict == "pass" else None:
         passed_over = screened_out(screen, Familiarity(spec.bundle.manifest.profiles.values()), frames, progress)
-        scored = scored._replace(margins=behind_screen(scored.margins, passed_over, threshold))
+        scored = scored._replace(log_odds=behind_screen(scored.log_odds, passed_over, threshold))
         shown, skipped = _compared(frames, reference, scored, threshold, against, limits), int(passed_over.sum())
     record = VerdictRecord(
         verdict=comparison.verdict,
@@ -227,7 +227,7 @@ def verify_engine(
         crop=crop_text(frames.crop),
     )
     spec.bundle.store_verdict(record, frames.used)
-    return Verification(spec, record, shown, frames, reference.margins, scored.margins, against, skipped)
+    return Verification(spec, record, shown, frames, reference.log_odds, scored.log_odds, against, skipped)
 
 
 def verify(

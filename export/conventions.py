@@ -14,7 +14,7 @@ from ..edge.imaging.frames import Floats, Image
 from ..evaluation.labels import Sample
 from ..evaluation.metrics import Judged, estimate
 from .evidence import Evidence
-from .foreign import ForeignModel, margins_of, normalised
+from .foreign import ForeignModel, log_odds_of, normalised
 from .preprocessing import PAPER_MASK, USUAL_COLOURS, WHOLE_FIELD, Known, as_options, differences, known_of, view_of
 
 CLEARLY_BETTER = 0.03
@@ -79,9 +79,9 @@ class Trials:
         for order in self._logits[view, samples[0]]:
             logits = np.nan_to_num(np.array([self._logits[view, sample][order] for sample in samples]))
             for step, reverse in ((1, ""), (-1, self.reverse))[: 2 if self.reverse else 1]:
-                margins = margins_of(logits[:, ::step], self.classes)
+                log_odds = log_odds_of(logits[:, ::step], self.classes)
                 options = " ".join(filter(None, (order, reverse, changed)))
-                found[options], self.views[options] = Judged(truth, margins, 0), view
+                found[options], self.views[options] = Judged(truth, log_odds, 0), view
         return found
 
     def _finalists(self, own: Preprocessing, others: Iterable[Preprocessing], to_beat: float) -> list[Preprocessing]:
@@ -101,7 +101,7 @@ class Trials:
             return [], None
         found, ones = self._judged(own, own, samples), np.ones(len(samples))
         given = found[""]
-        scores = score_of(margins_of(np.array([self._logits[own, sample][""] for sample in samples]), self.classes))
+        scores = score_of(log_odds_of(np.array([self._logits[own, sample][""] for sample in samples]), self.classes))
         alike = not np.ptp(scores) >= _ALIKE
         for view in self._finalists(own, others, 0 if alike else given.auc(ones) + CLEARLY_BETTER):
             found |= self._judged(own, view, samples)

@@ -19,7 +19,7 @@ from ..evaluation.label_rows import LabelRow
 from ..evaluation.locator import Locator
 from ..evaluation.tables import parse_number, read_table
 from .conventions import other_views
-from .foreign import ForeignModel, margins_of
+from .foreign import ForeignModel, log_odds_of
 
 TOLERANCE = 0.05
 """How far another way of resizing moves a score."""
@@ -63,7 +63,7 @@ class Expected:
         self.name, self.scores, self.files = table.name, np.array([row[0] for row in rows]), [row[1] for row in rows]
 
     def _error(self, model: ForeignModel, view: Preprocessing, classes: Classes, row: int, picture: Image) -> float:
-        score = score_of(margins_of(model.logits(view, [picture]), classes))[0]
+        score = score_of(log_odds_of(model.logits(view, [picture]), classes))[0]
         return float(np.nan_to_num(abs(score - self.scores[row]), nan=1))
 
     def _picture(self, row: int) -> Image:

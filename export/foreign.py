@@ -66,7 +66,7 @@ def normalised(picture: Image, view: Preprocessing) -> Floats:
     return np.asarray((planar - mean) / std)
 
 
-def margins_of(logits: Floats, classes: Classes) -> Floats:
+def log_odds_of(logits: Floats, classes: Classes) -> Floats:
     """The logit of each row's score."""
     flagged = np.isin(classes.names, classes.flagged)
     if classes.multi_label:

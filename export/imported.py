@@ -14,7 +14,7 @@ from ..edge.core.errors import CheckFailedError, HanetError, listing, validation
 from ..edge.core.files import sha256_file
 from ..edge.core.progress import Progress
 from ..evaluation.synthetic import labelled_frames
-from .foreign import ForeignModel, margins_of
+from .foreign import ForeignModel, log_odds_of
 from .simplify import simplified
 from .wrapper import wrapped
 
@@ -62,7 +62,7 @@ def write_graphs(
     if not np.isfinite(logits).all():
         raise CheckFailedError("the model's outputs are not finite, even in its own framework")
     progress.note("Converting the model...")
-    expected, original = score_of(margins_of(logits, classes)), model.to_onnx(*(model.shape or (view.size, view.size)))
+    expected, original = score_of(log_odds_of(logits, classes)), model.to_onnx(*(model.shape or (view.size, view.size)))
     core, graphs = simplified(original, view.size, view.channels == "bgr"), {}
     for precision in progress.track(precisions, "Writing and checking graphs", len(precisions)):
         path = folder / f"{precision}.onnx"

@@ -46,7 +46,9 @@ def test_a_folder_imports_only_from_the_rows_below_it(package):
 def test_each_part_of_edge_imports_only_from_those_below_it():
     rows = (
         "ward",
-        "bedside",
+        "web",
+        "hospital",
+        "report",
         "pipeline",
         "study",
         "inference",
@@ -77,18 +79,6 @@ def test_no_two_classes_share_a_name():
     nodes = (node for path in SOURCE for node in ast.walk(ast.parse(path.read_text())))
     names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
     assert [name for name, count in names.items() if count > 1] == []
-
-
-def test_a_backend_written_for_the_first_release_finds_its_imports():
-    from hanet.edge import machine
-    from hanet.edge.backends.base import Backend, Engine
-    from hanet.edge.bundle import Bundle
-    from hanet.edge.errors import install_command, is_installed
-    from hanet.edge.frames import Floats, Image
-    from hanet.edge.manifest import Precision, Preprocessing
-
-    assert all((machine.cpu_name, Backend, Engine, Bundle, install_command, is_installed, Floats, Image, Precision))
-    assert Preprocessing is importlib.import_module("hanet.edge.bundle.manifest").Preprocessing
 
 
 @pytest.mark.parametrize("package", ROW)

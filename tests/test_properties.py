@@ -132,8 +132,8 @@ def test_findings_are_exactly_the_runs_of_flags_no_more_than_2_s_apart_and_30_s_
 )
 def test_every_frame_gets_exactly_one_status(prefiltered, tmp_path, monkeypatch, kinds, realtime):
     images = dict(zip(("normal", "other", "ulcer", "nan", "raises"), FRAMES, strict=True))
-    margins = dict(zip((frame.tobytes() for frame in FRAMES), (-3, -2, 3, math.nan, None), strict=True))
-    engine = ScriptedEngine(lambda frame: margins[frame.tobytes()] + 0)
+    log_odds = dict(zip((frame.tobytes() for frame in FRAMES), (-3, -2, 3, math.nan, None), strict=True))
+    engine = ScriptedEngine(lambda frame: log_odds[frame.tobytes()] + 0)
     monkeypatch.setattr("hanet.edge.pipeline.monitor.Worker", lambda job, batches: InlineWorker(engine))
     folder = write_images(
         Path(tempfile.mkdtemp(dir=tmp_path)) / "images", [images.get(kind, FRAMES[0] * 0) for kind in kinds]

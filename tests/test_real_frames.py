@@ -7,7 +7,7 @@ from hanet.calibration import calibrate
 from hanet.edge import Bundle, Progress, choose_engine
 from hanet.evaluation import read_labels
 from hanet.evaluation.gate import judge
-from hanet.evaluation.scoring import Frames, reference_margins
+from hanet.evaluation.scoring import Frames, reference_log_odds
 from hanet.export import ExportOptions, export_bundle
 
 pytestmark = pytest.mark.long
@@ -15,13 +15,13 @@ pytestmark = pytest.mark.long
 
 @pytest.fixture
 def real(real_data, once):
-    """The bundle, the frames, and a function for their FP32 margins, which only one test process works out."""
+    """The bundle, the frames, and a function for their FP32 log odds, which only one test process works out."""
     checkpoint = real_data / "hanet18-crohnipi.safetensors"
     bundle = Bundle(once("real", lambda to: export_bundle(checkpoint, to, ExportOptions(preprocessing="paper"))))
     frames = Frames(read_labels(real_data / "crohnipi/val.csv"), bundle.manifest.preprocessing, Progress())
 
     def reference():
-        return np.load(once("real.npy", lambda to: np.save(to, reference_margins(bundle, frames, Progress()))))
+        return np.load(once("real.npy", lambda to: np.save(to, reference_log_odds(bundle, frames, Progress()))))
 
     return bundle, frames, reference
 
@@ -37,6 +37,6 @@ def test_int8_keeps_the_margins_in_both_cpu_backends(real, real_data):
     bundle, frames, reference = real
     calibrate(bundle, read_labels(real_data / "crohnipi/train.csv"), frames=48)
     for backend in ("openvino", "onnxruntime"):
-        errors = frames.margins(choose_engine(bundle, backend, "int8").open(), "", Progress()) - reference()
+        errors = frames.log_odds(choose_engine(bundle, backend, "int8").open(), "", Progress()) - reference()
         assert abs(errors.mean()) < 0.15
         assert errors.std() < 0.33

@@ -27,9 +27,9 @@ from .start import started
 STATISTICS_BATCHES = 100
 
 
-def measure(truth: Flags, margins: Floats) -> dict[str, float]:
+def measure(truth: Flags, log_odds: Floats) -> dict[str, float]:
     """The paper's metrics at the threshold 0.5."""
-    return judge(truth, margins, 0.5).metrics(np.ones(len(truth)))
+    return judge(truth, log_odds, 0.5).metrics(np.ones(len(truth)))
 
 
 def _summary(row: dict[str, Any], seconds_left: float) -> str:
@@ -52,8 +52,8 @@ class Fitter:
         net = started(stage.network, weights, len(self.classes.names))
         return Learner(net, stage, self.settings, self.preprocessing, self.classes, self.device)
 
-    def margins(self, learner: Learner, examples: TrainingSet) -> Floats:
-        return learner.margins(pixels for pixels, _ in examples.batches(self.settings.batch, self.device))
+    def log_odds(self, learner: Learner, examples: TrainingSet) -> Floats:
+        return learner.log_odds(pixels for pixels, _ in examples.batches(self.settings.batch, self.device))
 
     def epoch(self, learner: Learner, stage: Stage, epoch: int, examples: TrainingSet) -> dict[str, Any]:
         seed, batch = (self.settings.seed, zlib.crc32(stage.name.encode()), epoch), self.settings.batch
@@ -61,8 +61,8 @@ class Fitter:
         steps, loaded = examples.batch_count(batch), examples.batches(batch, self.device, shuffle=True)
         label, seen = f"{stage.name}: epoch {epoch + 1} of {stage.epochs}", []
         for step, (pixels, targets) in enumerate(self.progress.track(loaded, label, steps)):
-            loss, margins = learner.step(pixels, targets, (epoch + step / steps) / stage.epochs)
-            seen.append((loss[None], margins, targets))
+            loss, log_odds = learner.step(pixels, targets, (epoch + step / steps) / stage.epochs)
+            seen.append((loss[None], log_odds, targets))
         losses, scored, shares = (torch.cat(part).cpu().numpy() for part in zip(*seen, strict=True))
         if not np.isfinite(losses).all():
             raise CheckFailedError(f"training diverged in epoch {epoch + 1} of {stage.name}: lower --learning-rate")
@@ -90,7 +90,7 @@ class Fitter:
             if self.settings.quick and not left:
                 plain = (pixels for pixels, _ in train.batches(self.settings.batch, self.device, shuffle=True))
                 learner.recompute_statistics(itertools.islice(plain, STATISTICS_BATCHES))
-            found = measure(val.truth, self.margins(learner, val)) if val else {}
+            found = measure(val.truth, self.log_odds(learner, val)) if val else {}
             row |= {"accuracy": found.get("accuracy"), "auc": found.get("auc")}
             history.append(row)
             state = {"history": history, "best": learner.weights() if self.kept(history) is row else state["best"]}

@@ -57,7 +57,7 @@ def _compare(folds: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 def _hand_crafted(method: type[BagOfWords], train: TrainingSet, test: TrainingSet, seed: int) -> Floats:
     model = method(train.frames.preprocessing).fit(train.frames, train.places, seed)
-    return np.array([model.margin(test.frames[place]) for place in test.places])
+    return np.array([model.log_odds(test.frames[place]) for place in test.places])
 
 
 def cross_validate(
@@ -95,7 +95,7 @@ def cross_validate(
         if not (done := work / f"{number}.json").exists():
             progress.note(f"Fold {number + 1} of {len(splits)}")
             train, val, test = map(examples.only, split)
-            margins = (
+            log_odds = (
                 [
                     _hand_crafted(method, examples.only(split[0] + split[1]), test, seed)
                     for method in progress.track(baselines, "Hand-crafted baselines", len(baselines))
@@ -103,14 +103,14 @@ def cross_validate(
                 if baselines
                 else []
             )
-            margins += [each.margins(each.fit(train, val, work / str(number))[0], test) for each in trainers]
+            log_odds += [each.log_odds(each.fit(train, val, work / str(number))[0], test) for each in trainers]
             parts = dict(zip(("train", "validation", "test"), split, strict=True))
             fold = {
                 "frames": {name: len(part) for name, part in parts.items()},
                 "cases": {name: sorted({str(sample.case_hash) for sample in part}) for name, part in parts.items()},
                 "metrics": {
                     name: {metric: _defined(value) for metric, value in measure(test.truth, scored).items()}
-                    for name, scored in zip(names, margins, strict=True)
+                    for name, scored in zip(names, log_odds, strict=True)
                 },
             }
             write_atomically(done, json.dumps(fold).encode())

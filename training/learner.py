@@ -75,7 +75,7 @@ class Learner:
         normalised = torch.addcmul(self._offset, pixels.flip(1) if self._bgr else pixels, self._gain)
         return normalised.contiguous(memory_format=torch.channels_last)
 
-    def _margins(self, logits: Tensor) -> Tensor:
+    def _log_odds(self, logits: Tensor) -> Tensor:
         """The logit of the flagged classes together."""
         flagged, others = (logits.masked_fill(side, -math.inf) for side in (~self._flagged, self._flagged))
         return flagged.logsumexp(1) - others.logsumexp(1)
@@ -108,14 +108,14 @@ class Learner:
         return loss.detach()
 
     def step(self, pixels: Tensor, targets: Tensor, done: float) -> tuple[Tensor, Tensor]:
-        """Learn from a batch, with `done` of the stage behind. Returns its loss and its frames' margins."""
+        """Learn from a batch, with `done` of the stage behind. Returns its loss and its frames' log odds."""
         quick = self._settings.quick
         logits = self.net.classify(self._maps((quick_augmentation if quick else paper_augmentation)(pixels), done))
         if quick:
             loss = nn.functional.cross_entropy(logits, targets, label_smoothing=LABEL_SMOOTHING)
         else:
             loss = weighted_loss(logits, targets, self._flagged)
-        return self._descend(loss), self._margins(logits.detach())
+        return self._descend(loss), self._log_odds(logits.detach())
 
     def _heat_map_error(self, maps: list[Tensor], wanted: Tensor) -> Tensor:
         """On a coarse grid, and without its mean, which is the logit difference."""
@@ -130,7 +130,7 @@ class Learner:
         """Learn a graph's `logits` and `cam` for frames that are augmented already. Returns the logits' loss."""
         logits = self.net.classify(maps := self._maps(pixels, done))
         if wanted.shape[1] == 2:
-            errors = self._margins(logits) - (wanted[:, 1] - wanted[:, 0])
+            errors = self._log_odds(logits) - (wanted[:, 1] - wanted[:, 0])
         else:
             errors = logits - wanted[:, 2:]
             errors = errors if self._multi_label else errors - errors.mean(1, keepdim=True)
@@ -151,10 +151,10 @@ class Learner:
             self.net(self._input(pixels))
 
     @torch.no_grad()
-    def margins(self, batches: Iterable[Tensor]) -> Floats:
+    def log_odds(self, batches: Iterable[Tensor]) -> Floats:
         """In FP32, as the exported graph will give them."""
         self.net.eval()
-        return np.asarray(torch.cat([self._margins(self.net(self._input(each))) for each in batches]).cpu().double())
+        return np.asarray(torch.cat([self._log_odds(self.net(self._input(each))) for each in batches]).cpu().double())
 
     def weights(self) -> dict[str, Tensor]:
         return {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in self.net.state_dict().items()}

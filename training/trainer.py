@@ -106,8 +106,8 @@ class Trainer:
             history += [row | {"kept": row is self.fitter.kept(epochs)} for row in epochs]
         return weights, history
 
-    def margins(self, weights: dict[str, Tensor], examples: TrainingSet) -> Floats:
-        return self.fitter.margins(self.fitter.learner(self._stages[-1], weights), examples)
+    def log_odds(self, weights: dict[str, Tensor], examples: TrainingSet) -> Floats:
+        return self.fitter.log_odds(self.fitter.learner(self._stages[-1], weights), examples)
 
 
 def open_work(work: Path, settings: Settings, sets: Sequence[TrainingSet], resume: bool, **more: object) -> None:

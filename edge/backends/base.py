@@ -32,11 +32,11 @@ def halves(batch: Image, lane: int) -> list[Image]:
     return np.array_split(batch, 2) if len(batch) >= min(8, lane + 1) else [batch]
 
 
-def score_of(margin: Floats) -> Floats:
+def score_of(log_odds: Floats) -> Floats:
     """The softmax probability of ulcer, from the logit difference. NaN where that is not finite."""
-    margin = np.where(np.isfinite(margin), margin, np.nan).astype(np.float64)
+    log_odds = np.where(np.isfinite(log_odds), log_odds, np.nan).astype(np.float64)
     with np.errstate(invalid="ignore"):
-        return np.asarray(np.exp(-np.logaddexp(0, -margin)))
+        return np.asarray(np.exp(-np.logaddexp(0, -log_odds)))
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,13 @@ class Prediction:
     """N x d: the pooled features that the last layer reads, if the engine gives them."""
 
     @property
-    def margins(self) -> Floats:
+    def log_odds(self) -> Floats:
         with np.errstate(invalid="ignore"):
             return self.logits[:, 1].astype(np.float64) - self.logits[:, 0]
 
     @property
     def scores(self) -> Floats:
-        return score_of(self.margins)
+        return score_of(self.log_odds)
 
 
 class Engine(ABC):
@@ -85,8 +85,8 @@ class Engine(ABC):
             logits, cam, *rest = map(np.concatenate, outputs)
         return Prediction(logits, moved_back(cam, self.heat_map_offset) if self.heat_map_offset else cam, *rest)
 
-    def margin(self, frame: Image) -> float:
-        return float(self.infer(frame[None]).margins[0])
+    def log_odds(self, frame: Image) -> float:
+        return float(self.infer(frame[None]).log_odds[0])
 
     @abstractmethod
     def _run(self, batch: Image) -> tuple[Floats, ...]:

@@ -27,13 +27,13 @@ def _common_folder(locations: Sequence[str | Path]) -> Path:
     return Path(os.path.commonpath([os.path.abspath(path if path.is_dir() else path.parent) for path in paths]))  # noqa: PTH100
 
 
-def _part(location: str, root: Path, patient: bool, track: int | None, camera: CameraMode) -> Part:
+def _part(location: str, root: Path, keep_trying: bool, track: int | None, camera: CameraMode) -> Part:
     path = Path(location)
     if "://" in location:
-        return Video(location, redact(location), patient=patient, track=track)
+        return Video(location, redact(location), keep_trying=keep_trying, track=track)
     if location.isdecimal() and not path.exists():
         path = Path(f"/dev/video{location}")
-    unplugged = patient and not path.exists() and str(path).startswith(("/dev/video", "/dev/v4l/"))
+    unplugged = keep_trying and not path.exists() and str(path).startswith(("/dev/video", "/dev/v4l/"))
     if path.is_char_device() or unplugged:
         return Video(str(path), str(path), camera=camera)
     if not path.exists():
@@ -59,7 +59,7 @@ def _address_id(url: str, track: int | None) -> str:
 class Source:
     """One recording, in one or several parts, or one live source. Files are checked when it is constructed.
 
-    With `watch` it is one folder that is still being written to. With `patient`, a camera that is unplugged or a
+    With `watch` it is one folder that is still being written to. With `keep_trying`, a camera that is unplugged or a
     server that does not answer is no error: a run reports the fault, and keeps trying. `track` chooses among a file's
     video tracks, from 0. A camera can be asked for a format such as `mjpeg`, a size such as `640x480`, and a rate.
     """
@@ -68,7 +68,7 @@ class Source:
         self,
         *locations: str | Path,
         watch: bool = False,
-        patient: bool = False,
+        keep_trying: bool = False,
         track: int | None = None,
         camera_format: str | None = None,
         camera_size: str | None = None,
@@ -79,7 +79,7 @@ class Source:
         self.watched = WatchedFolder(Path(locations[0])) if watch else None
         root, camera = _common_folder(locations), CameraMode(camera_format, camera_size, camera_rate)
         self._parts: Sequence[Part] = (
-            [self.watched] if self.watched else [_part(str(at), root, patient, track, camera) for at in locations]
+            [self.watched] if self.watched else [_part(str(at), root, keep_trying, track, camera) for at in locations]
         )
         videos = [part for part in self._parts if isinstance(part, Video)]
         if camera.options and not any(video.camera for video in videos):

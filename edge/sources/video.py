@@ -65,7 +65,7 @@ class _UnreachableError(HanetError):
 class Video(Part):
     """What can only be live is not opened until a run reads it, or frames would pile up.
 
-    A URL that may be either is opened to find out. With `patient`, one that does not answer is taken to be live.
+    A URL that may be either is opened to find out. With `keep_trying`, one that does not answer is taken to be live.
     """
 
     has_timestamps = True
@@ -77,7 +77,7 @@ class Video(Part):
         *,
         pipe: bool = False,
         camera: CameraMode | None = None,
-        patient: bool = False,
+        keep_trying: bool = False,
         track: int | None = None,
     ) -> None:
         self._location, self.camera, self.label = location, camera, storable(label)
@@ -92,7 +92,7 @@ class Video(Part):
         try:
             opened = self._checked()
         except _UnreachableError:
-            if not (patient and self._remote) or location.lower().startswith("file:"):
+            if not (keep_trying and self._remote) or location.lower().startswith("file:"):
                 raise
             self.live = self.reopens = True
             return

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..bedside.page_state import PageState
-from ..bedside.vitals import Vitals
 from ..bundle.folder import Bundle
 from ..core.errors import HanetError, first_line
+from ..hospital.metrics import Vitals
 from ..pipeline.monitor import Monitor
 from ..sources import Source, redact
 from ..sources.watch import is_picture
@@ -20,6 +19,7 @@ from ..study.database import Patient, Study
 from ..study.events import Event, FaultEvent, SummaryEvent
 from ..study.overview import Overview
 from ..study.patient import confirm
+from ..web.page_state import PageState
 from .config import BedConfig
 from .history import History, Latest
 

@@ -45,7 +45,7 @@ class BedConfig(Record):
 
     def open(self) -> Source:
         options = self.model_dump(include={"watch", "track", "camera_format", "camera_size", "camera_rate"})
-        return Source(self.source, patient=True, **options)
+        return Source(self.source, keep_trying=True, **options)
 
 
 class WardConfig(Record):

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 from aiohttp import web
 from pydantic import BaseModel, Field
 
-from ..bedside.routes import ASSET, asset, posted, redirect
-from ..bedside.study_site import StudySite
-from ..bedside.worklist import Row
+from ..web.routes import ASSET, asset, posted, redirect
+from ..web.study_site import StudySite
+from ..web.worklist import Row
 from .bed import Bed
 from .ward import Ward
 

@@ -8,13 +8,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..bedside.notifier import Notifier
-from ..bedside.vitals import Metrics
 from ..bundle.folder import Bundle
 from ..bundle.signature import check_manifest
 from ..core.errors import HanetError
 from ..core.files import make_folder
 from ..core.progress import SILENT, Progress
+from ..hospital.metrics import Metrics
+from ..hospital.notifier import Notifier
 from ..imaging.frames import crop_text
 from ..inference.engines import choose_engine
 from ..inference.policy import Policy

@@ -18,7 +18,7 @@ _PENALTIES = (0.3, 3.0, 30.0)
 
 
 class BagOfWords(Engine, ABC):
-    """Its margin is the SVM's decision value. Once fitted it is also a worker's job, which opens as itself."""
+    """Its log odds is the SVM's decision value. Once fitted it is also a worker's job, which opens as itself."""
 
     name: ClassVar[str]
     word_count: ClassVar[int]
@@ -69,8 +69,8 @@ class BagOfWords(Engine, ABC):
         return self
 
     def _run(self, batch: Image) -> tuple[Floats, Floats]:
-        margins = self.kernel(np.array([self._features(frame) for frame in batch]), self._support) @ self._weights
-        return np.outer(margins + self._bias, [0, 1]), np.zeros((len(batch), 1, 1), np.float32)
+        log_odds = self.kernel(np.array([self._features(frame) for frame in batch]), self._support) @ self._weights
+        return np.outer(log_odds + self._bias, [0, 1]), np.zeros((len(batch), 1, 1), np.float32)
 
     def open(self) -> Engine:
         return self

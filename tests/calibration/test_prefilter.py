@@ -152,9 +152,9 @@ def test_cuts_that_lose_held_out_findings_are_not_stored(filtered, tmp_path, mon
         write_images(tmp_path / "a", [view] * 20 + [other] + [view] * 9),
         write_images(tmp_path / "b", [view] * 30),
     ]
-    margins = iter([3 if index in (20, 32) else -5 for index in range(60)])
+    log_odds = iter([3 if index in (20, 32) else -5 for index in range(60)])
     monkeypatch.setattr(
-        "hanet.edge.inference.engines.EngineSpec.open", lambda *_: ScriptedEngine(lambda frame: next(margins))
+        "hanet.edge.inference.engines.EngineSpec.open", lambda *_: ScriptedEngine(lambda frame: next(log_odds))
     )
     assert (
         "Nothing will be skipped: the best limits lose 1 of the 1"

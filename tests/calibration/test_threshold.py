@@ -6,17 +6,17 @@ from hanet.calibration.threshold import threshold_for, ulcers_needed
 from hanet.edge import Bundle
 from hanet.edge.backends.base import score_of
 
-MARGINS = np.array([4.0, 3, 2, 1, -1, 0.8, -2, -3])
+LOG_ODDS = np.array([4.0, 3, 2, 1, -1, 0.8, -2, -3])
 TRUTH = np.arange(8) < 5
 
 
-@pytest.mark.parametrize(("wanted", "margin"), [(0.6, 1.5), (0.61, 0.9), (0.8, 0.9), (1, -1.5)])
-def test_the_threshold_lies_halfway_from_the_last_ulcer_needed_to_the_next_frame(wanted, margin):
-    assert threshold_for(TRUTH, MARGINS, wanted) == pytest.approx(1 / (1 + np.exp(-margin)))
+@pytest.mark.parametrize(("wanted", "log_odds"), [(0.6, 1.5), (0.61, 0.9), (0.8, 0.9), (1, -1.5)])
+def test_the_threshold_lies_halfway_from_the_last_ulcer_needed_to_the_next_frame(wanted, log_odds):
+    assert threshold_for(TRUTH, LOG_ODDS, wanted) == pytest.approx(1 / (1 + np.exp(-log_odds)))
 
 
 def test_saturated_scores_still_give_a_threshold_that_reaches_the_target():
-    assert (score_of(MARGINS * 400)[TRUTH] >= threshold_for(TRUTH, MARGINS * 400, 0.6)).mean() >= 0.6
+    assert (score_of(LOG_ODDS * 400)[TRUTH] >= threshold_for(TRUTH, LOG_ODDS * 400, 0.6)).mean() >= 0.6
 
 
 def test_the_ulcers_needed_are_the_textbook_numbers():

@@ -26,8 +26,8 @@ def test_one_tells_texture_and_the_other_colour(name, upright, colour, tmp_path)
     write_images(tmp_path / "ulcer", [striped(random, upright, colour) for _ in range(12)])
     frames = Frames(read_labels(tmp_path), VIEW, SILENT)
     model = hand_crafted(name)(VIEW).fit(frames, np.arange(0, 24, 2))
-    margins = np.array([model.margin(frames[place]) for place in range(1, 24, 2)])
-    assert (roc_auc_score(frames.truth[1::2], margins), list(margins > 0)) == (1, list(frames.truth[1::2]))
+    log_odds = np.array([model.log_odds(frames[place]) for place in range(1, 24, 2)])
+    assert (roc_auc_score(frames.truth[1::2], log_odds), list(log_odds > 0)) == (1, list(frames.truth[1::2]))
 
 
 def test_the_pyramids_kernel_is_the_intersection_of_its_histograms():

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tools import SIZE, hanet, hanet_events, hanet_json, write_images
 
-from hanet.calibration.ward import tune_for_ward
+from hanet.calibration.alarm import tune_for_ward
 from hanet.edge import Bundle, HanetError, Reading
 from hanet.edge.bundle.manifest import AlarmRule, Classes, Offset
 from hanet.edge.core.progress import SILENT

@@ -9,8 +9,8 @@ REFERENCE = np.where(TRUTH, 1, -1) * np.linspace(1, 3, 300)
 
 def gate(changes, reference=REFERENCE, part=slice(None), **limits):
     engine = reference.copy()
-    for place, margin in changes.items():
-        engine[place] = margin
+    for place, log_odds in changes.items():
+        engine[place] = log_odds
     cases = [f"case {number % 10}" for number in range(300)][part]
     return compare(TRUTH[part], reference[part], engine[part], threshold=0.5, cases=cases, limits=Limits(**limits))
 

@@ -52,7 +52,7 @@ def test_a_baseline_is_exported_calibrated_built_and_scanned(arch, sets, video, 
     planar = torch.tensor(np.stack([masked(frame, size * 7 // 8)[..., ::-1] for frame in frames])).permute(0, 3, 1, 2)
     expected = original((planar / 255 - 0.5) / 0.25).detach().numpy() @ [1, -1]
     exact = choose_engine(bundle, "openvino", "fp32").open().infer(frames)
-    np.testing.assert_allclose(exact.margins, expected, atol=1e-3)
+    np.testing.assert_allclose(exact.log_odds, expected, atol=1e-3)
     np.testing.assert_allclose(exact.cam.mean((1, 2)), expected, atol=1e-3)
 
     calibrate(bundle, read_labels(sets["calibration"]), frames=20)

@@ -94,7 +94,7 @@ def test_the_graph_computes_what_torchvision_does_and_its_heat_map_averages_to_t
             got = engine.infer(frames)
         np.testing.assert_allclose(got.logits, expected[:, rows], atol=1e-4)
         bias = (net.fc.bias[rows[1]] - net.fc.bias[rows[0]]).item()
-        np.testing.assert_allclose(got.cam.mean((1, 2)) + bias, got.margins, atol=1e-4)
+        np.testing.assert_allclose(got.cam.mean((1, 2)) + bias, got.log_odds, atol=1e-4)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])

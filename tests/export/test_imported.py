@@ -160,7 +160,7 @@ def test_int8_covers_depthwise_and_grouped_convolutions_and_has_8_bits_where_the
     (options := runtimes.session_options()).add_session_config_entry("session.disable_quant_qdq", "1")
     as_stored = runtimes.session(str(bundle.graph_path("int8")), options)
     for engine in (*engines, OnnxRuntimeEngine(as_stored, bundle.manifest.preprocessing)):
-        assert engine.infer(FRAMES).margins == pytest.approx(exact.margins, abs=0.03)
+        assert engine.infer(FRAMES).log_odds == pytest.approx(exact.log_odds, abs=0.03)
     assert hanet_json("build", bundle.path, "--backend=tensorrt-rtx")["convolutions"]["int8"] == 3
     for saturates, top in ((True, 63), (False, 127)):
         monkeypatch.setattr(machine, "saturates_int8", lambda saturates=saturates: saturates)

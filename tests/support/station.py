@@ -10,9 +10,6 @@ from playwright.sync_api import expect
 from tools import SIZE, some_frames
 
 from hanet.edge import FrameEvent, StartEvent, Study
-from hanet.edge.bedside.access import Access
-from hanet.edge.bedside.page_state import PageState
-from hanet.edge.bedside.server import serving
 from hanet.edge.pipeline.findings import Findings
 from hanet.edge.pipeline.tally import Tally
 from hanet.edge.study.changes import CHANGE, Review, store_change
@@ -20,6 +17,9 @@ from hanet.edge.study.database import Entry, entries
 from hanet.edge.study.key_frames import KeyFrameSelector
 from hanet.edge.study.overview import Overview
 from hanet.edge.study.pictures import Picture
+from hanet.edge.web.access import Access
+from hanet.edge.web.page_state import PageState
+from hanet.edge.web.server import serving
 
 FRAMES = some_frames(16)
 MASK = SIZE * 7 // 8

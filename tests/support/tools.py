@@ -82,14 +82,14 @@ class FakeClock(Clock):
 
 
 class ScriptedEngine(Engine):
-    """Gives each frame the margin that a function names."""
+    """Gives each frame the log odds that a function names."""
 
-    def __init__(self, margin_of, size=SIZE):
+    def __init__(self, log_odds_of, size=SIZE):
         super().__init__(size)
-        self.margin_of = margin_of
+        self.log_odds_of = log_odds_of
 
     def _run(self, batch):
-        return np.array([[0, self.margin_of(batch[0])]], np.float32), np.zeros((1, 4, 4), np.float32)
+        return np.array([[0, self.log_odds_of(batch[0])]], np.float32), np.zeros((1, 4, 4), np.float32)
 
 
 class InlineWorker:

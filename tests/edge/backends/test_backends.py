@@ -57,7 +57,7 @@ def test_the_contract(kind, bundle, reference, tmp_path, monkeypatch):
             with pytest.raises(HanetError, match=f"N x {SIZE} x {SIZE} x 3"):
                 engine.infer(wrong)
     rounded = kind.endswith(("int8", "fp16"))
-    np.testing.assert_allclose(together.margins, reference.margins, atol=0.25 if rounded else 1e-3)
+    np.testing.assert_allclose(together.log_odds, reference.log_odds, atol=0.25 if rounded else 1e-3)
     cam = moved_back(reference.cam, bundle.manifest.heat_map_offset)
     assert np.abs(together.cam - cam).mean() < (0.05 if rounded else 1e-4) * np.abs(cam).mean()
 
@@ -78,7 +78,7 @@ def test_a_batch_has_two_halves_in_flight_at_once(kind, bundle, reference, tmp_p
     driver, load = stand_in(kind, bundle, tmp_path)
     with load() as engine:
         for order in (slice(None), slice(None, None, -1)):
-            np.testing.assert_allclose(engine.infer(FRAMES[order]).margins, reference.margins[order], atol=1e-3)
+            np.testing.assert_allclose(engine.infer(FRAMES[order]).log_odds, reference.log_odds[order], atol=1e-3)
     assert (engine.max_batch, driver.most_in_flight, driver.allocations, driver.retained) == (16, 2, 8, 0)
 
 

@@ -7,8 +7,8 @@ import pytest
 from tools import frame_event, hanet
 
 from hanet.edge import Study
-from hanet.edge.bedside.report import write_report
 from hanet.edge.core.files import staged_folder, write_atomically
+from hanet.edge.report.writing import write_report
 from hanet.edge.study.database import entries
 
 

@@ -4,10 +4,10 @@ from PIL import Image
 from tools import frame_event, hanet, hanet_events, hanet_json, some_frames, write_images
 
 from hanet.edge import Bundle, FrameScorer, Study, choose_engine
-from hanet.edge.bedside.timeline import timeline
 from hanet.edge.core.lazy import cv2
 from hanet.edge.pipeline.familiarity import UNLIKE, Familiarity
 from hanet.edge.pipeline.faults import Faults
+from hanet.edge.report.timeline import timeline
 from hanet.edge.study.overview import Overview
 
 FRAMES = some_frames(24)

@@ -148,13 +148,13 @@ def test_restarts_that_do_not_help_are_spaced_out():
 
 
 def test_a_scan_waits_out_the_pause_between_restarts():
-    clock, margins = FakeClock(), iter([None] * 4 + [3])
-    engine = ScriptedEngine(lambda frame: next(margins) + 0)
+    clock, log_odds = FakeClock(), iter([None] * 4 + [3])
+    engine = ScriptedEngine(lambda frame: next(log_odds) + 0)
     supervisor = Supervisor(lambda: InlineWorker(engine), realtime=False, waits=True, clock=clock, stop=None)
     for _ in range(2):  # Each is tried twice.
         with pytest.raises(EngineError, match="the engine failed"):
             supervisor.infer(list(some_frames(1)))
-    assert (supervisor.infer(list(some_frames(1))).margins, clock.time) == ([3], 110)
+    assert (supervisor.infer(list(some_frames(1))).log_odds, clock.time) == ([3], 110)
 
 
 def test_a_full_disk_under_stdout_does_not_end_the_run(bundle, video, tmp_path):

@@ -37,11 +37,11 @@ def of_type(events, kind):
 
 @pytest.fixture
 def scripted(bundle, tmp_path, monkeypatch):
-    """Makes a monitor over some images, whose engine gives the margins that a function names."""
+    """Makes a monitor over some images, whose engine gives the log odds that a function names."""
 
-    def make(images, margin_of, **options):
+    def make(images, log_odds_of, **options):
         monkeypatch.setattr(
-            "hanet.edge.pipeline.monitor.Worker", lambda job, batches: InlineWorker(ScriptedEngine(margin_of))
+            "hanet.edge.pipeline.monitor.Worker", lambda job, batches: InlineWorker(ScriptedEngine(log_odds_of))
         )
         source = Source(write_images(tmp_path / "images", images))
         return Monitor(bundle, source, tmp_path / "study", **{"realtime": False} | options)
@@ -73,11 +73,9 @@ def test_scan_flags_the_synthetic_ulcers_and_stores_what_it_shows(bundle, study,
 
 def test_unscored_never_means_normal_and_the_run_goes_on(scripted, monkeypatch):
     monkeypatch.setattr(FrameQueue, "upcoming", lambda self: [])  # A failed batch would be a fault of its own.
-    margins = {
-        frame.tobytes(): margin for frame, margin in zip(FRAMES, [-3, math.nan, math.inf, None, 3], strict=False)
-    }
+    log_odds = {frame.tobytes(): each for frame, each in zip(FRAMES, [-3, math.nan, math.inf, None, 3], strict=False)}
     images = [FRAMES[0], FRAMES[0] * 0, *FRAMES[1:5]]
-    events = list(scripted(images, lambda frame: margins[frame.tobytes()] + 0).events())
+    events = list(scripted(images, lambda frame: log_odds[frame.tobytes()] + 0).events())
     frames = of_type(events, "frame")
     assert [frame.status for frame in frames] == ["scored", "unreadable", "failed", "failed", "failed", "scored"]
     assert all((frame.score, frame.flagged) == (None, None) and frame.reason for frame in frames[1:5])

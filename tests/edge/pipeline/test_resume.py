@@ -155,8 +155,8 @@ def test_an_outage_keeps_its_length_after_a_burst_and_when_a_burst_ends_it():
 
 
 def test_a_watched_file_waits_for_a_dead_engine_and_is_scored(watch, engine, out, tmp_path, monkeypatch):
-    margins, loads = iter([-3, None, 3, -3]), iter([True, True, True, False])
-    engine.margin_of = lambda frame: next(margins) + 0
+    log_odds, loads = iter([-3, None, 3, -3]), iter([True, True, True, False])
+    engine.log_odds_of = lambda frame: next(log_odds) + 0
 
     def ready(self, timeout):
         if not next(loads, True):

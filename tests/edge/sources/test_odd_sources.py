@@ -154,7 +154,7 @@ def test_a_cameras_corrupt_frame_is_recorded_as_damage(plug_in):
         return [*packets[:2], empty, *packets[3:]]
 
     plug_in(script)
-    with closing(Source("97", patient=True).captures()) as captures:
+    with closing(Source("97", keep_trying=True).captures()) as captures:
         reasons = [capture.reason for capture in itertools.islice(captures, 6)]
     assert reasons == [None, None, "the video is damaged here", None, None, None]
 
@@ -165,7 +165,7 @@ def test_a_camera_that_stops_is_given_up_so_that_it_can_be_reopened(driver, plug
     released = threading.Event()
     stuck = itertools.repeat(None) if driver == "has no frame" else iter(released.wait, True)
     opened = plug_in(lambda packets: itertools.chain(packets[:2], stuck))
-    source = Source("97", patient=True, camera_format="MJPEG", camera_size="640x480", camera_rate=30)
+    source = Source("97", keep_trying=True, camera_format="MJPEG", camera_size="640x480", camera_rate=30)
     with pytest.raises(SourceLostError, match="lost after 2 frames: it does not answer"):
         list(source.captures(period=0.001))
     released.set()

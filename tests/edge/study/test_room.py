@@ -9,8 +9,8 @@ from station import change, marks_of, store
 from tools import frame_event
 
 from hanet.edge import FaultEvent, Study
-from hanet.edge.bedside.notifier import Notifier
-from hanet.edge.bedside.vitals import Metrics
+from hanet.edge.hospital.metrics import Metrics
+from hanet.edge.hospital.notifier import Notifier
 from hanet.edge.pipeline.tally import Tally
 from hanet.edge.study.database import Entry, entries
 from hanet.edge.study.pictures import KeyFrame, Picture
@@ -72,7 +72,7 @@ def test_the_metrics_tell_of_notifications_that_are_not_delivered(disk, tmp_path
         return "status 503" if len(seen) == 1 else None
 
     monkeypatch.setattr(Notifier, "_post", post)
-    monkeypatch.setattr("hanet.edge.bedside.notifier.BACKLOG", 1)
+    monkeypatch.setattr("hanet.edge.hospital.notifier.BACKLOG", 1)
     metrics.watch(tmp_path, notifier := Notifier("http://127.0.0.1/hook", lambda warning: None))
     notifier.listener()(entries([FaultEvent(kind="silent", state="began", message="")] * 3), None)
     with notifier:

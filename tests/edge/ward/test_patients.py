@@ -18,11 +18,9 @@ from station import change, marks_of
 from tools import SIZE, InlineWorker, ScriptedEngine, hanet, some_frames
 
 from hanet.edge import HanetError, Progress, Study
-from hanet.edge.bedside.access import Access
-from hanet.edge.bedside.report import write_report
-from hanet.edge.bedside.server import serving_site
 from hanet.edge.core import clock
 from hanet.edge.inference.policy import Policy
+from hanet.edge.report.writing import write_report
 from hanet.edge.study import database
 from hanet.edge.study.overview import Overview
 from hanet.edge.study.patient import confirm, joined
@@ -30,6 +28,8 @@ from hanet.edge.ward import engines, history
 from hanet.edge.ward.config import BedConfig, WardConfig
 from hanet.edge.ward.site import ward_site
 from hanet.edge.ward.ward import Ward
+from hanet.edge.web.access import Access
+from hanet.edge.web.server import serving_site
 
 PICTURE = some_frames(1)[0]
 

@@ -104,16 +104,16 @@ def test_a_bad_configuration_is_refused(beds, cause, tmp_path):
 def test_a_bed_that_floods_waits_for_those_that_keep_their_rate():
     order, held = [], threading.Event()
 
-    def margin(frame):
+    def log_odds(frame):
         order.append(int(frame[0, 0, 0]))
         assert frame[0, 0, 0] != 9 or held.wait(20)
         return frame[0, 0, 0]
 
-    engine = SharedEngine(lambda: InlineWorker(ScriptedEngine(margin)), FakeClock())
+    engine = SharedEngine(lambda: InlineWorker(ScriptedEngine(log_odds)), FakeClock())
     flood, calm, slow = (EngineShare(engine, 0.5, False, threading.Event()) for _ in range(3))
 
     def score(share, value):
-        return share.infer([np.full((SIZE, SIZE, 3), value, np.uint8)], print).margins[0]
+        return share.infer([np.full((SIZE, SIZE, 3), value, np.uint8)], print).log_odds[0]
 
     for _ in range(5):
         score(flood, 0)

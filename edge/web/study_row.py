@@ -5,12 +5,12 @@ from datetime import datetime
 from typing import Any
 
 from ..core.errors import HanetError
+from ..report.marks import marked
+from ..report.writing import study_state
 from ..study.changes import Review
 from ..study.database import Study
 from ..study.events import EVENT
 from ..study.overview import Overview
-from .marks import marked
-from .report import study_state
 
 _WITHOUT_QUIET_FRAMES = """SELECT json, utc FROM events WHERE type != 'frame' OR json LIKE '%"flagged":true%'"""
 

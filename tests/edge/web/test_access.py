@@ -2,7 +2,7 @@ import pytest
 from tools import hanet
 
 from hanet.edge import HanetError, Study
-from hanet.edge.bedside.access import Access
+from hanet.edge.web.access import Access
 
 TOKEN = "0123456789abcdef"
 

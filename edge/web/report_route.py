@@ -9,8 +9,8 @@ from typing import Literal
 from aiohttp import web
 from pydantic import BaseModel
 
+from ..report.writing import write_report
 from ..study.database import Study
-from .report import write_report
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'; frame-ancestors 'none'"
 

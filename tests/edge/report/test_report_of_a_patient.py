@@ -9,12 +9,12 @@ import pytest
 from station import START, Station, mark
 from tools import hanet, hanet_json, snapshot
 
-from hanet.edge.bedside.dates import UNSET_CLOCK
-from hanet.edge.bedside.page_state import PageState
-from hanet.edge.bedside.pictures import decode_jpeg
+from hanet.edge.report.dates import UNSET_CLOCK
+from hanet.edge.report.pictures import decode_jpeg
 from hanet.edge.study.changes import LandmarkChange, store_change
 from hanet.edge.study.database import Patient, Study
 from hanet.edge.study.patient import UNCONFIRMED, confirm
+from hanet.edge.web.page_state import PageState
 
 DICOM = "--dicom", "--patient-id", "1"
 NOON = "2026-03-04T12:00:00.000+00:00"

@@ -16,13 +16,13 @@ from station import Station, change, look, mark, marks_of
 from tools import hanet
 
 from hanet.edge import Monitor, Source, Study
-from hanet.edge.bedside import routes, study_site, worklist
-from hanet.edge.bedside.access import Access
-from hanet.edge.bedside.page_state import PageState
-from hanet.edge.bedside.server import folder_site, serving_site
-from hanet.edge.bedside.study_row import read_row
-from hanet.edge.bedside.worklist import Worklist
 from hanet.edge.study.database import Patient
+from hanet.edge.web import routes, study_site, worklist
+from hanet.edge.web.access import Access
+from hanet.edge.web.page_state import PageState
+from hanet.edge.web.server import folder_site, serving_site
+from hanet.edge.web.study_row import read_row
+from hanet.edge.web.worklist import Worklist
 
 expect.set_options(timeout=30_000)
 FORMATS = sorted((Path(__file__).parents[2] / "formats").glob("study-*.sql"))

@@ -3,12 +3,12 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from ..core.clock import utc_now
 from ..core.errors import counted, missing, require
@@ -23,14 +23,13 @@ from ..study.events import explain
 from ..study.overview import Overview
 from ..study.patient import UNCONFIRMED, joined
 from ..study.reading_time import SECONDS_PER_FLAG, clock_time, duration, manual_seconds
-from . import report_words
+from . import words as report_words
 from .dates import UNSET_CLOCK, clock_was_set, examined_utc
-from .dicom_identity import Identity, source_patient
-from .dicom_report import dicom_files
+from .files import dicom_folder, earlier_files, replace_files
+from .identity import Identity, source_patient
+from .illustrations import illustrated
 from .joined_studies import StudyPart, join
 from .marks import all_findings
-from .report_files import dicom_folder, earlier_files, replace_files
-from .report_pictures import illustrated
 from .timeline import timeline
 from .transit import Transit
 
@@ -44,6 +43,7 @@ _COLUMNS = (
     *("study", "id", "first_time_s", "last_time_s", "first_index", "last_index", "flags", "peak_score", "peak_index"),
     *("peak_name", "mark", "note", "marked_utc", "warnings", "label", "place", "reviewer", "origin", "part"),
 )
+DicomFiles: TypeAlias = Callable[[Sequence[Study], Identity, dict[str, Any], Path], Mapping[Path, bytes]]
 
 
 def study_state(recording: bool, overview: Overview) -> Literal["recording", "interrupted", "finished"]:
@@ -170,7 +170,7 @@ def _page_values(facts: dict[str, Any], overview: Overview, patient: Identity | 
     return facts | {
         "patient": patient,
         "screen_failed": SCREEN_FAULT in facts["warnings"],
-        "timeline_style": (files(__package__) / "static" / "timeline.css").read_text(),
+        "timeline_style": (files(__package__) / "templates" / "timeline.css").read_text(),
         "heading": _css_text(heading if facts["patient_confirmed"] else f"PATIENT NOT CONFIRMED: {heading}"),
         "day": day,
         "written": utc_now(),
@@ -211,6 +211,7 @@ def write_report(
     confirmed_only: bool = False,
     pdf: bool | Path | None = None,
     identity: Identity | None = None,
+    dicom: DicomFiles | None = None,
     progress: Progress = SILENT,
 ) -> dict[str, Any]:
     """Write the page, and the CSV, JSON and perhaps PDF and DICOM of the same name.
@@ -235,15 +236,15 @@ def write_report(
     withheld = from_dicom and any(page.resolve().is_relative_to(each.path.resolve().parent) for each in studies)
     patient = source_patient(studies) if from_dicom and not withheld else identity or {}
     values = _page_values(facts, overview, patient) | {"findings": findings, "order": order, "withheld": withheld}
-    rendered = partial(render, "hanet.edge.bedside", "report.html", **values, confirmed_only=confirmed_only)
+    rendered = partial(render, "hanet.edge.report", "report.html", **values, confirmed_only=confirmed_only)
     contents = {page: rendered(printed=False, unprintable=None), page.with_suffix(".csv"): _table(facts)}
     facts["pdf_sha256"] = facts["pdf_warning"] = None
     if pdf_path:
         facts["pdf_warning"] = unprintable(contents[page])
         contents[pdf_path] = as_pdf(rendered(printed=True, unprintable=facts["pdf_warning"]), progress)
         facts["pdf_sha256"] = hashlib.sha256(contents[pdf_path]).hexdigest()
-    if identity:
-        contents |= dicom_files(studies, identity, facts, folder := dicom_folder(page))
+    if identity and dicom:
+        contents |= dicom(studies, identity, facts, folder := dicom_folder(page))
         facts["dicom_files"] = [path.name for path in contents if path.parent == folder]
     contents[page.with_suffix(".json")] = json.dumps(facts, indent=1).encode()
     replace_files(page, earlier, contents)

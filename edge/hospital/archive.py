@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import CheckFailedError, HanetError
-from .access import is_own
+from ..core.network import is_own
 
 _TIMEOUT_S = 15
 

@@ -11,8 +11,6 @@ from station import START, Station, frame
 from tools import SIZE, hanet, hanet_json, some_frames
 
 from hanet.edge import FaultEvent, Source
-from hanet.edge.bedside.page_state import PageState
-from hanet.edge.bedside.report import UNTIMED_GAP
 from hanet.edge.bundle.manifest import Preprocessing
 from hanet.edge.core.clock import Clock
 from hanet.edge.pipeline.faults import Faults
@@ -20,7 +18,9 @@ from hanet.edge.pipeline.feed import Reading
 from hanet.edge.pipeline.frame_queue import FrameQueue, Outage
 from hanet.edge.pipeline.reader import Reader
 from hanet.edge.pipeline.resume import Position
+from hanet.edge.report.writing import UNTIMED_GAP
 from hanet.edge.study.database import entries
+from hanet.edge.web.page_state import PageState
 
 CLIP = some_frames(40)
 """4 s as it plays, and 20 s as a capsule's frames."""

@@ -10,13 +10,13 @@ from typing import Annotated, Any
 from aiohttp import web
 from pydantic import BaseModel, Field
 
+from ..hospital.metrics import Metrics
+from ..report.pictures import decode_jpeg, shrunk
 from ..study.database import Study
 from .gallery import FrameGallery
 from .page_state import PageState
-from .pictures import decode_jpeg, shrunk
 from .report_route import report_route
 from .routes import ASSET, StudyPage, asset, monitoring_routes, redirect, study_routes
-from .vitals import Metrics
 from .worklist import Worklist
 
 PAUSE_S = 0.4

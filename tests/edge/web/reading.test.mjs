@@ -1,11 +1,11 @@
 // The reading station's state machine, with no browser. The clock, the drawing and the server are the test's own.
 import assert from "node:assert/strict";
 import { beforeEach, test } from "node:test";
-import { LOOK_MS, acts, addFinding, decide, setLandmark } from "../../../edge/bedside/static/acts.js";
-import { REST_MS, press, rest, settle } from "../../../edge/bedside/static/keys.js";
-import { Outbox } from "../../../edge/bedside/static/outbox.js";
-import { browse, choose, drawn, follow, openFinding, openScreen, place, playTo, sequence, setView } from "../../../edge/bedside/static/place.js";
-import { app, everyFinding, finding, landmark, listed, relist, take, unseen, within } from "../../../edge/bedside/static/station.js";
+import { LOOK_MS, acts, addFinding, decide, setLandmark } from "../../../edge/web/static/acts.js";
+import { REST_MS, press, rest, settle } from "../../../edge/web/static/keys.js";
+import { Outbox } from "../../../edge/web/static/outbox.js";
+import { browse, choose, drawn, follow, openFinding, openScreen, place, playTo, sequence, setView } from "../../../edge/web/static/place.js";
+import { app, everyFinding, finding, landmark, listed, relist, take, unseen, within } from "../../../edge/web/static/station.js";
 
 const FLAGS = [[10, 10], [14, 16], [30, 30], [34, 38], [60, 61]]; // Neighbours lie in each other's filmstrips.
 const SENTENCES = [

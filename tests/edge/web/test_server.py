@@ -15,17 +15,17 @@ from station import START, Station, change, frame, mark, marks_of
 from tools import SIZE, hanet, some_frames
 
 from hanet.edge import Study
-from hanet.edge.bedside.access import Access
-from hanet.edge.bedside.page_state import PageState
-from hanet.edge.bedside.pictures import heat_overlay
-from hanet.edge.bedside.server import serving
-from hanet.edge.bedside.timeline import timeline
-from hanet.edge.bedside.transit import Transit
 from hanet.edge.pipeline.findings import Findings
+from hanet.edge.report.pictures import heat_overlay
+from hanet.edge.report.timeline import timeline
+from hanet.edge.report.transit import Transit
 from hanet.edge.study.changes import LANDMARKS
 from hanet.edge.study.database import entries
 from hanet.edge.study.overview import Overview
 from hanet.edge.study.pictures import Picture
+from hanet.edge.web.access import Access
+from hanet.edge.web.page_state import PageState
+from hanet.edge.web.server import serving
 
 TOKEN = "0123456789abcdef"
 FRAME = some_frames(1)[0]

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import counted
+from ..report.identity import Identity
+from ..report.pictures import decode_jpeg
+from ..report.words import author_in_words, caecum_in_words, incomplete_in_words
 from ..sources.dicom import identifiers, identity_hash
 from ..study.database import Study
 from ..study.events import explain
 from ..study.reading_time import clock_time, duration
-from .dicom_identity import Identity
 from .dicom_versions import ReportVersion, ReportVersions
-from .pictures import decode_jpeg
-from .report_words import author_in_words, caecum_in_words, incomplete_in_words
 
 _MAKER = "hanet-edge"
 _UTF8 = "ISO_IR 192"

@@ -13,10 +13,10 @@ from prometheus_client.exposition import choose_encoder
 from pydantic import BaseModel, Field, ValidationError
 
 from ..core.errors import HanetError, validation_message
+from ..hospital.metrics import Metrics
 from ..study.changes import Change, Index
 from ..study.database import NotStoredError
 from .page_state import PageState
-from .vitals import Metrics
 
 HEARTBEAT_S = 1.0
 """The longest that a request for news is held. After three times that, the page calls the server dead."""
@@ -55,7 +55,8 @@ class _Chosen(BaseModel):
 
 @functools.cache
 def _assets() -> dict[str, bytes]:
-    return {file.name: file.read_bytes() for file in (files(__package__) / "static").iterdir()}
+    shared = files("hanet.edge.report") / "templates" / "timeline.css"
+    return {file.name: file.read_bytes() for file in (*(files(__package__) / "static").iterdir(), shared)}
 
 
 def asset(name: str) -> web.Response:

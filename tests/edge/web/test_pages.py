@@ -15,12 +15,12 @@ from station import Station, button, marks_of, press
 from tools import SIZE, hanet, hanet_events, hanet_json, write_images
 
 from hanet.edge import Source, Study
-from hanet.edge.bedside import report as reports
-from hanet.edge.bedside.pictures import decode_jpeg
-from hanet.edge.bedside.recording import Playback
 from hanet.edge.core.lazy import cv2
 from hanet.edge.imaging.field import shown
 from hanet.edge.imaging.frames import disc, encode_jpeg
+from hanet.edge.report import writing as reports
+from hanet.edge.report.pictures import decode_jpeg
+from hanet.edge.web.recording import Playback
 from hanet.evaluation import read_labels
 
 TRICKY = """=1+1 "a" 'b' <img src=x onerror=alert(1)> &amp;"""

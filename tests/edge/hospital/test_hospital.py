@@ -19,13 +19,13 @@ from station import START, Station, frame, mark
 from tools import hanet, hanet_events, hanet_json, snapshot, some_frames
 
 from hanet.edge import FaultEvent, HanetError, Study
-from hanet.edge.bedside.archive import Archive, ArchiveTls
-from hanet.edge.bedside.notifier import Notifier
-from hanet.edge.bedside.page_state import PageState
-from hanet.edge.bedside.pictures import decode_jpeg
-from hanet.edge.bedside.vitals import Metrics
+from hanet.edge.hospital.archive import Archive, ArchiveTls
+from hanet.edge.hospital.metrics import Metrics
+from hanet.edge.hospital.notifier import Notifier
+from hanet.edge.report.pictures import decode_jpeg
 from hanet.edge.sources import Source
 from hanet.edge.study.database import entries
+from hanet.edge.web.page_state import PageState
 
 NAMED = "--patient-id", "P-1", "--patient-name", "Prüfung^名", "--birth-date", "1970-12-31", "--sex", "female"
 
@@ -287,7 +287,7 @@ def test_a_hook_that_hangs_holds_up_no_event_and_a_redirect_is_not_followed(hook
 
 def test_the_watchdog_hears_nothing_once_every_bed_that_has_frames_is_stuck(monkeypatch):
     metrics, now = Metrics("bed"), [0]
-    monkeypatch.setattr("hanet.edge.bedside.vitals.time", type("Time", (), {"monotonic": lambda: now[0]}))
+    monkeypatch.setattr("hanet.edge.hospital.metrics.time", type("Time", (), {"monotonic": lambda: now[0]}))
     one, other = metrics.vitals("one"), metrics.vitals("other")
     assert not metrics.stuck()
     for vitals in (one, other):

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 from ..core.errors import HanetError
 from ..imaging.frames import Floats, encode_jpeg
+from ..report.pictures import decode_jpeg, heat_overlay, likeness, near_duplicates
 from ..study import pictures
 from ..study.database import Study
-from .pictures import decode_jpeg, heat_overlay, likeness, near_duplicates
 from .recording import Playback
 
 _KEPT_KEY_FRAMES = 16

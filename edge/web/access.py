@@ -1,7 +1,6 @@
 """Where the page listens, and who may use it."""
 
 import hmac
-import ipaddress
 import socket
 import ssl
 from collections.abc import Sequence
@@ -10,21 +9,10 @@ from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from ..core.errors import HanetError
+from ..core.network import is_loopback
 
 DEFAULT_PORT = 8420
 _SHORTEST_TOKEN = 16
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def is_own(peer: str, reached: str) -> bool:
-    """Whether a connection comes from this device."""
-    return _is_loopback(peer) or peer == reached
 
 
 @dataclass(frozen=True)
@@ -40,7 +28,7 @@ class Access:
 
     def __post_init__(self) -> None:
         advice = "`openssl rand -hex 16` makes one; give it in HANET_TOKEN or with --token"
-        if not self.token and not _is_loopback(self.host):
+        if not self.token and not is_loopback(self.host):
             raise HanetError(
                 f"--host {self.host} shows a patient's frames to other machines, so it needs a token: {advice}"
             )
@@ -50,7 +38,7 @@ class Access:
             raise HanetError(f"a token is at least {_SHORTEST_TOKEN} ASCII characters: {advice}")
         if self.no_tls and (self.cert or self.key):
             raise HanetError("--no-tls contradicts --cert and --key: give one or the other")
-        if not (self.tls() or self.no_tls or _is_loopback(self.host)):
+        if not (self.tls() or self.no_tls or is_loopback(self.host)):
             raise HanetError(
                 f"--host {self.host} sends the token and a patient's frames over the network, so it needs TLS: "
                 "give --cert and --key, or --no-tls if something else encrypts them"
@@ -95,8 +83,8 @@ class Access:
             name = urlsplit(f"//{header}").hostname or ""
         except ValueError:
             return False
-        own = [] if _is_loopback(self.host) else [self.host, socket.gethostname(), f"{socket.gethostname()}.local"]
-        return _is_loopback(name) or name in (reached, *(known.lower() for known in (*own, *self.names)))
+        own = [] if is_loopback(self.host) else [self.host, socket.gethostname(), f"{socket.gethostname()}.local"]
+        return is_loopback(name) or name in (reached, *(known.lower() for known in (*own, *self.names)))
 
     def admits(self, token: str | None) -> bool:
         return not self.token or hmac.compare_digest((token or "").encode(errors="replace"), self.token.encode())

@@ -15,6 +15,10 @@ from ..core.errors import HanetError
 from ..imaging.frames import Image
 from ..pipeline.monitor import Monitor
 from ..rendering.pages import data_url
+from ..report.marks import marked
+from ..report.pictures import heat_overlay, shrunk
+from ..report.timeline import timeline
+from ..report.writing import study_state, study_warnings
 from ..study.changes import (
     AddedChange,
     Change,
@@ -32,12 +36,8 @@ from ..study.overview import Overview
 from ..study.patient import confirm
 from ..study.pictures import Picture
 from .gallery import FrameGallery
-from .marks import marked
-from .pictures import heat_overlay, shrunk
 from .recording import Playback
-from .report import study_state, study_warnings
 from .study_row import is_unreviewed, standing, whose
-from .timeline import timeline
 
 _RECENT_S = 300.0
 _GAPS_LISTED = 100

@@ -12,7 +12,7 @@ from tools import hanet, hanet_json
 
 from hanet.benchmarks.printing import pdf as benchmark
 from hanet.edge import Progress, Source
-from hanet.edge.bedside import report as reports
+from hanet.edge.report import writing as reports
 from hanet.edge.study.database import Patient
 from hanet.edge.study.patient import confirm
 

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from aiohttp import web
 
+from ..core.network import is_own
+from ..hospital.metrics import Metrics
 from ..rendering.pages import render
-from .access import Access, is_own
+from .access import Access
 from .page_state import PageState
 from .routes import HEARTBEAT_S, Handler, StudyPage, explaining, redirect, study_routes
 from .study_site import StudySite
-from .vitals import Metrics
 
 _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -33,7 +34,7 @@ class _Guard:
     def _ask_for_token(self, request: web.Request, given: object) -> web.Response:
         if not request.path.endswith("/"):
             return web.Response(status=401, text="This page needs its token.")
-        page = render("hanet.edge.bedside", "token.html", wrong=bool(given))
+        page = render("hanet.edge.web", "token.html", wrong=bool(given))
         policy = {"Content-Security-Policy": f"{_POLICY}; style-src 'unsafe-inline'"}
         return web.Response(status=401, body=page, content_type="text/html", charset="utf-8", headers=policy)
 

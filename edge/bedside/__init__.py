@@ -1,1 +1,0 @@
-"""What clinicians see: the live page, the review page and the report."""

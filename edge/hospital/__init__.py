@@ -1,0 +1,1 @@
+"""What goes to a hospital's systems: DICOM, notifications and metrics."""
