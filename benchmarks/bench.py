@@ -270,7 +270,7 @@ class _Bench:
 
 
 def _log_odds(pipeline: TimedPipeline, frame: Image) -> float:
-    return float(pipeline.engine.infer([frame]).log_odds[0])
+    return float(pipeline.engine.submit([frame])().log_odds[0])
 
 
 def bench(bundles: Sequence[Bundle], plan: Plan, progress: Progress, *, paper_in: Path | None = None) -> Run:

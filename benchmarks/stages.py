@@ -20,14 +20,11 @@ from ..edge.imaging.frames import Image
 from ..edge.inference.supervisor import Supervisor
 from ..edge.inference.worker import Job, Worker
 from ..edge.pipeline.alarm import Alarm
-from ..edge.pipeline.batching import Batcher
+from ..edge.pipeline.batching import RunningModel
 from ..edge.pipeline.familiarity import Familiarity
-from ..edge.pipeline.faults import Faults
 from ..edge.pipeline.feed import arrivals
-from ..edge.pipeline.findings import Findings
 from ..edge.pipeline.prefilter import Prefilter
-from ..edge.pipeline.scorer import Scorer
-from ..edge.pipeline.tally import Tally
+from ..edge.pipeline.scorer import Scorer, Stages
 from ..edge.sources import Capture
 from ..edge.study import Entry
 from ..edge.study.key_frames import KeyFrameSelector
@@ -86,16 +83,17 @@ class TimedPipeline(ExitStack):
         self._familiarity = Familiarity(() if rival else profiles)
 
     def load(self) -> None:
-        start, clock, tally = time.perf_counter(), Clock(), Tally(0)
+        start = time.perf_counter()
         self.engine = Supervisor(
-            lambda: Worker(self._job), realtime=False, waits=True, clock=clock, stop=threading.Event()
+            lambda: Worker(self._job), realtime=False, waits=True, clock=Clock(), stop=threading.Event()
         )
         self.callback(self.engine.close)
-        self._worker = self.engine.wait_for_the_first()
-        self._startup_s = time.perf_counter() - start
+        self.engine.ready()
+        assert self.engine.worker is not None
+        self._worker, self._startup_s = self.engine.worker, time.perf_counter() - start
         self._prefilter = _TimedPrefilter(_NEVER_SKIPS, 1.0, 0.5, self._preprocessing.mask_share)
-        parts = Batcher(self.engine, Classes()), Findings(), KeyFrameSelector(0), Faults(), tally, clock
-        self._scorer = Scorer(Alarm(1.0), self._familiarity, self._prefilter, *parts, self._entries.extend)
+        stages = Stages(RunningModel(self.engine, Classes()), Alarm(1.0), self._familiarity, self._prefilter)
+        self._scorer = Scorer(stages, self._entries.extend, key_frames=KeyFrameSelector(0))
         self._study = Study.create(self.enter_context(tempfile.TemporaryDirectory()))
         self.callback(self._study.close)
         self._arrivals = arrivals(self._source, Reading(), self._preprocessing, captures=self._round_and_round())
@@ -166,7 +164,7 @@ class TimedPipeline(ExitStack):
         frames = (arrival.frame for arrival in self._arrivals if arrival.frame is not None)
         batch = list(itertools.islice(frames, self._worker.max_batch))
         for _ in range(1 if self._rates else 2):
-            self.engine.infer(batch)
+            self.engine.submit(batch)()
         self._rates.append(len(batch) / self._worker.engine_s)
 
     def speed(self, group: int) -> Speed:

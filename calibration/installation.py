@@ -14,16 +14,16 @@ from pathlib import Path
 
 import numpy as np
 
-from ..edge import Bundle, CheckFailedError, Crop, HanetError, Progress, choose_engine
+from ..edge import Bundle, CheckFailedError, Crop, HanetError, Progress, Reading
 from ..edge.bundle.folder import CURRENT, write_manifest
 from ..edge.bundle.signature import check_files, check_manifest, is_signed
 from ..edge.core.files import staged_folder, write_atomically
-from ..edge.imaging.frames import crop_text
 from ..edge.inference.engines import EngineSpec, candidates
 from ..edge.inference.policy import Policy
-from ..edge.inference.screens import screen_to_run
+from ..edge.inference.running import EngineError
 from ..edge.inference.supervisor import LOAD_TIMEOUT_S
-from ..edge.inference.worker import EngineError, Worker
+from ..edge.inference.worker import Worker
+from ..edge.pipeline.plan import resolve_plan
 from ..evaluation.labels import LabelledSet
 from ..evaluation.scoring import reference_spec
 from ..evaluation.synthetic import labelled_frames
@@ -61,7 +61,7 @@ def _self_test(spec: EngineSpec) -> None:
         with closing(Worker(spec)) as worker:
             if not worker.ready(LOAD_TIMEOUT_S):
                 raise EngineError("it did not load")
-            log_odds = worker.infer(frames, LOAD_TIMEOUT_S).log_odds
+            log_odds = worker.submit(frames, LOAD_TIMEOUT_S)().log_odds
     except EngineError as error:
         raise CheckFailedError(f"{spec} failed its self-test: {error}") from error
     expected, calibration = log_odds, spec.bundle.manifest.calibration
@@ -94,14 +94,17 @@ def _accepted(bundle: Bundle, wanted: Acceptance, progress: Progress) -> tuple[s
     for each in candidates(bundle, wanted.backend, wanted.precision):
         if (each.graph_sha256, each.backend.name, each.backend.processor()) in passed:
             each.built(progress)
-    spec, crop = choose_engine(bundle, wanted.backend, wanted.precision, progress=progress), crop_text(wanted.crop)
-    spec.built(progress)
-    screen = screen_to_run(spec, bundle.threshold, crop)[0]
-    wanted.policy.check(spec, bundle.threshold, crop, screen)
-    for each in (spec, *([screen.engine] if screen else [])):
-        each.built(progress)
+    plan = resolve_plan(
+        bundle,
+        reading=Reading(crop=wanted.crop),
+        policy=wanted.policy,
+        progress=progress,
+        backend=wanted.backend,
+        precision=wanted.precision,
+    )
+    for each in plan.engines:
         _self_test(each)
-    return str(spec), spec.standing(bundle.threshold)
+    return str(plan.engine), plan.standing
 
 
 def _sync(*paths: Path) -> None:

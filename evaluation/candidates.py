@@ -182,7 +182,7 @@ def compare_on_recordings(
     rows = [row for row, _ in differing]
     warnings = unexamined(caches[0], exams)
     warnings += [text for cache in caches for text in (*cache.bundle.manifest.warnings, *seen_before(cache, exams))]
-    names, engines = [bundle.path.resolve().name for bundle in bundles], [str(cache.spec) for cache in caches]
+    names, engines = [bundle.path.resolve().name for bundle in bundles], [str(cache.plan.engine) for cache in caches]
     comparison = BundleComparison(
         exams.name, names, engines, sensitivity, list(thresholds), metrics, rows, warnings + exams.notes
     )

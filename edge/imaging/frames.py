@@ -59,6 +59,10 @@ def crop_text(crop: Crop | None) -> str | None:
     return str(crop) if crop else None
 
 
+def crop_words(crop: str | None) -> str:
+    return f"--crop {crop}" if crop else "no --crop"
+
+
 def check_pixels(name: str, width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise HanetError(f"{name} is {width} x {height}, past the limit of 8192 x 8192 pixels")

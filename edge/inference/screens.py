@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ..bundle.folder import WEIGHTS
 from ..bundle.manifest import Verdict, VerdictRecord
 from ..bundle.prefilter_records import ScreenRecord
+from ..imaging.frames import crop_words
 from .engines import EngineSpec
 
 
@@ -42,8 +43,9 @@ def screen_to_run(spec: EngineSpec, threshold: float, crop: str | None) -> tuple
     if (fitted := spec.bundle.manifest.screen) is None:
         return None, []
     if (screen := screen_for(spec, threshold, crop)) is None:
-        cropped = f"--crop {fitted.crop}" if fitted.crop else "no --crop"
-        setting = f"in {fitted.precision.upper()}, at the threshold {fitted.threshold:.4g}, with {cropped}"
+        setting = (
+            f"in {fitted.precision.upper()}, at the threshold {fitted.threshold:.4g}, with {crop_words(fitted.crop)}"
+        )
         return None, [f"the screen is off: it was fitted {setting}"]
     if screen.verdict == "fail":
         return None, ["the screen is off: it has failed verification"]

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from ..backends.base import Prediction
 from ..core.clock import Clock
 from ..imaging.frames import Image
-from .supervisor import RestartingError, Supervisor
-from .worker import EngineError, Worker
+from .running import Answer, EngineError, RestartingError
+from .supervisor import Supervisor
+from .worker import Worker
 
 _BATCH_S = 0.1
 """The longest that a frame should wait for the others of its batch."""
@@ -19,7 +20,7 @@ _RETRY_S = 0.2
 
 
 @dataclass(eq=False)
-class _Request:
+class _Turn:
     frame: Image
     flooding: bool
     alone: bool
@@ -33,25 +34,25 @@ class SharedEngine:
         self.clock, self._closed = clock, threading.Event()
         self._supervisor = Supervisor(start, realtime=True, waits=False, clock=clock, stop=self._closed)
         try:
-            worker = self._supervisor.wait_for_the_first()
+            max_batch = self._supervisor.ready()
         except BaseException:
             self._supervisor.close()
             raise
-        self._most = max(2, min(worker.max_batch, int(_BATCH_S / max(worker.engine_s, 1e-4))))
-        self._waiting: list[_Request] = []
+        self._most = max(2, min(max_batch, int(_BATCH_S / max(self._supervisor.frame_s, 1e-4))))
+        self._waiting: list[_Turn] = []
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._serve, name="hanet-engine", daemon=True)
         self._thread.start()
 
-    def score(self, frame: Image, *, flooding: bool, alone: bool) -> Prediction:
+    def submit(self, frame: Image, *, flooding: bool, alone: bool) -> Answer:
         with self._changed:
             if self._closed.is_set():
                 raise EngineError("the engine is closed")
-            self._waiting.append(request := _Request(frame, flooding, alone))
+            self._waiting.append(request := _Turn(frame, flooding, alone))
             self._changed.notify()
-        return request.answer.result()
+        return request.answer.result
 
-    def _next_batch(self) -> list[_Request]:
+    def _next_batch(self) -> list[_Turn]:
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._closed.is_set())
             due = [request for request in self._waiting if not request.flooding][: self._most] or self._waiting[:1]
@@ -63,7 +64,7 @@ class SharedEngine:
     def _serve(self) -> None:
         while batch := self._next_batch():
             try:
-                together = self._supervisor.infer([request.frame for request in batch])
+                together = self._supervisor.submit([request.frame for request in batch])()
             except Exception as error:  # Whatever it is, the runs must not be left waiting.
                 for request in batch:
                     request.answer.set_exception(error)
@@ -82,34 +83,37 @@ class SharedEngine:
 
 @dataclass
 class EngineShare:
-    """One run's use of a shared engine. With `waits`, a frame waits for a restart, and is tried once more, alone."""
+    """One run's use of a shared engine, a frame at a time. One that is tried again after a failure goes alone."""
 
     engine: SharedEngine
     period: float
     waits: bool
     stop: threading.Event
-    max_batch: int = 1
+    release: Callable[[], None]
     _due: float = 0.0
+    _failed: bool = False
 
-    def infer(self, frames: list[Image], retrying: Callable[[str], object]) -> Prediction:
-        (frame,), now, failures = frames, self.engine.clock.now(), 0
+    def ready(self) -> int:
+        return 1
+
+    def submit(self, frames: list[Image]) -> Answer:
+        (frame,), now = frames, self.engine.clock.now()
         flooding = self._due > now + _BURST * self.period
         self._due = self._due if flooding else max(self._due, now) + self.period
-        while True:
+        pending = self.engine.submit(frame, flooding=flooding, alone=self._failed)
+
+        def answer() -> Prediction:
             try:
-                return self.engine.score(frame, flooding=flooding, alone=failures > 0)
-            except EngineError as error:
-                failures += not isinstance(error, RestartingError)
-                if not self.waits or failures > 1 or self.stop.is_set():
-                    raise
-                retrying(str(error))
-                self.stop.wait(_RETRY_S)
+                prediction = pending()
+            except RestartingError as error:
+                raise RestartingError(str(error), awaited=self.waits and not self.stop.wait(_RETRY_S)) from error
+            except EngineError:
+                self._failed = self.waits
+                raise
+            self._failed = False
+            return prediction
 
-    def wait_for_the_first(self) -> None:
-        """It is loaded already."""
-
-    def send_ahead(self, frames: list[Image]) -> None:
-        """A live run has no frame to send ahead."""
+        return answer
 
     def close(self) -> None:
-        """The engine outlives its runs."""
+        self.release()

@@ -18,7 +18,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import IO, Any, Protocol
@@ -26,10 +26,11 @@ from typing import IO, Any, Protocol
 import numpy as np
 
 from ..backends.base import Engine, Prediction, largest_batch
-from ..core.errors import HanetError, first_line
+from ..core.errors import first_line
 from ..imaging.frames import Image
+from .running import Answer, EngineError
 
-IN_FLIGHT = 2
+_IN_FLIGHT = 2
 """While the engine works on one batch, the next waits for it in shared memory."""
 _QUICK_S = 0.05
 """A batch that takes longer makes its handover count for nothing, so a larger one would gain nothing."""
@@ -38,10 +39,6 @@ _CLOSE_S = 3.0
 _REST_OF_ANSWER_S = 5
 _MEMORY = "/dev/shm"
 _MAIN = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import serve; serve(*map(int, sys.argv[1:3]))"
-
-
-class EngineError(HanetError):
-    """The engine raised an error, did not answer, or died."""
 
 
 class Job(Protocol):
@@ -63,7 +60,7 @@ def _shared_file(size: int) -> Iterator[IO[bytes]]:
 
 
 def _shape(size: int, batches: bool) -> tuple[int, ...]:
-    return (IN_FLIGHT, largest_batch(size), size, size, 3) if batches else (1, _LEAST_BATCH, size, size, 3)
+    return (_IN_FLIGHT, largest_batch(size), size, size, 3) if batches else (1, _LEAST_BATCH, size, size, 3)
 
 
 def _shared_frames(memory: int, shape: tuple[int, ...]) -> Image:
@@ -89,8 +86,7 @@ class Worker:
         with socket.fromfd(self._link.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as own:
             own.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", _REST_OF_ANSWER_S, 0))
         self._loaded, self._slot = False, 0
-        self._sent: deque[list[Image]] = deque()
-        self._answers: dict[int, tuple[Prediction, float, float]] = {}
+        self._sent: deque[tuple[Future[Prediction], float]] = deque()
         with theirs, _shared_file(math.prod(shape)) as memory:
             self._frames = _shared_frames(memory.fileno(), shape)
             shared = theirs.fileno(), memory.fileno()
@@ -115,25 +111,35 @@ class Worker:
             self._loaded = True
         return self._loaded
 
-    def send_ahead(self, frames: list[Image]) -> None:
-        """Start on a batch, if there is room. `infer` must later be given this very list."""
-        if len(self._sent) < len(self._frames) and not self._has(frames):
-            self._slot = (self._slot + 1) % len(self._frames)
-            np.stack(frames, out=self._frames[self._slot, : len(frames)])
-            self._send((self._slot, len(frames)))
-            self._sent.append(frames)
+    def submit(self, frames: list[Image], timeout: float) -> Answer:
+        """`timeout` counts from when this batch's answer is the next, and is waited for."""
+        if len(self._sent) == len(self._frames):
+            self._collect()
+        self._slot = (self._slot + 1) % len(self._frames)
+        np.stack(frames, out=self._frames[self._slot, : len(frames)])
+        self._send((self._slot, len(frames)))
+        self._sent.append((future := Future[Prediction](), timeout))
 
-    def _has(self, frames: list[Image]) -> bool:
-        return id(frames) in self._answers or any(sent is frames for sent in self._sent)
+        def answer() -> Prediction:
+            while not future.done():
+                self._collect()
+            return future.result()
 
-    def infer(self, frames: list[Image], timeout: float) -> Prediction:
-        while id(frames) not in self._answers:
-            self.send_ahead(frames)
+        return answer
+
+    def _collect(self) -> None:
+        """Answers come in their order. After a failure, none that follows can be trusted."""
+        future, timeout = self._sent[0]
+        try:
             if not self._link.poll(timeout):
                 raise EngineError(f"it did not answer in {timeout:.0f} s")
-            self._answers[id(self._sent.popleft())] = self._receive()
-        prediction, self.engine_s, self.preparing_s = self._answers.pop(id(frames))
-        return prediction
+            prediction, self.engine_s, self.preparing_s = self._receive()
+        except EngineError as error:
+            while self._sent:
+                self._sent.popleft()[0].set_exception(error)
+            raise
+        self._sent.popleft()
+        future.set_result(prediction)
 
     def close(self) -> None:
         """Let the engine save its caches and free the GPU."""

@@ -1,18 +1,18 @@
-"""Getting a frame's score from the engine, together with those of the frames that are queued behind it."""
+"""The stage that sends frames to an engine in batches, before their turn. Batches change no status and no score."""
 
-import itertools
 import math
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, Protocol
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
 
 from ..backends.base import Engine, Prediction
 from ..bundle.manifest import Classes
 from ..imaging.frames import Floats, Image, resize
-from ..inference.supervisor import Running
-from ..inference.worker import IN_FLIGHT, EngineError
+from ..inference.running import Answer, EngineError, RestartingError, Running
 from ..study.events import Status
-from .feed import Arrival
+
+_Item = TypeVar("_Item")
 
 
 class Outcome(NamedTuple):
@@ -22,10 +22,6 @@ class Outcome(NamedTuple):
     cam: Floats | None = None
     label: str | None = None
     embedding: Floats | None = None
-
-
-class Scoring(Protocol):
-    def score(self, arrival: Arrival, retrying: Callable[[str], None]) -> Outcome: ...
 
 
 def outcomes(prediction: Prediction, classes: Classes) -> Iterator[Outcome]:
@@ -44,64 +40,87 @@ class Direct:
     def of_frame(self, frame: Image) -> Outcome:
         return next(outcomes(self._engine.infer(resize(frame, self._engine.size)[None]), self._classes))
 
-    def score(self, arrival: Arrival, retrying: Callable[[str], None]) -> Outcome:
-        assert arrival.frame is not None
-        return self.of_frame(arrival.frame)
+
+@dataclass(frozen=True)
+class RunningModel:
+    engine: Running
+    classes: Classes
+    size: int | None = None
+    """That to which frames are scaled down."""
+
+    def submit(self, frames: list[Image]) -> Answer:
+        return self.engine.submit([resize(frame, self.size) for frame in frames] if self.size else frames)
 
 
-class _Batch(NamedTuple):
-    indices: list[int]
-    frames: list[Image]
+class _Batch:
+    def __init__(self, model: RunningModel, frames: list[Image]) -> None:
+        self._answer, self._classes = model.submit(frames), model.classes
+        self._outcomes: list[Outcome] = []
+
+    def outcome(self, row: int) -> Outcome:
+        self._outcomes = self._outcomes or list(outcomes(self._answer(), self._classes))
+        return self._outcomes[row]
 
 
-class Batcher:
-    """`upcoming` gives the queued frames after an index that will probably need a score.
+@dataclass
+class Request:
+    """What one model makes of one frame. Unless a batch has taken the frame, it is sent when that is first asked."""
 
-    Each still gets its own decision later, so batches change no status. With `size`, frames are scaled down to that.
+    model: RunningModel
+    frame: Image
+    sent: tuple[_Batch, int] | None = None
+    _outcome: Outcome | None = None
+
+    def outcome(self, retrying: Callable[[str], object] = lambda reason: None) -> Outcome:
+        """`retrying` hears of a failure before the frame is tried again. One bad frame must not take others."""
+        tries = 2 if self.model.engine.waits else 1
+        while self._outcome is None:
+            sent, self.sent = self.sent, None
+            try:
+                batch, row = sent or (_Batch(self.model, [self.frame]), 0)
+                self._outcome = batch.outcome(row)
+            except EngineError as error:
+                tries -= not (sent or (isinstance(error, RestartingError) and error.awaited))
+                if tries:
+                    retrying(str(error))
+                else:
+                    self._outcome = Outcome("failed", str(error))
+        return self._outcome
+
+
+class Batcher(Generic[_Item]):
+    """Items leave in their order, one batch behind, so that the engine works while the batch before is judged.
+
+    `wanted` gives an item's request, if that will probably be asked. No batch waits for more than `span` items.
     """
 
-    def __init__(
-        self,
-        engine: Running,
-        classes: Classes,
-        upcoming: Callable[[Arrival, int], Iterable[Arrival]] = lambda arrival, after: (),
-        size: int | None = None,
-    ) -> None:
-        self._engine, self._classes, self._upcoming, self._size = engine, classes, upcoming, size
-        self._flying: deque[_Batch] = deque()
-        self._ahead: dict[int, Outcome] = {}
-        self._singly_until = self._sent_until = -1
+    def __init__(self, most: int, span: int, wanted: Callable[[_Item], Request | None]) -> None:
+        self._most, self._span, self._wanted = most, span, wanted
+        self._flying: list[_Item] = []
+        self._gathered: list[_Item] = []
+        self._requests: list[Request] = []
 
-    def score(self, arrival: Arrival, retrying: Callable[[str], None]) -> Outcome:
-        """`retrying` hears of a failure before the frame is tried again."""
-        while arrival.index not in self._ahead:
-            self._send(arrival)
-            batch = self._flying.popleft()
-            self._ahead = {index: outcome for index, outcome in self._ahead.items() if index > arrival.index}
-            try:
-                prediction = self._engine.infer(batch.frames, retrying)
-            except EngineError as error:  # One bad frame must not end an examination.
-                if batch.indices == [arrival.index]:
-                    return Outcome("failed", str(error))
-                self._singly_until = self._sent_until  # One frame may be to blame, and must not take the others.
-                self._flying.clear()
-                retrying(str(error))
-            else:
-                self._ahead |= zip(batch.indices, outcomes(prediction, self._classes), strict=True)
-        return self._ahead.pop(arrival.index)
+    def add(self, items: Iterable[_Item]) -> list[_Item]:
+        leaving = []
+        for item in items:
+            self._gathered.append(item)
+            if self._most > 1 and (request := self._wanted(item)):
+                self._requests.append(request)
+            if len(self._requests) == self._most or len(self._gathered) >= self._span:
+                leaving += self._send()
+        return leaving
 
-    def _send(self, arrival: Arrival) -> None:
-        """See that this frame is on its way, and a full batch behind it."""
-        most, own = self._engine.max_batch, not any(arrival.index in batch.indices for batch in self._flying)
-        waiting = [arrival] if own else []
-        if arrival.index > self._singly_until:
-            room = most * max(IN_FLIGHT - len(self._flying), 0) - len(waiting)
-            waiting += itertools.islice(self._upcoming(arrival, max(arrival.index, self._sent_until)), max(room, 0))
-        while own or len(waiting) >= most:
-            rows, own = min(most, 1 << (len(waiting).bit_length() - 1)), False
-            taken, waiting = waiting[:rows], waiting[rows:]
-            frames = [each.frame for each in taken if each.frame is not None]
-            frames = [resize(frame, self._size) for frame in frames] if self._size else frames
-            self._flying.append(_Batch([each.index for each in taken], frames))
-            self._sent_until = max(self._sent_until, taken[-1].index)
-            self._engine.send_ahead(frames)
+    def flush(self) -> list[_Item]:
+        return self._send() + self._send()
+
+    def _send(self) -> list[_Item]:
+        """A GPU keeps a graph for each size, so sizes are powers of two. A lone frame goes at its turn."""
+        while len(self._requests) > 1:
+            rows = 1 << (len(self._requests).bit_length() - 1)
+            taken, self._requests = self._requests[:rows], self._requests[rows:]
+            with suppress(EngineError):  # Each then goes alone, and tells of the failure.
+                batch = _Batch(taken[0].model, [request.frame for request in taken])
+                for row, request in enumerate(taken):
+                    request.sent = batch, row
+        leaving, self._flying, self._gathered, self._requests = self._flying, self._gathered, [], []
+        return leaving

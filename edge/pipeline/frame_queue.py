@@ -1,5 +1,6 @@
 """The frames that wait to be scored, and which of them give way under overload."""
 
+import itertools
 import threading
 from collections import deque
 from dataclasses import dataclass, replace
@@ -37,7 +38,7 @@ class FrameQueue:
 
     def __init__(self, drop_beyond: int | None, batch: int = 1) -> None:
         self._most, self._gathered = drop_beyond, min(batch, 16)
-        self._room = self._most_room = max(SCAN_QUEUE, 3 * batch)
+        self._room = self._most_room = max(SCAN_QUEUE, 2 * batch)
         self._notices: deque[Arrival | Outage] = deque()
         self._waiting: deque[Arrival | Outage] = deque()
         self._changed = threading.Condition()
@@ -82,10 +83,10 @@ class FrameQueue:
         """Whether the reader, and not the engine, sets a scan's pace."""
         return len(self._waiting) < self._room // 4
 
-    def upcoming(self) -> list[Arrival]:
-        """The frames that wait, and have a picture. They stay in the queue."""
+    def has_next(self) -> bool:
+        """Whether `take` would give a frame at once."""
         with self._changed:
-            return [waiting for waiting in self._waiting if isinstance(waiting, Arrival) and waiting.frame is not None]
+            return any(isinstance(waiting, Arrival) for waiting in itertools.islice(self._notices or self._waiting, 1))
 
     def close(self) -> None:
         """Take no more frames. Those that wait are still handed out."""

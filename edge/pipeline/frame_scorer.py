@@ -6,16 +6,15 @@ from typing import Literal
 
 import numpy as np
 
-from ..bundle.folder import Bundle, check_threshold
+from ..bundle.folder import Bundle
 from ..core.errors import HanetError
 from ..core.progress import SILENT, Progress
 from ..imaging.frames import Floats, Image, blank_reason, prepare, small_copy
 from ..imaging.image_files import read_image
-from ..inference.engines import choose_engine
 from ..inference.policy import Policy
 from .batching import outcomes
 from .familiarity import Familiarity
-from .provenance import hashes, model_warnings
+from .plan import resolve_plan
 
 
 @dataclass(frozen=True)
@@ -47,17 +46,22 @@ class FrameScorer:
         policy: Policy | None = None,
         progress: Progress = SILENT,
     ) -> None:
-        check_threshold(threshold)
-        self.threshold: float = bundle.threshold if threshold is None else threshold
-        (policy := policy or Policy()).signer(bundle)
-        spec = choose_engine(bundle, backend, precision, self.threshold, progress)
-        policy.check(spec, self.threshold, None)
-        self._engine, self._view = spec.open(progress), bundle.manifest.preprocessing
+        plan = resolve_plan(
+            bundle,
+            backend=backend,
+            precision=precision,
+            threshold=threshold,
+            prefilter=False,
+            policy=policy,
+            progress=progress,
+        )
+        self.threshold: float = plan.threshold
+        self._engine, self._view = plan.engine.open(progress), bundle.manifest.preprocessing
         self._classes, self._familiarity = bundle.manifest.classes, Familiarity(bundle.manifest.profiles.values())
-        self.backend: str = spec.backend.name
-        self.precision: str = spec.precision
-        self.warnings: list[str] = model_warnings(spec, self.threshold)
-        self.hashes: dict[str, str | None] = hashes(spec)
+        self.backend: str = plan.engine.backend.name
+        self.precision: str = plan.engine.precision
+        self.warnings: list[str] = plan.warnings
+        self.hashes: dict[str, str | None] = plan.hashes
 
     def score(self, picture: Image | str | Path) -> FrameScore:
         """An image file, or an RGB array of any size: height x width x 3, uint8."""

@@ -9,16 +9,15 @@ from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
-from ..bundle.folder import Bundle, check_threshold
+from ..bundle.folder import Bundle
 from ..core.clock import Clock
 from ..core.errors import HanetError
 from ..core.files import refuse_occupied
 from ..core.progress import SILENT, Progress
-from ..imaging.frames import crop_text
-from ..inference.engines import EngineSpec, choose_engine
+from ..inference.engines import EngineSpec
 from ..inference.policy import Policy
-from ..inference.screens import ScreenSpec, screen_to_run
-from ..inference.supervisor import Running, Supervisor
+from ..inference.running import Running
+from ..inference.supervisor import Supervisor
 from ..inference.worker import Worker
 from ..sources import Source
 from ..sources.base import UNCOUNTED
@@ -29,27 +28,23 @@ from ..study.key_frames import KeyFrameSelector
 from ..study.overview import Overview
 from ..study.pictures import Picture
 from ..study.recorder import Recorder
-from .alarm import Alarm
-from .batching import Batcher
-from .familiarity import Familiarity
 from .faults import Faults
 from .feed import Arrival, Reading
 from .findings import Findings
 from .frame_queue import FrameQueue, Outage
-from .lookahead import Lookahead
-from .prefilter import Prefilter
-from .provenance import false_flag_rate, start_event
+from .plan import Plan, resolve_plan
+from .provenance import start_event
 from .reader import Reader
 from .resume import Position, resume_position
 from .scorer import Scorer
-from .screen import Screen
-from .tally import Tally
 
 _TICK_S = 0.2
 _LONGEST_WAIT_S = ABANDONED_S + 5
 _SCAN_COMMIT_S = 0.05
 """In a scan, between commits. One for each frame would cost more than decoding it."""
 Listener: TypeAlias = Callable[[Sequence[Entry], Picture | None], None]
+OpenEngine: TypeAlias = Callable[[EngineSpec, bool, threading.Event], Running]
+"""It is told whether frames can wait for a restart, and is given the run's signal to stop."""
 
 
 def _claimed(study: Study, opened: ExitStack) -> Study:
@@ -65,11 +60,13 @@ class Monitor:
     without, it runs as fast as the machine goes and drops nothing. A live source that is lost is tried again, for
     `give_up_after` seconds or until `stop`. Bad input is refused before the study is created, and so is a `resume` with
     another source, model or title, unless `allow_change` says that it is meant.
+
+    A plan stands for the bundle and the options that it was resolved from. By default each engine gets its own process.
     """
 
     def __init__(
         self,
-        bundle: Bundle,
+        bundle: Bundle | Plan,
         source: Source,
         out: str | Path,
         *,
@@ -87,13 +84,19 @@ class Monitor:
         clock: Clock | None = None,
         policy: Policy | None = None,
         patient: Patient | None = None,
+        open_engine: OpenEngine | None = None,
     ) -> None:
-        check_threshold(threshold)
-        threshold = bundle.threshold if threshold is None else threshold
-        reading, self._clock, self._stop = reading or Reading(), clock or Clock(), threading.Event()
+        plan, self._clock, self._stop = (
+            bundle if isinstance(bundle, Plan) else None,
+            clock or Clock(),
+            threading.Event(),
+        )
+        bundle, reading = (
+            (bundle.bundle, bundle.reading) if isinstance(bundle, Plan) else (bundle, reading or Reading())
+        )
         reading.check(source)
-        signer = (policy := policy or Policy()).signer(bundle)
         self.preprocessing, self._overview, self._position = bundle.manifest.preprocessing, Overview(), Position()
+        self._realtime, self._engines = realtime, list[Running]()
         with ExitStack() as opened:
             if resume:
                 self.study = _claimed(Study(out), opened)
@@ -103,60 +106,48 @@ class Monitor:
                 )
             else:
                 refuse_occupied(Path(out))
-            spec = choose_engine(bundle, backend, precision, threshold, progress)
-            screen = screen_to_run(spec, threshold, crop_text(reading.crop))[0] if prefilter else None
-            policy.check(spec, threshold, crop_text(reading.crop), screen)
-            self._engines: list[Running] = []
-            for each in (spec, *([screen.engine] if screen else [])):
-                each.built(progress)
-                waits = not realtime or (bool(source.watched) and each is spec)  # No live frame waits for a screen.
-                self._engines.append(self._running(each, reading, realtime, waits))
-                opened.callback(self._engines[-1].close)
-            self.start = start_event(
-                spec, threshold, source, reading, self._position, realtime=realtime, prefilter=prefilter, signer=signer
+            plan = plan or resolve_plan(
+                bundle,
+                backend=backend,
+                precision=precision,
+                threshold=threshold,
+                reading=reading,
+                prefilter=prefilter,
+                policy=policy,
+                progress=progress,
             )
-            for engine in self._engines:
-                engine.wait_for_the_first()
+            for spec in plan.engines:
+                waits = not realtime or (
+                    bool(source.watched) and spec is plan.engine
+                )  # No live frame waits for a screen.
+                self._engines.append((open_engine or self._supervised)(spec, waits, self._stop))
+                opened.callback(self._engines[-1].close)
+            self.plan, self.start = plan, start_event(plan, source, self._position, realtime)
+            frames = FrameQueue.suited_to(source, realtime, max(engine.ready() for engine in self._engines))
             if not resume:
                 self.study = _claimed(Study.create(out, title, patient), opened)
-            self._connect(spec, screen, source, reading, give_up_after)
+            self._connect(plan, source, frames, give_up_after)
             self._unused = opened.pop_all()
         if self.start.frames == 0:
             progress.note("The study holds all of this recording already.")
 
-    def _running(self, spec: EngineSpec, reading: Reading, realtime: bool, waits: bool) -> Running:
-        start = partial(Worker, spec, batches=not realtime)
-        return Supervisor(start, realtime=realtime, waits=waits, clock=self._clock, stop=self._stop)
+    def _supervised(self, spec: EngineSpec, waits: bool, stop: threading.Event) -> Running:
+        start = partial(Worker, spec, batches=not self._realtime)
+        return Supervisor(start, realtime=self._realtime, waits=waits, clock=self._clock, stop=stop)
 
-    def _connect(
-        self, spec: EngineSpec, small: ScreenSpec | None, source: Source, reading: Reading, give_up_after: float | None
-    ) -> None:
-        bundle, threshold, engine = spec.bundle, self.start.threshold, self._engines[0]
-        self._realtime = self.start.mode == "stream"
-        fitted = self.start.prefilter and bundle.prefilter(threshold, self.start.crop)
-        frames = FrameQueue.suited_to(source, self._realtime, max(each.max_batch for each in self._engines))
-        rate = false_flag_rate(spec, threshold)
-        faults = Faults(self._position.time_s, live=source.live, period=reading.period, flag_rate=rate)
-        mask_share, queued = self.preprocessing.mask_share, list if self._realtime else frames.upcoming
-        prefilter = Prefilter(fitted.cuts, fitted.threshold, reading.period, mask_share) if fitted else None
-        screen = None
-        if small:
-            own = small.engine.bundle.manifest
-            batcher = Batcher(self._engines[1], own.classes, Lookahead(queued, prefilter), small.engine.size)
-            screen = Screen(batcher, small.record.cut, threshold, Familiarity(own.profiles.values()))
-        self._reader = Reader(source, reading, frames, faults, self._clock, self._stop, give_up_after)
+    def _connect(self, plan: Plan, source: Source, frames: FrameQueue, give_up_after: float | None) -> None:
+        period = plan.reading.period
+        faults = Faults(self._position.time_s, live=source.live, period=period, flag_rate=plan.false_flag_rate)
+        self._reader = Reader(source, plan.reading, frames, faults, self._clock, self._stop, give_up_after)
         self._scorer = Scorer(
-            Alarm(threshold, bundle.alarm_rule(threshold, reading.fps)),
-            Familiarity(bundle.manifest.profiles.values()),
-            prefilter,
-            Batcher(engine, bundle.manifest.classes, Lookahead(queued, prefilter, screen)),
-            Findings(self._position.finding),
-            KeyFrameSelector(self.preprocessing.mask_diameter, reading.period),
-            faults,
-            Tally(1000 * reading.period if self._realtime else math.inf),
-            self._clock,
+            plan.stages(self._engines),
             self._record,
-            screen,
+            faults=faults,
+            findings=Findings(self._position.finding),
+            key_frames=KeyFrameSelector(self.preprocessing.mask_diameter, period),
+            late_ms=1000 * period if self._realtime else math.inf,
+            clock=self._clock,
+            batches=not self._realtime,
         )
         self._recorder = Recorder(self.study, self._show, pause_s=0 if self._realtime else _SCAN_COMMIT_S)
         self._listeners: list[Listener] = []
@@ -267,6 +258,8 @@ class Monitor:
                 case Arrival() as arrival:
                     self._heard, seeking = self._clock.now() if source.watched else arrival.arrived, False
                     self._scorer.process(arrival)
+                    if not frames.has_next():
+                        self._scorer.flush()
                 case Outage(message=message, lost_s=lost_s):
                     self._record(entries(faults.set("source_lost", True, message, lost_s)))
                 case None if (self._realtime or source.live) and not seeking:

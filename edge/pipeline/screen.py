@@ -3,9 +3,8 @@
 from collections import deque
 
 from ..study.events import FrameEvent
-from .batching import Outcome, Scoring
+from .batching import Outcome, RunningModel
 from .familiarity import Familiarity
-from .feed import Arrival
 
 AUDIT_EVERY = 20
 """Of the frames below the cut, the full model still scores one in so many."""
@@ -23,9 +22,8 @@ def clears(outcome: Outcome, cut: float, familiarity: Familiarity) -> bool:
 class Screen:
     """Call `observe` with every frame's event. While it is missing flags, it skips nothing."""
 
-    def __init__(self, engine: Scoring, cut: float, threshold: float, familiarity: Familiarity) -> None:
-        self._engine, self._cut, self._threshold, self._familiarity = engine, cut, threshold, familiarity
-        self._outcomes: dict[int, tuple[Outcome, bool]] = {}
+    def __init__(self, model: RunningModel, cut: float, threshold: float, familiarity: Familiarity) -> None:
+        self.model, self._cut, self._threshold, self._familiarity = model, cut, threshold, familiarity
         self._audits = deque[bool](maxlen=_AUDITS)
         self._since_audit = self._audits_owed = 0
         self._auditing = self._missing = self._after_unfamiliar = False
@@ -37,21 +35,14 @@ class Screen:
         cause = missing or (self._failure and f"the screen gives no score ({self._failure})")
         return cause and f"{cause}, so the full model now scores every frame"
 
-    def _outcome(self, arrival: Arrival) -> tuple[Outcome, bool]:
-        if arrival.index not in self._outcomes:
-            outcome = self._engine.score(arrival, lambda reason: None)
-            self._outcomes[arrival.index] = outcome, clears(outcome, self._cut, self._familiarity)
-        return self._outcomes[arrival.index]
+    def may_skip(self, outcome: Outcome) -> bool:
+        """For a frame whose turn has not come."""
+        return clears(outcome, self._cut, self._familiarity) and not (self._missing or self._after_unfamiliar)
 
-    def may_skip(self, arrival: Arrival) -> bool:
-        """For a frame that is still queued."""
-        return self._outcome(arrival)[1] and not (self._missing or self._after_unfamiliar)
-
-    def skip(self, arrival: Arrival) -> str | None:
-        """Why this familiar frame needs no score, or None."""
-        outcome, cleared = self._outcome(arrival)
+    def skip(self, outcome: Outcome) -> str | None:
+        """From the small model's outcome: why this familiar frame needs no score, or None."""
         self._failure = outcome.reason
-        if not cleared or self._after_unfamiliar:
+        if not clears(outcome, self._cut, self._familiarity) or self._after_unfamiliar:
             return None
         self._since_audit += 1
         self._auditing = self._missing or self._audits_owed > 0 or self._since_audit >= AUDIT_EVERY
@@ -60,7 +51,6 @@ class Screen:
         return f"{SCREENED}: the small model scores it {outcome.score:.3g}, below its cut of {self._cut:.3g}"
 
     def observe(self, frame: FrameEvent) -> None:
-        self._outcomes.pop(frame.index, None)
         audited, self._auditing = self._auditing, False
         if frame.score is None:
             return

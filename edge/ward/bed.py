@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..bundle.folder import Bundle
 from ..core.errors import HanetError, first_line
 from ..hospital.metrics import Vitals
 from ..pipeline.monitor import Monitor
@@ -28,9 +27,8 @@ from .history import History, Latest
 class Services:
     """What a bed has from its ward."""
 
-    open: Callable[[BedConfig, Source, Path, Path | Patient], tuple[Monitor, Bundle]]
+    open: Callable[[BedConfig, Source, Path, Path | Patient], Monitor]
     """Given a study's folder; and its patient or, if it is resumed, the release that it began with."""
-    release: Callable[[Bundle], None]
     heard: Callable[["Bed", Event], None]
     tell: Callable[["Bed", FaultEvent], None]
     """Of a fault that no run can report."""
@@ -108,7 +106,7 @@ class Bed:
                 raise HanetError("the folder has changed")
             before = self._history.read_before(latest.studies[:-1], files)
             source.leave_out(before.present, before.contents)
-        self._follow(*self._services.open(self.config, source, folder / latest.study, latest.bundle))
+        self._follow(self._services.open(self.config, source, folder / latest.study, latest.bundle))
 
     def start(self, title: str | None, resume: bool = False) -> None:
         """`resume` says that the patient of the study under way is that of the one before."""
@@ -140,48 +138,45 @@ class Bed:
             source.leave_out(before.present | unread, before.contents)
         with ExitStack() as undo:
 
-            def opened(source: Source, patient: Patient) -> tuple[Monitor, Bundle]:
-                monitor, bundle = self._services.open(self.config, source, history.folder / history.new_name(), patient)
-                undo.callback(self._services.release, bundle)
-                undo.callback(monitor.close)
-                return monitor, bundle
+            def opened(source: Source, patient: Patient) -> Monitor:
+                folder = history.folder / history.new_name()
+                return undo.enter_context(self._services.open(self.config, source, folder, patient))
 
             aside = None
             if unread and source.watched and (other := self.config.open()).watched:
                 source.watched.hand_over(unread, other.watched)
                 aside = opened(other, Patient(bed=self.name, confirmed=False, after=latest.study if latest else None))
-            monitor, bundle = opened(source, patient)
+            monitor = opened(source, patient)
             begun = Latest(
                 study=monitor.study.path.parent.name,
-                bundle=bundle.path.resolve(),
+                bundle=monitor.plan.bundle.path.resolve(),
                 source_id=source_id,
                 files=None if files is None else len(files),
-                leftovers=aside[0].study.path.parent.name if aside else None,
+                leftovers=aside.study.path.parent.name if aside else None,
                 earlier=before.studies,
             )
             history.begin(begun)
             undo.pop_all()
-        self._leftovers = aside and self._started(*aside, is_main=False)
-        self._follow(monitor, bundle)
+        self._leftovers = aside and self._started(aside, is_main=False)
+        self._follow(monitor)
 
-    def _follow(self, monitor: Monitor, bundle: Bundle) -> None:
+    def _follow(self, monitor: Monitor) -> None:
         try:
             page_state = PageState.following(monitor)
         except BaseException:
             monitor.close()
-            self._services.release(bundle)
             raise
         monitor.listen(self.vitals.hear)
         self.page_state, self.problem, self._ended = page_state, None, False
-        self._run = self._started(monitor, bundle, is_main=True)
+        self._run = self._started(monitor, is_main=True)
         gc.collect()  # A run's threads and listeners refer to each other, and so outlive it by many collections.
 
-    def _started(self, monitor: Monitor, bundle: Bundle, is_main: bool) -> _Run:
-        thread = threading.Thread(target=self._hear, args=(monitor, bundle, is_main), name="hanet-bed", daemon=True)
+    def _started(self, monitor: Monitor, is_main: bool) -> _Run:
+        thread = threading.Thread(target=self._hear, args=(monitor, is_main), name="hanet-bed", daemon=True)
         thread.start()
         return _Run(monitor, thread)
 
-    def _hear(self, monitor: Monitor, bundle: Bundle, is_main: bool) -> None:
+    def _hear(self, monitor: Monitor, is_main: bool) -> None:
         try:
             for event in monitor.events():
                 self._services.heard(self, event)
@@ -193,8 +188,6 @@ class Bed:
                 self._end()
         except Exception as error:
             self._fail(error)
-        finally:
-            self._services.release(bundle)
 
     def _fail(self, error: Exception) -> None:
         if not self.problem:

@@ -3,50 +3,32 @@
 import threading
 from collections import Counter
 from functools import partial
-from pathlib import Path
-from typing import Any
 
-from ..bundle.folder import Bundle
 from ..core.clock import Clock
 from ..inference.engines import EngineSpec
 from ..inference.sharing import EngineShare, SharedEngine
-from ..inference.supervisor import Running
 from ..inference.worker import Worker
-from ..pipeline.feed import Reading
-from ..pipeline.monitor import Monitor
-from ..sources import Source
 
 
 class EnginePool:
+    """An engine is loaded for its first share, and closed with its last."""
+
     def __init__(self) -> None:
-        self._engines: dict[tuple[Path, str], SharedEngine] = {}
-        self._users: Counter[Path] = Counter()
+        self._engines: dict[str, SharedEngine] = {}
+        self._shares: Counter[str] = Counter()
         self._lock = threading.Lock()
 
-    def engine(self, spec: EngineSpec) -> SharedEngine:
+    def share(self, period: float, spec: EngineSpec, waits: bool, stop: threading.Event) -> EngineShare:
+        key = f"{spec.bundle.path.resolve()} {spec} {spec.built().sha256}"
         with self._lock:
-            if (key := (spec.bundle.path.resolve(), f"{spec} {spec.built().sha256}")) not in self._engines:
+            if key not in self._engines:
                 self._engines[key] = SharedEngine(partial(Worker, spec, batches=True), Clock())
-            return self._engines[key]
+            self._shares[key] += 1
+            return EngineShare(self._engines[key], period, waits, stop, partial(self._release, key))
 
-    def hold(self, bundle: Bundle) -> None:
+    def _release(self, key: str) -> None:
         with self._lock:
-            self._users[bundle.path.resolve()] += 1
-
-    def release(self, bundle: Bundle) -> None:
-        """A release's engines, its screen's too, are closed with its last user."""
-        with self._lock:
-            self._users[path := bundle.path.resolve()] -= 1
-            unused = [] if self._users[path] else [key for key in self._engines if key[0].is_relative_to(path)]
-            closing = [self._engines.pop(key) for key in unused]
-        for engine in closing:
-            engine.close()
-
-
-class SharingMonitor(Monitor):
-    def __init__(self, pool: EnginePool, bundle: Bundle, source: Source, out: Path, **options: Any) -> None:
-        self._pool = pool
-        super().__init__(bundle, source, out, realtime=True, **options)
-
-    def _running(self, spec: EngineSpec, reading: Reading, realtime: bool, waits: bool) -> Running:
-        return EngineShare(self._pool.engine(spec), reading.period, waits, self._stop)
+            self._shares[key] -= 1
+            unused = None if self._shares[key] else self._engines.pop(key)
+        if unused:
+            unused.close()

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ..bundle.folder import Bundle
 from ..bundle.signature import check_manifest
@@ -15,17 +17,17 @@ from ..core.files import make_folder
 from ..core.progress import SILENT, Progress
 from ..hospital.metrics import Metrics
 from ..hospital.notifier import Notifier
-from ..imaging.frames import crop_text
-from ..inference.engines import choose_engine
 from ..inference.policy import Policy
-from ..inference.screens import screen_to_run
 from ..pipeline.monitor import Monitor
+from ..pipeline.plan import Plan, resolve_plan
 from ..sources import Source
 from ..study.database import Patient, entries
 from ..study.events import Event, FaultEvent
 from .bed import Bed, Services
 from .config import BedConfig, WardConfig
-from .engines import EnginePool, SharingMonitor
+from .engines import EnginePool
+
+_OPTIONS = {"backend", "precision", "prefilter"}
 
 
 @dataclass(frozen=True)
@@ -58,16 +60,18 @@ class Ward(ExitStack):
         self._policy, self._pool = _Remembering(policy.trust, policy.require_verified), EnginePool()
         self._releases: dict[Path, Bundle] = {}
         self._loading = threading.Lock()
-        self._installed: Bundle | None = None
+        self._installed = ExitStack()
+        """The installed release's engines, which stay loaded between examinations."""
         self.studies, self.metrics = config.studies, Metrics("bed")
-        services = Services(self._open, self._pool.release, heard, self._tell)
+        services = Services(self._open, heard, self._tell)
         self.beds = {
             bed.name: Bed(bed, config.studies / bed.name, self.metrics.vitals(bed.name), services)
             for bed in config.beds
         }
         with ExitStack() as opened:
-            opened.callback(lambda: self._pool.release(self._installed) if self._installed else None)
-            self._pool.release(self._held(None, config.beds))
+            opened.callback(lambda: self._installed.close())
+            for bed in {bed.reading.crop: bed for bed in config.beds}.values():
+                self._plan(bed)
             make_folder(config.studies)
             try:
                 fcntl.flock(opened.enter_context((config.studies / ".lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -76,49 +80,36 @@ class Ward(ExitStack):
             self.enter_context(opened.pop_all())
         self.callback(self.stop)
 
-    def _held(self, release: Path | None, beds: list[BedConfig]) -> Bundle:
-        """A release, checked, with its engines loaded. The installed one stays loaded between examinations."""
-        found, config = Bundle(release or self._config.bundle), self._config
+    def _plan(self, bed: BedConfig, release: Path | None = None) -> Plan:
+        """By default, of the release that is installed now."""
+        found, options = Bundle(release or self._config.bundle), self._config.model_dump(include=_OPTIONS)
         with self._loading:
             known = self._releases.get(found.path.resolve())
             bundle = known if known and known.manifest == found.manifest else found
-            self._policy.signer(bundle)
-            spec = choose_engine(
-                bundle, config.backend, config.precision, progress=SILENT if bundle is known else self._progress
-            )
-            self._pool.hold(bundle)
-            try:
-                for crop in {crop_text(bed.reading.crop) for bed in beds}:
-                    screen = screen_to_run(spec, bundle.threshold, crop)[0] if config.prefilter else None
-                    self._policy.check(spec, bundle.threshold, crop, screen)
-                    for each in (spec, *([screen.engine] if screen else [])):
-                        each.built(self._progress)
-                        self._pool.engine(each)
-            except BaseException:
-                self._pool.release(bundle)
-                raise
+            progress = SILENT if bundle is known else self._progress
+            plan = resolve_plan(bundle, reading=bed.reading, policy=self._policy, progress=progress, **options)
             self._releases[bundle.path.resolve()] = bundle
-            if release is None and bundle is not self._installed:
-                self._pool.hold(bundle)
-                earlier, self._installed = self._installed, bundle
-                if earlier:
-                    self._pool.release(earlier)
-        return bundle
+            if release is None:
+                self._keep_loaded(plan)
+        return plan
 
-    def _open(self, bed: BedConfig, source: Source, study: Path, whose: Path | Patient) -> tuple[Monitor, Bundle]:
-        bundle = self._held(whose if isinstance(whose, Path) else None, [bed])
-        options = self._config.model_dump(include={"backend", "precision", "prefilter"})
-        options |= {"resume": True} if isinstance(whose, Path) else {"title": whose.title, "patient": whose}
-        try:
-            monitor = SharingMonitor(
-                self._pool, bundle, source, study, reading=bed.reading, policy=self._policy, **options
-            )
-        except BaseException:
-            self._pool.release(bundle)
-            raise
+    def _keep_loaded(self, plan: Plan) -> None:
+        with ExitStack() as shares:
+            for spec in plan.engines:
+                shares.callback(self._pool.share(0, spec, False, threading.Event()).close)
+            earlier, self._installed = self._installed, shares.pop_all()
+        earlier.close()
+
+    def _open(self, bed: BedConfig, source: Source, study: Path, whose: Path | Patient) -> Monitor:
+        plan = self._plan(bed, whose if isinstance(whose, Path) else None)
+        options: dict[str, Any] = (
+            {"resume": True} if isinstance(whose, Path) else {"title": whose.title, "patient": whose}
+        )
+        shared = partial(self._pool.share, bed.reading.period)
+        monitor = Monitor(plan, source, study, realtime=True, open_engine=shared, **options)
         if self._notifier:
             monitor.listen(self._notifier.listener(study=monitor.study.id, bed=bed.name))
-        return monitor, bundle
+        return monitor
 
     def _tell(self, bed: Bed, fault: FaultEvent) -> None:
         if self._notifier:

@@ -4,12 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...edge import Bundle, HanetError, Progress, Reading, Source, choose_engine
+from ...edge import Bundle, HanetError, Progress, Reading, Source
 from ...edge.core.errors import first_line, require
 from ...edge.core.files import make_folder, sha256_text, write_atomically
-from ...edge.imaging.frames import crop_text
-from ...edge.inference.engines import EngineSpec
-from ...edge.inference.screens import screen_to_run
+from ...edge.pipeline.plan import Plan, resolve_plan
 from ...edge.sources import redact, visible_files
 from ..record import record_folder
 from .lesions import Examination, Examinations
@@ -61,9 +59,9 @@ class ScoreCache:
                 exam.check_length(source.count)
             self.identities[exam.path] = source.identity()[:20]
         self._folder = record_folder(bundle.path, plan.cache, "--cache") / ("" if plan.cache else "scores")
-        self.spec: EngineSpec = choose_engine(bundle, plan.backend, plan.precision, progress=progress)
-        self._engine = self.spec.built(progress).key
-        self.screen = screen_to_run(self.spec, bundle.threshold, crop_text(plan.reading.crop))[0]
+        self.plan = resolve_plan(
+            bundle, backend=plan.backend, precision=plan.precision, reading=plan.reading, progress=progress
+        )
         self._files = {exam.path: self._file(exam.path) for exam in exams.items}
         jobs = {self._files[e.path]: self._job(e) for e in exams.items if not self._files[e.path].exists()}
         if cached := len(exams.items) - len(jobs):
@@ -77,13 +75,25 @@ class ScoreCache:
         """Named by all that its content depends on. A recording is known by its files' paths, sizes and times."""
         manifest, files = self.bundle.manifest, visible_files(recording) if recording.is_dir() else [recording]
         stamps = (f"{file} {(facts := file.stat()).st_size} {facts.st_mtime_ns}" for file in files)
-        decides = {"classes", *(("prefilter", "threshold", "profiles") if manifest.prefilter or self.screen else ())}
-        screen = [self.screen.record.sha256] if self.screen else []
-        model = *self._engine, manifest.model_dump_json(include=decides), *screen
+        screen = [self.plan.screen.record.sha256] if self.plan.screen else []
+        decides = {"classes", *(("prefilter", "threshold", "profiles") if manifest.prefilter or screen else ())}
+        model = *self.plan.engine.built().key, manifest.model_dump_json(include=decides), *screen
         return self._folder / f"{sha256_text(_VERSION, *model, repr(self.reading), *stamps)[:32]}.npz"
 
+    def plan_at(self, threshold: float | None, prefilter: bool) -> Plan:
+        """With the same engine."""
+        engine, reading = self.plan.engine, self.reading
+        return resolve_plan(
+            self.bundle,
+            backend=engine.backend.name,
+            precision=engine.precision,
+            threshold=threshold,
+            reading=reading,
+            prefilter=prefilter,
+        )
+
     def _job(self, exam: Examination) -> ScoringJob:
-        spec, spans = self.spec, tuple(tuple(lesion.frames.tolist()) for lesion in exam.lesions)
+        spec, spans = self.plan.engine, tuple(tuple(lesion.frames.tolist()) for lesion in exam.lesions)
         engine = spec.backend.name, spec.precision, spec.backend.processor()
         return ScoringJob(self.bundle.path.resolve(), *engine, self.reading, exam.path, spans)
 

@@ -11,8 +11,7 @@ import numpy as np
 from ...edge import Progress
 from ...edge.core.clock import utc_now
 from ...edge.core.errors import listing
-from ...edge.imaging.frames import Floats, crop_text
-from ...edge.pipeline.provenance import hashes, model_warnings
+from ...edge.imaging.frames import Floats
 from ..labels import case_hash
 from ..metrics import Estimate, estimate, ratio, resamples
 from ..verification import fitted_on
@@ -161,11 +160,9 @@ def evaluate(
 ) -> Evaluation:
     """One recording is in memory at a time."""
     bundle, reading, found, sweeps = cache.bundle, cache.reading, Evaluation(), []
-    threshold, classes = threshold or bundle.threshold, bundle.manifest.classes.flagged
-    rule, crop, normal_frames = bundle.alarm_rule(threshold, reading.fps), crop_text(reading.crop), 0
-    screened = cache.screen is not None and cache.screen.record.threshold == threshold
-    prefilter = prefilter and (screened or bundle.prefilter(threshold, crop) is not None)
-    warnings = model_warnings(cache.spec, threshold, crop) + seen_before(cache, exams)
+    plan, classes, normal_frames = cache.plan_at(threshold or None, prefilter), bundle.manifest.classes.flagged, 0
+    threshold, rule, prefilter = plan.threshold, plan.alarm, bool(plan.prefilter or plan.screen)
+    warnings = plan.warnings + seen_before(cache, exams)
     for exam in progress.track(exams.items, "Counting", len(exams.items)):
         each = LabelledRecording(exam, recording := cache[exam], reading.period)
         lesions, findings = _rows(each, counted := each.count(threshold, rule, prefilter), classes)
@@ -202,8 +199,8 @@ def evaluate(
         "evaluation": exams.name,
         "bundle": bundle.path.resolve().name,
         "model": bundle.manifest.model_name,
-        "engine": str(cache.spec),
-        "device": cache.spec.backend.processor(),
+        "engine": str(plan.engine),
+        "device": plan.engine.backend.processor(),
         "threshold": threshold,
         "alarm": str(rule) if rule else None,
         "prefilter": prefilter,
@@ -219,7 +216,7 @@ def evaluate(
         "longest_delay_s": max(delays, default=None),
         "notes": exams.notes,
         "warnings": list(dict.fromkeys(warnings)),
-        "hashes": hashes(cache.spec),
+        "hashes": plan.hashes,
         "created": utc_now(),
         "froc": _froc(np.array(sweeps), rows, cases, normal_frames),
     }

@@ -2,9 +2,8 @@
 
 import heapq
 import io
-import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -12,27 +11,18 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ...edge import Bundle, FrameEvent, HanetError, Progress, Reading, Source
+from ...edge import Bundle, HanetError, Progress, Reading, Source
 from ...edge.backends import get_backend
-from ...edge.backends.base import Engine
-from ...edge.bundle.manifest import Classes, Precision
-from ...edge.core.clock import Clock
+from ...edge.bundle.manifest import Precision
 from ...edge.core.progress import SILENT
 from ...edge.imaging.descriptors import appearance, view
 from ...edge.imaging.field import shown
-from ...edge.imaging.frames import Floats, Image, crop_text, encode_jpeg, resize
-from ...edge.inference.engines import EngineSpec
-from ...edge.inference.screens import screen_to_run
-from ...edge.pipeline.alarm import Alarm
-from ...edge.pipeline.batching import Direct, Outcome, outcomes
-from ...edge.pipeline.familiarity import Familiarity
-from ...edge.pipeline.faults import Faults
+from ...edge.imaging.frames import Floats, Image, encode_jpeg, resize
+from ...edge.inference.running import InProcess
+from ...edge.pipeline.batching import Outcome
 from ...edge.pipeline.feed import Arrival, arrivals
-from ...edge.pipeline.findings import Findings
-from ...edge.pipeline.prefilter import Prefilter
-from ...edge.pipeline.scorer import Scorer
-from ...edge.pipeline.screen import Screen
-from ...edge.pipeline.tally import Tally
+from ...edge.pipeline.plan import resolve_plan
+from ...edge.pipeline.scorer import Passing, Scorer
 from ...edge.sources import SourceLostError
 from ...edge.study.key_frames import THUMBNAIL
 from ..metrics import Flags
@@ -96,24 +86,6 @@ class RecordingScores:
         return int(self.pictured[best]), bytes(self.pictures[best])
 
 
-class _EveryFrame:
-    """Scores frames in batches, ahead of the pipeline, so that those which it skips have a score too."""
-
-    def __init__(self, engine: Engine, classes: Classes) -> None:
-        self._engine, self._classes = engine, classes
-        self.ahead: dict[int, Outcome] = {}
-
-    def feed(self, frames: Iterator[Arrival]) -> Iterator[Arrival]:
-        while batch := list(itertools.islice(frames, self._engine.max_batch)):
-            usable = {each.index: each.frame for each in batch if each.frame is not None}
-            scored = outcomes(self._engine.infer(np.stack([*usable.values()])), self._classes) if usable else ()
-            self.ahead = dict(zip(usable, scored, strict=True))
-            yield from batch
-
-    def score(self, arrival: Arrival, retrying: Callable[[str], None]) -> Outcome:
-        return self.ahead[arrival.index]
-
-
 def _slot(random: np.random.Generator, index: int, held: int) -> int:
     """Reservoir sampling: every frame has the same chance of being among those drawn."""
     return held if held < _DRAWN else int(random.integers(index + 1))
@@ -132,54 +104,35 @@ class ScoringJob:
     lesions: Sequence[Sequence[int]]
     """The frames of each. The middle one keeps a picture."""
 
-    def _scorer(self, bundle: Bundle, engine: _EveryFrame, screen: Screen | None, events: list[FrameEvent]) -> Scorer:
-        period, prefilter = self.reading.period, None
-        if fitted := bundle.prefilter(bundle.threshold, crop_text(self.reading.crop)):
-            prefilter = Prefilter(fitted.cuts, fitted.threshold, period, bundle.manifest.preprocessing.mask_share)
-        return Scorer(
-            Alarm(bundle.threshold, bundle.alarm_rule(bundle.threshold, self.reading.fps)),
-            Familiarity(bundle.manifest.profiles.values()),
-            prefilter,
-            engine,
-            Findings(),
-            None,
-            Faults(period=period),
-            Tally(math.inf),
-            Clock(),
-            lambda news: events.extend(entry.event for entry in news if isinstance(entry.event, FrameEvent)),
-            screen,
-        )
-
-    def _screen(self, spec: EngineSpec, opened: ExitStack, progress: Progress) -> Screen | None:
-        if (small := screen_to_run(spec, spec.bundle.threshold, crop_text(self.reading.crop))[0]) is None:
-            return None
-        own, engine = small.engine.bundle.manifest, opened.enter_context(small.engine.open(progress))
-        known = Familiarity(own.profiles.values())
-        return Screen(Direct(engine, own.classes), small.record.cut, small.record.threshold, known)
-
     def run(self, progress: Progress = SILENT) -> bytes:
         bundle, source = Bundle(self.bundle), Source(self.recording)
-        spec, pre = EngineSpec(bundle, get_backend(self.backend), self.precision), bundle.manifest.preprocessing
-        if self.precision != "fp32" and (here := spec.backend.processor()) != self.processor:
-            raise HanetError(f"a worker has {here}, whose {spec} scores differ from those of {self.processor}")
-        events: list[FrameEvent] = []
+        if self.precision != "fp32" and (here := get_backend(self.backend).processor()) != self.processor:
+            engine = f"{self.backend} {self.precision.upper()}"
+            raise HanetError(f"a worker has {here}, whose {engine} scores differ from those of {self.processor}")
+        plan = resolve_plan(
+            bundle, backend=self.backend, precision=self.precision, reading=self.reading, progress=progress
+        )
+        pre = bundle.manifest.preprocessing
         rows: list[tuple[float, float, int, Floats, bool, bool]] = []
         problems = source.warnings(None if self.reading.timestamps else self.reading.fps)
         gallery, random = _Gallery(self.lesions), np.random.default_rng(0)
         drawn: list[tuple[Floats, Floats | None]] = []
 
-        def frames() -> Iterator[Arrival]:
+        def judged(scorer: Scorer) -> Iterator[Passing]:
             try:
-                yield from arrivals(source, self.reading, pre)
+                for arrival in arrivals(source, self.reading, pre):
+                    yield from scorer.process(arrival)
             except SourceLostError as error:
                 problems.append(f"{CUT_SHORT}: {error}")
+            yield from scorer.flush()
 
-        with spec.open(progress) as engine, ExitStack() as opened:
-            every = _EveryFrame(engine, bundle.manifest.classes)
-            scorer = self._scorer(bundle, every, self._screen(spec, opened, progress), events)
-            for arrival in progress.track(every.feed(frames()), f"Scoring {self.recording.name}", source.count):
-                scorer.process(arrival)
-                event, outcome = events.pop(), every.ahead.get(arrival.index, Outcome("unreadable"))
+        with ExitStack() as opened:
+            engines = [InProcess(opened.enter_context(spec.open(progress))) for spec in plan.engines]
+            scorer = Scorer(plan.stages(engines), lambda news: None, batches=True, every_frame=True)
+            for frame in progress.track(judged(scorer), f"Scoring {self.recording.name}", source.count):
+                arrival, event = frame.arrival, frame.event
+                assert event is not None
+                outcome = frame.scored.outcome() if frame.scored else Outcome("unreadable")
                 score = math.nan if outcome.score is None else outcome.score
                 label = bundle.manifest.classes.flagged.index(outcome.label) if outcome.label else 0
                 seen = np.zeros(_VIEW, np.float32) if arrival.small is None else view(arrival.small)

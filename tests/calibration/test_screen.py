@@ -10,7 +10,6 @@ from hanet.edge.core.lazy import cv2
 from hanet.edge.inference.engines import EngineSpec
 from hanet.edge.pipeline.batching import Outcome
 from hanet.edge.pipeline.familiarity import Familiarity
-from hanet.edge.pipeline.feed import Arrival
 from hanet.edge.pipeline.frame_queue import FrameQueue
 from hanet.edge.pipeline.screen import Screen
 
@@ -109,19 +108,14 @@ def test_no_unfamiliar_frame_is_skipped_and_batches_change_nothing(bundle, small
     together = scan("together")
     assert {status for status, _, unfamiliar in together if unfamiliar} == {"scored"}
     assert "skipped" in np.ravel(together)
-    monkeypatch.setattr(FrameQueue, "upcoming", lambda self: [])
+    monkeypatch.setattr(FrameQueue, "has_next", lambda self: False)
     assert scan("singly") == together
 
 
-class Blind:
-    def score(self, arrival, retrying):
-        return Outcome("scored", score=0.0)
-
-
 def test_one_in_twenty_is_audited_and_a_screen_that_misses_stops_skipping_until_it_is_sound():
-    screen, audited, troubled = Screen(Blind(), 0.1, 0.5, Familiarity()), [], []
+    screen, audited, troubled = Screen(None, 0.1, 0.5, Familiarity()), [], []
     for index in range(200):
-        score = None if screen.skip(Arrival(index, 0, None, 0)) else 0.9 if 50 <= index < 70 else 0.2
+        score = None if screen.skip(Outcome("scored", score=0.0)) else 0.9 if 50 <= index < 70 else 0.2
         screen.observe(frame_event(index, score=score))
         audited += [index] * (score is not None)
         troubled += [index] * bool(screen.trouble)

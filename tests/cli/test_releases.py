@@ -134,13 +134,13 @@ def test_install_switches_a_run_keeps_its_release_and_rollback_returns(
 
 
 def test_an_engine_that_fails_its_self_test_is_not_installed(float_bundle, tmp_path, monkeypatch):
-    infer = installation.Worker.infer
+    submit = installation.Worker.submit
 
     def wrong(self, frames, timeout):
-        (prediction := infer(self, frames, timeout)).logits[:, 1] += 1
-        return prediction
+        (prediction := submit(self, frames, timeout)()).logits[:, 1] += 1
+        return lambda: prediction
 
-    monkeypatch.setattr(installation.Worker, "infer", wrong)
+    monkeypatch.setattr(installation.Worker, "submit", wrong)
     assert "failed its self-test" in hanet("install", float_bundle.path, "--into", tmp_path / "device", status=1).stderr
     assert not snapshot(tmp_path / "device")
 

@@ -13,7 +13,7 @@ from hanet.cli.main import app
 from hanet.edge import FrameEvent
 from hanet.edge.backends.base import Engine
 from hanet.edge.core.clock import Clock
-from hanet.edge.inference.worker import EngineError
+from hanet.edge.inference.running import EngineError
 from hanet.evaluation.synthetic import labelled_frames
 from hanet.export.onnx_file import plain_graph
 
@@ -103,14 +103,14 @@ class InlineWorker:
     def ready(self, timeout):
         return True
 
-    def send_ahead(self, frames):
-        pass
+    def submit(self, frames, timeout):
+        def answer():
+            try:
+                return self.engine.infer(np.stack(frames))
+            except Exception as error:
+                raise EngineError(str(error)) from error
 
-    def infer(self, frames, timeout):
-        try:
-            return self.engine.infer(np.stack(frames))
-        except Exception as error:
-            raise EngineError(str(error)) from error
+        return answer
 
     def close(self):
         pass

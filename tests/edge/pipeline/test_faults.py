@@ -16,9 +16,12 @@ from tools import FakeClock, InlineWorker, ScriptedEngine, hanet, hanet_events, 
 from touchy_backend import HalfAnswering
 
 from hanet.edge import Study
+from hanet.edge.bundle.manifest import Classes
 from hanet.edge.imaging.frames import encode_jpeg
+from hanet.edge.inference.running import EngineError
 from hanet.edge.inference.supervisor import Supervisor
-from hanet.edge.inference.worker import EngineError, Worker
+from hanet.edge.inference.worker import Worker
+from hanet.edge.pipeline.batching import Request, RunningModel
 
 
 @pytest.fixture
@@ -142,7 +145,7 @@ def test_restarts_that_do_not_help_are_spaced_out():
     supervisor = Supervisor(start, realtime=True, waits=False, clock=clock, stop=None)
     for _ in range(30):
         with pytest.raises(EngineError, match="division by zero"):
-            supervisor.infer([np.zeros((96, 96, 3), np.uint8)])
+            supervisor.submit([np.zeros((96, 96, 3), np.uint8)])()
         clock.time += 1
     assert started == [0, 1, 2, 3, 13, 23]
 
@@ -151,10 +154,10 @@ def test_a_scan_waits_out_the_pause_between_restarts():
     clock, log_odds = FakeClock(), iter([None] * 4 + [3])
     engine = ScriptedEngine(lambda frame: next(log_odds) + 0)
     supervisor = Supervisor(lambda: InlineWorker(engine), realtime=False, waits=True, clock=clock, stop=None)
-    for _ in range(2):  # Each is tried twice.
-        with pytest.raises(EngineError, match="the engine failed"):
-            supervisor.infer(list(some_frames(1)))
-    assert (supervisor.infer(list(some_frames(1))).log_odds, clock.time) == ([3], 110)
+    model = RunningModel(supervisor, Classes())
+    outcomes = [Request(model, some_frames(1)[0]).outcome() for _ in range(3)]  # Each is tried twice.
+    assert all(outcome.reason.startswith("the engine failed") for outcome in outcomes[:2])
+    assert (outcomes[2].score, clock.time) == (pytest.approx(1 / (1 + np.exp(-3))), 110)
 
 
 def test_a_full_disk_under_stdout_does_not_end_the_run(bundle, video, tmp_path):

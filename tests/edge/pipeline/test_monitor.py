@@ -71,8 +71,7 @@ def test_scan_flags_the_synthetic_ulcers_and_stores_what_it_shows(bundle, study,
     assert cam.shape == (SIZE // 8, SIZE // 8)
 
 
-def test_unscored_never_means_normal_and_the_run_goes_on(scripted, monkeypatch):
-    monkeypatch.setattr(FrameQueue, "upcoming", lambda self: [])  # A failed batch would be a fault of its own.
+def test_unscored_never_means_normal_and_the_run_goes_on(scripted):
     log_odds = {frame.tobytes(): each for frame, each in zip(FRAMES, [-3, math.nan, math.inf, None, 3], strict=False)}
     images = [FRAMES[0], FRAMES[0] * 0, *FRAMES[1:5]]
     events = list(scripted(images, lambda frame: log_odds[frame.tobytes()] + 0).events())
@@ -88,7 +87,7 @@ def test_unscored_never_means_normal_and_the_run_goes_on(scripted, monkeypatch):
 
 def test_batches_change_no_status_and_no_score(prefiltered, tmp_path, monkeypatch):
     moving_and_resting = write_images(tmp_path / "images", [*FRAMES, *[FRAMES[0]] * 8, *FRAMES])
-    infer, take, sizes = Worker.infer, FrameQueue.take, []
+    submit, take, sizes = Worker.submit, FrameQueue.take, []
 
     def once_frames_wait(self, timeout):
         with self._changed:
@@ -96,7 +95,7 @@ def test_batches_change_no_status_and_no_score(prefiltered, tmp_path, monkeypatc
         return take(self, timeout)
 
     monkeypatch.setattr(FrameQueue, "take", once_frames_wait)
-    monkeypatch.setattr(Worker, "infer", lambda self, batch, s: sizes.append(len(batch)) or infer(self, batch, s))
+    monkeypatch.setattr(Worker, "submit", lambda self, batch, s: sizes.append(len(batch)) or submit(self, batch, s))
 
     def frames(name):
         sizes.clear()
@@ -105,7 +104,7 @@ def test_batches_change_no_status_and_no_score(prefiltered, tmp_path, monkeypatc
 
     together = frames("together")
     assert max(sizes) >= 8
-    monkeypatch.setattr(FrameQueue, "upcoming", lambda self: [])
+    monkeypatch.setattr(FrameQueue, "has_next", lambda self: False)
     assert (frames("singly"), max(sizes)) == (together, 1)
     assert {status for status, _ in together} == {"scored", "skipped"}
 

@@ -13,7 +13,7 @@ from tools import InlineWorker, ScriptedEngine, hanet, hanet_events, hanet_json,
 
 from hanet.edge import HanetError, Monitor, Source, Study
 from hanet.edge.bundle.folder import write_manifest
-from hanet.edge.inference.worker import EngineError
+from hanet.edge.inference.running import EngineError
 from hanet.edge.pipeline.faults import Faults
 from hanet.edge.sources.watch import _Timeline
 
@@ -24,7 +24,6 @@ FRAMES, OTHERS = some_frames(8), some_frames(8, seed=6)
 def engine(monkeypatch):
     made = ScriptedEngine(lambda frame: -3)
     monkeypatch.setattr("hanet.edge.pipeline.monitor.Worker", lambda job, batches: InlineWorker(made))
-    monkeypatch.setattr("hanet.edge.pipeline.frame_queue.FrameQueue.upcoming", lambda self: [])
     return made
 
 

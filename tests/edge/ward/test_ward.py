@@ -110,10 +110,10 @@ def test_a_bed_that_floods_waits_for_those_that_keep_their_rate():
         return frame[0, 0, 0]
 
     engine = SharedEngine(lambda: InlineWorker(ScriptedEngine(log_odds)), FakeClock())
-    flood, calm, slow = (EngineShare(engine, 0.5, False, threading.Event()) for _ in range(3))
+    flood, calm, slow = (EngineShare(engine, 0.5, False, threading.Event(), print) for _ in range(3))
 
     def score(share, value):
-        return share.infer([np.full((SIZE, SIZE, 3), value, np.uint8)], print).log_odds[0]
+        return share.submit([np.full((SIZE, SIZE, 3), value, np.uint8)])().log_odds[0]
 
     for _ in range(5):
         score(flood, 0)
