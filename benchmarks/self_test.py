@@ -45,10 +45,10 @@ def _try(spec: EngineSpec, frames: list[Image], expected: Prediction, row: dict[
     with closing(Worker(spec)) as worker:
         if not worker.ready(LOAD_TIMEOUT_S):
             raise HanetError("it did not load")
-        together = worker.infer(frames, LOAD_TIMEOUT_S)
+        together = worker.submit(frames, LOAD_TIMEOUT_S)()
         alone, seconds = [], []
         for number in range(_TIMED):
-            alone.append(worker.infer([frames[number % len(frames)]], LOAD_TIMEOUT_S))
+            alone.append(worker.submit([frames[number % len(frames)]], LOAD_TIMEOUT_S)())
             seconds.append(worker.engine_s)
     singly = Prediction(
         *(np.concatenate([vars(each)[key] for each in alone[: len(frames)]]) for key in ("logits", "cam"))

@@ -98,7 +98,7 @@ class Scorer:
         frame = Passing(arrival)
         if arrival.frame is not None:
             frame.scored = Request(self.model, arrival.frame)
-            frame.screened = self.screen and Request(self.screen.model, arrival.frame)
+            frame.screened = Request(self.screen.model, arrival.frame) if self.screen else None
             frame.moved = self._batches and (
                 not self.prefilter or self.prefilter.surely_moved(self._before, arrival.small)
             )

@@ -157,7 +157,7 @@ class Bed:
             )
             history.begin(begun)
             undo.pop_all()
-        self._leftovers = aside and self._started(aside, is_main=False)
+        self._leftovers = self._started(aside, is_main=False) if aside else None
         self._follow(monitor)
 
     def _follow(self, monitor: Monitor) -> None:
