@@ -48,7 +48,7 @@ class Evaluator:
         for places in by_case.values():
             views = ((n * self._period, small_copy(frames[p]), float(scores[p])) for n, p in enumerate(places))
             steps = steps_of(views, frames.preprocessing.mask_share)
-            skipped[places] = replay(steps, fitted.cuts, fitted.threshold, self._period)
+            skipped[places] = replay(steps, fitted.limits, fitted.threshold, self._period)
         return skipped
 
     def _log_odds(self, label: str, log_odds_of: Callable[[Image], float]) -> Floats:

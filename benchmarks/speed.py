@@ -79,7 +79,7 @@ def prefilter(bundle: Path, recording: Path, precision: str = "int8") -> dict[st
     fitted, preprocessing = opened.manifest.prefilter, opened.manifest.preprocessing
     if fitted is None:
         raise HanetError(f"{bundle} has no prefilter: run `hanet prefilter fit`")
-    rule = Prefilter(fitted.cuts, fitted.threshold, 0.5, preprocessing.mask_share)
+    rule = Prefilter(fitted.limits, fitted.threshold, 0.5, preprocessing.mask_share)
     own, inference = [], []
     with choose_engine(opened, precision=precision).open() as engine:
         for arrival in itertools.islice(arrivals(Source(recording), Reading(), preprocessing), 40):

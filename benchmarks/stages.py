@@ -35,7 +35,7 @@ from .power import Meter, gpu_megabytes, mean_watts
 from .results import Latency, Speed, Timing
 
 _OUR_OWN = ("prefilter", "handover", "store")
-_NEVER_SKIPS = PrefilterLimits(local_change=0, global_change=0, doubt=1e9)
+_NEVER_SKIPS = PrefilterLimits(local_change=0, global_change=0, guard_band=1e9)
 _MOST_UNREADABLE = 200
 
 

@@ -69,7 +69,7 @@ def _self_test(spec: EngineSpec) -> None:
         with reference_spec(spec.bundle).open() as reference:
             expected = reference.infer(np.stack(frames)).log_odds
     limit = _TOLERANCES[spec.precision] * max(1, float(np.abs(expected).mean()) / 2)
-    limit += 2 * calibration.margin_error.largest if calibration and spec.precision == "int8" else 0
+    limit += 2 * calibration.log_odds_error.largest if calibration and spec.precision == "int8" else 0
     if not (error_size := np.median(np.abs(log_odds - expected))) <= limit:
         raise CheckFailedError(f"{spec} failed its self-test: its logits are off by {error_size:.2g}, past {limit:.2g}")
 

@@ -13,7 +13,7 @@ from ..edge import Bundle, CheckFailedError, Crop, HanetError, Progress, Source
 from ..edge.backends import cpu_backend
 from ..edge.bundle.graphs import GraphIndex, is_layer
 from ..edge.bundle.int8_rules import check_int8
-from ..edge.bundle.manifest import Calibration, MarginError, Preprocessing
+from ..edge.bundle.manifest import Calibration, LogOddsError, Preprocessing
 from ..edge.core.files import naming
 from ..edge.core.lazy import onnx
 from ..edge.core.progress import SILENT
@@ -34,11 +34,11 @@ def graph_log_odds(model: onnx.ModelProto, preprocessing: Preprocessing, frames:
         return np.array([engine.log_odds(frame) for frame in frames])
 
 
-def margin_error(errors: Floats) -> MarginError:
+def log_odds_error(errors: Floats) -> LogOddsError:
     if not np.isfinite(errors).all():
         raise CheckFailedError("the INT8 graph gives scores that are not finite")
     backend = cpu_backend()
-    return MarginError(
+    return LogOddsError(
         frames=len(errors),
         shift=float(errors.mean()),
         deviation=float(errors.std(ddof=1)),
@@ -94,12 +94,12 @@ def quantise(
     int8 = fit_scheme(base, (frame.load() for frame in fitted), scratch, progress).graph(base)
     check_int8(int8)
     exact = graph_log_odds(fp32.model, view, loaded(held_out, "Scoring held-out frames in FP32"))
-    error = margin_error(graph_log_odds(int8, view, loaded(held_out, "Scoring held-out frames in INT8")) - exact)
+    error = log_odds_error(graph_log_odds(int8, view, loaded(held_out, "Scoring held-out frames in INT8")) - exact)
     products = (node for node in fp32.nodes if node.op_type in ("Conv", "MatMul") and not is_layer(node))
     calibration = Calibration(
         used=used(chosen),
         fitted_frames=len(fitted),
-        margin_error=error,
+        log_odds_error=error,
         unquantised=tuple(node.name for node in products if "cam" not in node.name.split(".")),
         crop=crop_text(crop),
     )

@@ -16,7 +16,7 @@ from ..evaluation.labels import LabelledSet
 from ..evaluation.scoring import Frames, reference_log_odds
 from ..evaluation.verification import refuse_overlap
 from .equalisation import equalised, stored_gains
-from .int8 import graph_log_odds, margin_error
+from .int8 import graph_log_odds, log_odds_error
 from .scheme import Scheme, layers
 
 _PROBES = 24
@@ -94,7 +94,7 @@ def repair(
     changes = {
         "used": calibration.used | frames.used,
         "float_layers": float_layers,
-        "margin_error": margin_error(log_odds(frozenset(kept)) - reference),
+        "log_odds_error": log_odds_error(log_odds(frozenset(kept)) - reference),
     }
     bundle.store_int8(graph.SerializeToString(), calibration.model_copy(update=changes))
     return Repair(kept, {name: falls[name] for name in ranked}, before, losses(kept))

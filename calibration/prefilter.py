@@ -36,7 +36,7 @@ class PrefilterFit:
     stored: bool
     reason: str | None
     """Why nothing will be skipped, if so."""
-    cuts: PrefilterLimits | None
+    limits: PrefilterLimits | None
     fitted: PrefilterCost | None
     held_out: PrefilterCost | None
     held_out_from: str
@@ -74,7 +74,7 @@ def _still_limits(recordings: Recordings) -> Iterator[PrefilterLimits]:
     for local, overall in itertools.product(_LOCAL, _GLOBAL):
         still = rises[(largest <= local) & (mean <= overall)]
         guard = float(np.percentile(still, _GUARD_PERCENTILE)) if len(still) else 0.0
-        yield PrefilterLimits(local_change=local, global_change=overall, doubt=max(guard, _LEAST_GUARD))
+        yield PrefilterLimits(local_change=local, global_change=overall, guard_band=max(guard, _LEAST_GUARD))
 
 
 def fit_limits(
@@ -162,7 +162,7 @@ def fit_prefilter(
     else:
         reason = None
         record = PrefilterRecord(
-            cuts=limits,
+            limits=limits,
             threshold=threshold,
             graph_sha256=spec.graph_sha256,
             fitted=fitted,

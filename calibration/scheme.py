@@ -45,7 +45,7 @@ class Scheme:
             if weights := int8.producer.get(conv.input[1]):
                 integers, steps, bias = map(int8.array, (*weights.input[:2], conv.input[2]))
                 narrow = None
-                if f"{conv.name}.levels7" in int8.constants:  # Earlier releases made the 7-bit weights alone.
+                if f"{conv.name}.levels7" in int8.constants:  # Otherwise it has only one set of weights.
                     narrow = IntegerConv(
                         int8.array(f"{conv.name}.levels7"), 2 * steps, int8.array(f"{conv.name}.bias7")
                     )

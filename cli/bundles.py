@@ -98,7 +98,7 @@ def export(
 
 
 def show_calibration(terminal: Terminal, calibration: Calibration) -> None:
-    error = calibration.margin_error
+    error = calibration.log_odds_error
     terminal.say(
         f"Calibrated INT8 on {calibration.fitted_frames} frames, and checked it on {error.frames} others in "
         f"{error.backend}.\nIts logits are off by {error.shift:+.3f} on average, with a deviation of "
@@ -148,6 +148,7 @@ def calibrate_command(
             terminal.say("INT8 is already within the limits on these frames: nothing was changed.")
     calibration = opened.manifest.calibration
     described = calibration.model_dump(exclude={"used"}) if calibration else {}
+    described["margin_error"] = described.pop("log_odds_error", None)
     terminal.result({"graph_sha256": opened.graph("int8").sha256, **described, **result})
 
 

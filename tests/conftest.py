@@ -114,8 +114,9 @@ def bundle(calibrated, tmp_path):
 @pytest.fixture
 def prefiltered(bundle):
     cost = PrefilterCost(frames=1, skipped=0, findings=0, findings_lost=0, mean_delay_s=0, max_delay_s=0)
-    cuts = PrefilterLimits(local_change=5, global_change=1, doubt=0)
-    bundle.store_prefilter(PrefilterRecord(cuts=cuts, threshold=0.5, graph_sha256="0" * 64, fitted=cost, held_out=cost))
+    limits = PrefilterLimits(local_change=5, global_change=1, guard_band=0)
+    record = PrefilterRecord(limits=limits, threshold=0.5, graph_sha256="0" * 64, fitted=cost, held_out=cost)
+    bundle.store_prefilter(record)
     return bundle
 
 

@@ -2,7 +2,6 @@
 
 import fcntl
 import hashlib
-import json
 import os
 import shutil
 from collections.abc import Iterator
@@ -14,8 +13,8 @@ from pydantic import ValidationError
 
 from ..core.errors import HanetError, first_line, validation_message
 from ..core.files import sha256_file, sha256_text, staged_folder, write_atomically
+from .formats import parse_manifest
 from .manifest import (
-    FORMAT_VERSION,
     AlarmRule,
     Calibration,
     EngineRecord,
@@ -58,14 +57,7 @@ def _read_manifest(folder: Path) -> Manifest:
     if (folder / MANIFEST).stat().st_size > MAX_MANIFEST_BYTES:
         raise HanetError(f"{folder} is damaged: {MANIFEST} is past the limit of {MAX_MANIFEST_BYTES >> 20} MB")
     try:
-        content = json.loads((folder / MANIFEST).read_bytes())
-        stored = content.get("format_version") if isinstance(content, dict) else None
-        if isinstance(stored, int) and stored > FORMAT_VERSION:
-            raise HanetError(
-                f"{folder} comes from a newer release (bundle format {stored}; this one reads up to "
-                f"{FORMAT_VERSION}): upgrade hanet-edge"
-            )
-        return Manifest.model_validate(content)
+        return parse_manifest(folder / MANIFEST)
     except (ValueError, RecursionError) as error:
         cause = validation_message(error) if isinstance(error, ValidationError) else first_line(error)
         raise HanetError(f"{folder} is damaged: {MANIFEST} is not valid ({cause}). Copy it again") from error
@@ -181,8 +173,7 @@ class Bundle:
     def store_verdict(self, verdict: VerdictRecord, frames: Used) -> None:
         with self._locked() as old:
             kept = (earlier for earlier in old.verdicts if not verdict.overturns(earlier))
-            sealed = verdict.model_copy(update={"seal": old.seal_of(verdict)})
-            self._write(verdicts=(*kept, sealed), gated=old.gated | frames)
+            self._write(verdicts=(*kept, old.sealed(verdict)), gated=old.gated | frames)
 
     def store_prefilter(self, prefilter: PrefilterRecord | None) -> None:
         with self._locked():
@@ -241,6 +232,6 @@ class Bundle:
             os.close(folder)
 
     def _write(self, **changes: Any) -> None:
-        manifest = self.manifest.model_copy(update=changes | {"format_version": FORMAT_VERSION})
+        manifest = self.manifest.model_copy(update=changes)
         write_manifest(self.path, manifest)
         self.manifest = manifest

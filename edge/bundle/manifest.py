@@ -1,4 +1,4 @@
-"""What `manifest.json` holds. It is a stored format: a change here needs a new version and a migration."""
+"""What `manifest.json` holds. It is a stored format: a change needs a new version, and a step in `formats.py`."""
 
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -17,7 +17,6 @@ from .record import Sha256
 from .record import Used as Used
 
 FORMAT_VERSION = 4
-"""Each format has only added fields with defaults, so an earlier manifest is read as it is."""
 SYNTHETIC_MODEL = "synthetic model"
 
 Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
@@ -141,8 +140,8 @@ class Graph(Record):
     """Against the original model, for the float graphs."""
 
 
-class MarginError(Record):
-    """INT8's logit difference minus FP32's, over held-out frames or, after a repair, over the repair's."""
+class LogOddsError(Record):
+    """INT8's log odds minus FP32's, over held-out frames or, after a repair, over the repair's."""
 
     frames: int
     shift: float
@@ -155,7 +154,7 @@ class MarginError(Record):
 class Calibration(Record):
     used: Used
     fitted_frames: int
-    margin_error: MarginError
+    log_odds_error: LogOddsError
     float_layers: tuple[str, ...] = ()
     """Those that a repair has moved to float."""
     unquantised: tuple[str, ...] = ()
@@ -230,7 +229,9 @@ class VerdictRecord(Record):
     screen: tuple[Sha256, Verdict] | None = None
     """The screen that was gated with the engine, and the verdict on the two together."""
     seal: Sha256 | None = None
-    """A hash of the verdict with what it judged, so that an edit of either voids it. Formats 1 and 2 have none."""
+    """A hash of the verdict with what it judged, so that an edit of either voids it."""
+    sealed_by_gate: bool = True
+    """Otherwise its seal shows nothing of edits before it was sealed, and its crop is not known."""
 
     def as_strict_as(self, earlier: "VerdictRecord") -> bool:
         as_strict = all(limit <= earlier.limits.get(name, limit) for name, limit in self.limits.items())
@@ -269,7 +270,7 @@ class Offset(Record):
 
 
 class Manifest(Record):
-    format_version: Literal[1, 2, 3, 4] = 4
+    format_version: Literal[4] = 4
     created: str = Field(default_factory=utc_now)
     created_by: str = Field(default_factory=lambda: f"hanet-edge {version('hanet-edge')}")
     name: str | None = None
@@ -319,14 +320,13 @@ class Manifest(Record):
     def model_sha256(self) -> str:
         return sha256_text(*self.model_hashes.values())
 
-    def seal_of(self, verdict: VerdictRecord) -> str:
+    def sealed(self, verdict: VerdictRecord) -> VerdictRecord:
         judged = verdict.model_dump_json(exclude={"seal", "time"}, exclude_defaults=True)
-        alarm = self.threshold.alarm if self.threshold else None
-        return sha256_text(self.model_sha256, judged, alarm.model_dump_json() if alarm else "")
+        alarm = self.threshold.alarm.model_dump_json() if self.threshold and self.threshold.alarm else ""
+        return verdict.model_copy(update={"seal": sha256_text(self.model_sha256, judged, alarm)})
 
     def upholds(self, verdict: VerdictRecord) -> bool:
-        """Formats 1 and 2 stored neither a seal nor a specificity."""
-        return verdict.seal == self.seal_of(verdict) if verdict.seal else verdict.specificity is None
+        return verdict.seal == self.sealed(verdict).seal
 
     @property
     def model_name(self) -> str:

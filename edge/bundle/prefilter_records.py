@@ -19,8 +19,8 @@ class PrefilterLimits(Record):
 
     local_change: float = Field(ge=0)
     global_change: float = Field(ge=0)
-    doubt: float = Field(ge=0)
-    """The guard band, in logits: nothing is skipped after a score this close to a flag."""
+    guard_band: float = Field(ge=0)
+    """In log odds: nothing is skipped after a score this close to a flag."""
     outliers: tuple[OutlierBound, ...] = ()
 
 
@@ -34,7 +34,7 @@ class PrefilterCost(Record):
 
 
 class PrefilterRecord(Record):
-    cuts: PrefilterLimits
+    limits: PrefilterLimits
     threshold: float
     graph_sha256: Sha256
     fitted: PrefilterCost

@@ -4,18 +4,15 @@ The manifest changes on each device, as engines and verdicts are added. So the s
 and `signed.json`, a copy of all the rest of the manifest, which the manifest must still match.
 """
 
-import json
 import os
 import re
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from ..core.errors import HanetError, first_line, listing, require
 from ..core.files import sha256_file, staged_file, write_atomically
 from .folder import MANIFEST, WEIGHTS, Bundle
-from .manifest import Manifest
+from .formats import parse_manifest
 
 SIGNATURE, SIGNED = "model.sig", "signed.json"
 _ON_THE_DEVICE = {"format_version", "engines", "verdicts", "gated", "split"}
@@ -86,8 +83,8 @@ def check_manifest(bundle: Bundle) -> None:
     """That it says what `signed.json` does. This alone needs no key, and so stops accidents alone."""
     for part in _parts(bundle):
         try:
-            signed = Manifest.model_validate(json.loads((part.path / SIGNED).read_bytes()))
-        except (OSError, ValueError, ValidationError) as error:
+            signed = parse_manifest(part.path / SIGNED)
+        except (OSError, ValueError) as error:
             raise HanetError(f"{part.path / SIGNED} is missing or damaged, so the signature does not hold") from error
         before, now = (each.model_dump(exclude=_ON_THE_DEVICE) for each in (signed, part.manifest))
         if changed := _differences(before, now):

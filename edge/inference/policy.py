@@ -30,9 +30,9 @@ class Policy:
         passes, cause = spec.passes(threshold), None
         if (standing := spec.standing(threshold)) != "verified":
             cause = f"is {standing}" if standing == "unverified" else f"has {standing}"
-        elif not any(verdict.seal for verdict in passes):
+        elif not any(verdict.sealed_by_gate for verdict in passes):
             cause = "has a verdict from an earlier release, which does not show that nothing was edited since"
-        elif not any(verdict.seal and verdict.crop == crop for verdict in passes):
+        elif not any(verdict.sealed_by_gate and verdict.crop == crop for verdict in passes):
             cause = "was verified with another --crop"
         elif screen and screen.verdict != "pass":
             cause = "has a screen that is unverified"

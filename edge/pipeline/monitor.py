@@ -138,7 +138,7 @@ class Monitor:
         rate = false_flag_rate(spec, threshold)
         faults = Faults(self._position.time_s, live=source.live, period=reading.period, flag_rate=rate)
         mask_share, queued = self.preprocessing.mask_share, list if self._realtime else frames.upcoming
-        prefilter = Prefilter(fitted.cuts, fitted.threshold, reading.period, mask_share) if fitted else None
+        prefilter = Prefilter(fitted.limits, fitted.threshold, reading.period, mask_share) if fitted else None
         screen = None
         if small:
             own = small.engine.bundle.manifest

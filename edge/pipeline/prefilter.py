@@ -64,7 +64,7 @@ class SkipRule:
 
     def __init__(self, limits: PrefilterLimits, threshold: float, period: float) -> None:
         self._limits, self._period = limits, period
-        self._clear_below = logit(threshold) - limits.doubt
+        self._clear_below = logit(threshold) - limits.guard_band
         self._time_s: float | None = None
         self._cleared_at: float | None = None
 

@@ -49,7 +49,6 @@ class _Stored(NamedTuple):
     """In its source."""
     name: str | None
     checksum: str | None
-    """None in studies from before format 3."""
     status: Status
 
 
@@ -142,8 +141,8 @@ def _continued(
         raise HanetError(f"this recording was read with {runs[-1].start.timing}, and must be resumed with the same")
     last_s = overview.last.time_s if overview.last else 0.0
     files = None if reading.timestamps or reading.sample else source.files()
-    # Older studies hold neither checksums nor subfolders, so their files are known by their place alone.
-    if files is not None and (source.watched or all(run.start.continues is not None for run in runs)):
+    # Without checksums, files are known by their place alone.
+    if files is not None and (source.watched or all(run.start.checksums for run in runs)):
         done = _files_done(frames, files, source.labels)
         if source.watched:
             return replace(position, time_s=last_s, done=done, continues=True)

@@ -20,8 +20,8 @@ from ..core.errors import HanetError
 from ..core.files import make_file, make_folder, refuse_occupied, sha256_text, storable
 from ..imaging.frames import Floats
 from . import pictures
-from .events import EVENT, Event
-from .formats import FORMAT_VERSION, begin_reading, begin_writing, version
+from .events import Event
+from .formats import FORMAT_VERSION, begin_reading, begin_writing, budgets_reached, parse_event, version
 from .pictures import KeyFrame, Picture
 
 _CREATING = threading.Lock()
@@ -142,7 +142,7 @@ class Study:
         """Every event with its UTC time, but for the first `after`."""
         with self.reading() as database:
             for text, utc in database.execute("SELECT json, utc FROM events WHERE id > ? ORDER BY id", (after,)):
-                yield EVENT.validate_json(text), utc
+                yield parse_event(text), utc
 
     def events(self) -> Iterator[Event]:
         return (event for event, _ in self.dated_events())
@@ -177,7 +177,7 @@ class Study:
     def budgets_reached(self) -> list[str]:
         """What is no longer stored, in words."""
         with self.reading() as database:
-            return pictures.budgets_reached(database)
+            return budgets_reached(database)
 
     @contextmanager
     def marking(self) -> Iterator[sqlite3.Connection]:

@@ -1,8 +1,8 @@
 """What a run says. The field names are a contract with outside scripts: add freely, rename none."""
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field
 
 Status: TypeAlias = Literal["scored", "skipped", "dropped", "unreadable", "failed"]
 FaultKind: TypeAlias = Literal[
@@ -65,8 +65,10 @@ class StartEvent(_Event):
     address_id: str | None = None
     """For a URL: tells it from another that differs only where `source` hides it."""
     crop: str | None = None
-    continues: bool | None = None
-    """The run goes on where the one before it stopped, with nothing left out. Formats 1 and 2 do not say."""
+    continues: bool = False
+    """The run goes on where the one before it stopped, with nothing left out."""
+    checksums: bool = Field(default=True, exclude=True)
+    """Whether its frames are stored with their checksums, and its files with their subfolders."""
     changes: list[str] = []
     """How a resumed run differs from the study so far: another source, model or title."""
     alarm: str | None = None
@@ -170,4 +172,3 @@ def extended(finding: FindingEvent, index: int, time_s: float, score: float) -> 
 
 
 Event: TypeAlias = StartEvent | FrameEvent | FindingEvent | FaultEvent | SummaryEvent
-EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="type")])

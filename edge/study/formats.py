@@ -1,6 +1,11 @@
-"""A study's tables. Only this module knows earlier formats: they are read through views, and migrated when written."""
+"""A study as stored. Only this module knows earlier formats: they are read as today's, and migrated when written."""
 
 import sqlite3
+from typing import Annotated, Any, TypeAlias
+
+from pydantic import BeforeValidator, Field, TypeAdapter
+
+from .events import Event, FaultEvent, FindingEvent, FrameEvent, StartEvent, SummaryEvent
 
 FORMAT_VERSION = 4
 _TABLES = {
@@ -50,6 +55,29 @@ _CHANGES = """
 
 def version(database: sqlite3.Connection) -> int:
     return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _start(stored: dict[str, Any]) -> dict[str, Any]:
+    """A run of format 1 or 2 stored no checksums, and went on without a gap if it passed over frames."""
+    if stored.get("continues") is None:
+        return stored | {"continues": bool(stored.get("first_frame")), "checksums": False}
+    return stored
+
+
+_Stored: TypeAlias = (
+    Annotated[StartEvent, BeforeValidator(_start)] | FrameEvent | FindingEvent | FaultEvent | SummaryEvent
+)
+parse_event = TypeAdapter[Event](Annotated[_Stored, Field(discriminator="type")]).validate_json
+
+
+def budgets_reached(database: sqlite3.Connection) -> list[str]:
+    """Format 3 limited the size of a study's pictures. A sentence for each limit that this one reached."""
+    what = {
+        "context": "the frames around flags are not stored: they have filled their 200 MB",
+        "flagged": "of the flagged frames, all but key frames are not stored: they have filled their 1000 MB",
+    }
+    rows = database.execute("SELECT * FROM budgets_reached")
+    return [f"from frame {index}, {what[kind]}" for kind, index in rows]
 
 
 def _views(database: sqlite3.Connection) -> None:

@@ -193,7 +193,7 @@ class Overview:
         if start.continues and lost and lost in self.gaps:  # This run reads that end, or loses it again.
             self.gaps.remove(lost)
             self.end_s = lost.from_s
-        if not (start.first_frame if start.continues is None else start.continues):
+        if not start.continues:
             how = "ended" if before.summary else "was interrupted"
             reason = f"the run {how}, and was resumed {start.resumed_after_s or 0:.0f} s later by this machine's clock"
             self.gaps.append(Gap("resumed", reason, before.last_heard, self.end_s, None))

@@ -55,16 +55,6 @@ def store(database: sqlite3.Connection, key: KeyFrame | None, others: Sequence[P
     database.executemany("INSERT OR REPLACE INTO frames VALUES (?, ?, ?, ?)", rows)
 
 
-def budgets_reached(database: sqlite3.Connection) -> list[str]:
-    """Format 3 limited the size of a study's pictures. A sentence for each limit that this one reached."""
-    what = {
-        "context": "the frames around flags are not stored: they have filled their 200 MB",
-        "flagged": "of the flagged frames, all but key frames are not stored: they have filled their 1000 MB",
-    }
-    rows = database.execute("SELECT * FROM budgets_reached")
-    return [f"from frame {index}, {what[kind]}" for kind, index in rows]
-
-
 def find(database: sqlite3.Connection, index: int) -> tuple[bytes, Floats | None] | None:
     for table in _TABLES:
         for jpeg, cam, side in database.execute(

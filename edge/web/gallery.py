@@ -32,7 +32,7 @@ class FrameGallery:
         return next(((encode_jpeg(key.frame), key.cam) for key in list(self._keys) if key.index == index), None)
 
     def jpeg(self, index: int) -> bytes | None:
-        """An earlier format's thumbnail gives way to the recording's own frame."""
+        """A picture with no heat map may be a thumbnail, so it gives way to the recording's own frame."""
         stored = self._stored(index)
         played = self.playback.jpeg(index) if self.playback and (not stored or stored[1] is None) else None
         return played or (stored[0] if stored else None)

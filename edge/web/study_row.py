@@ -9,7 +9,7 @@ from ..report.marks import marked
 from ..report.writing import study_state
 from ..study.changes import Review
 from ..study.database import Study
-from ..study.events import EVENT
+from ..study.formats import parse_event
 from ..study.overview import Overview
 
 _WITHOUT_QUIET_FRAMES = """SELECT json, utc FROM events WHERE type != 'frame' OR json LIKE '%"flagged":true%'"""
@@ -54,6 +54,6 @@ def read_row(study: Study) -> dict[str, Any]:
     recording, overview, review = study.is_recording(), Overview(), Review.read(study)
     with study.reading() as database:
         for text, utc in database.execute(f"{_WITHOUT_QUIET_FRAMES} ORDER BY id"):
-            overview.add(EVENT.validate_json(text), utc)
+            overview.add(parse_event(text), utc)
     unreviewed = {number for number in overview.findings if is_unreviewed(overview, number, review)}
     return whose(study) | standing(study, study_state(recording, overview), overview, unreviewed)

@@ -135,7 +135,7 @@ class ScoringJob:
     def _scorer(self, bundle: Bundle, engine: _EveryFrame, screen: Screen | None, events: list[FrameEvent]) -> Scorer:
         period, prefilter = self.reading.period, None
         if fitted := bundle.prefilter(bundle.threshold, crop_text(self.reading.crop)):
-            prefilter = Prefilter(fitted.cuts, fitted.threshold, period, bundle.manifest.preprocessing.mask_share)
+            prefilter = Prefilter(fitted.limits, fitted.threshold, period, bundle.manifest.preprocessing.mask_share)
         return Scorer(
             Alarm(bundle.threshold, bundle.alarm_rule(bundle.threshold, self.reading.fps)),
             Familiarity(bundle.manifest.profiles.values()),

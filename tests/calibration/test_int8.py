@@ -59,11 +59,11 @@ def test_compensated_rounding_beats_the_nearest_level_and_removes_the_mean_error
     assert np.abs(errors.mean(0)).max() < 1e-3
 
 
-def test_the_margin_error_is_reported_on_held_out_frames(calibrated):
+def test_the_log_odds_error_is_reported_on_held_out_frames(calibrated):
     calibration = calibrated.manifest.calibration
-    assert (calibration.fitted_frames, calibration.margin_error.frames, len(calibration.used.frames)) == (36, 12, 48)
-    assert abs(calibration.margin_error.shift) < 0.15
-    assert 0 < calibration.margin_error.deviation < 0.33
+    assert (calibration.fitted_frames, calibration.log_odds_error.frames, len(calibration.used.frames)) == (36, 12, 48)
+    assert abs(calibration.log_odds_error.shift) < 0.15
+    assert 0 < calibration.log_odds_error.deviation < 0.33
 
 
 def test_a_video_calibrates(float_bundle, tmp_path):

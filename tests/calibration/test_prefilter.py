@@ -20,7 +20,7 @@ from hanet.evaluation import read_labels
 from hanet.evaluation.synthetic import SyntheticStudy, Ulcer, write_recordings
 
 LOOSEST = PrefilterLimits(
-    local_change=255, global_change=255, doubt=0.5, outliers=(OutlierBound(feature="hole", high=-1),)
+    local_change=255, global_change=255, guard_band=0.5, outliers=(OutlierBound(feature="hole", high=-1),)
 )
 STILL = small_copy(some_frames(1)[0])
 
@@ -90,7 +90,7 @@ def test_stream_scan_and_the_fits_replay_decide_alike(filtered, recordings, tmp_
     steps = record_steps(
         arrivals(Source(recordings[0]), Reading(), pre), choose_engine(filtered).open(), pre.mask_share
     )
-    assert replay(steps, filtered.manifest.prefilter.cuts, 0.5, 0.5) == [f["status"] == "skipped" for f in scanned]
+    assert replay(steps, filtered.manifest.prefilter.limits, 0.5, 0.5) == [f["status"] == "skipped" for f in scanned]
 
 
 def decisions(smalls, scores=None, period=0.5, finding_open=False):
@@ -134,9 +134,9 @@ def test_the_price_counts_lost_findings_and_delay():
     assert fit_limits([steps_of(scores)], 0.5, 0.5, Progress()) is None
 
 
-def test_the_doubt_covers_how_far_noise_moves_the_margin_of_a_still_view():
+def test_the_guard_band_covers_how_far_noise_moves_the_log_odds_of_a_still_view():
     scores = 1 / (1 + np.exp(6 + 1.5 * (np.arange(100) % 2)))
-    assert fit_limits([steps_of(scores.tolist())], 0.5, 0.5, Progress()).doubt == pytest.approx(1.5)
+    assert fit_limits([steps_of(scores.tolist())], 0.5, 0.5, Progress()).guard_band == pytest.approx(1.5)
 
 
 def test_frames_far_from_every_flagged_one_get_a_cut_of_their_own():

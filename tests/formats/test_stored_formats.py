@@ -5,12 +5,14 @@ import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 from station import change, decision, marks_of, store
 from tools import hanet_events, hanet_json, snapshot
 
-from hanet.edge import Bundle, Study
+from hanet.edge import Bundle, HanetError, Study
+from hanet.edge.bundle.signature import check_signature
 from hanet.edge.study.changes import Review
 from hanet.edge.study.formats import FORMAT_VERSION
 
@@ -121,8 +123,65 @@ def test_a_study_of_format_4_keeps_its_patient(tmp_path):
     assert Review.read(study).conclusion[0].value == "One ulcer."
 
 
+@pytest.mark.parametrize(("first_frame", "gaps"), [(18, []), (0, ["resumed"])])
+def test_a_resumed_run_of_format_1_left_a_gap_unless_it_passed_over_frames(first_frame, gaps, old_study):
+    again = "INSERT INTO events SELECT NULL, utc, type, json_set(json, '$.first_frame', ?) FROM events WHERE id = 1"
+    with closing(sqlite3.connect(old_study / "study.db")) as database, database:
+        database.execute(again, (first_frame,))
+    assert [gap["kind"] for gap in hanet_json("report", old_study)["gaps"]] == gaps
+    assert not any(event.checksums for event in Study(old_study).events() if event.type == "start")
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
 @pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_manifest_is_read_whole(version, tmp_path):
-    stored = json.loads(Path(shutil.copy(HERE / f"manifest-{version}.json", tmp_path / "manifest.json")).read_text())
+    text = Path(shutil.copy(HERE / f"manifest-{version}.json", tmp_path / "manifest.json")).read_text()
+    before = snapshot(tmp_path)
+    for old, new in {"margin_error": "log_odds_error", "cuts": "limits", "doubt": "guard_band"}.items():
+        text = text.replace(f'"{old}"', f'"{new}"')
+    stored, read = json.loads(text), Bundle(tmp_path).manifest.model_dump(mode="json", exclude_unset=True)
     assert stored["format_version"] == version
-    assert Bundle(tmp_path).manifest.model_dump(mode="json", exclude_unset=True) == stored
+    if version < 3:
+        stored["verdicts"][0] |= {"seal": ANY, "sealed_by_gate": False}
+    assert (read, snapshot(tmp_path)) == (stored | {"format_version": 4}, before)
+
+
+@pytest.mark.parametrize(("version", "upheld"), [(1, True), (2, True), (3, False), (4, True)])
+def test_only_a_verdict_from_before_there_were_seals_is_upheld_without_one(version, upheld, tmp_path):
+    shutil.copy(HERE / f"manifest-{version}.json", tmp_path / "manifest.json")
+    Bundle(tmp_path).store_split({})
+    manifest = Bundle(tmp_path).manifest
+    assert [(manifest.upholds(each), each.sealed_by_gate) for each in manifest.verdicts] == [(upheld, version > 2)]
+
+
+@pytest.fixture
+def signed(tmp_path):
+    """Signed, and its verdict sealed, by the release that wrote format 3. Each graph's file holds just its name."""
+    folder = shutil.copytree(HERE / "signed-3", tmp_path / "bundle")
+    for precision in ("fp32", "fp16", "int8"):
+        (folder / f"{precision}.onnx").write_text(precision)
+    return folder
+
+
+def test_a_signature_and_a_seal_of_format_3_hold_before_and_after_a_device_writes(signed):
+    for version in (3, 4):
+        before, bundle = snapshot(signed), Bundle(signed)
+        assert json.loads((signed / "manifest.json").read_text())["format_version"] == version
+        check_signature(bundle, HERE / "signed-3.pub")
+        (verdict,) = bundle.manifest.verdicts
+        assert (bundle.manifest.upholds(verdict), verdict.sealed_by_gate, snapshot(signed)) == (True, True, before)
+        bundle.store_split({})
+    assert (signed / "signed.json").read_bytes() == (HERE / "signed-3/signed.json").read_bytes()
+
+
+def test_an_edit_of_a_signed_bundle_of_format_3_is_noticed(signed):
+    edit(signed / "manifest.json", '"doubt": 0.5', '"doubt": 0.1')
+    edit(signed / "manifest.json", '"speedup": 1.12', '"speedup": 9')
+    bundle = Bundle(signed)
+    assert not bundle.manifest.upholds(bundle.manifest.verdicts[0])
+    with pytest.raises(HanetError, match=r"since it was signed, in prefilter\.limits\.guard_band"):
+        check_signature(bundle, HERE / "signed-3.pub")
