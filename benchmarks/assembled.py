@@ -40,7 +40,7 @@ def assemble(
         while True:
             yield from (own[place] for place in random.permutation(len(own)))
 
-    ulcers, normals = (drawn([sample for sample in samples if sample.kind == kind]) for kind in ("ulcer", "normal"))
+    ulcers, normals = (drawn([sample for sample in samples if sample.kind == kind]) for kind in ("lesion", "normal"))
     lengths, total = random.permutation(_run_lengths(metadata)), 0
     with staged_folder(out) as folder, (folder / "assembled.csv").open("w", newline="") as file:
         (table := csv.writer(file)).writerow(["recording", "first frame", "last frame", "label"])

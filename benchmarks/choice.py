@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..calibration.threshold import check_sensitivity, ulcers_needed
+from ..calibration.threshold import check_sensitivity, lesions_needed
 from ..edge.core.errors import HanetError, counted
 from ..evaluation.metrics import Estimate
 from .results import Accuracy, Row, Run
@@ -101,7 +101,7 @@ def _too_few_ulcers(accuracy: Accuracy, wanted: float) -> bool:
     """Results from 0.1 have no count. There, an interval that has collapsed gives it away."""
     if accuracy.ulcer_frames is None:
         return accuracy.metrics["sensitivity"].low == 1
-    return accuracy.ulcer_frames < ulcers_needed(wanted)
+    return accuracy.ulcer_frames < lesions_needed(wanted)
 
 
 def objection(entry: NumberedRow, needs: Needs) -> str | None:

@@ -29,7 +29,7 @@ def cascade(bundle: Path, data: Path, larger: Path | None = None, precision: str
     front of that bundle is worked out from its engine's time and the same share of skipped frames.
     """
     opened, random, samples = Bundle(bundle), np.random.default_rng(0), read_labels(data).judged()
-    ulcers, normals = ([sample for sample in samples if sample.kind == kind] for kind in ("ulcer", "normal"))
+    ulcers, normals = ([sample for sample in samples if sample.kind == kind] for kind in ("lesion", "normal"))
     counts, seconds, each = Counter[str](), Counter[bool](), len(normals) // 9
     with tempfile.TemporaryDirectory() as scratch:
         for first in range(0, len(ulcers), each):
@@ -42,7 +42,7 @@ def cascade(bundle: Path, data: Path, larger: Path | None = None, precision: str
             scans = {screened: timed_scan(opened, recording, precision, screened) for screened in (False, True)}
             seconds.update({screened: round(1000 * scan[0]) for screened, scan in scans.items()})
             for sample, alone, behind in zip(sequence, scans[False][1], scans[True][1], strict=True):
-                found = sample.kind == "ulcer" and bool(alone.flagged)
+                found = sample.kind == "lesion" and bool(alone.flagged)
                 counts.update(frames=1, skipped=behind.status == "skipped", ulcers_flagged=found)
                 counts.update(ulcers_lost=found and not behind.flagged)
     share = counts["skipped"] / counts["frames"]
@@ -78,7 +78,7 @@ def encode(
                 if s.kind == kind
             ]
         )
-        for kind in ("normal", "ulcer")
+        for kind in ("normal", "lesion")
     )
     layout = f"slices={slices}:sliced-threads=0"
     with av.open(str(out), "w") as container:

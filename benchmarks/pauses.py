@@ -22,7 +22,7 @@ def pauses(data: Path, out: Path, frames: int = 400, seed: int = 0) -> dict[str,
     A pause repeats its frame with a sub-pixel drift, a flicker of the light, and sensor noise.
     """
     random, samples = np.random.default_rng(seed), read_labels(data).judged()
-    ulcers, normals = ([sample for sample in samples if sample.kind == kind] for kind in ("ulcer", "normal"))
+    ulcers, normals = ([sample for sample in samples if sample.kind == kind] for kind in ("lesion", "normal"))
     written = views = 0
     with staged_folder(out) as folder:
         while written < frames:

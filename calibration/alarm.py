@@ -27,7 +27,7 @@ _SHORT = 3
 
 
 @dataclass(frozen=True)
-class WardSetting:
+class AlarmSetting:
     threshold: float
     alarm: AlarmRule | None
     lesions_found: int
@@ -36,9 +36,9 @@ class WardSetting:
 
 
 @dataclass(frozen=True)
-class WardTuning:
-    chosen: WardSetting
-    without_alarm: WardSetting
+class AlarmTuning:
+    chosen: AlarmSetting
+    without_alarm: AlarmSetting
     """The best that a threshold alone does."""
     lesions: int
     hours: float
@@ -51,21 +51,23 @@ class WardTuning:
     warnings: list[str]
 
 
-def check_ward_input(rate: float, exams: Examinations) -> None:
+def check_alarm_input(rate: float, exams: Examinations) -> None:
     if not 0 <= rate < 1e6:
         raise HanetError(f"--false-findings-per-hour is {rate}; expected a number such as 10")
     if not any(exam.lesions for exam in exams.items):
         raise HanetError(f"{exams.name} labels no lesion, so nothing would show what a threshold loses")
 
 
-def _lowest_within(sweep: Floats, rule: AlarmRule | None, most: float, hours: float, normal: int) -> WardSetting | None:
+def _lowest_within(
+    sweep: Floats, rule: AlarmRule | None, most: float, hours: float, normal: int
+) -> AlarmSetting | None:
     """Coming from the top, the last threshold before the false findings first pass the most that is allowed."""
     over = np.flatnonzero(sweep[1] > most * hours + 1e-9)
     place = min([usable_thresholds(sweep[3], normal), *over[:1].tolist()]) - 1
     if place < 0 or (rule and rule.at_once <= THRESHOLDS[place]):
         return None
     found, false, delays = sweep[:3, place].tolist()
-    return WardSetting(float(THRESHOLDS[place]), rule, round(found), false / hours, delays / max(found, 1))
+    return AlarmSetting(float(THRESHOLDS[place]), rule, round(found), false / hours, delays / max(found, 1))
 
 
 def _profile(cache: ScoreCache, exams: Examinations) -> Profile | None:
@@ -84,9 +86,9 @@ def _frames_at(cache: ScoreCache, wanted: Iterable[tuple[Path, int]]) -> Iterato
         yield from (each.frame for each in read if each.index in indices and each.frame is not None)
 
 
-def tune_for_ward(
+def tune_alarm(
     cache: ScoreCache, exams: Examinations, false_findings_per_hour: float, progress: Progress, *, alarm: bool = True
-) -> WardTuning:
+) -> AlarmTuning:
     """Choose them and store them in the bundle. A rule is taken only if it finds more lesions than none does."""
     bundle, reading = cache.bundle, cache.reading
     levels = score_of(np.array(_AT_ONCE_LOGITS)).tolist() if alarm else []
@@ -139,4 +141,4 @@ def tune_for_ward(
             alarm=chosen.alarm,
         )
     )
-    return WardTuning(chosen, plain, lesions, hours, lost, short_lost, lost_to_alarm, warnings)
+    return AlarmTuning(chosen, plain, lesions, hours, lost, short_lost, lost_to_alarm, warnings)

@@ -48,7 +48,7 @@ def is_safe(cost: PrefilterCost) -> bool:
 
 
 def _outlier_bounds(recordings: Recordings, threshold: float) -> Iterator[OutlierBound]:
-    """The threshold stage, turned to ulcers: on each feature, a bound on either side of the flags."""
+    """The threshold stage, turned to lesions: on each feature, a bound on either side of the flags."""
     flagged = [step.features for steps in recordings for step in steps if step.lesion and is_flagged(step, threshold)]
     for feature in sorted({name for features in flagged for name in features}):
         values = [features[feature] for features in flagged if feature in features]
@@ -139,8 +139,8 @@ def fit_prefilter(
             )
             scored[path] = steps = record_steps(frames, engine, preprocessing.mask_share)
             if exams:
-                ulcers = set(exams[path].lesion_frames(len(steps)))
-                scored[path] = [replace(step, lesion=index in ulcers) for index, step in enumerate(steps)]
+                lesions = set(exams[path].lesion_frames(len(steps)))
+                scored[path] = [replace(step, lesion=index in lesions) for index, step in enumerate(steps)]
 
     fitting, checking, held_out_from = _hold_out(scored)
     warnings = bundle.manifest.warnings + notes

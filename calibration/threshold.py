@@ -28,7 +28,7 @@ class Tuning:
     false_flags_per_hour: float
     """Among normal frames like these, before flags are grouped into findings."""
     sensitivity_at_least: float
-    """With 95% confidence, if the ulcer frames were independent."""
+    """With 95% confidence, if the lesion frames were independent."""
     counts: dict[str, int]
     warnings: list[str]
 
@@ -38,8 +38,8 @@ def check_sensitivity(sensitivity: float) -> None:
         raise HanetError(f"--sensitivity is {sensitivity}; expected a share above 0 and up to 1, such as 0.9")
 
 
-def ulcers_needed(sensitivity: float) -> float:
-    """The fewest ulcers that, all found, show this sensitivity with 95% confidence."""
+def lesions_needed(sensitivity: float) -> float:
+    """The fewest lesions that, all found, show this sensitivity with 95% confidence."""
     return math.ceil(math.log(0.05) / math.log(sensitivity)) if sensitivity < 1 else math.inf
 
 
@@ -69,11 +69,11 @@ def tune_on(bundle: Bundle, frames: Frames, sensitivity: float, period: float, p
     threshold = threshold_for(truth, log_odds, sensitivity)
     judged = judge(truth, log_odds, threshold, frames.areas, frames.by_class)
     reached = judged.metrics(np.ones(len(truth)))
-    ulcers, found = int(truth.sum()), int((truth & judged.flags).sum())
+    lesions, found = int(truth.sum()), int((truth & judged.flags).sum())
     warnings = [str(problem)] if problem else []
-    if ulcers < (needed := ulcers_needed(sensitivity)):
+    if lesions < (needed := lesions_needed(sensitivity)):
         enough = f"it takes at least {needed}" if sensitivity < 1 else "no number can"
-        few = f"{ulcers} {frames.classes.lesion} frames are too few"
+        few = f"{lesions} {frames.classes.lesion} frames are too few"
         warnings.append(f"{few} to support a sensitivity of {sensitivity:.1%}: {enough}")
     for name, members in frames.by_class.items():
         if not members.any():
@@ -99,7 +99,7 @@ def tune_on(bundle: Bundle, frames: Frames, sensitivity: float, period: float, p
         sensitivity,
         judged.estimates(frames.cases),
         false_flags_per_hour=(1 - reached["specificity"]) * 3600 / period,
-        sensitivity_at_least=float(beta.ppf(0.05, found, ulcers - found + 1)),
+        sensitivity_at_least=float(beta.ppf(0.05, found, lesions - found + 1)),
         counts=frames.data.counts(),
         warnings=warnings,
     )

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from ..calibration.alarm import WardTuning, check_ward_input, tune_for_ward
+from ..calibration.alarm import AlarmTuning, check_alarm_input, tune_alarm
 from ..calibration.threshold import DEFAULT_SENSITIVITY, Tuning, tune
 from ..edge import Bundle, HanetError, Reading
 from ..edge.bundle.manifest import Classes
@@ -79,7 +79,7 @@ def show_tuning(terminal: Terminal, tuning: Tuning, classes: Classes) -> None:
     terminal.warn(tuning.warnings)
 
 
-def _show_ward_tuning(terminal: Terminal, tuning: WardTuning) -> None:
+def _show_alarm_tuning(terminal: Terminal, tuning: AlarmTuning) -> None:
     chosen = tuning.chosen
     rule = f"A flag takes {chosen.alarm}." if chosen.alarm else "No alarm rule is set, so one frame opens a finding."
     terminal.say(f"The threshold is {chosen.threshold:.4g}, chosen on {tuning.hours:.3g} hours. {rule}")
@@ -128,13 +128,13 @@ def tune_command(
         if sensitivity is not None:
             raise HanetError("give --sensitivity or --false-findings-per-hour: one threshold cannot be set by both")
         exams = read_examinations(data, opened.manifest.classes, reading, replace(lesions, labels=labels))
-        check_ward_input(false_findings_per_hour, exams)
+        check_alarm_input(false_findings_per_hour, exams)
         cache = ScoreCache(opened, exams, plan, terminal)
-        ward = tune_for_ward(cache, exams, false_findings_per_hour, terminal, alarm=alarm_rule)
+        alarms = tune_alarm(cache, exams, false_findings_per_hour, terminal, alarm=alarm_rule)
         terminal.warn(opened.manifest.warnings)
         terminal.say("\n".join(exams.notes))
-        _show_ward_tuning(terminal, ward)
-        facts = plain_data(ward) | {"notes": exams.notes, "synthetic": opened.manifest.synthetic}
+        _show_alarm_tuning(terminal, alarms)
+        facts = plain_data(alarms) | {"notes": exams.notes, "synthetic": opened.manifest.synthetic}
         terminal.result(facts.pop("chosen") | facts)
         return
     if plan != ScoringPlan(Reading(reading.fps, reading.crop)) or lesions != LesionOptions():

@@ -1,4 +1,4 @@
-"""A run as a person sees it in the terminal. A quiet screen must say that it is quiet because frames were scored."""
+"""A run as a person sees it in the terminal. A quiet view must say that it is quiet because frames were scored."""
 
 from collections import Counter, deque
 from collections.abc import Iterator

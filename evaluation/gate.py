@@ -21,7 +21,7 @@ class Limits:
 
     auc: float = 0.005
     ulcers: float = 0.03
-    """Of the ulcer frames that the reference flags. Ulcers gained elsewhere make up for nothing."""
+    """Of the lesion frames that the reference flags. Lesions gained elsewhere make up for nothing."""
     specificity: float = 0.03
     min_sensitivity: float = 0.0
     min_specificity: float = 0.0
@@ -141,7 +141,7 @@ def judge(
 
 @dataclass(frozen=True)
 class WeakReference:
-    """Matching a reference that cannot tell ulcers from normal frames proves nothing."""
+    """Matching a reference that cannot tell lesions from normal frames proves nothing."""
 
     auc: float
     inverted: bool

@@ -4,6 +4,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, TypeAlias
 
@@ -17,13 +19,16 @@ from .label_rows import LabelOptions, LabelRow, folder_rows, table_rows
 from .locator import Locator
 from .tables import key
 
-Kind: TypeAlias = Literal["ulcer", "normal", "other"]
+Kind: TypeAlias = Literal["lesion", "normal", "other"]
+"""A lesion is whatever a model flags. Until there is a model, that is an ulcer, or what --ulcer names."""
+_KIND_WORDS: dict[Kind, str] = {"lesion": "ulcer", "normal": "normal", "other": "other"}
+"""What options and JSON call each kind."""
 
 # CrohnIPI's grades are among these: aphthoid ulcers, ulcers of 3 to 10 mm and of over 10 mm, and N.
 _ULCER = ("ulcer", "ulcers", "ulceration", "aphthoid ulcer", "aphthoid ulceration", "AU", "U3-10", "U>10")
 _NORMAL = ("normal", "normal clean mucosa", "normal mucosa", "healthy", "N", "none", "no lesion", "negative")
 MARKED_FRAMES = "study-*-frame-*.jpg"
-_JUDGED: tuple[Kind, ...] = ("ulcer", "normal")
+_JUDGED: tuple[Kind, ...] = ("lesion", "normal")
 _NUMBERED = re.compile(r"(.+?)(?:[-_ .]+(?:frame|image|img|f)?[-_ ]?|frame)\d+(?:\.[a-z]\w*)?", re.IGNORECASE)
 _NO_VIDEO = (
     *("frame", "frames", "f", "image", "images", "img", "im", "pic", "picture", "photo", "capture", "screenshot"),
@@ -75,7 +80,7 @@ class Sample:
             return named
         if self.kind == "normal":
             return [name for name in names if _is_normal(name)][:1]
-        is_ulcer = self.kind == "ulcer" or not labels.isdisjoint(map(key, _ULCER))
+        is_ulcer = self.kind == "lesion" or not labels.isdisjoint(map(key, _ULCER))
         return [name for name in names if is_ulcer and key(name) == "ulcer"]
 
     def read(self) -> Image:
@@ -85,6 +90,11 @@ class Sample:
             return read_image(self.path)
         except HanetError as error:
             raise HanetError(f"{self.where}: {error}") from error
+
+
+def _counts(samples: Iterable[Sample]) -> dict[str, int]:
+    counted = Counter(sample.kind for sample in samples)
+    return {word: counted[kind] for kind, word in _KIND_WORDS.items()}
 
 
 @dataclass(frozen=True)
@@ -112,7 +122,7 @@ class LabelledSet:
                 return sample.kind
             shown = sample.classes(classes.names)
             if not set(shown).isdisjoint(classes.flagged):
-                return "other" if "ulcer" in self.chosen else "ulcer"
+                return "other" if "lesion" in self.chosen else "lesion"
             stands_for_normal = shown and not has_normal and "normal" not in self.chosen
             return "normal" if sample.kind == "normal" or stands_for_normal else "other"
 
@@ -123,9 +133,9 @@ class LabelledSet:
 
         def kind(sample: Sample) -> Kind:
             shown = set(sample.classes(classes.names))
-            if not shown or (sample.kind == "other" and "ulcer" in self.chosen and shown == {"ulcer"}):
+            if not shown or (sample.kind == "other" and "lesion" in self.chosen and shown == {"ulcer"}):
                 return "other"
-            return "normal" if shown.isdisjoint(classes.flagged) else "ulcer"
+            return "normal" if shown.isdisjoint(classes.flagged) else "lesion"
 
         return replace(self, samples=[replace(sample, kind=kind(sample)) for sample in self.samples], chosen=_JUDGED)
 
@@ -139,8 +149,7 @@ class LabelledSet:
         return replace(self, name=name, samples=list(samples))
 
     def counts(self) -> dict[str, int]:
-        counted = Counter(sample.kind for sample in self.samples)
-        return {"ulcer": counted["ulcer"], "normal": counted["normal"], "other": counted["other"]}
+        return _counts(self.samples)
 
     def require_images(self, samples: Sequence[Sample]) -> None:
         if missing := [sample for sample in samples if sample.path is None]:
@@ -169,7 +178,7 @@ class LabelledSet:
         return found
 
     def judged(self) -> list[Sample]:
-        """The ulcer and normal frames, once the set is known to be fit for measuring. Other diseases are left out."""
+        """The lesion and normal frames, once the set is known to be fit for measuring. Other diseases are left out."""
         if problems := self.problems():
             raise HanetError(f"{self.name} has {problems[0]}")
         samples = [sample for sample in self.samples if sample.kind != "other"]
@@ -177,17 +186,14 @@ class LabelledSet:
         return samples
 
     def describe(self) -> dict[str, Any]:
-        labels = Counter((sample.label, sample.kind) for sample in self.samples)
-        cases: defaultdict[str, dict[str, int]] = defaultdict(lambda: {"ulcer": 0, "normal": 0, "other": 0})
-        for sample in self.samples:
-            if sample.case:
-                cases[sample.case][sample.kind] += 1
+        labels = Counter((sample.label, _KIND_WORDS[sample.kind]) for sample in self.samples)
+        by_case = sorted((sample for sample in self.samples if sample.case), key=attrgetter("case"))
         return {
             "counts": self.counts(),
             "columns": self.columns,
             "labels": [{"label": label, "counts_as": kind, "frames": n} for (label, kind), n in labels.most_common()],
-            "cases": dict(sorted(cases.items())),
-            "with_area": sum(bool(sample.area) and sample.kind == "ulcer" for sample in self.samples),
+            "cases": {case: _counts(own) for case, own in groupby(by_case, attrgetter("case"))},
+            "with_area": sum(bool(sample.area) and sample.kind == "lesion" for sample in self.samples),
             "missing": [str(sample) for sample in self.samples if sample.path is None],
             "duplicates": list(self.duplicates),
             "conflicts": list(self.conflicts),
@@ -202,10 +208,14 @@ def label_kinds(options: LabelOptions) -> dict[str, Kind]:
     if both := ulcer & normal:
         raise HanetError(f"--ulcer and --normal both name {listing(sorted(both))}")
     kinds: dict[str, Kind] = {}
-    kinds |= dict.fromkeys(() if ulcer else map(key, _ULCER), "ulcer")
+    kinds |= dict.fromkeys(() if ulcer else map(key, _ULCER), "lesion")
     kinds |= dict.fromkeys(normal or map(key, _NORMAL), "normal")
-    kinds |= dict.fromkeys(ulcer, "ulcer")
+    kinds |= dict.fromkeys(ulcer, "lesion")
     return kinds
+
+
+def chosen_kinds(options: LabelOptions) -> list[Kind]:
+    return [kind for kind in _JUDGED if getattr(options, _KIND_WORDS[kind])]
 
 
 def _cases_from_names(rows: list[LabelRow], pattern: str) -> list[LabelRow]:
@@ -257,18 +267,18 @@ def read_labels(path: str | Path, options: LabelOptions | None = None) -> Labell
         labels = sorted({spelling.setdefault(("label", key(label)), label) for row in group for label in row.labels})
         found_kinds = {kinds.get(key(label), "other") for label in labels}
         cases = sorted({spelling.setdefault(("case", row.case.casefold()), row.case) for row in group if row.case})
-        # A frame may show an ulcer beside another disease, but nothing beside "normal".
+        # A frame may show a lesion beside another disease, but nothing beside "normal".
         conflicting = ("normal" in found_kinds and len(found_kinds) > 1) or len(cases) > 1
         places = f"{first.file} in {listing([row.where for row in group])}"
         if conflicting:
             conflicts.append(f"{places} is {' and '.join(cases if len(cases) > 1 else labels)}")
         elif others:
             duplicates.append(places)
-        kind: Kind = next((k for k in ("ulcer", "normal") if k in found_kinds and not conflicting), "other")
+        kind: Kind = next((k for k in _JUDGED if k in found_kinds and not conflicting), "other")
         area = max((row.area for row in group if row.area is not None), default=None)
         where = image if isinstance(image, Path) else None
         samples.append(Sample(first.where, first.file, where, " + ".join(labels), kind, next(iter(cases), None), area))
-    chosen = [kind for kind in _JUDGED if getattr(options, kind)]
+    chosen = chosen_kinds(options)
     return _merge_copies(LabelledSet(path.name, samples, columns, duplicates, conflicts, ignored, notes, chosen))
 
 
@@ -311,5 +321,5 @@ def _merge_copies(data: LabelledSet) -> LabelledSet:
             conflicts.append(f"{first} and {sample} are the same picture, labelled {first.label} and {sample.label}")
         else:
             duplicates.append(f"{first} and {sample} are the same picture")
-            kept[content] = sample if sample.kind == "ulcer" != first.kind else first
+            kept[content] = sample if sample.kind == "lesion" != first.kind else first
     return replace(data, samples=list(kept.values()), duplicates=duplicates, conflicts=conflicts)

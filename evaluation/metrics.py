@@ -93,9 +93,9 @@ class Judged:
             }
 
     def auc(self, weights: Floats) -> float:
-        """The chance that an ulcer outscores a normal frame, ties counting half."""
-        ulcers, normals = (np.bincount(self._ranks, weights * side) for side in (self.truth, ~self.truth))
-        return ratio(float(ulcers @ (normals.cumsum() - normals / 2)), float(ulcers.sum() * normals.sum()))
+        """The chance that a lesion outscores a normal frame, ties counting half."""
+        lesions, normals = (np.bincount(self._ranks, weights * side) for side in (self.truth, ~self.truth))
+        return ratio(float(lesions @ (normals.cumsum() - normals / 2)), float(lesions.sum() * normals.sum()))
 
     def metrics(self, weights: Floats) -> dict[str, float]:
         tn, fp, fn, tp = np.bincount(2 * self.truth + self.flags, weights, minlength=4).tolist()
@@ -117,10 +117,10 @@ class Judged:
     @property
     def trials(self) -> dict[str, int]:
         """The frames that each metric rests on."""
-        ulcers, normals = int(self.truth.sum()), int((~self.truth).sum())
-        counts = {"accuracy": ulcers + normals, "specificity": normals, "precision": int(self.flags.sum())}
+        lesions, normals = int(self.truth.sum()), int((~self.truth).sum())
+        counts = {"accuracy": lesions + normals, "specificity": normals, "precision": int(self.flags.sum())}
         by_band = {f"sensitivity, {name}": int(band.sum()) for name, band in self._bands.items()}
-        return counts | by_band | dict.fromkeys(("sensitivity", "f1", "f2"), ulcers) | {"auc": min(ulcers, normals)}
+        return counts | by_band | dict.fromkeys(("sensitivity", "f1", "f2"), lesions) | {"auc": min(lesions, normals)}
 
     def estimates(self, cases: Sequence[str | None]) -> dict[str, Estimate]:
         trials, found = self.trials, estimate(self.metrics, cases)

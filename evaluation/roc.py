@@ -58,12 +58,12 @@ def reading_seconds(negatives: float, positives: float, fpr: float, tpr: float) 
 
 
 def threshold_for(truth: Flags, log_odds: Floats, sensitivity: float) -> float:
-    """The threshold that flags the fewest frames while finding the wanted share of ulcers.
+    """The threshold that flags the fewest frames while finding the wanted share of lesions.
 
-    It lies halfway to the next lower frame, so that the last ulcer does not hang on a rounding error.
+    It lies halfway to the next lower frame, so that the last lesion does not hang on a rounding error.
     """
-    ulcers = np.sort(log_odds[truth])[::-1]
-    last = ulcers[math.ceil(sensitivity * len(ulcers) - 1e-9) - 1]
+    lesions = np.sort(log_odds[truth])[::-1]
+    last = lesions[math.ceil(sensitivity * len(lesions) - 1e-9) - 1]
     lower = log_odds[log_odds < last]
     below = lower.max() if len(lower) else last - 1
     return max(float(score_of((last + below) / 2)), np.finfo(float).tiny)

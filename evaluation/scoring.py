@@ -30,7 +30,7 @@ class Scored(NamedTuple):
 
 
 class Frames:
-    """A set's ulcer and normal frames, all known to be readable.
+    """A set's lesion and normal frames, all known to be readable.
 
     Each is decoded once and then waits in a temporary file, up to 4 GB or half the free space. Any more are decoded
     again when they are needed.
@@ -81,7 +81,7 @@ class Frames:
 
     @property
     def truth(self) -> Flags:
-        return np.array([sample.kind == "ulcer" for sample in self.samples])
+        return np.array([sample.kind == "lesion" for sample in self.samples])
 
     @property
     def cases(self) -> list[str | None]:

@@ -25,7 +25,7 @@ def recorded_cases(manifest: Manifest) -> dict[str, Part]:
 
 
 def _assign(counts: Mapping[str, Sequence[int]], parts: Sequence[Part]) -> dict[str, Part]:
-    """Of many seeded draws, the one whose parts come closest to their shares of the ulcer and the normal frames."""
+    """Of many seeded draws, the one whose parts come closest to their shares of the lesion and the normal frames."""
     cases = sorted(counts)
     table = np.array([counts[case] for case in cases], float)
     shares = np.array([SHARES[part] for part in parts]) / sum(SHARES[part] for part in parts)
@@ -50,14 +50,14 @@ def split_by_case(data: LabelledSet, wanted: Collection[Part], recorded: Mapping
         if len(wanted) == 1:
             return dict.fromkeys(wanted, data)
         raise HanetError(
-            f"{data.name} names no cases, and a split by frame would put views of one ulcer on both sides of the gate. "
+            f"{data.name} names no cases, and a split by frame would put views of one lesion on both sides of the gate. "
             "Give --case-column or --case-pattern, or three sets with --calibration, --tune and --verify"
         )
     counts: dict[str, list[int]] = {}
     for sample in data.samples:
         if sample.case_hash:
             pair = counts.setdefault(sample.case_hash, [0, 0])
-            pair[0] += sample.kind == "ulcer"
+            pair[0] += sample.kind == "lesion"
             pair[1] += sample.kind == "normal"
     parts = {case: recorded[case] for case in counts if case in recorded}
     if new := {case: pair for case, pair in counts.items() if case not in parts}:

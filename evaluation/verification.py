@@ -82,7 +82,7 @@ class Verification:
         return said
 
     def lost(self) -> list[int]:
-        """The places in `frames` of the ulcers that the reference flags and the engine does not."""
+        """The places in `frames` of the lesions that the reference flags and the engine does not."""
         threshold = self.comparison.threshold
         before = score_of(self.reference) >= (self.comparison.reference_threshold or threshold)
         after = score_of(self.engine) >= threshold

@@ -75,7 +75,7 @@ class Trials:
         new = [sample for sample in samples if (view, sample) not in self._logits]
         for sample in self.progress.track(new, f"Trying {changed or 'it on labelled frames'}", len(new)):
             self._logits[view, sample] = self._by_order(view, self.evidence.read(sample))
-        truth, found = np.array([sample.kind == "ulcer" for sample in samples]), {}
+        truth, found = np.array([sample.kind == "lesion" for sample in samples]), {}
         for order in self._logits[view, samples[0]]:
             logits = np.nan_to_num(np.array([self._logits[view, sample][order] for sample in samples]))
             for step, reverse in ((1, ""), (-1, self.reverse))[: 2 if self.reverse else 1]:

@@ -53,5 +53,5 @@ class Evidence:
         """Up to that many lesion frames, and then as many normal ones. None, unless there are both."""
         sets = [each.for_classes(classes) for each in self.sets if isinstance(each, LabelledSet)]
         samples = [sample for each in sets for sample in _shuffled(each.samples) if sample.path]
-        lesions, normal = ([s for s in samples if s.kind == kind][:each_class] for kind in ("ulcer", "normal"))
+        lesions, normal = ([s for s in samples if s.kind == kind][:each_class] for kind in ("lesion", "normal"))
         return [*lesions, *normal] if lesions and normal else []

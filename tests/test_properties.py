@@ -77,7 +77,8 @@ def test_a_label_file_reads_the_same_however_it_is_saved(tmp_path, rows, separat
         for row in [[spelling(name) for name in ("file", "label", "case")], *cells]:
             table.writerows([[row[column] for column in columns], *[["", "", ""]] * gappy])
     found = [(sample.file, sample.kind, sample.case) for sample in read_labels(tmp_path / "labels.csv").samples]
-    assert found == [(file, label.lower().replace("polyp", "other"), case) for file, label, case in cells]
+    kinds = {"ulcer": "lesion", "normal": "normal", "polyp": "other"}
+    assert found == [(file, kinds[label.lower()], case) for file, label, case in cells]
 
 
 @seeded

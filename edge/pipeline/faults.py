@@ -1,4 +1,4 @@
-"""The reasons why a quiet screen may not mean a healthy bowel."""
+"""The reasons why a quiet page may not mean a healthy bowel."""
 
 from collections import deque
 

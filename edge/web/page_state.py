@@ -166,7 +166,7 @@ class PageState:
             return self._whose | standing(self.study, self._state, self._overview, self._unreviewed)
 
     def status(self) -> dict[str, Any]:
-        """Whether a quiet screen can be trusted. It holds no picture."""
+        """Whether a quiet page can be trusted. It holds no picture."""
         row = self.row()
         with self._lock:
             overview, frame = self._overview, self._frame

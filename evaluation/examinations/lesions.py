@@ -13,7 +13,7 @@ from ...edge import HanetError, Reading
 from ...edge.bundle.manifest import Classes
 from ...edge.core.errors import listing
 from ..label_rows import LabelOptions
-from ..labels import LabelledSet, Sample, label_kinds
+from ..labels import LabelledSet, Sample, chosen_kinds, label_kinds
 from ..tables import key
 from .rows import LesionOptions, RecordingRows, read_rows
 from .spans import NOTHING
@@ -74,10 +74,9 @@ def _meanings(labels: Collection[str], options: LabelOptions, classes: Classes) 
     """What each label is to this model, and the flagged class of a lesion."""
     kinds = label_kinds(options)
     samples = [Sample("", "", None, label, kinds.get(key(label), "other"), None, None) for label in labels]
-    chosen = [kind for kind in ("ulcer", "normal") if getattr(options, kind)]
     found = {}
-    for sample in LabelledSet("", samples, chosen=chosen).for_classes(classes).samples:  # type: ignore[arg-type]
-        truth = {"ulcer": Truth.LESION, "normal": Truth.NORMAL, "other": Truth.OTHER_DISEASE}[sample.kind]
+    for sample in LabelledSet("", samples, chosen=chosen_kinds(options)).for_classes(classes).samples:
+        truth = {"lesion": Truth.LESION, "normal": Truth.NORMAL, "other": Truth.OTHER_DISEASE}[sample.kind]
         own = [name for name in sample.classes(classes.names) if name in classes.flagged]
         found[sample.label] = truth if key(sample.label) not in NOTHING else Truth.NORMAL, [*own, classes.lesion][0]
     return found

@@ -101,7 +101,7 @@ class Spans:
         first, last = (self._number(row, cell) for cell in cells)
         if last < first:
             raise HanetError(f"{self._table.name}, row {row.number}: it ends before it begins")
-        if self.timed(row):  # A frame is on the screen from its own time until the next one's.
+        if self.timed(row):  # A frame is shown from its own time until the next one's.
             first, last = (math.floor(seconds * self._rate(recording) + 1e-6) for seconds in (first, last))
             last -= first < last == self._source(recording).count  # It runs to the very end.
         return range(int(first), int(last) + 1)

@@ -103,7 +103,7 @@ def test_a_study_stores_maps_corrected_by_all_steps_and_no_pass_is_lost(
 @pytest.mark.long
 def test_real_maps_are_within_2_pixels_on_other_frames(real_data, tmp_path):
     def ulcers(name):
-        return [sample for sample in read_labels(real_data / f"crohnipi/{name}.csv").samples if sample.kind == "ulcer"]
+        return [sample for sample in read_labels(real_data / f"crohnipi/{name}.csv").samples if sample.kind == "lesion"]
 
     options = ExportOptions(size=224, mask_diameter=246, channels="rgb", fp16=False, **IMAGENET)
     bundle = export_bundle(real_data / "hanet18-whole-field.safetensors", tmp_path / "bundle", options).bundle

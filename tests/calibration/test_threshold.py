@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from tools import hanet, hanet_json
 
-from hanet.calibration.threshold import threshold_for, ulcers_needed
+from hanet.calibration.threshold import lesions_needed, threshold_for
 from hanet.edge import Bundle
 from hanet.edge.backends.base import score_of
 
@@ -19,8 +19,8 @@ def test_saturated_scores_still_give_a_threshold_that_reaches_the_target():
     assert (score_of(LOG_ODDS * 400)[TRUTH] >= threshold_for(TRUTH, LOG_ODDS * 400, 0.6)).mean() >= 0.6
 
 
-def test_the_ulcers_needed_are_the_textbook_numbers():
-    assert [ulcers_needed(share) for share in (0.9, 0.95, 0.99)] == [29, 59, 299]
+def test_the_lesions_needed_are_the_textbook_numbers():
+    assert [lesions_needed(share) for share in (0.9, 0.95, 0.99)] == [29, 59, 299]
 
 
 def test_tune_stores_the_threshold_and_says_when_there_are_too_few_ulcers(float_bundle, sets):

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tools import SIZE, hanet, hanet_events, hanet_json, write_images
 
-from hanet.calibration.alarm import tune_for_ward
+from hanet.calibration.alarm import tune_alarm
 from hanet.edge import Bundle, HanetError, Reading
 from hanet.edge.bundle.manifest import AlarmRule, Classes, Offset
 from hanet.edge.core.progress import SILENT
@@ -125,7 +125,7 @@ def test_labels_mean_the_same_in_a_recording_as_in_a_set_of_images(heading, cell
     (path := tmp_path / "set.csv").write_text(
         f"file;{heading}\n" + "".join(f"{at}.png;{cell}\n" for at, cell in enumerate(cells))
     )
-    assert [sample.kind for sample in read_labels(path).samples] == ["ulcer", "ulcer", "normal", "other"]
+    assert [sample.kind for sample in read_labels(path).samples] == ["lesion", "lesion", "normal", "other"]
 
 
 def test_a_comma_after_a_denial_is_asked_about(read):
@@ -272,13 +272,13 @@ def test_a_rule_is_taken_when_it_finds_more_and_what_it_loses_is_stated(float_bu
             return scored(scores)
 
     float_bundle.store_heat_map_offset("tune", Offset(x=0, y=0, frames=8))  # So that no frame need be read.
-    tuned = tune_for_ward(Cache(), exams, 0, SILENT)
+    tuned = tune_alarm(Cache(), exams, 0, SILENT)
     assert (tuned.without_alarm.lesions_found, tuned.chosen.lesions_found, tuned.chosen.alarm.needed) == (1, 3, 2)
     assert (tuned.lost, tuned.short_lost, tuned.lost_to_alarm) == (["a: from frame 360"], 1, 1)
     assert (tuned.chosen.false_findings_per_hour, tuned.chosen.mean_delay_s) == (0, pytest.approx(1 / 3))
     assert Bundle(float_bundle.path).alarm_rule(tuned.chosen.threshold, 2) == tuned.chosen.alarm
     assert float_bundle.manifest.threshold.specificity == pytest.approx(1 - 19 / 388)
-    assert tune_for_ward(Cache(), exams, 0, SILENT, alarm=False).chosen == tuned.without_alarm
+    assert tune_alarm(Cache(), exams, 0, SILENT, alarm=False).chosen == tuned.without_alarm
 
 
 @pytest.fixture(scope="session")

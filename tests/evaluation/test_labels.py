@@ -11,7 +11,7 @@ CLEAN = (
     "file,label,case,area\nimg/a.jpg,ulcer,p1,0.025\nimg/b.jpg,normal,p1,\nimg/c.jpg,polyp,p2,\nimg/d.jpg,normal,p2,\n"
 )
 EXPECTED = [
-    ("a.jpg", "ulcer", "p1", 0.025),
+    ("a.jpg", "lesion", "p1", 0.025),
     ("b.jpg", "normal", "p1", None),
     ("c.jpg", "other", "p2", None),
     ("d.jpg", "normal", "p2", None),
@@ -198,7 +198,7 @@ def test_a_column_with_no_usual_heading_is_found_by_what_it_holds(files, heading
     (tmp_path / "a.csv").write_text(rows)
     data = read_labels(tmp_path / "a.csv")
     assert [(sample.file, sample.kind) for sample in data.samples] == [
-        ("a.jpg", "ulcer"),
+        ("a.jpg", "lesion"),
         ("b.jpg", "normal"),
         ("c.jpg", "other"),
     ]
@@ -222,9 +222,9 @@ def test_a_label_with_a_separator_in_its_name_stays_one_label(tmp_path):
     (path := tmp_path / "labels.csv").write_text("file,label\na.jpg,blood/clot\nb.jpg,blood\nc.jpg,N/A\n")
     named = read_labels(path, LabelOptions(ulcer=["blood/clot"]))
     assert [(each.label, each.kind) for each in named.samples] == [
-        ("blood/clot", "ulcer"),
+        ("blood/clot", "lesion"),
         ("blood", "other"),
         ("N/A", "other"),
     ]
     classes = Classes(names=("normal", "Blood/clot"), flagged=("Blood/clot",))
-    assert [sample.kind for sample in read_labels(path).for_classes(classes).samples] == ["ulcer", "other", "other"]
+    assert [sample.kind for sample in read_labels(path).for_classes(classes).samples] == ["lesion", "other", "other"]

@@ -37,8 +37,8 @@ def test_a_good_engine_passes_and_its_verdict_is_stored(bundle, sets):
 
 def test_calibration_frames_are_recognised_whatever_they_are_called(bundle, sets, tmp_path):
     for number, sample in enumerate(read_labels(sets["calibration"]).samples):
-        (tmp_path / "renamed" / sample.kind).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(sample.read()).save(tmp_path / "renamed" / sample.kind / f"x{number}.png")
+        (tmp_path / "renamed" / sample.label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(sample.read()).save(tmp_path / "renamed" / sample.label / f"x{number}.png")
     before = snapshot(bundle.path)
     assert (
         "48 frames of renamed were used to calibrate"
@@ -59,7 +59,7 @@ def test_other_frames_of_a_tuned_case_are_refused(bundle, sets, tmp_path):
 @pytest.mark.parametrize(("prefix", "refused"), [("abc_", True), ("abc-frame", True), ("frame_", False), ("", False)])
 def test_frames_of_a_tuned_video_are_refused_by_their_names(prefix, refused, bundle, sets, tmp_path):
     for number, sample in enumerate(read_labels(sets["verify"]).samples[:32]):
-        (folder := tmp_path / ("tune" if number < 16 else "verify") / sample.kind).mkdir(parents=True, exist_ok=True)
+        (folder := tmp_path / ("tune" if number < 16 else "verify") / sample.label).mkdir(parents=True, exist_ok=True)
         shutil.copy(sample.path, folder / f"{prefix}{number}.jpg")
     hanet("tune", bundle.path, tmp_path / "tune")
     said = hanet("verify", bundle.path, tmp_path / "verify", status=2 if refused else 1).stderr

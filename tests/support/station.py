@@ -40,7 +40,7 @@ LOOKED = """(async () => {
     const { place } = await import("./place.js"), { LOOK_MS } = await import("./acts.js"), began = performance.now();
     const shown = () => place.shownAt !== null && place.drawn === place.frame;
     while (!shown() || performance.now() - Math.max(place.shownAt, began) < LOOK_MS) {
-        if (performance.now() - began > 30_000) throw new Error("no finding is on the screen");
+        if (performance.now() - began > 30_000) throw new Error("no finding is on the page");
         await new Promise((resume) => setTimeout(resume, 20));
     }
 })()"""

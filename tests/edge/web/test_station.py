@@ -71,7 +71,7 @@ def test_the_timeline_the_grid_and_the_address_lead_to_a_finding(page, station):
     expect(page.locator("#grid button")).to_have_count(12)
     names = [cell.get_attribute("aria-label").split(":")[0] for cell in page.locator("#grid button").all()]
     assert "Finding 9" in names[names.index("Finding 1") :][:3]
-    page.keyboard.press("d")  # No frame is on the screen, so no mark is meant.
+    page.keyboard.press("d")  # No frame is on the page, so no mark is meant.
     page.locator("#grid").get_by_label("Finding 3:").click()
     button(page, "Confirm").click()
     page.get_by_label("Filter by mark").select_option("confirmed")
