@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
+from pydantic_core import to_jsonable_python
 from typer import Argument, Option
 
 from ..calibration.threshold import DEFAULT_SENSITIVITY, check_sensitivity
@@ -15,7 +16,7 @@ from ..evaluation.candidates import compare_on_frames, compare_on_recordings, wr
 from ..evaluation.examinations.cache import ScoreCache
 from ..evaluation.examinations.evaluate import evaluate
 from ..evaluation.examinations.lesions import read_examinations
-from ..evaluation.examinations.report import PAGE, check_folder, headline, plain_data, write_evaluation
+from ..evaluation.examinations.report import PAGE, check_folder, headline, write_evaluation
 from ..evaluation.examinations.rows import names_recordings
 from ..evaluation.labels import read_labels
 from .command import command
@@ -99,4 +100,4 @@ def compare_command(
     if out:
         write_comparison(found, pictures, out)
         terminal.say(f"Comparison: {out / 'comparison.html'}")
-    terminal.result(plain_data(found))
+    terminal.result(to_jsonable_python(found))

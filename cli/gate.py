@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
+from pydantic_core import to_jsonable_python
 from typer import Option
 
 from ..calibration.alarm import AlarmTuning, check_alarm_input, tune_alarm
@@ -13,7 +14,6 @@ from ..edge.bundle.manifest import Classes
 from ..edge.core.errors import counted, listing
 from ..evaluation.examinations.cache import ScoreCache, ScoringPlan
 from ..evaluation.examinations.lesions import read_examinations
-from ..evaluation.examinations.report import plain_data
 from ..evaluation.examinations.rows import LesionOptions
 from ..evaluation.labels import read_labels
 from ..evaluation.metrics import Estimate
@@ -134,7 +134,7 @@ def tune_command(
         terminal.warn(opened.manifest.warnings)
         terminal.say("\n".join(exams.notes))
         _show_alarm_tuning(terminal, alarms)
-        facts = plain_data(alarms) | {"notes": exams.notes, "synthetic": opened.manifest.synthetic}
+        facts = to_jsonable_python(alarms) | {"notes": exams.notes, "synthetic": opened.manifest.synthetic}
         terminal.result(facts.pop("chosen") | facts)
         return
     if plan != ScoringPlan(Reading(reading.fps, reading.crop)) or lesions != LesionOptions():

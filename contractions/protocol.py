@@ -7,7 +7,7 @@ import numpy as np
 
 from ..edge import HanetError, Progress
 from ..edge.imaging.frames import Floats
-from ..evaluation.metrics import Flags
+from ..evaluation.metrics import Flags, Judged
 from ..evaluation.roc import Curve, Envelope, reading_seconds, roc_curve, upper_envelope
 from .classifiers import BAGGING, MODELS, SINGLES, balanced_rows, member_outputs, members, model_output
 from .detector import Detector, OperatingPoint, Training
@@ -21,10 +21,7 @@ _TRAINING_SHARE = 0.8
 
 
 def auc(truth: Flags, scores: Floats) -> float:
-    from scipy.stats import rankdata
-
-    positives, negatives = int(truth.sum()), int((~truth).sum())
-    return float((rankdata(scores)[truth].sum() - positives * (positives + 1) / 2) / (positives * negatives))
+    return Judged(truth, scores, 0).auc(np.ones(len(truth)))
 
 
 @dataclass(frozen=True)

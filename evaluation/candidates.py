@@ -2,12 +2,13 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic_core import to_jsonable_python
 
 from ..edge import Bundle, HanetError, Progress, choose_engine
 from ..edge.backends.base import score_of
@@ -22,10 +23,9 @@ from .examinations.cache import ScoreCache, ScoringPlan
 from .examinations.counting import THRESHOLDS, LabelledRecording, usable_thresholds
 from .examinations.evaluate import Rows, seen_before, unexamined
 from .examinations.lesions import Examination, Examinations
-from .examinations.report import plain_data
 from .gate import judge
 from .labels import LabelledSet
-from .metrics import Estimate, Flags, estimate, ratio
+from .metrics import Estimate, Flags, Measure, estimate, estimate_difference, ratio
 from .roc import threshold_for
 from .scoring import Frames
 from .verification import was_fitted_on
@@ -46,20 +46,13 @@ class BundleComparison:
     warnings: list[str]
 
 
-def _paired(
-    measures: Sequence[Callable[[Floats], Mapping[str, float]]], cases: Sequence[str | None]
-) -> dict[str, dict[str, Estimate]]:
-    def difference(weights: Floats) -> dict[str, float]:
-        a, b = (measure(weights) for measure in measures)
-        return {name: b[name] - a[name] for name in a}
-
-    sides = dict(
-        zip(("a", "b", "difference"), (estimate(each, cases) for each in (*measures, difference)), strict=True)
-    )
+def _paired(measures: Sequence[Measure], cases: Sequence[str | None]) -> dict[str, dict[str, Estimate]]:
+    a, b = measures
+    sides = {"a": estimate(a, cases), "b": estimate(b, cases), "difference": estimate_difference(b, a, cases)}
     return {name: {side: found[name] for side, found in sides.items()} for name in sides["a"]}
 
 
-def _matched(truth: Flags, log_odds: Floats, sensitivity: float) -> Callable[[Floats], dict[str, float]]:
+def _matched(truth: Flags, log_odds: Floats, sensitivity: float) -> Measure:
     """Each draw finds its own threshold, so that the intervals include the luck of that choice."""
     judged, order = judge(truth, log_odds, 0.5), np.argsort(-log_odds)
 
@@ -165,7 +158,7 @@ def compare_on_recordings(
     caches = [ScoreCache(bundle, exams, plan, progress) for bundle in bundles]
     thresholds, counts = zip(*(_at_matched_threshold(each, exams, sensitivity) for each in caches), strict=True)
 
-    def measure(own: Floats) -> Callable[[Floats], dict[str, float]]:
+    def measure(own: Floats) -> Measure:
         return lambda weights: {
             "lesions found": ratio(float(own[0] @ weights), float(lesions @ weights)),
             "false findings an hour": ratio(float(own[1] @ weights), float(own[2] @ weights)),
@@ -197,6 +190,6 @@ def write_comparison(comparison: BundleComparison, pictures: Sequence[bytes], ou
     }
     with staged_folder(out) as folder:
         (folder / "comparison.html").write_bytes(render("hanet.evaluation", "comparison.html", **values))
-        (folder / "comparison.json").write_text(json.dumps(plain_data(comparison), indent=1))
+        (folder / "comparison.json").write_text(json.dumps(to_jsonable_python(comparison), indent=1))
         columns = "file", "label", "flagged_by", "score_a", "score_b"
         (folder / "disagreements.csv").write_bytes(csv_bytes(columns, comparison.disagreements))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ..edge.imaging.frames import Floats
 
 Flags: TypeAlias = NDArray[np.bool_]
+Measure: TypeAlias = Callable[[Floats], Mapping[str, float]]
 RESAMPLES = 1000
 AREA_BANDS = {
     "under 1%": (0.0, 0.01),
@@ -130,14 +131,9 @@ class Judged:
         }
 
     def differences(self, other: "Judged", cases: Sequence[str | None]) -> dict[str, Estimate]:
-        """This one's metrics less the other's, both measured on the same draws."""
-
-        def difference(weights: Floats) -> dict[str, float]:
-            theirs = other.metrics(weights)
-            return {name: value - theirs[name] for name, value in self.metrics(weights).items()}
-
-        trials = self.trials
-        return {name: each.as_difference_over(trials[name]) for name, each in estimate(difference, cases).items()}
+        """This one's metrics less the other's."""
+        trials, found = self.trials, estimate_difference(self.metrics, other.metrics, cases)
+        return {name: each.as_difference_over(trials[name]) for name, each in found.items()}
 
 
 def resamples(cases: Sequence[str | None]) -> Iterator[Floats]:
@@ -149,7 +145,7 @@ def resamples(cases: Sequence[str | None]) -> Iterator[Floats]:
         yield np.bincount(random.integers(count, size=count), minlength=count)[groups].astype(np.float64)
 
 
-def estimate(measure: Callable[[Floats], Mapping[str, float]], cases: Sequence[str | None]) -> dict[str, Estimate]:
+def estimate(measure: Measure, cases: Sequence[str | None]) -> dict[str, Estimate]:
     """Each of `measure`'s values, with its percentile interval over the draws in which it is defined."""
     draws = [measure(weights) for weights in resamples(cases)]
     estimates = {}
@@ -158,3 +154,13 @@ def estimate(measure: Callable[[Floats], Mapping[str, float]], cases: Sequence[s
         interval = np.percentile(defined, [2.5, 97.5]).tolist() if len(defined) >= RESAMPLES / 2 else []
         estimates[name] = Estimate(None) if math.isnan(value) else Estimate(value, *interval)
     return estimates
+
+
+def estimate_difference(measure: Measure, other: Measure, cases: Sequence[str | None]) -> dict[str, Estimate]:
+    """`measure`'s values less the other's, both measured on the same draws."""
+
+    def difference(weights: Floats) -> dict[str, float]:
+        theirs = other(weights)
+        return {name: value - theirs[name] for name, value in measure(weights).items()}
+
+    return estimate(difference, cases)

@@ -50,7 +50,7 @@ def split_by_case(data: LabelledSet, wanted: Collection[Part], recorded: Mapping
         if len(wanted) == 1:
             return dict.fromkeys(wanted, data)
         raise HanetError(
-            f"{data.name} names no cases, and a split by frame would put views of one lesion on both sides of the gate. "
+            f"{data.name} names no cases, and a split by frame would put views of a lesion on both sides of the gate. "
             "Give --case-column or --case-pattern, or three sets with --calibration, --tune and --verify"
         )
     counts: dict[str, list[int]] = {}

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import to_jsonable_python
 
 from ...edge import HanetError
 from ...edge.core.errors import counted
@@ -25,10 +25,6 @@ def check_folder(out: Path) -> None:
         refuse_occupied(out)
     elif not (out / RESULTS).read_bytes().startswith(b'{\n "evaluation": '):
         raise HanetError(f"{out / RESULTS} is not from an earlier evaluation: give --out another name")
-
-
-def plain_data(content: Any) -> Any:
-    return json.loads(to_json(content))
 
 
 def headline(summary: dict[str, Any]) -> list[str]:
@@ -85,7 +81,9 @@ def _table(rows: Rows) -> bytes:
 def write_evaluation(found: Evaluation, out: Path) -> dict[str, Any]:
     """Returns what the JSON holds."""
     summary = found.summary
-    result: dict[str, Any] = plain_data(summary | {"by_examination": found.examinations, "by_lesion": found.lesions})
+    result: dict[str, Any] = to_jsonable_python(
+        summary | {"by_examination": found.examinations, "by_lesion": found.lesions}
+    )
     plot, explained = froc_plot(summary) if summary["froc"] else b"", list(map(explain, summary["warnings"]))
     tables = {name: getattr(found, name) for name in ("examinations", "lesions", "findings")}
     tables |= {name: summary[name] for name in ("sensitivities", "froc")}
