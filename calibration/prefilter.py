@@ -36,7 +36,7 @@ class PrefilterFit:
     stored: bool
     reason: str | None
     """Why nothing will be skipped, if so."""
-    cuts: PrefilterLimits | None
+    limits: PrefilterLimits | None
     fitted: PrefilterCost | None
     held_out: PrefilterCost | None
     held_out_from: str
@@ -48,7 +48,7 @@ def is_safe(cost: PrefilterCost) -> bool:
 
 
 def _outlier_bounds(recordings: Recordings, threshold: float) -> Iterator[OutlierBound]:
-    """The threshold stage, turned to ulcers: on each feature, a bound on either side of the flags."""
+    """The threshold stage, turned to lesions: on each feature, a bound on either side of the flags."""
     flagged = [step.features for steps in recordings for step in steps if step.lesion and is_flagged(step, threshold)]
     for feature in sorted({name for features in flagged for name in features}):
         values = [features[feature] for features in flagged if feature in features]
@@ -74,7 +74,7 @@ def _still_limits(recordings: Recordings) -> Iterator[PrefilterLimits]:
     for local, overall in itertools.product(_LOCAL, _GLOBAL):
         still = rises[(largest <= local) & (mean <= overall)]
         guard = float(np.percentile(still, _GUARD_PERCENTILE)) if len(still) else 0.0
-        yield PrefilterLimits(local_change=local, global_change=overall, doubt=max(guard, _LEAST_GUARD))
+        yield PrefilterLimits(local_change=local, global_change=overall, guard_band=max(guard, _LEAST_GUARD))
 
 
 def fit_limits(
@@ -139,8 +139,8 @@ def fit_prefilter(
             )
             scored[path] = steps = record_steps(frames, engine, preprocessing.mask_share)
             if exams:
-                ulcers = set(exams[path].lesion_frames(len(steps)))
-                scored[path] = [replace(step, lesion=index in ulcers) for index, step in enumerate(steps)]
+                lesions = set(exams[path].lesion_frames(len(steps)))
+                scored[path] = [replace(step, lesion=index in lesions) for index, step in enumerate(steps)]
 
     fitting, checking, held_out_from = _hold_out(scored)
     warnings = bundle.manifest.warnings + notes
@@ -162,7 +162,7 @@ def fit_prefilter(
     else:
         reason = None
         record = PrefilterRecord(
-            cuts=limits,
+            limits=limits,
             threshold=threshold,
             graph_sha256=spec.graph_sha256,
             fitted=fitted,

@@ -94,7 +94,7 @@ class Plan:
         manifest, prefilter, screen = self.bundle.manifest, None, None
         if self.prefilter:
             mask_share = manifest.preprocessing.mask_share
-            prefilter = Prefilter(self.prefilter.cuts, self.threshold, self.reading.period, mask_share)
+            prefilter = Prefilter(self.prefilter.limits, self.threshold, self.reading.period, mask_share)
         if self.screen:
             own = self.screen.engine.bundle.manifest
             small = RunningModel(running[1], own.classes, self.screen.engine.size)
