@@ -4,11 +4,9 @@ A release is whole and on the disk before the link is replaced, and that is one 
 to a release that has passed its checks.
 """
 
-import fcntl
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -18,6 +16,7 @@ from ..edge import Bundle, CheckFailedError, Crop, HanetError, Progress, choose_
 from ..edge.bundle.folder import CURRENT, write_manifest
 from ..edge.bundle.signature import check_files, check_manifest, is_signed
 from ..edge.core.files import staged_folder, write_atomically
+from ..edge.core.locks import locked
 from ..edge.imaging.frames import crop_text
 from ..edge.inference.engines import EngineSpec, candidates
 from ..edge.inference.policy import Policy
@@ -131,19 +130,6 @@ def _with_key(wanted: Acceptance, folder: Path, release: str | None) -> Acceptan
     return replace(wanted, policy=replace(wanted.policy, trust=key))
 
 
-@contextmanager
-def _held(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise HanetError(f"another install or rollback is changing {folder}") from None
-        yield
-    finally:
-        os.close(descriptor)
-
-
 def install(bundle: Bundle, folder: Path, wanted: Acceptance, progress: Progress) -> Switch:
     """No signature covers an engine, so those that came with the bundle are left behind, and built here."""
     releases, wanted = folder / RELEASES, _with_key(wanted, folder, _target(folder / CURRENT))
@@ -153,7 +139,7 @@ def install(bundle: Bundle, folder: Path, wanted: Acceptance, progress: Progress
         raise HanetError(f"{folder} is inside the bundle: give --into another folder")
     _checked_signature(bundle, wanted.policy)
     releases.mkdir(parents=True, exist_ok=True)
-    with _held(folder):
+    with locked(folder, f"another install or rollback is changing {folder}"):
         for abandoned in releases.glob(".*.partial"):
             abandoned.unlink() if abandoned.is_symlink() else shutil.rmtree(abandoned)
         number = 1 + max((int(path.name[:4]) for path in releases.glob("[0-9]" * 4 + "-*")), default=0)
@@ -180,7 +166,7 @@ def rollback(folder: Path, wanted: Acceptance, progress: Progress) -> Switch:
     """To the release that ran when the present one was installed, if that still passes its checks."""
     if not (folder / CURRENT).is_symlink():
         raise HanetError(f"nothing is installed in {folder}: give the folder that `hanet install --into` was given")
-    with _held(folder):
+    with locked(folder, f"another install or rollback is changing {folder}"):
         present = _target(folder / CURRENT)
         if not (earlier := _target(folder / RELEASES / f"{present}.previous")):
             raise HanetError(f"{present} is the first release in {folder}, so there is none to go back to")

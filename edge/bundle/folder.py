@@ -1,9 +1,7 @@
 """The folder that is copied to the device, and the rules for what a redone step invalidates."""
 
-import fcntl
 import hashlib
 import json
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +12,7 @@ from pydantic import ValidationError
 
 from ..core.errors import HanetError, first_line, validation_message
 from ..core.files import sha256_file, sha256_text, staged_folder, write_atomically
+from ..core.locks import locked
 from .manifest import (
     FORMAT_VERSION,
     AlarmRule,
@@ -232,13 +231,9 @@ class Bundle:
     @contextmanager
     def _locked(self) -> Iterator[Manifest]:
         """The manifest as it is now, held against other processes that change this bundle."""
-        folder = os.open(self.path, os.O_RDONLY)
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
+        with locked(self.path):
             self.manifest = _read_manifest(self.path)
             yield self.manifest
-        finally:
-            os.close(folder)
 
     def _write(self, **changes: Any) -> None:
         manifest = self.manifest.model_copy(update=changes | {"format_version": FORMAT_VERSION})

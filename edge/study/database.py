@@ -1,6 +1,5 @@
 """One examination's record: `study.db`, with every event, the findings' pictures and the reader's history."""
 
-import fcntl
 import math
 import os
 import sqlite3
@@ -8,7 +7,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from pydantic import BaseModel
 from ..core.clock import since_boot, utc_now
 from ..core.errors import HanetError
 from ..core.files import make_file, make_folder, refuse_occupied, sha256_text, storable
+from ..core.locks import is_locked, locked
 from ..imaging.frames import Floats
 from . import pictures
 from .events import EVENT, Event
@@ -189,28 +189,14 @@ class Study:
         except sqlite3.Error as error:
             raise NotStoredError(f"the mark cannot be stored: {error}") from error
 
-    def _lock(self, kind: int) -> int | None:
-        folder = os.open(self.path.parent, os.O_RDONLY)
-        try:
-            fcntl.flock(folder, kind | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(folder)
-            return None
-        return folder
-
     def claim(self) -> None:
         """Hold the study for one run, until `close` or the death of this process."""
-        if (folder := self._lock(fcntl.LOCK_EX)) is None:
-            time.sleep(0.05)  # A reader holds the lock for an instant, to see whether a run does.
-            folder = self._lock(fcntl.LOCK_EX)
-        if folder is None:
-            raise HanetError(f"another run is still recording in {self.path.parent}")
-        self._release = weakref.finalize(self, os.close, folder)
+        held = ExitStack()
+        held.enter_context(locked(self.path.parent, f"another run is still recording in {self.path.parent}"))
+        self._release = weakref.finalize(self, held.close)
 
     def is_recording(self) -> bool:
-        if (folder := self._lock(fcntl.LOCK_SH)) is not None:
-            os.close(folder)
-        return folder is None
+        return is_locked(self.path.parent)
 
     def append(self, entries: Sequence[Entry]) -> None:
         first = self._writer is None

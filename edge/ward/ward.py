@@ -1,6 +1,5 @@
 """A ward: its beds, and what they share."""
 
-import fcntl
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,8 +9,8 @@ from pathlib import Path
 
 from ..bundle.folder import Bundle
 from ..bundle.signature import check_manifest
-from ..core.errors import HanetError
 from ..core.files import make_folder
+from ..core.locks import locked
 from ..core.progress import SILENT, Progress
 from ..hospital.metrics import Metrics
 from ..hospital.notifier import Notifier
@@ -69,10 +68,8 @@ class Ward(ExitStack):
             opened.callback(lambda: self._pool.release(self._installed) if self._installed else None)
             self._pool.release(self._held(None, config.beds))
             make_folder(config.studies)
-            try:
-                fcntl.flock(opened.enter_context((config.studies / ".lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise HanetError(f"another ward is recording in {config.studies}") from None
+            (config.studies / ".lock").touch()
+            opened.enter_context(locked(config.studies / ".lock", f"another ward is recording in {config.studies}"))
             self.enter_context(opened.pop_all())
         self.callback(self.stop)
 
