@@ -12,8 +12,6 @@ from .frames import Image, check_pixels, eight_bits
 
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM")
 _ORIENTATION = 0x0112
-# EXIF's eight orientations, as quarter turns to the left after a mirroring.
-_UPRIGHT = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
 _LOST_DATA = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
 _LEFT_OVER = re.compile(r"(\d+) extraneous bytes")
 _FEW_BYTES = 64
@@ -70,6 +68,14 @@ def _pixels(picture: Any) -> Image:
     return image
 
 
+def _upright(image: Image, orientation: int) -> Image:
+    from PIL import Image as Pillow
+    from PIL import ImageOps
+
+    (picture := Pillow.fromarray(image)).getexif()[_ORIENTATION] = orientation
+    return np.array(ImageOps.exif_transpose(picture))
+
+
 def read_image(path: Path) -> Image:
     from PIL import Image as Pillow
     from PIL import UnidentifiedImageError
@@ -83,7 +89,8 @@ def read_image(path: Path) -> Image:
             image = _jpeg(path) if picture.format in ("JPEG", "MPO") else None
             image = _pixels(picture) if image is None or picture.mode == "CMYK" else image
             # Asked after decoding, since Pillow turns a TIFF by itself and then forgets its orientation.
-            mirrored, turns = _UPRIGHT.get(picture.getexif().get(_ORIENTATION, 1), (False, 0))
+            orientation = picture.getexif().get(_ORIENTATION, 1)
+            return np.ascontiguousarray(image) if orientation == 1 else _upright(image, orientation)
     except UnidentifiedImageError as error:
         raise HanetError(f"{path.name} is not an image") from error
     except Pillow.DecompressionBombError as error:
@@ -91,4 +98,3 @@ def read_image(path: Path) -> Image:
     except Exception as error:  # Pillow's decoders raise nearly every kind of error on a damaged file.
         cause = getattr(error, "strerror", None) or first_line(error)
         raise HanetError(f"{path.name} cannot be read: {cause}") from error
-    return np.ascontiguousarray(np.rot90(image[:, ::-1] if mirrored else image, turns))

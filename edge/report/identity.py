@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from datetime import date, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import TypeAlias
 
@@ -18,32 +18,32 @@ Identity: TypeAlias = dict[str, str]
 """By DICOM's keywords."""
 _DATE = r"\d{4}([-./]?)\d\d\1\d\d", "the year first, such as 1970-12-31"
 _OPTIONS = {
-    "PatientID": ("--patient-id", r"[^\\\x00-\x1f]{1,64}", "up to 64 characters"),
-    "IssuerOfPatientID": ("--issuer", r"[^\\\x00-\x1f]{1,64}", "up to 64 characters"),
-    "PatientName": (
-        "--patient-name",
-        r"[^\\\x00-\x1f^]*(\^[^\\\x00-\x1f^]*){0,4}(?<!.{65})",
-        "Family^Given, in up to 64 characters",
-    ),
+    "PatientID": ("--patient-id", r".+", "up to 64 characters"),
+    "IssuerOfPatientID": ("--issuer", r".+", "up to 64 characters"),
+    "PatientName": ("--patient-name", r"[^^]*(\^[^^]*){0,4}", "Family^Given, in up to 64 characters"),
     "PatientBirthDate": ("--birth-date", *_DATE),
     "StudyDate": ("--study-date", *_DATE),
     "PatientSex": ("--sex", r"(?i)f(emale)?|m(ale)?|o(ther)?", "F, M or O"),
-    "StudyInstanceUID": ("--study-uid", r"(0|[1-9]\d*)(\.(0|[1-9]\d*))+(?<!.{65})", "numbers joined by dots"),
-    "AccessionNumber": ("--accession", r"[^\\\x00-\x1f]{1,16}", "up to 16 characters"),
+    "StudyInstanceUID": ("--study-uid", r".+\..+", "numbers joined by dots"),
+    "AccessionNumber": ("--accession", r".+", "up to 16 characters"),
 }
+"""With the form in which each is typed. pydicom knows the rest of the standard's rules."""
 
 
 def _checked(name: str, value: str) -> str:
+    from pydicom import config, datadict, valuerep
+
     option, pattern, expected = _OPTIONS[name]
     try:
-        if not re.fullmatch(pattern, value) or not value.isprintable():
+        if not re.fullmatch(pattern, value) or not value.isprintable() or "\\" in value:
             raise ValueError
         if name.endswith("Date"):
-            value = re.sub(r"\D", "", value)
-            date(int(value[:4]), int(value[4:6]), int(value[6:]))
+            valuerep.DA(value := re.sub(r"\D", "", value))
+        value = value[0].upper() if name == "PatientSex" else value
+        valuerep.validate_value(datadict.dictionary_VR(name), value, config.RAISE)
     except ValueError:
         raise HanetError(f"{option} is {value!r}; expected {expected}") from None
-    return value[0].upper() if name == "PatientSex" else value
+    return value
 
 
 def _carried(studies: Sequence[Study], moved_to: Path | None, typed: Identity) -> Identity:

@@ -19,15 +19,8 @@ from .base import MAX_FRAMES, Capture, Part, SourceLostError, file_checksum, in_
 from .video import Video
 
 _TAGS = [
-    *(
-        "PatientID",
-        "StudyInstanceUID",
-        "SeriesNumber",
-        "InstanceNumber",
-        "FrameTime",
-        "FrameTimeVector",
-        "NumberOfFrames",
-    ),
+    *("PatientID", "StudyInstanceUID", "SeriesNumber", "InstanceNumber"),
+    *("FrameTime", "FrameTimeVector", "NumberOfFrames"),
     *("Rows", "Columns", "BitsStored", "PhotometricInterpretation", "PixelAspectRatio"),
     *(
         f"{form}{colour}PaletteColorLookupTable{part}"
@@ -77,7 +70,7 @@ def origin_of(path: Path) -> tuple[str, str] | None:
 
 
 def _copy_fragments(source: IO[bytes], target: IO[bytes]) -> None:
-    """A piece at a time, as one fragment may hold gigabytes. The first item is a table of offsets."""
+    """In pieces: pydicom reads a fragment whole, and one may hold gigabytes. The first item is a table of offsets."""
     is_table = True
     while len(head := source.read(8)) == 8 and head[:4] == _ITEM:
         (left,) = struct.unpack("<I", head[4:])
