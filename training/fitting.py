@@ -60,8 +60,9 @@ class Fitter:
         torch.manual_seed(int(np.random.default_rng(seed).integers(1 << 62)))
         steps, loaded = examples.batch_count(batch), examples.batches(batch, self.device, shuffle=True)
         label, seen = f"{stage.name}: epoch {epoch + 1} of {stage.epochs}", []
-        for step, (pixels, targets) in enumerate(self.progress.track(loaded, label, steps)):
-            loss, log_odds = learner.step(pixels, targets, (epoch + step / steps) / stage.epochs)
+        learner.begin_epoch(epoch, steps)
+        for pixels, targets in self.progress.track(loaded, label, steps):
+            loss, log_odds = learner.step(pixels, targets)
             seen.append((loss[None], log_odds, targets))
         losses, scored, shares = (torch.cat(part).cpu().numpy() for part in zip(*seen, strict=True))
         if not np.isfinite(losses).all():

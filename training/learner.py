@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import OneCycleLR
 
 from ..edge.bundle.manifest import Classes, Preprocessing
 from ..edge.core import machine
@@ -30,13 +32,6 @@ def weighted_loss(logits: Tensor, targets: Tensor, flagged: Tensor) -> Tensor:
 
 def _smooth_l1(errors: Tensor) -> Tensor:
     return nn.functional.smooth_l1_loss(errors, torch.zeros_like(errors))
-
-
-def one_cycle(done: float) -> tuple[float, float]:
-    """The share of the peak learning rate, and the momentum, once this share of the steps is done (Smith, 2018)."""
-    rising = done < _WARM_UP
-    height = math.cos(math.pi / 2 * (done - _WARM_UP) / (_WARM_UP if rising else 1 - _WARM_UP)) ** 2
-    return 0.04 + 0.96 * height if rising else height, 0.95 - 0.1 * height
 
 
 def compute_type(settings: Settings, device: torch.device) -> torch.dtype:
@@ -65,6 +60,7 @@ class Learner:
             module.requires_grad_(False)
         net.linear.requires_grad_(True)
         free = [parameter for parameter in net.parameters() if parameter.requires_grad]
+        self._cycle: OneCycleLR | None = None
         self._optimiser: torch.optim.Optimizer
         if (settings.optimiser or ("adamw" if settings.quick else "sgd")) == "adamw":
             self._optimiser = torch.optim.AdamW(free, weight_decay=WEIGHT_DECAY if settings.quick else 0.01, fused=True)
@@ -85,18 +81,21 @@ class Learner:
         for module in self._frozen:
             module.eval()  # Frozen layers keep their statistics too.
 
-    def _schedule(self, done: float) -> None:
-        (group,) = self._optimiser.param_groups
-        halved = self._stage.drops_halfway and 2 * math.floor(done * self._stage.epochs + 1e-9) >= self._stage.epochs
-        share = 0.1 if halved else 1.0
-        if self._settings.quick:
-            share, momentum = one_cycle(done)
-            group.update({"betas": (momentum, 0.999)} if "betas" in group else {"momentum": momentum})
-        group["lr"] = share * self._stage.learning_rate
+    def begin_epoch(self, epoch: int, steps: int) -> None:
+        """The schedule follows from these two alone, so a resumed run needs no state of it."""
+        peak, total = self._stage.learning_rate, steps * self._stage.epochs
+        if not self._settings.quick:
+            dropped = self._stage.drops_halfway and 2 * epoch >= self._stage.epochs
+            self._optimiser.param_groups[0]["lr"] = 0.1 * peak if dropped else peak
+            return
+        # With one more step in its count, the peak comes after the warm-up's steps, and zero after the last.
+        rise = (_WARM_UP * total + 1) / (total + 1)
+        cycle = partial(OneCycleLR, self._optimiser, peak, total + 1, pct_start=rise, final_div_factor=math.inf)
+        cycle()  # Only from the start does it write its bounds into the optimiser.
+        self._cycle = cycle(last_epoch=epoch * steps - 1)
 
-    def _maps(self, pixels: Tensor, done: float) -> list[Tensor]:
+    def _maps(self, pixels: Tensor) -> list[Tensor]:
         self._train_mode()
-        self._schedule(done)
         with torch.autocast(self._device.type, self._type, enabled=self._type != torch.float32):
             return self.net.fused_maps(self._input(pixels))
 
@@ -105,12 +104,14 @@ class Learner:
         torch.autograd.backward(self._scaler.scale(loss))
         self._scaler.step(self._optimiser)
         self._scaler.update()
+        if self._cycle:
+            self._cycle.step()
         return loss.detach()
 
-    def step(self, pixels: Tensor, targets: Tensor, done: float) -> tuple[Tensor, Tensor]:
-        """Learn from a batch, with `done` of the stage behind. Returns its loss and its frames' log odds."""
+    def step(self, pixels: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Learn from a batch. Returns its loss and its frames' log odds."""
         quick = self._settings.quick
-        logits = self.net.classify(self._maps((quick_augmentation if quick else paper_augmentation)(pixels), done))
+        logits = self.net.classify(self._maps((quick_augmentation if quick else paper_augmentation)(pixels)))
         if quick:
             loss = nn.functional.cross_entropy(logits, targets, label_smoothing=LABEL_SMOOTHING)
         else:
@@ -126,9 +127,9 @@ class Learner:
         errors = torch.stack([nn.functional.adaptive_avg_pool2d(each, side) for each in (*own, -wanted)]).sum(0)
         return errors - errors.mean((1, 2), keepdim=True)
 
-    def imitate(self, pixels: Tensor, wanted: Tensor, heat_maps: Tensor, done: float) -> Tensor:
+    def imitate(self, pixels: Tensor, wanted: Tensor, heat_maps: Tensor) -> Tensor:
         """Learn a graph's `logits` and `cam` for frames that are augmented already. Returns the logits' loss."""
-        logits = self.net.classify(maps := self._maps(pixels, done))
+        logits = self.net.classify(maps := self._maps(pixels))
         if wanted.shape[1] == 2:
             errors = self._log_odds(logits) - (wanted[:, 1] - wanted[:, 0])
         else:

@@ -76,12 +76,11 @@ class Student:
             learner = self._fitter.learner(stage, self._start.weights_for(self._recorded.classes))
             for epoch in range(stage.epochs):
                 label, seen = f"{self.title}: epoch {epoch + 1} of {stage.epochs}", []
-                for step, batch in enumerate(progress.track(self._batches(frames), label, steps)):
-                    taught, done = teacher.infer(batch), (epoch + step / steps) / stage.epochs
-                    logits, cam = (
-                        torch.from_numpy(each).to(self._fitter.device) for each in (taught.logits, taught.cam)
-                    )
-                    seen.append(learner.imitate(self._scaled_down(batch), logits, cam, done))
+                learner.begin_epoch(epoch, steps)
+                for batch in progress.track(self._batches(frames), label, steps):
+                    taught, device = teacher.infer(batch), self._fitter.device
+                    logits, cam = (torch.from_numpy(each).to(device) for each in (taught.logits, taught.cam))
+                    seen.append(learner.imitate(self._scaled_down(batch), logits, cam))
                 losses.append(float(torch.stack(seen).mean()))
                 if not math.isfinite(losses[-1]):
                     raise CheckFailedError(f"distillation diverged in epoch {epoch + 1}: lower --learning-rate")

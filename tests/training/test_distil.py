@@ -59,6 +59,6 @@ def test_several_classes_are_learnt_up_to_what_a_softmax_ignores(multi_label, lo
     net.fc.weight.data.zero_()
     wanted = torch.cat([torch.zeros(2), net.fc.bias.detach() + 3]).expand(4, 5)
     learner = Learner(net, settings.stages(network, True)[0], settings, view, classes, torch.device("cpu"))
-    assert float(learner.imitate(torch.rand(4, 3, 64, 64), wanted, torch.zeros(4, 1, 1), 0)) == pytest.approx(
+    assert float(learner.imitate(torch.rand(4, 3, 64, 64), wanted, torch.zeros(4, 1, 1))) == pytest.approx(
         loss, abs=1e-2
     )

@@ -17,7 +17,8 @@ from hanet.export.architectures import architecture
 from hanet.export.network import HAnet
 from hanet.training.augmentation import quick_augmentation
 from hanet.training.frames import TrainingSet
-from hanet.training.learner import one_cycle
+from hanet.training.learner import Learner
+from hanet.training.settings import Settings, Stage
 from hanet.training.start import read_start, started
 
 COLOURS = {"N": None, "AU": (240, 240, 220), "U>10": (20, 40, 220)}
@@ -114,13 +115,34 @@ def test_a_rare_class_is_repeated_and_an_unflagged_one_is_learnt(tmp_path):
     assert data.for_classes(classes).counts() == {"ulcer": 2, "normal": 18, "other": 12}
 
 
-def test_the_schedule_is_pytorchs_one_cycle():
-    optimiser = torch.optim.AdamW([torch.zeros(1)])
-    schedule, (group,) = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1, 2000, pct_start=0.1), optimiser.param_groups
-    for step in range(1999):
-        assert one_cycle(step / 2000) == pytest.approx((group["lr"], group["betas"][0]), abs=0.01)
-        optimiser.step()
-        schedule.step()
+def rates(settings, stage, first_epoch, steps):
+    """The learning rate and the momentum of each step from that epoch on."""
+    view, found = Preprocessing(size=64, mask_diameter=0), []
+    learner = Learner(HAnet(NARROW), stage, settings, view, Classes(), torch.device("cpu"))
+    for epoch in range(first_epoch, stage.epochs):
+        learner.begin_epoch(epoch, steps)
+        for _ in range(steps):
+            (group,) = learner.state()["optimiser"]["param_groups"]
+            found.append((group["lr"], group["betas"][0] if "betas" in group else group["momentum"]))
+            learner.step(torch.rand(2, 3, 64, 64), torch.eye(2))
+    return np.array(found)
+
+
+@pytest.mark.parametrize(
+    ("optimiser", "epochs", "steps", "first"),
+    [("adamw", 3, 8, 0), ("sgd", 5, 2, 0), ("adamw", 4, 6, 2), ("sgd", 1, 1, 0)],
+)
+def test_the_schedule_is_one_cycle_from_whichever_epoch_it_begins(optimiser, epochs, steps, first):
+    done = np.arange(first * steps, epochs * steps) / (epochs * steps)
+    height = np.cos(np.pi / 2 * (done - 0.1) / np.where(done < 0.1, 0.1, 0.9)) ** 2
+    expected = np.stack([0.002 * np.where(done < 0.1, 0.04 + 0.96 * height, height), 0.95 - 0.1 * height], 1)
+    found = rates(Settings(optimiser=optimiser), Stage("a", NARROW, epochs, 0.002), first, steps)
+    np.testing.assert_allclose(found, expected, rtol=1e-12)
+
+
+def test_the_papers_rate_drops_to_a_tenth_halfway():
+    found = rates(Settings("imagenet"), Stage("a", NARROW, 3, 1e-3, drops_halfway=True), 0, 1)
+    np.testing.assert_allclose(found, [(1e-3, 0.9), (1e-3, 0.9), (1e-4, 0.9)])
 
 
 def test_colours_vary_about_the_frames_own():
