@@ -57,10 +57,8 @@ def probed(processor: Callable[[Image], Floats]) -> tuple[Known, tuple[int, int]
     step = -1 if abs(gains[0, 2]) > abs(gains[0, 0]) else 1
     gain, side = np.diag(gains[::step]), max(height, width)
     if not (gain > 0).all() or np.abs((mixed - black) / gain * 255 - colours[-1, ::step]).max() > 1:
-        return {"normalisation": _unfollowed("a change of colours that is no normalisation"), "size": side}, (
-            height,
-            width,
-        )
+        refused = _unfollowed("a change of colours that is no normalisation")
+        return {"normalisation": refused, "size": side}, (height, width)
     across, down = np.meshgrid(*[np.arange(256, dtype=np.uint8)] * 2)
     ramps = ((processor(np.dstack([across, down, down])).T - black) / gain).T[::step] * 255
     ours = np.meshgrid(*((np.arange(length) + 0.5) * 256 / length - 0.5 for length in (width, height)))

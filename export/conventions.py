@@ -62,12 +62,11 @@ class Trials:
 
         net = self.model.module
         maps = dict(zip(net.network.order, net.fused_maps(torch.from_numpy(normalised(picture, view))), strict=True))
-        return {
-            "" if order == net.network.order else f"--order {','.join(order)}": net.classify([maps[n] for n in order])[
-                0
-            ].numpy()
-            for order in itertools.permutations(maps)
-        }
+        found = {}
+        for order in itertools.permutations(maps):
+            option = "" if order == net.network.order else f"--order {','.join(order)}"
+            found[option] = net.classify([maps[layer] for layer in order])[0].numpy()
+        return found
 
     def _judged(self, own: Preprocessing, view: Preprocessing, samples: Sequence[Sample]) -> dict[str, Judged]:
         """By the options that differ from the export's own."""
@@ -115,7 +114,5 @@ class Trials:
 
         first, *rest = itertools.starmap(trial, found.items())
         rest.sort(key=lambda each: (not each.clearly_better, 0.01 * each.options.count("--") - each.auc))
-        return [
-            first,
-            *rest,
-        ], f"every frame scores alike, from {scores.min():.3f} to {scores.max():.3f}" if alike else None
+        amiss = f"every frame scores alike, from {scores.min():.3f} to {scores.max():.3f}" if alike else None
+        return [first, *rest], amiss

@@ -69,11 +69,8 @@ class Exporter:
         self._recorded: Recorded | None = None
         self._facts: dict[str, Any] = {"trained": self.trained, "name": options.name, "version": options.version}
         if foreign := _open_foreign(model, options, progress):
-            sizes = (
-                max(foreign.shape or [0]),
-                options.size,
-                (foreign.likeliest | foreign.described.preprocessing).get("size"),
-            )
+            described = foreign.likeliest | foreign.described.preprocessing
+            sizes = max(foreign.shape or [0]), options.size, described.get("size")
             size = next((size for size in sizes if isinstance(size, int) and size), foreign.likeliest.get("size", 224))
             sigmoids = foreign.activation == "Sigmoid" or foreign.described.multi_label
             self._name_classes(count_outputs(foreign, checked_size(size)), foreign.described.classes, None, sigmoids)
@@ -114,12 +111,9 @@ class Exporter:
         # Other metadata is left behind: it may name patients or paths.
         self._facts |= {name: metadata.get(name) == "true" for name in ("synthetic", "untrained")}
         described, network = Described(known_of(recorded.preprocessing) if recorded else {}), self._net.network
-        facts = {
-            "described": described,
-            "state_dict": state_dict,
-            "likeliest": NAMED["paper"] if network.name.startswith("HAnet-34") else {},
-        }
-        return traced(self._net, network.name, sha256_file(self._path), **facts)
+        likeliest = NAMED["paper"] if network.name.startswith("HAnet-34") else {}
+        sha256 = sha256_file(self._path)
+        return traced(self._net, network.name, sha256, described=described, state_dict=state_dict, likeliest=likeliest)
 
     @property
     def _is_two_way(self) -> bool:

@@ -23,10 +23,8 @@ class _ResNetWriter(NetworkWriter):
         """A convolution, with the batch normalisation that follows it folded in."""
         stats = {key: value.double().numpy() for key, value in norm.state_dict().items()}
         gain = stats["weight"] / np.sqrt(stats["running_var"] + norm.eps)
-        weight, bias = (
-            conv.weight.detach().numpy() * gain[:, None, None, None],
-            stats["bias"] - stats["running_mean"] * gain,
-        )
+        weight = conv.weight.detach().numpy() * gain[:, None, None, None]
+        bias = stats["bias"] - stats["running_mean"] * gain
         return self.convolution(x, name or self.names[conv], weight, bias, conv.stride, conv.padding)
 
     def block(self, x: str, block: Any) -> str:

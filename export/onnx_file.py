@@ -115,12 +115,8 @@ def open_onnx(path: Path) -> ForeignModel:
     _widen(model)
     (last, shape), index = _input_shape(model, path.name), GraphIndex(model)
     own = {(function.domain, function.name) for function in model.functions}
-    custom = {
-        f"{n.domain}.{n.op_type}"
-        for n in index.nodes
-        if n.domain not in ("", "ai.onnx") and (n.domain, n.op_type) not in own
-    }
-    if custom:
+    operators = {(node.domain, node.op_type) for node in index.nodes}
+    if custom := {f"{domain}.{kind}" for domain, kind in operators - own if domain not in ("", "ai.onnx")}:
         raise HanetError(f"{path.name} uses {listing(sorted(custom))}, which is no standard ONNX operator")
     if index.of_type("DequantizeLinear") or index.of_type("QLinearConv"):
         raise HanetError(

@@ -74,11 +74,9 @@ def name_of(view: Preprocessing) -> str | None:
 
 def as_options(view: Preprocessing, settings: Collection[Setting]) -> str:
     """What a user types to state these of its settings."""
-    name = name_of(view)
+    name, by_value = name_of(view), f"--mean {_numbers(view.mean)} --std {_numbers(view.std)}"
     options: dict[Setting, str] = {
-        "normalisation": f"--preprocessing {name}"
-        if name
-        else f"--mean {_numbers(view.mean)} --std {_numbers(view.std)}",
+        "normalisation": f"--preprocessing {name}" if name else by_value,
         "channels": f"--channels {view.channels}",
         "size": f"--size {view.size}",
         "mask": f"--mask-diameter {view.mask_diameter}",

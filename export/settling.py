@@ -148,11 +148,8 @@ class Settler:
 def check_bundle(bundle: Bundle, evidence: Evidence, progress: Progress) -> None:
     """As its export would have been, if that had had labelled frames."""
     manifest = bundle.manifest
-    if (
-        manifest.reproduced
-        or set(manifest.origins.values()) == {"trained"}
-        or not evidence.labelled(manifest.classes, 1)
-    ):
+    is_certain = manifest.reproduced or set(manifest.origins.values()) == {"trained"}
+    if is_certain or not evidence.labelled(manifest.classes, 1):
         return
     two_way = len(manifest.classes.names) == 2 and not manifest.classes.multi_label
     reverse = "its two classes swapped" if two_way else None

@@ -171,11 +171,8 @@ def from_folder(folder: Path, size: int | None, choice: str | None, progress: Pr
             net, loaded = transformers.AutoModelForImageClassification.from_pretrained(
                 folder, output_loading_info=True, dtype=torch.float32, **local
             )
-            own = (
-                transformers.AutoImageProcessor.from_pretrained(folder, **local)
-                if (folder / PROCESSOR).exists()
-                else None
-            )
+            has_processor = (folder / PROCESSOR).exists()
+            own = transformers.AutoImageProcessor.from_pretrained(folder, **local) if has_processor else None
     except (OSError, ValueError, RuntimeError) as error:
         raise HanetError(f"{folder} is not an image classifier that transformers knows: {first_line(error)}") from error
     if lacking := sorted(loaded["missing_keys"]):

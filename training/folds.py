@@ -95,14 +95,8 @@ def cross_validate(
         if not (done := work / f"{number}.json").exists():
             progress.note(f"Fold {number + 1} of {len(splits)}")
             train, val, test = map(examples.only, split)
-            log_odds = (
-                [
-                    _hand_crafted(method, examples.only(split[0] + split[1]), test, seed)
-                    for method in progress.track(baselines, "Hand-crafted baselines", len(baselines))
-                ]
-                if baselines
-                else []
-            )
+            methods = progress.track(baselines, "Hand-crafted baselines", len(baselines)) if baselines else ()
+            log_odds = [_hand_crafted(method, examples.only(split[0] + split[1]), test, seed) for method in methods]
             log_odds += [each.log_odds(each.fit(train, val, work / str(number))[0], test) for each in trainers]
             parts = dict(zip(("train", "validation", "test"), split, strict=True))
             fold = {

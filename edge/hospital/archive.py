@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import CheckFailedError, HanetError
-from ..core.network import is_own
+from ..core.network import is_loopback, tls_context
 
 _TIMEOUT_S = 15
 
@@ -23,24 +23,12 @@ class ArchiveTls:
 
     def context(self, host: str) -> ssl.SSLContext | None:
         """It checks the archive's certificate and name. An archive on this device needs none."""
-        files = [path for path in (self.ca, self.cert, self.key) if path]
+        files = self.ca or self.cert or self.key
         if self.off and files:
             raise HanetError("--no-tls contradicts --ca, --cert and --key: give one or the other")
-        if self.off or (not files and is_own(host, reached="")):
+        if self.off or (not files and is_loopback(host)):
             return None
-        if bool(self.cert) != bool(self.key):
-            raise HanetError("--cert and --key go together: give both")
-        if absent := [path for path in files if not path.is_file()]:
-            raise HanetError(f"{absent[0]} does not exist")
-        problem = f"{self.ca} is not a certificate in PEM"
-        try:
-            context = ssl.create_default_context(cafile=self.ca)
-            problem = f"{self.cert} and {self.key} are not a certificate and its own key, in PEM, unencrypted"
-            if self.cert:
-                context.load_cert_chain(self.cert, self.key, password="")
-        except ssl.SSLError as error:
-            raise HanetError(problem) from error
-        return context
+        return tls_context(ssl.Purpose.SERVER_AUTH, self.cert, self.key, self.ca)
 
 
 def _status(answer: Any) -> str:

@@ -110,10 +110,8 @@ def _finding(finding: dict[str, Any]) -> str:
     origin = "added by the reader" if finding["origin"] == "reader" else f"peak score {finding['peak_score']:.2f}"
     where = f"{clock_time(finding['first_time_s'])}, {_frame(finding)}"
     said = [f"{finding['label']} at {where}", finding["place"], origin]
-    said += [
-        finding["reviewer"] and f"confirmed by {finding['reviewer']}",
-        finding["note"] and f"note: {finding['note']}",
-    ]
+    said.append(finding["reviewer"] and f"confirmed by {finding['reviewer']}")
+    said.append(finding["note"] and f"note: {finding['note']}")
     return "; ".join(filter(None, said))
 
 
@@ -135,19 +133,11 @@ def _report(facts: dict[str, Any], shown: list[tuple[dict[str, Any], Any]], iden
     summary, findings = " ".join(_summary(facts)), [_finding(finding) for finding, _ in shown]
     items = [text(codes.DCM.Summary, summary)]
     for words, (_, image) in zip(findings, shown, strict=True):
-        pictured = (
-            [
-                sr.ImageContentItem(
-                    codes.DCM.BestIllustrationOfFinding,
-                    image.SOPClassUID,
-                    image.SOPInstanceUID,
-                    relationship_type="CONTAINS",
-                )
-            ]
-            if image
-            else []
-        )
-        items.append(container(codes.DCM.Findings, [text(codes.DCM.Finding, words), *pictured]))
+        found = [text(codes.DCM.Finding, words)]
+        if image:
+            uids = image.SOPClassUID, image.SOPInstanceUID
+            found.append(sr.ImageContentItem(codes.DCM.BestIllustrationOfFinding, *uids, relationship_type="CONTAINS"))
+        items.append(container(codes.DCM.Findings, found))
     for each in facts["conclusions"]:
         items.append(text(codes.DCM.Conclusion, f"{each['text']}\n{author_in_words(each, len(facts['parts']))}."))
     images, patient = [image for _, image in shown if image], Dataset()
@@ -217,15 +207,13 @@ def dicom_files(studies: Sequence[Study], identity: Identity, facts: dict[str, A
         warnings.simplefilter("ignore")  # They quote the patient's fields.
         objects: dict[Path, Any] = {}
         shown, versions = [], ReportVersions(studies[0])
-        for finding in sorted(
-            (f for f in facts["findings"] if f["mark"] == "confirmed"), key=lambda f: (f["part"], f["peak_index"])
-        ):
+        confirmed = (finding for finding in facts["findings"] if finding["mark"] == "confirmed")
+        for finding in sorted(confirmed, key=lambda finding: (finding["part"], finding["peak_index"])):
             part, index = finding["part"], finding["peak_index"]
             path = folder / f"key-frame-{index:06}{f'-part-{part}' if part > 1 else ''}.dcm"
             stored = (study := studies[part - 1]).picture(index)
-            shown.append(
-                (finding, stored and objects.setdefault(path, _key_frame(stored[0], finding, identity, study)))
-            )
+            image = stored and objects.setdefault(path, _key_frame(stored[0], finding, identity, study))
+            shown.append((finding, image))
         report = objects[folder / "report.dcm"] = _report(facts, shown, identity)
         if versions.writable and not versions.all:
             versions.all += _unrecorded(folder / "report.dcm")

@@ -142,12 +142,8 @@ class Vitals:
                 case FaultEvent():
                     self.faults -= {event.kind}
                 case StartEvent():
-                    self._heard, self._period, self.examining, self.failed = (
-                        time.monotonic(),
-                        1 / event.fps,
-                        True,
-                        False,
-                    )
+                    self._heard, self._period = time.monotonic(), 1 / event.fps
+                    self.examining, self.failed = True, False
                 case SummaryEvent():
                     self.examining, self.faults = False, frozenset()
 

@@ -44,14 +44,8 @@ class Notifier:
         def hear(entries: Sequence[Entry], picture: object) -> None:
             for entry in (entry for entry in entries if entry.event.type in ("finding", "fault")):
                 if len(self._waiting) < BACKLOG:
-                    self._waiting.append(
-                        {
-                            "message_id": uuid.uuid4().hex,
-                            "utc": entry.utc,
-                            **about,
-                            **entry.event.model_dump(exclude={"message"}),
-                        }
-                    )
+                    event = entry.event.model_dump(exclude={"message"})
+                    self._waiting.append({"message_id": uuid.uuid4().hex, "utc": entry.utc, **about, **event})
                 else:
                     self._lose()
 

@@ -159,11 +159,8 @@ class Video(Part):
                 options=options,
             )
         except (av.FFmpegError, OSError) as error:
-            what = (
-                "is not a video, or was cut off before its index"
-                if isinstance(error, av.InvalidDataError)
-                else "cannot be opened"
-            )
+            is_invalid = isinstance(error, av.InvalidDataError)
+            what = "is not a video, or was cut off before its index" if is_invalid else "cannot be opened"
             kind: type[HanetError] = HanetError
             if isinstance(error, av.ProtocolNotFoundError):
                 kind = WrongSourceError

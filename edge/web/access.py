@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from ..core.errors import HanetError
-from ..core.network import is_loopback
+from ..core.network import is_loopback, tls_context
 
 DEFAULT_PORT = 8420
 _SHORTEST_TOKEN = 16
@@ -45,20 +45,7 @@ class Access:
             )
 
     def tls(self) -> ssl.SSLContext | None:
-        if not (self.cert or self.key):
-            return None
-        if not (self.cert and self.key):
-            raise HanetError("--cert and --key go together: give both")
-        if absent := [path for path in (self.cert, self.key) if not path.is_file()]:
-            raise HanetError(f"{absent[0]} does not exist")
-        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        try:
-            context.load_cert_chain(self.cert, self.key, password="")
-        except ssl.SSLError as error:
-            raise HanetError(
-                f"{self.cert} and {self.key} are not a certificate and its own key, in PEM, unencrypted"
-            ) from error
-        return context
+        return tls_context(ssl.Purpose.CLIENT_AUTH, self.cert, self.key) if self.cert or self.key else None
 
     def listen(self) -> socket.socket:
         """Done before anything else, so that a port that is taken costs no study."""

@@ -39,11 +39,8 @@ class _Guard:
         return web.Response(status=401, body=page, content_type="text/html", charset="utf-8", headers=policy)
 
     async def _admitted(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        host, access, reached = (
-            request.headers.get("Host", ""),
-            self._access,
-            request.get_extra_info("sockname", [""])[0],
-        )
+        host, access = request.headers.get("Host", ""), self._access
+        reached = request.get_extra_info("sockname", [""])[0]
         if not access.knows_host(host, reached):
             raise web.HTTPForbidden(text="This page is not served under that host name. --allow-host adds one.")
         if request.headers.get("Origin") not in (None, f"http://{host}", f"https://{host}"):
