@@ -1,5 +1,6 @@
 """`hanet deploy`."""
 
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -9,10 +10,11 @@ from typer import Argument, Option
 from ..calibration import Deployment, deploy
 from ..calibration.int8 import DEFAULT_FRAMES
 from ..calibration.sampling import DARKNESS_FLOOR
+from ..evaluation.verification import Verification
 from .bundles import show_calibration, show_export
 from .command import command
 from .export_options import Export
-from .gate import show_tuning, show_verification
+from .gate import show_comparison, show_tuning, show_verdict
 from .options import CropOption, DarknessFloor, Frames, GateLimits, Labels, Minimums, Records, TargetOption
 from .terminal import Terminal
 
@@ -23,10 +25,34 @@ def show_deployment(terminal: Terminal, done: Deployment) -> None:
         show_calibration(terminal, done.calibration)
     if done.tuning:
         show_tuning(terminal, done.tuning, done.bundle.manifest.classes)
-    for gate in done.verifications:
-        show_verification(terminal, gate)
-    terminal.warn(done.record["warnings"])
-    terminal.say(f"Release record: {done.record['record_html']}")
+    *passed_over, last = done.verifications
+    for gate in passed_over:
+        show_comparison(terminal, gate)
+        terminal.say(f"{gate.spec} is passed over: {'; '.join(gate.comparison.reasons) or 'it is no faster'}.")
+    show_comparison(terminal, last)
+    terminal.warn(warning for warning in done.record["warnings"] if warning not in last.warnings)
+    terminal.say("")
+    show_verdict(terminal, last)
+    terminal.say(f"Bundle: {done.bundle.path}\nRelease record: {done.record['record_html']}")
+
+
+def next_step(gate: Verification, target: dict[str, str]) -> str:
+    """What to do about a verdict. A run or another gate needs the engine and the crop that this one was given."""
+    bundle, given = shlex.quote(str(gate.spec.bundle.path)), target | {"crop": gate.record.crop}
+    same = "".join(f" --{name} {value}" for name, value in given.items() if value not in (None, "auto"))
+    if gate.verdict == "pass":
+        return f"flag a recording: hanet scan {bundle} RECORDING --out study{same}"
+    if gate.verdict == "inconclusive":
+        return f"repeat the gate on more frames, since this is no pass: hanet verify {bundle} MORE_DATA{same}"
+    if gate.comparison.weak_reference:
+        return "see how the labels were read: hanet data DATA"
+    if gate.comparison.reference_falls_short:
+        return f"try another threshold, or else another model: hanet tune {bundle} DATA --sensitivity SHARE"
+    if gate.record.verdict == "pass":
+        return f"fit the screen again: hanet prefilter fit {bundle} RECORDING... --screen SMALL"
+    if gate.spec.precision == "int8":
+        return f"repair INT8, on other frames than the gate's: hanet calibrate {bundle} --repair DATA"
+    return "test this machine's engines: hanet doctor --self-test"
 
 
 @command("hanet deploy model.pt labels.csv --out bundle")
@@ -69,5 +95,6 @@ def deploy_command(
         progress=terminal,
     )
     show_deployment(terminal, done)
+    terminal.say(f"Next, {next_step(done.verifications[-1], target)}")
     terminal.result({"bundle": str(done.bundle.path), **done.record})
     return 0 if done.verdict == "pass" else 1

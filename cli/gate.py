@@ -147,7 +147,7 @@ def tune_command(
     terminal.result(asdict(tuning) | reached | {"synthetic": opened.manifest.synthetic})
 
 
-def show_verification(terminal: Terminal, gate: Verification) -> None:
+def show_comparison(terminal: Terminal, gate: Verification) -> None:
     comparison, losses = gate.comparison, gate.comparison.losses
     rows = [
         [name, Estimate(before.value), Estimate(comparison.engine[name].value), comparison.difference[name]]
@@ -163,10 +163,13 @@ def show_verification(terminal: Terminal, gate: Verification) -> None:
     )
     if lost := gate.lost():
         terminal.say(f"Lost: {listing([gate.frames.samples[place].name for place in lost], 20)}")
-    where = f"{gate.spec} on {gate.record.processor}, at the threshold {comparison.threshold:.4g}"
+
+
+def show_verdict(terminal: Terminal, gate: Verification) -> None:
+    where = f"{gate.spec} on {gate.record.processor}, at the threshold {gate.comparison.threshold:.4g}"
     if gate.spec.bundle.manifest.synthetic:
         where += " (synthetic model)"
-    lines = [*gate.statement, *comparison.reasons]
+    lines = [*gate.statement, *gate.comparison.reasons]
     colour = {"pass": "bold green", "fail": "bold red"}.get(gate.verdict, "bold yellow")
     terminal.say(f"{gate.verdict.upper()}: {where}" + "".join(f"\n  {line}" for line in lines), colour)
     terminal.warn(gate.warnings)
@@ -193,7 +196,8 @@ def verify_command(
     gate = verify(
         opened, frames, **target, threshold=threshold, limits=limits, crop=crop, against=teacher, progress=terminal
     )
-    show_verification(terminal, gate)
+    show_comparison(terminal, gate)
+    show_verdict(terminal, gate)
     record = write_record(opened, [gate], folder)
     terminal.say(f"Release record: {record['record_html']}")
     terminal.result(gate.describe() | {name: record[name] for name in ("synthetic", "record_html", "record_json")})

@@ -1,3 +1,5 @@
+import re
+import shlex
 from collections import Counter
 from pathlib import Path
 
@@ -94,3 +96,38 @@ def test_bad_input_leaves_no_bundle(checkpoint, sets, tmp_path):
         "--calibration", sets["verify"], "--tune", sets["tune"], "--verify", sets["verify"], "--frames=20"
     )
     assert "inside the bundle" in refusal(sets["verify"], "--records", tmp_path / "out" / "bundle" / "records")
+
+
+def summary(bundle, sets, *options, status):
+    """The lines after the last empty one."""
+    said = hanet("deploy", bundle.path, "--tune", sets["tune"], "--verify", sets["verify"], *options, status=status)
+    assert len(re.findall("^(?:PASS|FAIL|INCONCLUSIVE)", said.stdout, re.MULTILINE)) == 1
+    return said.stdout.rpartition("\n\n")[2].splitlines()
+
+
+def test_it_ends_with_one_verdict_and_a_command_that_runs_what_passed(bundle, sets, video, tmp_path, monkeypatch):
+    damage(bundle, "conv1.weight_scales", 0.01)
+    verdict, found, false_flags, *_, folder, record, step = summary(bundle, sets, "--backend=openvino", status=0)
+    assert verdict.startswith("PASS: openvino FP32 on ")
+    assert (" sensitivity " in found, " false flags an hour " in false_flags) == (True, True)
+    assert folder == f"Bundle: {bundle.path}"
+    assert Path(record.removeprefix("Release record: ")).is_file()
+    monkeypatch.chdir(tmp_path)
+    start = hanet_events(*shlex.split(step.partition(": hanet ")[2].replace("RECORDING", str(video))))[0]
+    assert (start["backend"], start["precision"]) == ("openvino", "fp32")
+    assert start["warnings"] == ["synthetic model", "synthetic recording"]
+
+
+@pytest.mark.parametrize(
+    ("options", "verdict", "step"),
+    [
+        (["--precision=int8"], "FAIL", "hanet calibrate {} --repair DATA"),
+        (["--precision=fp32", "--sensitivity=0.5", "--min-sensitivity=1"], "FAIL", "hanet tune {} DATA --sensitivity"),
+        (["--precision=fp32", "--max-ulcer-loss=0.001"], "INCONCLUSIVE", "hanet verify {} MORE_DATA --precision fp32"),
+    ],
+)
+def test_without_a_pass_it_ends_with_the_remedy(options, verdict, step, bundle, sets):
+    damage(bundle, "conv1.weight_scales", 0.01)
+    lines = summary(bundle, sets, *options, status=1)
+    assert lines[0].startswith(f"{verdict}: ")
+    assert step.format(bundle.path) in lines[-1]
