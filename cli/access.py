@@ -30,5 +30,6 @@ AccessOption = Annotated[Access, Group(access_options)]
 
 
 def announce(terminal: Terminal, access: Access, listener: socket.socket) -> None:
+    terminal.rest()
     # A log is read by more people than a terminal, so it does not get the token.
     terminal.note(f"The page is at {access.url(listener, with_token=terminal.err.is_terminal)}")

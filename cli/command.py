@@ -66,7 +66,7 @@ def command(example: str) -> Callable[[Function], Function]:
             terminal = Terminal(given["as_json"])
             try:
                 built = {key: group(**{p: given[p] for p in shared[group]}) for key, group in groups.items()}
-                with redirect_stdout(sys.stderr):  # Whatever a library prints is not a result.
+                with terminal.working(), redirect_stdout(sys.stderr):  # Whatever a library prints is not a result.
                     status = function(terminal, **{p.name: given[p.name] for p in own}, **built)
             except BrokenPipeError:
                 raise  # Typer ends quietly when the reader of stdout has gone.

@@ -33,6 +33,7 @@ def watch(terminal: Terminal, monitor: Monitor, *, events_to_stdout: bool = True
     with ExitStack() as stack:
         stack.enter_context(ending_cleanly(monitor.stop))
         if live:
+            terminal.rest()
             stack.enter_context(
                 Live(view, console=console, transient=True, redirect_stdout=False, refresh_per_second=8)
             )
@@ -134,6 +135,7 @@ def stream(
             stack.enter_context(page(terminal, PageState.following(monitor), access, listener, metrics))
         monitor.listen(metrics.vitals().hear)
         stack.enter_context(watchdog(metrics))
+        terminal.rest()
         return 0 if watch(terminal, monitor).complete else INCOMPLETE
 
 

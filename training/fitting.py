@@ -53,7 +53,8 @@ class Fitter:
         return Learner(net, stage, self.settings, self.preprocessing, self.classes, self.device)
 
     def log_odds(self, learner: Learner, examples: TrainingSet) -> Floats:
-        return learner.log_odds(pixels for pixels, _ in examples.batches(self.settings.batch, self.device))
+        steps, loaded = examples.batch_count(self.settings.batch), examples.batches(self.settings.batch, self.device)
+        return learner.log_odds(pixels for pixels, _ in self.progress.track(loaded, "Scoring held-out frames", steps))
 
     def epoch(self, learner: Learner, stage: Stage, epoch: int, examples: TrainingSet) -> dict[str, Any]:
         seed, batch = (self.settings.seed, zlib.crc32(stage.name.encode()), epoch), self.settings.batch
