@@ -1,7 +1,6 @@
-"""`hanet review` and `marks`, and the page of `stream --serve`."""
+"""`hanet review` and `marks`."""
 
 import signal
-import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,10 +11,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..edge import HanetError, Source, Study
-from ..edge.hospital.metrics import Metrics
 from ..edge.report.marks import export_marks
 from ..edge.sources import SYNTHETIC_RECORDING
-from ..edge.web.access import Access
 from ..edge.web.page_state import PageState
 from ..edge.web.recording import Playback
 from ..edge.web.worklist import study_folders
@@ -41,17 +38,6 @@ def ending_cleanly(stop: Callable[[], None]) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def page(
-    terminal: Terminal, page_state: PageState, access: Access, listener: socket.socket, metrics: Metrics | None = None
-) -> Iterator[None]:
-    from ..edge.web.server import serving
-
-    with serving(page_state, access, listener, metrics):
-        announce(terminal, access, listener)
-        yield
-
-
 @command("hanet review study")
 def review(
     terminal: Terminal,
@@ -60,7 +46,7 @@ def review(
     recording: Annotated[list[Path] | None, Option(help="What was scanned; repeat it for parts.")] = None,
     allow_change: Annotated[bool, Option("--allow-change", help="Play it though its checksums differ.")] = False,
 ) -> None:
-    """Serve a study or a folder's worklist, to confirm or dismiss findings. Each mark is stored as it is made."""
+    """Confirm or dismiss findings, in a browser. A folder gives a worklist. Each mark is stored as it is made."""
     from ..edge.web.server import folder_site, serving, serving_site
 
     if not (study / "study.db").exists() and any(study_folders(str(study))):
@@ -84,7 +70,7 @@ def marks(
     studies: Annotated[list[Path], Argument(metavar="STUDY...", help="Reviewed studies. Each is one case.")],
     out: NewFolder,
 ) -> None:
-    """Export the marked key frames as a labelled set for `tune` and `verify`."""
+    """Export the marked key frames as a labelled set. `tune` and `verify` take it."""
     result = export_marks([Study(study) for study in studies], out)
     counts = " and ".join(f"{count} {label}" for label, count in result["counts"].items() if count)
     terminal.say(f"Wrote {counts} frames to {result['labels']}.")

@@ -50,7 +50,7 @@ def bench_command(
     deadline: Annotated[float | None, Option(metavar="MS", help="From frame to event; by default one period.")] = None,
     device_name: Annotated[str | None, Option(help="What the report calls this device.")] = None,
 ) -> int:
-    """Measure latency against accuracy, and recommend a model, a precision and a device."""
+    """Measure latency against accuracy. It recommends a model, a precision and a device."""
     period = Reading(fps).period
     needs = Needs(sensitivity, 1000 * period if deadline is None and not merge else deadline, specificity)
     refuse_occupied(out)

@@ -67,7 +67,7 @@ def export(
     untrained: Annotated[bool, Option("--untrained", help=f"To time an --arch: {NAMES}.")] = False,
     check: Annotated[Path | None, Option(metavar="DATA", help="Frames to measure and try settings on.")] = None,
 ) -> None:
-    """Write a model as a bundle, with FP32 and FP16 graphs that are checked against it."""
+    """Write a model as a bundle. Its FP32 and FP16 graphs are checked against the model."""
     if checkpoint and not untrained:
         data = calibration_data(check, labels) if check else None
         exported = export_bundle(checkpoint, out, options, check=data, progress=terminal)
@@ -120,7 +120,7 @@ def calibrate_command(
     darkness_floor: DarknessFloor = DARKNESS_FLOOR,
     repair_data: Annotated[Path | None, Option("--repair", help="Labelled frames for mixed precision.")] = None,
 ) -> None:
-    """Make the INT8 graph from capsule frames, with no labels; or repair it."""
+    """Make the INT8 graph from capsule frames, or repair it. Making it needs no labels."""
     opened = Bundle(bundle)
     if data is None and repair_data is None:
         raise HanetError("give DATA to calibrate on, or --repair DATA to mend the present INT8 graph")

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, get_args
@@ -12,10 +12,15 @@ import typer
 from ..edge.core.errors import HanetError, first_line
 from ..edge.sources import redact
 from .terminal import Terminal
+from .topics import CommandsByTask, OptionsByTask
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
+    cls=CommandsByTask,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
 )
 GROUPS = {"prefilter": typer.Typer(no_args_is_help=True), "contractions": typer.Typer(no_args_is_help=True)}
 
@@ -50,24 +55,34 @@ class Group:
     build: Callable[..., Any]
 
 
+def _builder(parameter: inspect.Parameter) -> Callable[..., Any] | None:
+    return next((each.build for each in get_args(parameter.annotation) if isinstance(each, Group)), None)
+
+
+def _options(function: Callable[..., Any]) -> Iterator[inspect.Parameter]:
+    for parameter in inspect.signature(function).parameters.values():
+        yield from _options(build) if (build := _builder(parameter)) else [parameter]
+
+
+def _call(function: Callable[..., Any], given: dict[str, Any]) -> Any:
+    builders = {name: _builder(parameter) for name, parameter in inspect.signature(function).parameters.items()}
+    return function(**{name: _call(build, given) if build else given[name] for name, build in builders.items()})
+
+
 def command(example: str) -> Callable[[Function], Function]:
-    """Register a function that takes a `Terminal` first, and may return an exit status. Its example names it."""
+    """Register a function that takes a `Terminal` first, and may return an exit status.
+
+    Its example names it, and its docstring's first sentence stands for it in the list of commands.
+    """
 
     def register(function: Function) -> Function:
-        _, *declared = inspect.signature(function).parameters.values()
-        groups = {p.name: a.build for p in declared for a in get_args(p.annotation) if isinstance(a, Group)}
-        own = [p for p in declared if p.name not in groups]
-        shared = {group: inspect.signature(group).parameters for group in (*groups.values(), _common)}
-        parameters = [
-            p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *(p for each in shared.values() for p in each.values()))
-        ]
+        _, *parameters = (p.replace(kind=p.KEYWORD_ONLY) for p in (*_options(function), *_options(_common)))
 
         def run(**given: Any) -> None:
             terminal = Terminal(given["as_json"])
             try:
-                built = {key: group(**{p: given[p] for p in shared[group]}) for key, group in groups.items()}
                 with terminal.working(), redirect_stdout(sys.stderr):  # Whatever a library prints is not a result.
-                    status = function(terminal, **{p.name: given[p.name] for p in own}, **built)
+                    status = _call(function, given | {"terminal": terminal})
             except BrokenPipeError:
                 raise  # Typer ends quietly when the reader of stdout has gone.
             except (Exception, KeyboardInterrupt) as error:
@@ -82,7 +97,9 @@ def command(example: str) -> Callable[[Function], Function]:
         run.__annotations__ = {p.name: p.annotation for p in parameters}
         words = example.split()
         parent, name = (GROUPS[words[1]], words[2]) if words[1] in GROUPS else (app, words[1])
-        parent.command(name, help=inspect.getdoc(function), epilog=shown_example(example))(run)
+        text = inspect.getdoc(function) or ""
+        summary = text.split(". ")[0].removesuffix(".") + "."
+        parent.command(name, cls=OptionsByTask, help=text, short_help=summary, epilog=shown_example(example))(run)
         return function
 
     return register

@@ -39,7 +39,7 @@ def _unused_folder() -> Path:
 def demo(
     terminal: Terminal, out: Annotated[Path | None, Option(help="A new folder; by default hanet-demo.")] = None
 ) -> int:
-    """The whole chain on a synthetic study, offline: train, deploy, fit the prefilter, stream, report and evaluate."""
+    """See it all work on a synthetic study, offline. It trains, deploys, streams, reports and evaluates."""
     out = out or _unused_folder()
     refuse_occupied(out)
     require("export")
@@ -91,7 +91,7 @@ def synthetic(
     size: Annotated[int, Option(min=64, max=1024, help="The side of a frame, rounded down to an even number.")] = 160,
     seed: Annotated[int, Option(min=0, help="Of the first video; the others count on.")] = 1,
 ) -> None:
-    """Write synthetic recordings, with their ulcers and contractions labelled."""
+    """Write synthetic recordings. Their ulcers and contractions are labelled."""
     with staged_folder(out, public=True) as folder:
         seeds = terminal.track(range(seed, seed + videos), "Writing synthetic videos", videos)
         written = write_recordings(folder, (SyntheticStudy(number, frames, size=size - size % 2) for number in seeds))

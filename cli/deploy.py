@@ -1,7 +1,6 @@
 """`hanet deploy`."""
 
 import shlex
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +14,7 @@ from .bundles import show_calibration, show_export
 from .command import command
 from .export_options import Export
 from .gate import show_comparison, show_tuning, show_verdict
-from .options import CropOption, DarknessFloor, Frames, GateLimits, Labels, Minimums, Records, TargetOption
+from .options import Criteria, CropOption, DarknessFloor, Frames, Labels, Records, TargetOption
 from .terminal import Terminal
 
 
@@ -62,8 +61,7 @@ def deploy_command(
     target: TargetOption,
     export: Export,
     labels: Labels,
-    limits: GateLimits,
-    minimums: Minimums,
+    limits: Criteria,
     crop: CropOption,
     data: Annotated[Path | None, Argument(help="One labelled set, which is split by case.")] = None,
     out: Annotated[Path | None, Option(help="The new bundle's folder. Without it, a bundle changes in place.")] = None,
@@ -75,7 +73,7 @@ def deploy_command(
     darkness_floor: DarknessFloor = DARKNESS_FLOOR,
     records: Records = None,
 ) -> int:
-    """From a checkpoint to a verified engine and its release record, in one go."""
+    """Turn a model into a verified bundle. It exports, calibrates, tunes and verifies, and writes the record."""
     done = deploy(
         model,
         data,
@@ -89,7 +87,7 @@ def deploy_command(
         crop=crop,
         export=export,
         labels=labels,
-        limits=replace(limits, **minimums),
+        limits=limits,
         darkness_floor=darkness_floor,
         records=records,
         progress=terminal,

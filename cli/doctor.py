@@ -51,7 +51,7 @@ def doctor(
     test: Annotated[bool, Option("--self-test", help="Build, check and time a small engine of each kind.")] = False,
     out: Annotated[Path, Option(help="The self-test's file, for a bug report.")] = Path("hanet-self-test.json"),
 ) -> int:
-    """Say of each backend that it is usable, or why not and what to install."""
+    """Say which backends are usable, and what to install."""
     if test and (out.is_dir() or not os.access(out.parent, os.W_OK)):
         raise HanetError(f"{out} cannot be written: give --out a file in a folder that can")
     if test:

@@ -1,6 +1,5 @@
 """`hanet evaluate` and `hanet compare`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,7 +18,7 @@ from ..evaluation.examinations.report import PAGE, check_folder, headline, plain
 from ..evaluation.examinations.rows import names_recordings
 from ..evaluation.labels import read_labels
 from .command import command
-from .options import BundlePath, Labels, Lesions, ReadingOption, Scoring, Sensitivity, TargetOption, Threshold
+from .options import BundlePath, Lesions, Scoring, Sensitivity, Threshold
 from .runs import INCOMPLETE
 from .terminal import Terminal
 
@@ -41,20 +40,17 @@ def evaluate_command(
     bundle: BundlePath,
     table: Annotated[Path, Argument(metavar="LABELS", help="A table of recording, first frame, last frame and label.")],
     out: Annotated[Path, Option(help="A new folder, or that of an earlier evaluation.")],
-    target: TargetOption,
-    reading: ReadingOption,
-    scoring: Scoring,
-    labels: Labels,
+    plan: Scoring,
     lesions: Lesions,
     threshold: Threshold = None,
     prefilter: Annotated[bool, Option(help="Skip what the bundle's fitted prefilter allows.")] = True,
 ) -> int:
-    """Count the lesions found and the false findings, on whole recordings."""
+    """Count lesions found and false findings, on whole recordings."""
     check_threshold(threshold)
     check_folder(out)
     opened = Bundle(bundle)
-    exams = read_examinations(table, opened.manifest.classes, reading, replace(lesions, labels=labels))
-    cache = ScoreCache(opened, exams, replace(scoring, reading=reading, **target), terminal)
+    exams = read_examinations(table, opened.manifest.classes, plan.reading, lesions)
+    cache = ScoreCache(opened, exams, plan, terminal)
     found = evaluate(cache, exams, terminal, threshold, prefilter=prefilter)
     result = write_evaluation(found, out)
     show_evaluation(terminal, found.summary, out)
@@ -68,10 +64,7 @@ def compare_command(
     a: Annotated[Path, Argument(metavar="A", help="A bundle.")],
     b: Annotated[Path, Argument(metavar="B", help="Another.")],
     data: Annotated[Path, Argument(metavar="DATA", help="Labelled frames, or the lesions of recordings.")],
-    target: TargetOption,
-    reading: ReadingOption,
-    scoring: Scoring,
-    labels: Labels,
+    plan: Scoring,
     lesions: Lesions,
     sensitivity: Sensitivity = DEFAULT_SENSITIVITY,
     out: Annotated[Path | None, Option(help="A new folder, for a page that shows where they disagree.")] = None,
@@ -80,12 +73,12 @@ def compare_command(
     check_sensitivity(sensitivity)
     if out:
         refuse_occupied(out)
-    bundles, plan = [Bundle(a), Bundle(b)], replace(scoring, reading=reading, **target)
-    if names_recordings(data, labels):
-        exams = read_examinations(data, bundles[0].manifest.classes, reading, replace(lesions, labels=labels))
+    bundles = [Bundle(a), Bundle(b)]
+    if names_recordings(data, lesions.labels):
+        exams = read_examinations(data, bundles[0].manifest.classes, plan.reading, lesions)
         found, pictures = compare_on_recordings(bundles, exams, sensitivity, plan, terminal)
     else:
-        found, pictures = compare_on_frames(bundles, read_labels(data, labels), sensitivity, plan, terminal)
+        found, pictures = compare_on_frames(bundles, read_labels(data, lesions.labels), sensitivity, plan, terminal)
     rows = [["engine", *found.engines, ""], ["threshold", *(f"{value:.4g}" for value in found.thresholds), ""]]
     rows += [[name, *(f"{side:.3f}" for side in row.values())] for name, row in found.metrics.items()]
     terminal.say(

@@ -1,6 +1,5 @@
 """The options that say how a model was trained."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -11,8 +10,6 @@ from ..export import ExportOptions
 from ..export.preprocessing import NAMED
 from .command import Group
 from .options import diameter, listed
-
-_trained = partial(Option, rich_help_panel="How it was trained, unless that is recorded or can be measured")
 
 
 def _items(text: str) -> list[str]:
@@ -30,18 +27,18 @@ def _numbers(option: str, text: str | None) -> list[float] | None:
 
 
 def export_options(
-    preprocessing: Annotated[str | None, _trained(help=f"A usual one: {', '.join(NAMED)}.")] = None,
-    mean: Annotated[str | None, _trained(help="Of pixels in 0..1, in channel order.")] = None,
-    std: Annotated[str | None, _trained(help="As for --mean.")] = None,
-    channels: Annotated[str | None, _trained(help="rgb or bgr.")] = None,
-    size: Annotated[int | None, _trained(help="The side of a frame, in pixels.")] = None,
-    mask_diameter: Annotated[str | None, _trained(help="In pixels; auto for the lit field; 0 for no mask.")] = None,
-    order: Annotated[str | None, _trained(help="Of the fused layers: l2,l3,l4 by default.")] = None,
-    ulcer_index: Annotated[int | None, _trained(help="Which of the two outputs is ulcer: 1 by default.")] = None,
-    arch: Annotated[str | None, _trained(help="A timm or torchvision name, for a bare state dict.")] = None,
-    classes: Annotated[list[str] | None, _trained(help="The outputs' names, in order, separated by commas.")] = None,
-    multi_label: Annotated[bool, _trained("--multi-label", help="Each output has a sigmoid of its own.")] = False,
-    expect: Annotated[Path | None, _trained(metavar="SCORES", help="Your own pipeline's, to reproduce.")] = None,
+    preprocessing: Annotated[str | None, Option(help=f"How it was trained: {', '.join(NAMED)}.")] = None,
+    mean: Annotated[str | None, Option(help="Of pixels in 0..1, in channel order.")] = None,
+    std: Annotated[str | None, Option(help="As for --mean.")] = None,
+    channels: Annotated[str | None, Option(help="rgb or bgr.")] = None,
+    size: Annotated[int | None, Option(help="The side of a frame, in pixels.")] = None,
+    mask_diameter: Annotated[str | None, Option(help="In pixels; auto for the lit field; 0 for no mask.")] = None,
+    order: Annotated[str | None, Option(help="Of the fused layers: l2,l3,l4 by default.")] = None,
+    ulcer_index: Annotated[int | None, Option(help="Which of the two outputs is ulcer: 1 by default.")] = None,
+    arch: Annotated[str | None, Option(help="A timm or torchvision name, for a bare state dict.")] = None,
+    classes: Annotated[list[str] | None, Option(help="The outputs' names, in order, separated by commas.")] = None,
+    multi_label: Annotated[bool, Option("--multi-label", help="Each output has a sigmoid of its own.")] = False,
+    expect: Annotated[Path | None, Option(metavar="SCORES", help="Your own pipeline's, to reproduce.")] = None,
     flag: Annotated[list[str] | None, Option(help="The classes that raise a flag: ulcer by default.")] = None,
     name: Annotated[str | None, Option(help="What pages and records call the model.")] = None,
     model_version: Annotated[str | None, Option(help="Shown after its name.")] = None,

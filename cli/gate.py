@@ -1,6 +1,6 @@
 """`hanet data`, `tune` and `verify`."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +8,7 @@ from typer import Option
 
 from ..calibration.alarm import WardTuning, check_ward_input, tune_for_ward
 from ..calibration.threshold import DEFAULT_SENSITIVITY, Tuning, tune
-from ..edge import Bundle, HanetError, Reading
+from ..edge import Bundle, HanetError
 from ..edge.bundle.manifest import Classes
 from ..edge.core.errors import counted, listing
 from ..evaluation.examinations.cache import ScoreCache, ScoringPlan
@@ -22,13 +22,11 @@ from ..evaluation.verification import Verification, verify
 from .command import command
 from .options import (
     BundlePath,
+    Criteria,
     CropOption,
     DataPath,
-    GateLimits,
     Labels,
     Lesions,
-    Minimums,
-    ReadingOption,
     Records,
     Scoring,
     TargetOption,
@@ -104,15 +102,22 @@ def _show_ward_tuning(terminal: Terminal, tuning: WardTuning) -> None:
     terminal.say("Run `hanet verify` at this threshold, and `hanet evaluate` on other recordings.")
 
 
+def _refuse_recording_options(plan: ScoringPlan, lesions: LesionOptions) -> None:
+    given = vars(plan.reading) | vars(plan) | vars(lesions)
+    named = [name for name, value in given.items() if value not in (None, False, "auto")]
+    if unused := [f"--{name.replace('_', '-')}" for name in named if name not in ("reading", "fps", "crop", "labels")]:
+        raise HanetError(
+            f"leave out {' and '.join(unused)}: on frames, the threshold is chosen on the FP32 reference, and holds "
+            "for every engine. To tune on whole recordings instead, add --false-findings-per-hour"
+        )
+
+
 @command("hanet tune bundle val.csv --sensitivity 0.9")
 def tune_command(
     terminal: Terminal,
     bundle: BundlePath,
     data: DataPath,
-    labels: Labels,
-    reading: ReadingOption,
-    target: TargetOption,
-    scoring: Scoring,
+    plan: Scoring,
     lesions: Lesions,
     sensitivity: Annotated[float | None, Option(help="The share of lesion frames to find: 0.9 by default.")] = None,
     false_findings_per_hour: Annotated[
@@ -122,12 +127,12 @@ def tune_command(
         bool, Option(help="On recordings: let a flag take several frames, if that is better.")
     ] = True,
 ) -> None:
-    """Choose the flag threshold: for a sensitivity on frames, or for a rate of false findings on recordings."""
-    opened, plan = Bundle(bundle), replace(scoring, reading=reading, **target)
+    """Choose the flag threshold. It is for a sensitivity on frames, or a rate of false findings on recordings."""
+    opened, reading = Bundle(bundle), plan.reading
     if false_findings_per_hour is not None:
         if sensitivity is not None:
             raise HanetError("give --sensitivity or --false-findings-per-hour: one threshold cannot be set by both")
-        exams = read_examinations(data, opened.manifest.classes, reading, replace(lesions, labels=labels))
+        exams = read_examinations(data, opened.manifest.classes, reading, lesions)
         check_ward_input(false_findings_per_hour, exams)
         cache = ScoreCache(opened, exams, plan, terminal)
         ward = tune_for_ward(cache, exams, false_findings_per_hour, terminal, alarm=alarm_rule)
@@ -137,9 +142,8 @@ def tune_command(
         facts = plain_data(ward) | {"notes": exams.notes, "synthetic": opened.manifest.synthetic}
         terminal.result(facts.pop("chosen") | facts)
         return
-    if plan != ScoringPlan(Reading(reading.fps, reading.crop)) or lesions != LesionOptions():
-        raise HanetError("frames are tuned on the FP32 reference: the other options need --false-findings-per-hour")
-    wanted, frames = DEFAULT_SENSITIVITY if sensitivity is None else sensitivity, read_labels(data, labels)
+    _refuse_recording_options(plan, lesions)
+    wanted, frames = DEFAULT_SENSITIVITY if sensitivity is None else sensitivity, read_labels(data, lesions.labels)
     tuning = tune(opened, frames, sensitivity=wanted, fps=reading.fps, crop=reading.crop, progress=terminal)
     terminal.warn(opened.manifest.warnings)
     show_tuning(terminal, tuning, opened.manifest.classes)
@@ -182,8 +186,7 @@ def verify_command(
     data: DataPath,
     target: TargetOption,
     labels: Labels,
-    limits: GateLimits,
-    minimums: Minimums,
+    limits: Criteria,
     crop: CropOption,
     threshold: Threshold = None,
     records: Records = None,
@@ -191,8 +194,7 @@ def verify_command(
 ) -> int:
     """The release gate: an engine against the FP32 reference. `auto` verifies INT8 if the bundle has it."""
     opened, folder = Bundle(bundle), record_folder(bundle, records)
-    frames, limits = read_labels(data, labels), replace(limits, **minimums)
-    teacher = Bundle(against) if against else None
+    frames, teacher = read_labels(data, labels), Bundle(against) if against else None
     gate = verify(
         opened, frames, **target, threshold=threshold, limits=limits, crop=crop, against=teacher, progress=terminal
     )

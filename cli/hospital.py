@@ -1,7 +1,6 @@
 """The options of `hanet report` that take a result to the hospital's archive."""
 
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,8 +12,6 @@ from ..edge.hospital.archive import Archive, ArchiveTls
 from ..edge.report.identity import Identity, identify
 from .command import Group
 from .terminal import Terminal
-
-_dicom = partial(Option, rich_help_panel="DICOM")
 
 
 @dataclass(frozen=True)
@@ -44,24 +41,24 @@ class Hospital:
 
 def hospital_options(
     dicom: Annotated[
-        bool, _dicom("--dicom", help="Also write the confirmed key frames and a structured report.")
+        bool, Option("--dicom", help="Also write the confirmed key frames and a structured report.")
     ] = False,
-    patient_id: Annotated[str | None, _dicom(help="Needed, unless the study's source was DICOM.")] = None,
-    issuer: Annotated[str | None, _dicom(help="Who issued the patient's ID.")] = None,
-    patient_name: Annotated[str | None, _dicom(help="As Family^Given.")] = None,
-    birth_date: Annotated[str | None, _dicom(help="As 1970-12-31.")] = None,
-    sex: Annotated[str | None, _dicom(help="F, M or O.")] = None,
-    study_uid: Annotated[str | None, _dicom(help="Of the examination's order; by default a new one.")] = None,
-    study_date: Annotated[str | None, _dicom(help="The day on which a recording was made, as 2025-12-31.")] = None,
-    accession: Annotated[str | None, _dicom(help="The order's accession number.")] = None,
-    source: Annotated[Path | None, _dicom(help="The DICOM file or folder that was scanned, if it has moved.")] = None,
-    send: Annotated[str | None, _dicom(metavar="HOST:PORT", help="Store them in this archive.")] = None,
-    called_ae: Annotated[str, _dicom(help="The archive's AE title.")] = "ANY-SCP",
-    calling_ae: Annotated[str, _dicom(help="This device's AE title.")] = "HANET",
-    ca: Annotated[Path | None, _dicom(metavar="PEM", help="The archive's CA; by default the system's.")] = None,
-    cert: Annotated[Path | None, _dicom(metavar="PEM", help="This device's certificate, for the archive.")] = None,
-    key: Annotated[Path | None, _dicom(metavar="PEM", help="The certificate's private key.")] = None,
-    no_tls: Annotated[bool, _dicom("--no-tls", help="Send to another host without encryption.")] = False,
+    patient_id: Annotated[str | None, Option(help="Needed, unless the study's source was DICOM.")] = None,
+    issuer: Annotated[str | None, Option(help="Who issued the patient's ID.")] = None,
+    patient_name: Annotated[str | None, Option(help="As Family^Given.")] = None,
+    birth_date: Annotated[str | None, Option(help="As 1970-12-31.")] = None,
+    sex: Annotated[str | None, Option(help="F, M or O.")] = None,
+    study_uid: Annotated[str | None, Option(help="Of the examination's order; by default a new one.")] = None,
+    study_date: Annotated[str | None, Option(help="The day on which a recording was made, as 2025-12-31.")] = None,
+    accession: Annotated[str | None, Option(help="The order's accession number.")] = None,
+    source: Annotated[Path | None, Option(help="The DICOM file or folder that was scanned, if it has moved.")] = None,
+    send: Annotated[str | None, Option(metavar="HOST:PORT", help="Store them in this archive.")] = None,
+    called_ae: Annotated[str, Option(help="The archive's AE title.")] = "ANY-SCP",
+    calling_ae: Annotated[str, Option(help="This device's AE title.")] = "HANET",
+    ca: Annotated[Path | None, Option(metavar="PEM", help="The archive's CA; by default the system's.")] = None,
+    cert: Annotated[Path | None, Option(metavar="PEM", help="This device's certificate, for the archive.")] = None,
+    key: Annotated[Path | None, Option(metavar="PEM", help="The certificate's private key.")] = None,
+    no_tls: Annotated[bool, Option("--no-tls", help="Send to another host without encryption.")] = False,
 ) -> Hospital:
     named = {"PatientID": patient_id, "PatientName": patient_name, "PatientBirthDate": birth_date, "PatientSex": sex}
     named |= {"StudyInstanceUID": study_uid, "AccessionNumber": accession, "StudyDate": study_date}

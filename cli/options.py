@@ -1,6 +1,6 @@
 """Arguments and options that several commands share."""
 
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -25,12 +25,8 @@ DarknessFloor = Annotated[float, Option(help="The least typical grey level, of 2
 Records = Annotated[Path | None, Option(help="The folder for the release record; by default BUNDLE-records.")]
 NewFolder = Annotated[Path, Option(help="A new folder for the results.")]
 
-_labels = partial(Option, rich_help_panel="Reading labels")
-_limit = partial(Option, rich_help_panel="The most that may be lost")
-_recordings = partial(Option, rich_help_panel="Whole recordings")
-_least = partial(Option, rich_help_panel="The least that must be reached")
 FrameNumbers = Annotated[
-    str | None, _recordings(help="In a folder of images, the labels' frame numbers are: names, or positions.")
+    str | None, Option(help="In a folder of images, the labels' frame numbers are: names, or positions.")
 ]
 
 
@@ -55,49 +51,44 @@ def listed(given: list[str] | None) -> list[str]:
 
 
 def label_options(
-    root: Annotated[Path | None, _labels(help="The images' folder; by default the label file's.")] = None,
-    sheet: Annotated[str | None, _labels(help="Of a workbook; by default the first.")] = None,
-    file_column: Annotated[str | None, _labels(help="The column of file names.")] = None,
-    label_column: Annotated[str | None, _labels(help="The column of labels.")] = None,
-    case_column: Annotated[str | None, _labels(help="The column of patients or videos.")] = None,
-    area_column: Annotated[str | None, _labels(help="The column of ulcer areas.")] = None,
-    case_pattern: Annotated[str | None, _labels(help="A regex for the case in a file's name: `'^([^_]+)_'`.")] = None,
-    ulcer: Annotated[list[str] | None, _labels(help="The labels that count as ulcer, separated by commas.")] = None,
-    normal: Annotated[list[str] | None, _labels(help="The labels that count as normal.")] = None,
+    root: Annotated[Path | None, Option(help="The images' folder; by default the label file's.")] = None,
+    sheet: Annotated[str | None, Option(help="Of a workbook; by default the first.")] = None,
+    file_column: Annotated[str | None, Option(help="The column of file names.")] = None,
+    label_column: Annotated[str | None, Option(help="The column of labels.")] = None,
+    case_column: Annotated[str | None, Option(help="The column of patients or videos.")] = None,
+    area_column: Annotated[str | None, Option(help="The column of ulcer areas.")] = None,
+    case_pattern: Annotated[str | None, Option(help="A regex for the case in a file's name: `'^([^_]+)_'`.")] = None,
+    ulcer: Annotated[list[str] | None, Option(help="The labels that count as ulcer, separated by commas.")] = None,
+    normal: Annotated[list[str] | None, Option(help="The labels that count as normal.")] = None,
 ) -> LabelOptions:
     columns = file_column, label_column, case_column, area_column
     return LabelOptions(root, sheet, *columns, case_pattern, listed(ulcer), listed(normal))
 
 
 def limit_options(
-    max_auc_loss: Annotated[float, _limit(help="Of AUC.")] = Limits.auc,
-    max_ulcer_loss: Annotated[float, _limit(help="As a share of the reference's ulcer frames.")] = Limits.ulcers,
-    max_specificity_loss: Annotated[float, _limit(help="As a share: 0.03 is 3 points.")] = Limits.specificity,
+    max_auc_loss: Annotated[float, Option(help="Of AUC.")] = Limits.auc,
+    max_ulcer_loss: Annotated[float, Option(help="As a share of the reference's ulcer frames.")] = Limits.ulcers,
+    max_specificity_loss: Annotated[float, Option(help="As a share: 0.03 is 3 points.")] = Limits.specificity,
 ) -> Limits:
     return Limits(max_auc_loss, max_ulcer_loss, max_specificity_loss)
 
 
 def gate_options(
-    min_sensitivity: Annotated[float, _least(help="Of the engine itself, such as 0.9.")] = 0.0,
-    min_specificity: Annotated[float, _least(help="Of the engine itself.")] = 0.0,
-) -> dict[str, Any]:
-    return {"min_sensitivity": min_sensitivity, "min_specificity": min_specificity}
+    limits: Annotated[Limits, Group(limit_options)],
+    min_sensitivity: Annotated[float, Option(help="Of the engine itself, such as 0.9.")] = 0.0,
+    min_specificity: Annotated[float, Option(help="Of the engine itself.")] = 0.0,
+) -> Limits:
+    return replace(limits, min_sensitivity=min_sensitivity, min_specificity=min_specificity)
 
 
 def lesion_options(
-    rest: Annotated[str | None, _recordings(help="Frames that no row names are: normal, or unlabelled.")] = None,
-    times: Annotated[str | None, _recordings(help="The labels' times are the: capsule, or player.")] = None,
-    skip_missing: Annotated[bool, _recordings("--skip-missing", help="Leave out those that are not found.")] = False,
+    labels: Annotated[LabelOptions, Group(label_options)],
+    rest: Annotated[str | None, Option(help="Frames that no row names are: normal, or unlabelled.")] = None,
+    times: Annotated[str | None, Option(help="The labels' times are the: capsule, or player.")] = None,
+    skip_missing: Annotated[bool, Option("--skip-missing", help="Leave out those that are not found.")] = False,
     frame_numbers: FrameNumbers = None,
 ) -> LesionOptions:
-    return LesionOptions(rest=rest, times=times, skip_missing=skip_missing, frame_numbers=frame_numbers)
-
-
-def scoring_options(
-    cache: Annotated[Path | None, _recordings(help="For their scores; by default BUNDLE-records/scores.")] = None,
-    scheduler: Annotated[str | None, _recordings(metavar="ADDRESS", help="Of a Dask cluster to score them.")] = None,
-) -> ScoringPlan:
-    return ScoringPlan(cache=cache, scheduler=scheduler)
+    return LesionOptions(labels, rest=rest, times=times, skip_missing=skip_missing, frame_numbers=frame_numbers)
 
 
 def policy_options(
@@ -122,11 +113,20 @@ def reading_options(
     return Reading(fps, crop_option(crop), timestamps, sample)
 
 
+def scoring_options(
+    reading: Annotated[Reading, Group(reading_options)],
+    target: Annotated[dict[str, Any], Group(target_options)],
+    cache: Annotated[Path | None, Option(help="For their scores; by default BUNDLE-records/scores.")] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Of a Dask cluster to score them.")] = None,
+) -> ScoringPlan:
+    return ScoringPlan(reading, **target, cache=cache, scheduler=scheduler)
+
+
 TargetOption = Annotated[dict[str, Any], Group(target_options)]
-PolicyOption = Annotated[Policy, Group(policy_options)]
 Labels = Annotated[LabelOptions, Group(label_options)]
+PolicyOption = Annotated[Policy, Group(policy_options)]
 GateLimits = Annotated[Limits, Group(limit_options)]
-Minimums = Annotated[dict[str, Any], Group(gate_options)]
+Criteria = Annotated[Limits, Group(gate_options)]
 Lesions = Annotated[LesionOptions, Group(lesion_options)]
 Scoring = Annotated[ScoringPlan, Group(scoring_options)]
 CropOption = Annotated[Crop | None, Group(crop_option)]

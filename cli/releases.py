@@ -51,7 +51,7 @@ def install_command(
     crop: CropOption,
     verify: Annotated[Path | None, Option(metavar="DATA", help="Also pass the gate here, on these frames.")] = None,
 ) -> None:
-    """Check a bundle, build and test its engine, and only then switch to it. A running examination keeps its own."""
+    """Switch to a bundle, once it and its engine are checked. A running examination keeps its own."""
     wanted = Acceptance(policy, **target, gate=read_labels(verify, labels) if verify else None, crop=crop)
     _show_switch(terminal, into, install(Bundle(bundle), into, wanted, terminal))
 

@@ -47,7 +47,7 @@ def report(
         bool | None, Option("--pdf/--no-pdf", help="Also write it as a PDF; by default if the last report had one.")
     ] = None,
 ) -> None:
-    """Write the physician's report as one HTML file, and its findings as CSV and JSON beside it."""
+    """Write the physician's report. It is one HTML file, with its findings as CSV and JSON beside it."""
     if sort.lower() not in ("score", "time"):
         raise HanetError(f"--sort is {sort!r}; expected score or time")
     html, named_pdf = _destination(out) if out else (study / "report.html", None)

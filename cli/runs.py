@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,15 +14,14 @@ from ..edge.core.machine import keep_freed_memory
 from ..edge.hospital.metrics import Metrics, watchdog
 from ..edge.hospital.notifier import Notifier
 from ..edge.web.page_state import PageState
-from .access import AccessOption
-from .bedside import ending_cleanly, page
+from .access import AccessOption, announce
+from .bedside import ending_cleanly
 from .command import Group, command
 from .live_view import LiveView
 from .options import BundlePath, PolicyOption, ReadingOption, TargetOption, Threshold
 from .terminal import Terminal
 
 INCOMPLETE = 3
-_camera = partial(Option, rich_help_panel="What to ask a camera for")
 
 
 def watch(terminal: Terminal, monitor: Monitor, *, events_to_stdout: bool = True) -> SummaryEvent:
@@ -58,6 +56,9 @@ def run_options(
     bundle: BundlePath,
     sources: Annotated[list[str], Argument(metavar="SOURCE...", help="A camera, a URL, or a recording's parts.")],
     out: Annotated[Path, Option(help="The new study's folder.")],
+    target: TargetOption,
+    reading: ReadingOption,
+    policy: PolicyOption,
     threshold: Threshold = None,
     prefilter: Annotated[bool, Option(help="Skip what the bundle's fitted prefilter allows.")] = True,
     title: Annotated[str | None, Option(help="Stored in the study.")] = None,
@@ -67,13 +68,13 @@ def run_options(
     give_up_after: Annotated[float | None, Option(min=0, help="Seconds for which a live source may be lost.")] = None,
     watch: Annotated[bool, Option("--watch", help="SOURCE is a folder that is still being written to.")] = False,
     track: Annotated[int | None, Option(help="Of a file with several video tracks, counted from 0.")] = None,
-    camera_format: Annotated[str | None, _camera(help="Such as mjpeg or yuyv422.")] = None,
-    camera_size: Annotated[str | None, _camera(help="Such as 640x480.")] = None,
-    camera_rate: Annotated[float | None, _camera(help="In frames a second.")] = None,
+    camera_format: Annotated[str | None, Option(help="Such as mjpeg or yuyv422.")] = None,
+    camera_size: Annotated[str | None, Option(help="Such as 640x480.")] = None,
+    camera_rate: Annotated[float | None, Option(help="In frames a second.")] = None,
 ) -> Callable[..., Monitor]:
-    """What `stream` and `scan` are both told. The result takes the rest of a `Monitor`'s arguments."""
+    """What `stream` and `scan` are both told."""
 
-    def monitor(realtime: bool, **others: Any) -> Monitor:
+    def monitor(terminal: Terminal, *, realtime: bool) -> Monitor:
         keep_freed_memory(64)
         if not realtime:
             cv2.setNumThreads(0)  # Every core is busy, so sharing out one small picture only adds work.
@@ -89,15 +90,16 @@ def run_options(
             resume=resume and (not create or (out / "study.db").exists()),
             allow_change=allow_change,
             give_up_after=give_up_after,
-            **others,
+            **target,
+            reading=reading,
+            policy=policy,
+            progress=terminal,
         )
 
     return monitor
 
 
 _Run = Annotated[Callable[..., Monitor], Group(run_options)]
-
-
 Notify = Annotated[str | None, Option(metavar="URL", help="Post each finding and fault there, as JSON.")]
 
 
@@ -105,8 +107,8 @@ def notifying(stack: ExitStack, url: str | None, terminal: Terminal) -> Notifier
     return stack.enter_context(Notifier(url, terminal.note)) if url else None
 
 
-def _started(stack: ExitStack, make: Callable[[], Monitor], notifier: Notifier | None) -> Monitor:
-    monitor = stack.enter_context(make())
+def _started(stack: ExitStack, monitor: Monitor, notifier: Notifier | None) -> Monitor:
+    stack.enter_context(monitor)
     if notifier:
         monitor.listen(notifier.listener(study=monitor.study.id))
     return monitor
@@ -116,23 +118,22 @@ def _started(stack: ExitStack, make: Callable[[], Monitor], notifier: Notifier |
 def stream(
     terminal: Terminal,
     run: _Run,
-    target: TargetOption,
-    reading: ReadingOption,
     access: AccessOption,
-    policy: PolicyOption,
     serve: Annotated[bool, Option("--serve", help="Serve the live page, /healthz and /metrics.")] = False,
     notify: Notify = None,
 ) -> int:
     """Flag ulcers in real time. A file is replayed at the capsule's rate."""
     with ExitStack() as stack:
         listener = stack.enter_context(access.listen()) if serve else None
-        make = partial(run, realtime=True, **target, reading=reading, policy=policy, progress=terminal)
         notifier, metrics = notifying(stack, notify, terminal), Metrics()
-        monitor = _started(stack, make, notifier)
+        monitor = _started(stack, run(terminal, realtime=True), notifier)
         metrics.watch(monitor.study.path.parent, notifier)
         stack.enter_context(ending_cleanly(monitor.stop))
         if listener:
-            stack.enter_context(page(terminal, PageState.following(monitor), access, listener, metrics))
+            from ..edge.web.server import serving
+
+            stack.enter_context(serving(PageState.following(monitor), access, listener, metrics))
+            announce(terminal, access, listener)
         monitor.listen(metrics.vitals().hear)
         stack.enter_context(watchdog(metrics))
         terminal.rest()
@@ -140,15 +141,8 @@ def stream(
 
 
 @command("hanet scan bundle exam.mp4 --out study")
-def scan(
-    terminal: Terminal,
-    run: _Run,
-    target: TargetOption,
-    reading: ReadingOption,
-    policy: PolicyOption,
-    notify: Notify = None,
-) -> int:
+def scan(terminal: Terminal, run: _Run, notify: Notify = None) -> int:
     """Flag ulcers in a recording, as fast as the machine goes. Nothing is dropped."""
     with ExitStack() as stack:
-        make = partial(run, realtime=False, **target, reading=reading, policy=policy, progress=terminal)
-        return 0 if watch(terminal, _started(stack, make, notifying(stack, notify, terminal))).complete else INCOMPLETE
+        notifier = notifying(stack, notify, terminal)
+        return 0 if watch(terminal, _started(stack, run(terminal, realtime=False), notifier)).complete else INCOMPLETE

@@ -19,29 +19,27 @@ from .command import Group, command
 from .options import Labels, diameter, listed
 from .terminal import Terminal
 
-_option = partial(Option, rich_help_panel="The recipe")
-
 
 def settings_options(
-    recipe: Annotated[str, _option(help="quick, or the paper's fc-only, all-update or imagenet.")] = "quick",
+    recipe: Annotated[str, Option(help="quick, or the paper's fc-only, all-update or imagenet.")] = "quick",
     weights: Annotated[
         str | None,
-        _option(help="A file or a bundle; imagenet or timm/NAME, to download; or none. By default, cached ImageNet's."),
+        Option(help="A file or a bundle; imagenet or timm/NAME, to download; or none. By default, cached ImageNet's."),
     ] = None,
     classes: Annotated[list[str] | None, Option(help="The labels to tell apart; by default normal,ulcer.")] = None,
     flag: Annotated[list[str] | None, Option(help="The classes that raise a flag: ulcer by default.")] = None,
-    size: Annotated[int | None, _option(help="The side of a frame: 224 for quick, and otherwise 480.")] = None,
-    mask_diameter: Annotated[str | None, _option(help="In pixels; 0 for none; by default auto, the lit field.")] = None,
-    epochs: Annotated[int | None, _option(help="12 for quick, and otherwise 40.", min=1, max=10_000)] = None,
+    size: Annotated[int | None, Option(help="The side of a frame: 224 for quick, and otherwise 480.")] = None,
+    mask_diameter: Annotated[str | None, Option(help="In pixels; 0 for none; by default auto, the lit field.")] = None,
+    epochs: Annotated[int | None, Option(help="12 for quick, and otherwise 40.", min=1, max=10_000)] = None,
     head_epochs: Annotated[
-        int | None, _option(help="Then as a HAnet: 10 for fc-only, 40 for all-update.", min=1, max=10_000)
+        int | None, Option(help="Then as a HAnet: 10 for fc-only, 40 for all-update.", min=1, max=10_000)
     ] = None,
-    optimiser: Annotated[str | None, _option(help="adamw, as for quick, or sgd, as for the others.")] = None,
-    learning_rate: Annotated[float, _option(help="The highest that the recipe reaches.")] = 1e-3,
-    freeze: Annotated[int, _option(help="Leave the stem and this many ResNet stages as they are.", min=0, max=3)] = 0,
-    batch: Annotated[int, _option(help="Frames a step.", min=2, max=4096)] = 16,
-    seed: Annotated[int, _option(help="Of the splits, the order and the augmentation.", min=0, max=1 << 30)] = 0,
-    mixed_precision: Annotated[bool, _option(help="Compute in 16 bits where that is faster.")] = True,
+    optimiser: Annotated[str | None, Option(help="adamw, as for quick, or sgd, as for the others.")] = None,
+    learning_rate: Annotated[float, Option(help="The highest that the recipe reaches.")] = 1e-3,
+    freeze: Annotated[int, Option(help="Leave the stem and this many ResNet stages as they are.", min=0, max=3)] = 0,
+    batch: Annotated[int, Option(help="Frames a step.", min=2, max=4096)] = 16,
+    seed: Annotated[int, Option(help="Of the splits, the order and the augmentation.", min=0, max=1 << 30)] = 0,
+    mixed_precision: Annotated[bool, Option(help="Compute in 16 bits where that is faster.")] = True,
 ) -> Settings:
     mask = diameter(mask_diameter)
     view = ExportOptions(size=size, mask_diameter=mask, classes=listed(classes) or None, flag=listed(flag) or None)
@@ -70,7 +68,7 @@ def train_command(
     device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
     resume: Annotated[bool, Option("--resume", help="Go on from the last finished epoch.")] = False,
 ) -> None:
-    """Train a checkpoint on labelled frames, or compare networks by cross-validation."""
+    """Train a checkpoint on labelled frames. With --folds, compare networks by cross-validation."""
     names = listed(arch)
     baselines = [method for name in names if (method := hand_crafted(name))]
     networks: list[str | None] = [name for name in names if not hand_crafted(name)]

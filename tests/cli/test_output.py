@@ -2,6 +2,7 @@
 
 import errno
 import json
+import time
 from importlib.metadata import version
 from pathlib import Path
 
@@ -67,3 +68,47 @@ def test_info_says_what_is_left_to_do(float_bundle, video, tmp_path):
 def test_progress_in_a_log_is_one_line_a_step(capsys):
     assert list(Terminal(as_json=False).track(range(100), "Counting", 100)) == list(range(100))
     assert capsys.readouterr().err == "Counting...\n"
+
+
+def awaited(capsys, words):
+    said, deadline = "", time.monotonic() + 30
+    while words not in said:
+        assert time.monotonic() < deadline, said
+        time.sleep(0.01)
+        said += capsys.readouterr().err
+
+
+def test_a_log_hears_how_far_a_long_step_is_until_the_command_rests(capsys, monkeypatch):
+    monkeypatch.setattr("hanet.cli.terminal.QUIET_IN_A_LOG_S", 0.02)
+    with (terminal := Terminal(as_json=True)).working():
+        for number in terminal.track(range(5), "Counting", 5):
+            if number == 3:
+                awaited(capsys, "  Counting: 3 of 5")
+        awaited(capsys, "  Still working, after ")
+        terminal.rest()
+        time.sleep(0.2)
+        capsys.readouterr()
+        time.sleep(0.2)
+        assert capsys.readouterr() == ("", "")
+
+
+def test_a_terminal_keeps_a_steps_bar_after_a_step_inside_it(capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    terminal = Terminal(as_json=False)
+    for number in terminal.track(range(2), "Outer", 2):
+        assert list(terminal.track("abc", "Inner", 3)) == ["a", "b", "c"]
+        if number:
+            capsys.readouterr()
+            awaited(capsys, "1/2")
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        (["--precision=fp32"], "--precision:"),
+        (["--sample", "--skip-missing", "--fps=4"], "--sample and --skip-missing:"),
+    ],
+)
+def test_tuning_on_frames_names_the_options_that_it_cannot_use(options, named, float_bundle, sets):
+    assert f"leave out {named}" in hanet("tune", float_bundle.path, sets["tune"], *options, status=2).stderr
