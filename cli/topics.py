@@ -34,7 +34,7 @@ OWN_OPTIONS = {
     },
     "export": {USUAL: "out check preprocessing untrained"},
     "calibrate": {USUAL: "frames darkness_floor repair_data"},
-    "tune": {USUAL: "sensitivity false_findings_per_hour alarm_rule"},
+    "tune": {USUAL: "sensitivity false_findings_per_hour"},
     "verify": {USUAL: "backend precision threshold against"},
     "install": {USUAL: "into verify trust require_verified"},
     "ward": {USUAL: "notify"},
@@ -47,11 +47,11 @@ OWN_OPTIONS = {
         "More to compare with": "rivals baselines sizes calibration tune",
     },
     "train": {
-        USUAL: "out weights arch val device resume",
+        USUAL: "out weights arch val resume",
         "The classes": "classes flag",
         "Cross-validation": "folds repeats",
-        "The recipe": "recipe size mask_diameter epochs head_epochs optimiser learning_rate freeze batch seed "
-        "mixed_precision",
+        "The recipe": "recipe size mask_diameter epochs head_epochs optimiser learning_rate freeze batch seed",
+        "The hardware": "device mixed_precision",
     },
     "distil": {USUAL: "out size arch", "The recipe": "weights frames darkness_floor epochs learning_rate seed device"},
     "fit": {USUAL: "labels frame_numbers screen"},
@@ -70,7 +70,7 @@ SHARED_OPTIONS = {
     "The model": "name model_version flag state_dict allow_code fp16",
     "How it was trained, unless that is recorded or can be measured": "preprocessing mean std channels size "
     "mask_diameter order ulcer_index arch classes multi_label expect",
-    "Whole recordings": "rest times frame_numbers skip_missing cache scheduler",
+    "Whole recordings": "alarm_rule rest times frame_numbers skip_missing cache scheduler",
     "Reading labels": "root sheet file_column label_column case_column area_column case_pattern ulcer normal",
     "Output": "records notify as_json debug",
 }

@@ -46,6 +46,11 @@ def test_no_heading_names_an_option_that_does_not_exist():
         assert set(named(table)) <= {each.name for leaf in LEAVES if leaf.name == name for each in options(leaf)}
 
 
+@pytest.mark.parametrize("name", ROOT.commands)
+def test_nothing_is_cut_off_at_80_columns(name, monkeypatch):
+    assert "…" not in shown(monkeypatch, name)
+
+
 def test_the_usual_options_of_deploy_come_first(monkeypatch):
     listed = re.findall(r"^│ (--\S+)", shown(monkeypatch, "deploy"), re.MULTILINE)
     assert listed[:4] == ["--out", "--sensitivity", "--preprocessing", "--help"]
