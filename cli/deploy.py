@@ -1,6 +1,6 @@
 """`hanet deploy`."""
 
-from dataclasses import replace
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -9,11 +9,12 @@ from typer import Argument, Option
 from ..calibration import Deployment, deploy
 from ..calibration.int8 import DEFAULT_FRAMES
 from ..calibration.sampling import DARKNESS_FLOOR
+from ..evaluation.verification import Verification
 from .bundles import show_calibration, show_export
 from .command import command
 from .export_options import Export
-from .gate import show_tuning, show_verification
-from .options import CropOption, DarknessFloor, Frames, GateLimits, Labels, Minimums, Records, TargetOption
+from .gate import show_comparison, show_tuning, show_verdict
+from .options import Criteria, CropOption, DarknessFloor, Frames, Labels, Records, TargetOption
 from .terminal import Terminal
 
 
@@ -23,10 +24,34 @@ def show_deployment(terminal: Terminal, done: Deployment) -> None:
         show_calibration(terminal, done.calibration)
     if done.tuning:
         show_tuning(terminal, done.tuning, done.bundle.manifest.classes)
-    for gate in done.verifications:
-        show_verification(terminal, gate)
-    terminal.warn(done.record["warnings"])
-    terminal.say(f"Release record: {done.record['record_html']}")
+    *passed_over, last = done.verifications
+    for gate in passed_over:
+        show_comparison(terminal, gate)
+        terminal.say(f"{gate.spec} is passed over: {'; '.join(gate.comparison.reasons) or 'it is no faster'}.")
+    show_comparison(terminal, last)
+    terminal.warn(warning for warning in done.record["warnings"] if warning not in last.warnings)
+    terminal.say("")
+    show_verdict(terminal, last)
+    terminal.say(f"Bundle: {done.bundle.path}\nRelease record: {done.record['record_html']}")
+
+
+def next_step(gate: Verification, target: dict[str, str]) -> str:
+    """What to do about a verdict. A run or another gate needs the engine and the crop that this one was given."""
+    bundle, given = shlex.quote(str(gate.spec.bundle.path)), target | {"crop": gate.record.crop}
+    same = "".join(f" --{name} {value}" for name, value in given.items() if value not in (None, "auto"))
+    if gate.verdict == "pass":
+        return f"flag a recording: hanet scan {bundle} RECORDING --out study{same}"
+    if gate.verdict == "inconclusive":
+        return f"repeat the gate on more frames, since this is no pass: hanet verify {bundle} MORE_DATA{same}"
+    if gate.comparison.weak_reference:
+        return "see how the labels were read: hanet data DATA"
+    if gate.comparison.reference_falls_short:
+        return f"try another threshold, or else another model: hanet tune {bundle} DATA --sensitivity SHARE"
+    if gate.record.verdict == "pass":
+        return f"fit the screen again: hanet prefilter fit {bundle} RECORDING... --screen SMALL"
+    if gate.spec.precision == "int8":
+        return f"repair INT8, on other frames than the gate's: hanet calibrate {bundle} --repair DATA"
+    return "test this machine's engines: hanet doctor --self-test"
 
 
 @command("hanet deploy model.pt labels.csv --out bundle")
@@ -36,8 +61,7 @@ def deploy_command(
     target: TargetOption,
     export: Export,
     labels: Labels,
-    limits: GateLimits,
-    minimums: Minimums,
+    limits: Criteria,
     crop: CropOption,
     data: Annotated[Path | None, Argument(help="One labelled set, which is split by case.")] = None,
     out: Annotated[Path | None, Option(help="The new bundle's folder. Without it, a bundle changes in place.")] = None,
@@ -49,7 +73,7 @@ def deploy_command(
     darkness_floor: DarknessFloor = DARKNESS_FLOOR,
     records: Records = None,
 ) -> int:
-    """From a checkpoint to a verified engine and its release record, in one go."""
+    """Turn a model into a verified bundle. It exports, calibrates, tunes and verifies, and writes the record."""
     done = deploy(
         model,
         data,
@@ -63,11 +87,12 @@ def deploy_command(
         crop=crop,
         export=export,
         labels=labels,
-        limits=replace(limits, **minimums),
+        limits=limits,
         darkness_floor=darkness_floor,
         records=records,
         progress=terminal,
     )
     show_deployment(terminal, done)
+    terminal.say(f"Next, {next_step(done.verifications[-1], target)}")
     terminal.result({"bundle": str(done.bundle.path), **done.record})
     return 0 if done.verdict == "pass" else 1
