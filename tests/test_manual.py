@@ -1,4 +1,4 @@
-"""The manual's commands and examples really run."""
+"""The manual's commands and examples really run, and print what it shows."""
 
 import json
 import os
@@ -15,23 +15,90 @@ from PIL import Image
 from tools import hanet, write_three_classes
 
 from hanet.cli.main import app
-from hanet.evaluation.synthetic import SyntheticStudy, write_labelled_set
+from hanet.evaluation.synthetic import SyntheticStudy, write_labelled_set, write_recordings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NAMESPACE = "unshare", "--map-root-user", "--net"
+IN_THE_README = ["demo", "test", "deploy", "stream", "report", "bench"]
+IN_ORDER = ["doctor", "data", "export", "calibrate", "tune", "verify", "info", "scan", "evaluate", "sign", "install"]
+"""The other commands whose output the manual shows. Each finds the bundle as those before it left it."""
+MAY_DIFFER = {
+    r"(?<= on ).*?\(\w+: [\w ]*\)": "PROCESSOR",
+    r"(openvino|onnxruntime)( INT8| FP32|(?=\.$))": "ENGINE",
+    r" \(synthetic model\)": "",
+    r"[\w./-]*(/[\w.-]*\w|\.(csv|onnx))": "PATH",
+    r"[-+]?\d([\w.:-]*\w)?": "0",
+    r"(?<=0 )([a-z]+)s\b": r"\1",  # A plural goes with its number.
+}
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
+def commands_in(block):
+    return [shlex.split(line, comments=True) for line in block.replace("\\\n", " ").splitlines()]
+
+
 def commands(page):
-    return [
-        shlex.split(line, comments=True)
-        for block in blocks(page, "sh")
-        for line in block.replace("\\\n", " ").splitlines()
-    ]
+    return [command for block in blocks(page, "sh") for command in commands_in(block)]
+
+
+def outputs(names):
+    """The output blocks of these commands. Each belongs to the last command of the block just above it."""
+    pairs = (re.findall(r"```sh\n((?:(?!```).*\n)+)```\n```text\n((?s:.*?))```", page.read_text()) for page in PAGES)
+    found = [(commands_in(above)[-1], shown) for page in pairs for above, shown in page]
+    return [(command, shown) for name in names for command, shown in found if command[1] == name]
+
+
+def form(line):
+    for pattern, anything in MAY_DIFFER.items():
+        line = re.sub(pattern, anything, line)
+    return line.split()
+
+
+def not_said(shown, said):
+    """An output block is an excerpt: whole lines of the real output, in their order."""
+    real = map(form, said.splitlines())
+    return [line for line in shown.splitlines() if form(line) not in real]
+
+
+def test_an_output_may_differ_in_its_figures_and_not_in_its_words():
+    shown = "PASS: openvino INT8 on AMD EPYC (x86_64: avx2), at 0.19\nWrote 1 file to a/0001-f29f.html."
+    said = "PASS: openvino INT8 on Intel(R) Xeon(R) (x86_64: avx2 avx512f), at 0.5\nMore.\nWrote 12 files to /b/c.html."
+    assert not not_said(shown, said)
+    for word, other in (("PASS", "FAIL"), (", at", ", over"), ("files", "frames"), ("c.html.", "c.html. Done.")):
+        assert not_said(shown, said.replace(word, other))
+    assert not_said(shown, "\n".join(reversed(said.splitlines())))
+
+
+def test_every_output_block_is_one_that_a_test_produces():
+    languages = [name for page in PAGES for name in re.findall(r"^ *```(.*)", page.read_text(), re.MULTILINE)[::2]]
+    assert set(languages) <= {"sh", "text", "python", "csv", "toml", "ini"}
+    assert len(outputs(IN_THE_README + IN_ORDER)) == languages.count("text")
+
+
+def test_the_manuals_other_commands_print_what_it_shows(bundle, sets, study, video, keys, tmp_path, monkeypatch):
+    """They run as they are written, but with absolute paths moved into the test's folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "120")
+    for name, labels in {"train.csv": sets["calibration"], "val.csv": sets["tune"], "test.csv": sets["verify"]}.items():
+        Path(name).write_text(labels.read_text().replace("frames/", f"{labels.parent}/frames/"))
+    for name, path in {"exam.mp4": video, **{key.name: key for key in keys.glob("release.*")}}.items():
+        Path(name).symlink_to(path)
+    write_three_classes(bundle, "model.onnx")
+    write_recordings(tmp_path, (SyntheticStudy(seed, 40, size=study.size, ulcer_every=20) for seed in (1, 2)))
+    Path("ulcers.csv").rename("lesions.csv")
+    more = {
+        "export": ["--classes", "normal,ulcer,bleed"],
+        "calibrate": ["--frames", 32],
+        "tune": ["--sensitivity", 0.99],
+    }
+    for (_, name, *words), shown in outputs(IN_ORDER):
+        here = [word.lstrip("/") for word in words]
+        said = hanet(name, *here, *more.get(name, []), status=2 if shown.startswith("error") else 0).output
+        assert not not_said(shown, said), said
 
 
 @pytest.mark.long
@@ -49,13 +116,15 @@ def test_the_readmes_commands_run_and_open_no_connection_but_to_the_page(exporte
         "bench": ["--frames=1", "--fps=50"],
     }  # This is `make test`.
     given = {command[1]: command + more.get(command[1], []) for command in commands(ROOT / "README.md")}
-    assert list(given) == ["demo", "test", "deploy", "stream", "report", "bench"]
+    assert list(given) == IN_THE_README
     # Without `CI`, in which OpenVINO is silent anyway, and without any proxy.
     environment = {"PATH": f"{programs}:{os.environ['PATH']}", "HOME": str(tmp_path)}
     driver = [*NAMESPACE, sys.executable, ROOT / "tests/support/offline.py", json.dumps(list(given.values()))]
     result = json.loads(subprocess.check_output(driver, cwd=tmp_path, env=environment))
     runs = dict(zip(given, result["runs"], strict=True))
     assert {name: run["said"][-2000:] for name, run in runs.items() if run["status"]} == {}
+    for (_, name, *_), shown in outputs(IN_THE_README):
+        assert not not_said(shown, runs[name]["said"]), runs[name]["said"]
     assert "Flagged 4 of the 4 synthetic ulcers" in runs["demo"]["said"]
     assert "synthetic model" in (tmp_path / "hanet-demo/study/report.html").read_text()
     assert ("pytest" in runs["test"]["said"], "NOT CONNECTED" in runs["stream"]["said"]) == (True, True)
