@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import aiohttp
@@ -13,15 +14,15 @@ KEYS = {"\n": "\ue007", "→": "\ue014", "←": "\ue012"}
 
 
 class Tab:
-    def __init__(self, loop, socket):
-        self._loop, self._socket = loop, socket
+    def __init__(self, run, socket):
+        self._run, self._socket = run, socket
         self.send("session.new", capabilities={})
         self._context = {"context": self.send("browsingContext.create", type="tab")["context"]}
         self.command("browsingContext.setViewport", viewport={"width": 1440, "height": 900})
 
     def send(self, method, **params):
-        self._loop.run_until_complete(self._socket.send_json({"id": 1, "method": method, "params": params}))
-        answer = self._loop.run_until_complete(self._socket.receive_json(timeout=PATIENCE_S))
+        self._run(self._socket.send_json({"id": 1, "method": method, "params": params}))
+        answer = self._run(self._socket.receive_json(timeout=PATIENCE_S))
         assert answer["type"] == "success", answer
         return answer["result"]
 
@@ -58,6 +59,11 @@ def firefox_tab(program, profile):
         session = aiohttp.ClientSession()
         return session, await session.ws_connect(f"{address}/session", max_msg_size=0)
 
+    def run(job):
+        """On another thread, since Playwright may have a loop running on this one."""
+        return thread.submit(loop.run_until_complete, job).result()
+
+    loop, thread = asyncio.new_event_loop(), ThreadPoolExecutor(1)
     profile.mkdir()
     (profile / "user.js").write_text('user_pref("network.dns.disabled", true);\nuser_pref("network.proxy.type", 0);')
     command = [program, "--headless", "--no-remote", "--profile", profile, "--remote-debugging-port", "0"]
@@ -65,14 +71,14 @@ def firefox_tab(program, profile):
         (log := profile / "log").open("w") as output,
         subprocess.Popen(command, stdout=output, stderr=output) as process,
     ):
-        loop = asyncio.new_event_loop()
         try:
             address = eventually(lambda: re.search(r"ws://\S+(?=\n)", log.read_text()))[0]
-            session, socket = loop.run_until_complete(connect(address))
+            session, socket = run(connect(address))
             try:
-                yield Tab(loop, socket)
+                yield Tab(run, socket)
             finally:
-                loop.run_until_complete(session.close())
+                run(session.close())
         finally:
             process.terminate()
+            thread.shutdown()
             loop.close()

@@ -5,7 +5,7 @@ import random
 
 import pytest
 from playwright.sync_api import expect
-from station import Station, button, change, mark, opened, press, saved
+from station import START, Station, button, change, mark, opened, press, saved
 from tools import hanet
 
 from hanet.edge import FaultEvent
@@ -246,6 +246,7 @@ def test_a_filter_over_1200_marked_findings_asks_for_few_pictures(page, tmp_path
 
 
 def test_what_was_not_examined_is_put_in_words_and_every_tab_hears_the_end(tabs, station):
+    station.record(entries([START.model_copy(update={"live": True, "continues": True})]))
     station.frames(*[None] * 130, status="skipped")
     station.record(entries([FaultEvent(kind="source_lost", state="began", message="the cable is out", time_s=60)]))
     url = station.serve()

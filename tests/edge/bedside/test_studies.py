@@ -106,7 +106,7 @@ def test_a_patient_is_confirmed_only_by_a_whole_answer(tmp_path):
     with served(tmp_path) as url:
         wrong = [{"title": " "}, {"same": False}, {"same": True, "title": "Bob"}, {"title": "x" * 201}]
         assert [ask(f"{url}studies/{study.id}/patient", body)[0] for body in wrong] == [409, 409, 400, 400]
-        assert ask(f"{url}studies/{begun.id}/patient", {"title": "Bob"})[0] == 409
+        assert ask(f"{url}studies/{begun.id}/patient", {"same": True})[0] == 409
         assert not study.patient().confirmed
         assert json.loads(ask(f"{url}studies/{study.id}/patient", {"same": True})[1])["title"] == "Ann"
 
