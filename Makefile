@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PACKAGES := benchmarks calibration cli contractions edge evaluation export training
+PACKAGES := benchmarks calibration cli contractions edge evaluation export release training
 
 .PHONY: demo quick test lint types
 
@@ -20,7 +20,7 @@ lint: .venv/installed
 # The code folders install under one import name, which mypy sees through a link.
 types: .venv/installed
 	@links=$$(mktemp -d) && trap 'rm -r "$$links"' EXIT && ln -s "$(CURDIR)" "$$links/hanet" && \
-	MYPYPATH="$$links" $(BIN)/mypy $(addprefix -p hanet.,$(PACKAGES))
+	MYPYPATH="$$links" $(BIN)/mypy $(addprefix -p hanet.,$(PACKAGES)) -p figures
 
 .venv/installed: EXTRAS := all,dev
 .venv/installed-demo: EXTRAS := export

@@ -49,11 +49,12 @@ _TIMED_BATCHES = 3
 _ROOM_FACTOR, _ROOM_MB = 6, 1500
 _SPARE_SHARE = 0.25
 """Of the memory, for what loaded engines take once they are given batches."""
+_SYNTHETIC_SOURCE = f"synthetic H.264 video of {paper.SIZE} pixels"
 _JETPACK_TRTEXEC = "/usr/src/tensorrt/bin"
 
 
 @dataclass(frozen=True)
-class Plan:
+class BenchOptions:
     backends: Sequence[str] = ()
     precisions: Sequence[str] = ()
     frames: int = 50
@@ -98,9 +99,9 @@ class _Contender:
 
 
 class _Bench:
-    def __init__(self, plan: Plan, scratch: Path, progress: Progress) -> None:
-        self.plan, self.scratch, self.progress = plan, scratch, progress
-        self.backends, self.meter = plan.usable(), find_meter()
+    def __init__(self, options: BenchOptions, scratch: Path, progress: Progress) -> None:
+        self.options, self.scratch, self.progress = options, scratch, progress
+        self.backends, self.meter = options.usable(), find_meter()
         self.contenders: list[_Contender] = []
         self.evaluators: dict[Bundle, Evaluator] = {}
 
@@ -110,9 +111,9 @@ class _Bench:
 
     @cached_property
     def source(self) -> Source:
-        if self.plan.source is None:
+        if self.options.source is None:
             SyntheticStudy(1, 30, size=paper.SIZE, ulcer_every=0).write_video(self.scratch / "synthetic.mp4")
-        return self.plan.source or Source(self.scratch / "synthetic.mp4")
+        return self.options.source or Source(self.scratch / "synthetic.mp4")
 
     @contextmanager
     def guarded(self, contender: _Contender) -> Iterator[None]:
@@ -141,22 +142,18 @@ class _Bench:
         figures = paper.published(bundle) if with_published else None
         for backend in (backend for backend in self.backends if backend.can_load(bundle)):
             for precision in backend.precisions():
-                if precision in self.plan.precisions or (
-                    not self.plan.precisions and precision in bundle.manifest.graphs
-                ):
+                if precision in (self.options.precisions or bundle.manifest.graphs):
                     contender = self._add(
                         bundle, backend.name, precision, processor=backend.processor(), published=figures, role=role
                     )
                     with self.guarded(contender):
                         spec = contender.job = EngineSpec(bundle, backend, precision)
                         size = (bundle.path / spec.built(self.progress).file).stat().st_size
-                        contender.facts |= {
-                            "standing": spec.standing(bundle.threshold),
-                            "graph_sha256": spec.graph_sha256,
-                        }
+                        standing = spec.standing(bundle.threshold)
+                        contender.facts |= {"standing": standing, "graph_sha256": spec.graph_sha256}
                         contender.facts["engine_mb"] = round(size / 1e6, 1)
-                        contender.facts["commands"] = commands_for(spec, contender.facts["standing"], False)
-        if self.plan.rivals:
+                        contender.facts["commands"] = commands_for(spec, standing, False)
+        if self.options.rivals:
             self._enter_rivals(bundle, Path(tempfile.mkdtemp(dir=self.scratch)))
 
     def enter_baselines(self, bundle: Bundle, data: LabelledSet) -> None:
@@ -173,22 +170,22 @@ class _Bench:
 
     def _enter_rivals(self, bundle: Bundle, folder: Path) -> None:
         frames: list[Callable[[], Image]] = []
-        for name, precision in (rival for rival in self.plan.which_rivals if self.plan.wants(rival[1])):
+        for name, precision in (rival for rival in self.options.which_rivals if self.options.wants(rival[1])):
             processor = get_backend("torch").processor() if name in (EAGER, COMPILED) else machine.cpu_name()
             with self.guarded(contender := self._add(bundle, name, precision, processor=processor, rival=True)):
                 self.progress.note(f"Making {contender.label}")
                 if precision == "int8" and not frames:
-                    data, view = self.plan.calibration or self.synthetic_set, bundle.manifest.preprocessing
+                    data, view = self.options.calibration or self.synthetic_set, bundle.manifest.preprocessing
                     frames += [
                         stored.load for stored in sample_frames(data, DEFAULT_FRAMES, view, folder, self.progress)
                     ]
-                if precision == "int8" and not self.plan.calibration:
+                if precision == "int8" and not self.options.calibration:
                     contender.facts["warnings"] += ["calibrated on synthetic frames"]
                 rival = contender.job = make_rival(name, precision, bundle, frames, folder)
                 size = sum(file.stat().st_size for file in rival.file.parent.glob(f"{rival.file.stem}.*"))
                 contender.facts["engine_mb"] = round(size / 1e6, 1)
         program = shutil.which("trtexec") or shutil.which("trtexec", path=_JETPACK_TRTEXEC)
-        wanted: list[Precision] = [precision for precision in bundle.manifest.graphs if self.plan.wants(precision)]
+        wanted: list[Precision] = [precision for precision in bundle.manifest.graphs if self.options.wants(precision)]
         for precision in wanted if program else ():
             contender = self._add(bundle, "trtexec", precision, processor=machine.gpu_name() or "", rival=True)
             with self.guarded(contender):
@@ -224,8 +221,8 @@ class _Bench:
                 self._measure_group(loaded, group)
 
     def _measure_group(self, loaded: list[_Contender], group: int) -> None:
-        frames, steps = self.plan.frames, []
-        for period in (0, 1 / self.plan.fps):
+        frames, steps = self.options.frames, []
+        for period in (0, 1 / self.options.fps):
             for number in range(math.ceil(frames / TURN)):
                 count = min(TURN, frames - number * TURN)
                 steps += [(contender, count, period) for contender in loaded[:: -1 if number % 2 else 1]]
@@ -240,7 +237,7 @@ class _Bench:
         for contender in loaded:
             if pipeline := contender.pipeline:
                 with self.guarded(contender):
-                    for period in (0, 1 / self.plan.fps):
+                    for period in (0, 1 / self.options.fps):
                         pipeline.measure_power(period)
                     contender.facts["speed"] = pipeline.speed(group)
                     if evaluator := contender.bundle and self.evaluators.get(contender.bundle):
@@ -273,26 +270,26 @@ def _log_odds(pipeline: TimedPipeline, frame: Image) -> float:
     return float(pipeline.engine.infer([frame]).log_odds[0])
 
 
-def bench(bundles: Sequence[Bundle], plan: Plan, progress: Progress, *, paper_in: Path | None = None) -> Run:
+def bench(bundles: Sequence[Bundle], options: BenchOptions, progress: Progress, *, paper_in: Path | None = None) -> Run:
     """With `paper_in`, untrained stand-ins get their published figures; given no bundles, those are made there."""
     with tempfile.TemporaryDirectory(prefix="hanet-bench-") as scratch:
-        run = _Bench(plan, Path(scratch), progress)
-        calibration = (plan.calibration or run.synthetic_set) if plan.sweep and plan.wants("int8") else None
-        resized = list(plan.sweep.bundles(calibration, progress)) if plan.sweep else []
+        run = _Bench(options, Path(scratch), progress)
+        calibration = (options.calibration or run.synthetic_set) if options.sweep and options.wants("int8") else None
+        resized = list(options.sweep.bundles(calibration, progress)) if options.sweep else []
         for bundle in (*bundles, *resized):
-            if plan.data and not bundle.manifest.untrained:
-                run.evaluators[bundle] = Evaluator(bundle, plan.data, 1 / plan.fps, progress)
-        if plan.baselines:
+            if options.data and not bundle.manifest.untrained:
+                run.evaluators[bundle] = Evaluator(bundle, options.data, 1 / options.fps, progress)
+        if options.baselines:
             if not run.evaluators:
                 raise HanetError("--baselines needs --data and a trained bundle, to compare them with")
-            run.enter_baselines(next(iter(run.evaluators)), plan.baselines)
+            run.enter_baselines(next(iter(run.evaluators)), options.baselines)
         for bundle in bundles:
             run.enter(bundle, paper_in is not None)
         for bundle in resized:
             run.enter(bundle, False, "resized")
         if paper_in and not bundles:
             for arch, made in paper.paper_bundles(
-                paper_in, run.synthetic_set if plan.wants("int8") else None, progress
+                paper_in, run.synthetic_set if options.wants("int8") else None, progress
             ):
                 if isinstance(made, Bundle):
                     run.enter(made, True)
@@ -306,8 +303,8 @@ def bench(bundles: Sequence[Bundle], plan: Plan, progress: Progress, *, paper_in
                     run.contenders.append(_Contender(facts | {"backend": "export", "precision": ""}))
         run.measure()
         return Run(
-            device=describe_device(plan.device_name),
-            fps=plan.fps,
-            timed_on=", ".join(plan.source.labels) if plan.source else f"synthetic H.264 video of {paper.SIZE} pixels",
+            device=describe_device(options.device_name),
+            fps=options.fps,
+            timed_on=", ".join(options.source.labels) if options.source else _SYNTHETIC_SOURCE,
             rows=[Row(**contender.facts) for contender in run.contenders],
         )

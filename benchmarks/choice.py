@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ..calibration.threshold import check_sensitivity, ulcers_needed
 from ..edge.core.errors import HanetError, counted
 from ..evaluation.metrics import Estimate
-from .results import Accuracy, Row, Run
+from .results import Row, Run
 
 PUBLISHED = "published"
 
@@ -97,13 +97,6 @@ def _sensitivity(row: Row) -> Estimate:
     return min(both, key=lambda found: found.value or 0)
 
 
-def _too_few_ulcers(accuracy: Accuracy, wanted: float) -> bool:
-    """Results from 0.1 have no count. There, an interval that has collapsed gives it away."""
-    if accuracy.ulcer_frames is None:
-        return accuracy.metrics["sensitivity"].low == 1
-    return accuracy.ulcer_frames < ulcers_needed(wanted)
-
-
 def objection(entry: NumberedRow, needs: Needs) -> str | None:
     row = entry.row
     if row.error or row.speed is None:
@@ -116,7 +109,7 @@ def objection(entry: NumberedRow, needs: Needs) -> str | None:
         return "the accuracy is from frames that the bundle was fitted to"
     if (_sensitivity(row).value or 0) < needs.sensitivity:
         return "the sensitivity is too low"
-    if _too_few_ulcers(row.accuracy, needs.sensitivity):
+    if (row.accuracy.ulcer_frames or 0) < ulcers_needed(needs.sensitivity):
         return "the set has too few lesion frames to show that sensitivity"
     if (row.accuracy.metrics["specificity"].value or 0) < needs.specificity:
         return "the specificity is too low"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field, ValidationError
@@ -140,7 +140,6 @@ class Run(Record):
 class Results(Record):
     format_version: Literal[1] = 1
     runs: list[Run]
-    recommendation: dict[str, Any] = Field(default_factory=dict)
 
 
 def read_runs(paths: Sequence[Path]) -> list[Run]:
@@ -153,7 +152,5 @@ def read_runs(paths: Sequence[Path]) -> list[Run]:
             results = Results.model_validate_json(path.read_bytes(), extra="ignore")
         except ValidationError as error:
             raise HanetError(f"{path} is not a result of this `hanet bench`: {validation_message(error)}") from error
-        asked = {"deadline_ms": results.recommendation.get("deadline_ms")}  # Where 0.1 kept it.
-        found = [run if run.deadline_ms else run.model_copy(update=asked) for run in results.runs]
-        runs += [run for run in found if run not in runs]
+        runs += [run for run in results.runs if run not in runs]
     return runs

@@ -17,7 +17,7 @@ from ..edge.imaging.frames import lit_pixels
 from ..edge.inference.engines import candidates, time_backends, usable_backends
 from ..evaluation import LabelOptions, Limits, read_labels
 from ..evaluation.labels import LabelledSet
-from ..evaluation.record import record_folder, write_record
+from ..evaluation.record_folder import record_folder
 from ..evaluation.scoring import Frames, reference_scores
 from ..evaluation.splits import SHARES, recorded_cases, split_by_case, trained_cases
 from ..evaluation.verification import Verification, fitted_on, refuse_overlap, verify_engine
@@ -25,6 +25,7 @@ from ..export import ExportOptions
 from ..export.evidence import Evidence
 from ..export.exporter import Exporter
 from ..export.settling import check_bundle
+from ..release.record import write_record
 from .int8 import DEFAULT_FRAMES, check_frames, quantise, scratch_folder
 from .profile import PROFILE_FRAMES
 from .sampling import DARKNESS_FLOOR, StoredFrame, calibration_data, sample_frames, used

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..benchmarks.bench import Plan, bench
+from ..benchmarks.bench import BenchOptions, bench
 from ..benchmarks.choice import Needs, entries
 from ..benchmarks.report import tables, write_report
 from ..benchmarks.results import read_runs
@@ -83,7 +83,7 @@ def bench_command(
         tuning = read_labels(tune, labels) if tune else None
         sweep = Sweep(given[0], sides, export, out / "bundles", tuning, sensitivity) if sides and given else None
         given = given[1:] if given and sweep and not (given[0] / "manifest.json").exists() else given
-        plan = Plan(
+        options = BenchOptions(
             backends=[name.lower() for name in listed(backend)],
             precisions=[name.lower() for name in listed(precision)],
             frames=frames,
@@ -98,7 +98,7 @@ def bench_command(
         )
         bundles = [Bundle(path) for path in {path.resolve(): path for path in given or []}.values()]
         out.mkdir(parents=True, exist_ok=True)  # Found wanting now, not after an hour of measuring.
-        run = bench(bundles, plan, terminal, paper_in=out / "bundles" if paper else None)
+        run = bench(bundles, options, terminal, paper_in=out / "bundles" if paper else None)
         runs = [run.model_copy(update={"deadline_ms": needs.deadline_ms})]
     result = write_report(runs, needs, out)
     rows = tables(entries(runs))[0].rows

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from ..benchmarks.device import describe_device
-from ..benchmarks.self_test import self_test
+from ..benchmarks.probing import probe_backends
 from ..edge import HanetError
 from ..edge.backends import backend_names, get_backend
 from ..edge.core import machine
@@ -28,7 +28,7 @@ def _examine(name: str) -> dict[str, Any]:
 
 
 def _self_test(terminal: Terminal, backends: list[dict[str, Any]]) -> dict[str, Any]:
-    rows = self_test([backend["name"] for backend in backends if backend["can_build"]], terminal)
+    rows = probe_backends([backend["name"] for backend in backends if backend["can_build"]], terminal)
     errors = ["" if row.get("error") is None else f"{row['error']:.1e}" for row in rows]
     shown = [[r["backend"], r["precision"], r["result"], e, r.get("ms", "")] for r, e in zip(rows, errors, strict=True)]
     terminal.table(["untrained model", "", "result", "error", "ms"], shown)

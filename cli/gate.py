@@ -17,8 +17,9 @@ from ..evaluation.examinations.report import plain_data
 from ..evaluation.examinations.rows import LesionOptions
 from ..evaluation.labels import read_labels
 from ..evaluation.metrics import Estimate
-from ..evaluation.record import record_folder, write_record
+from ..evaluation.record_folder import record_folder
 from ..evaluation.verification import Verification, verify
+from ..release.record import write_record
 from .command import command
 from .options import (
     BundlePath,

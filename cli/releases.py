@@ -7,10 +7,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..calibration.installation import Acceptance, Switch, install, rollback
-from ..edge import Bundle, HanetError
+from ..edge import Bundle
 from ..edge.bundle.signature import SIGNATURE, sign
 from ..evaluation.labels import read_labels
+from ..release.installation import Acceptance, Switch, install, rollback
 from .command import command
 from .options import BundlePath, CropOption, Labels, PolicyOption, TargetOption
 from .terminal import Terminal
@@ -59,13 +59,10 @@ def install_command(
 @command("hanet rollback /opt/hanet/model")
 def rollback_command(
     terminal: Terminal,
+    folder: Annotated[Path, Argument(metavar="DIR", help="The folder of releases.")],
     policy: PolicyOption,
     target: TargetOption,
     crop: CropOption,
-    folder: Annotated[Path | None, Argument(metavar="DIR", help="The folder of releases.")] = None,
-    into: Annotated[Path | None, Option(metavar="DIR", help="The same, as `install` takes it.")] = None,
 ) -> None:
     """Switch back to the release before the present one."""
-    if (given := folder or into) is None or (folder and into):
-        raise HanetError("give the folder of releases, once")
-    _show_switch(terminal, given, rollback(given, Acceptance(policy, **target, crop=crop), terminal))
+    _show_switch(terminal, folder, rollback(folder, Acceptance(policy, **target, crop=crop), terminal))

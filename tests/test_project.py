@@ -16,7 +16,15 @@ import pytest
 from tools import hanet_without
 
 ROOT = Path(__file__).parents[1]
-ROWS = [["cli"], ["benchmarks", "training", "contractions"], ["calibration"], ["export"], ["evaluation"], ["edge"]]
+ROWS = [
+    ["cli"],
+    ["benchmarks", "training", "contractions"],
+    ["calibration"],
+    ["release"],
+    ["export"],
+    ["evaluation"],
+    ["edge"],
+]
 ROW = {package: row for row, packages in enumerate(ROWS) for package in packages}
 SOURCE = [path for package in ROW for path in (ROOT / package).rglob("*.py")]
 TORCH = ["torch", "timm", "torchvision", "safetensors"]
@@ -41,6 +49,7 @@ def test_a_folder_imports_only_from_the_rows_below_it(package):
         if name[0] == "hanet" and name[1] != package:
             assert ROW[name[1]] > ROW[package], f"{path} imports {'.'.join(name)}"
         assert name[0] not in TORCH or package in ("export", "training"), f"{path} imports {name[0]}"
+        assert name[0] not in ("figures", "unittest"), f"{path} is shipped, and imports {name[0]}"
 
 
 def test_each_part_of_edge_imports_only_from_those_below_it():
@@ -85,6 +94,12 @@ def test_no_two_classes_share_a_name():
 def test_every_public_name_exists(package):
     module = importlib.import_module(f"hanet.{package}")
     assert all(hasattr(module, name) for name in module.__all__)
+
+
+def test_every_code_folder_is_type_checked_and_goes_into_an_image():
+    assert {path.parent.name for path in ROOT.glob("*/py.typed")} == set(ROW)
+    assert set(re.findall(r"PACKAGES := (.*)", (ROOT / "Makefile").read_text())[0].split()) == set(ROW)
+    assert set(re.findall(r"^!(\w+)$", (ROOT / ".dockerignore").read_text(), re.MULTILINE)) == set(ROW)
 
 
 def test_the_command_starts_without_loading_anything_heavy():
@@ -153,13 +168,14 @@ main()
     assert not list(home.rglob("*"))
 
 
-def test_the_wheel_holds_every_file_of_the_code_folders(tmp_path):
+def test_the_wheel_holds_every_file_of_the_code_folders_and_no_other(tmp_path):
     for name in ROW:
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
     expected = {f"hanet/{path.relative_to(tmp_path)}" for path in tmp_path.rglob("*") if path.is_file()}
+    shutil.copytree(ROOT / "figures", tmp_path / "figures")
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, tmp_path)
     build = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
     subprocess.run([sys.executable, "-c", build], cwd=tmp_path, capture_output=True, check=True)
     (wheel,) = (tmp_path / "dist").iterdir()
-    assert {name for name in zipfile.ZipFile(wheel).namelist() if name.startswith("hanet/")} == expected
+    assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name} == expected

@@ -11,7 +11,7 @@ from ...edge.imaging.frames import crop_text
 from ...edge.inference.engines import EngineSpec
 from ...edge.inference.screens import screen_to_run
 from ...edge.sources import redact, visible_files
-from ..record import record_folder
+from ..record_folder import record_folder
 from .lesions import Examination, Examinations
 from .scores import RecordingScores, ScoringJob
 

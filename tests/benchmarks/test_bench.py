@@ -256,7 +256,7 @@ def test_nothing_is_recommended_on_two_ulcers_or_by_flagging_everything():
 
 
 def test_a_merge_keeps_each_runs_deadline(tmp_path):
-    strict = Results(runs=[run_of(row(50, 0.9), name="strict")], recommendation={"deadline_ms": 20})
+    strict = Results(runs=[run_of(row(50, 0.9), name="strict").model_copy(update={"deadline_ms": 20.0})])
     easy = Results(runs=[run_of(row(700, 0.9), name="easy").model_copy(update={"deadline_ms": 1000.0})])
     for name, results in {"strict": strict, "easy": easy}.items():
         (tmp_path / name).write_text(results.model_dump_json())

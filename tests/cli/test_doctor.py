@@ -3,11 +3,12 @@ import json
 import pytest
 from tools import hanet_json, hanet_without
 
-from hanet.benchmarks import self_test
+from hanet.benchmarks import probing
 from hanet.cli import doctor
 from hanet.edge.bundle.manifest import Preprocessing
 from hanet.edge.core import machine
 from hanet.export import probe
+from hanet.release import self_test
 
 pytestmark = pytest.mark.integration
 
@@ -32,13 +33,13 @@ def test_the_self_test_needs_no_torch_and_writes_one_file(tmp_path):
 
 def test_a_wrong_engine_or_an_unused_gpu_fails_the_self_test(tmp_path, monkeypatch):
     monkeypatch.setattr(doctor, "backend_names", lambda: ["torch", "onnxruntime"])
-    monkeypatch.setattr(self_test, "SIZE", 64)
+    monkeypatch.setattr(probing, "SIZE", 64)
     monkeypatch.setattr(probe, "SIZE", 64)
     monkeypatch.setattr(probe, "_VIEW", Preprocessing(size=64, mask_diameter=56))
     monkeypatch.setitem(self_test.TOLERANCES, "int8", 1e-6)
     rows = hanet_json("doctor", "--self-test", "--out", tmp_path / "test.json", status=1)["engines"]
     assert [(row["backend"], row["precision"]) for row in rows if row["result"] != "pass"] == [("onnxruntime", "int8")]
-    monkeypatch.setattr(doctor, "self_test", lambda backends, progress: [rows[-1]])
+    monkeypatch.setattr(doctor, "probe_backends", lambda backends, progress: [rows[-1]])
     monkeypatch.setattr(doctor, "backend_names", lambda: ["onnxruntime"])
     monkeypatch.setattr(machine, "gpu_name", lambda: "Orin (SM 87)")
     assert (

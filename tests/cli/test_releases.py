@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from tools import hanet, hanet_events, hanet_json, snapshot
 
-from hanet.calibration import installation
 from hanet.edge import Bundle, FrameScorer, HanetError, Monitor, Policy, Source
 from hanet.edge.bundle.signature import check_signature
+from hanet.release import self_test
 
 
 @pytest.fixture(scope="module")
@@ -134,13 +134,13 @@ def test_install_switches_a_run_keeps_its_release_and_rollback_returns(
 
 
 def test_an_engine_that_fails_its_self_test_is_not_installed(float_bundle, tmp_path, monkeypatch):
-    infer = installation.Worker.infer
+    infer = self_test.Worker.infer
 
     def wrong(self, frames, timeout):
         (prediction := infer(self, frames, timeout)).logits[:, 1] += 1
         return prediction
 
-    monkeypatch.setattr(installation.Worker, "infer", wrong)
+    monkeypatch.setattr(self_test.Worker, "infer", wrong)
     assert "failed its self-test" in hanet("install", float_bundle.path, "--into", tmp_path / "device", status=1).stderr
     assert not snapshot(tmp_path / "device")
 

@@ -10,7 +10,6 @@ from pypdfium2 import PdfDocument
 from station import FRAMES, START, Station, change, decision, store
 from tools import hanet, hanet_json
 
-from hanet.benchmarks.printing import pdf as benchmark
 from hanet.edge import Progress, Source
 from hanet.edge.report import writing as reports
 from hanet.edge.study.database import Patient
@@ -147,8 +146,3 @@ def test_letters_that_no_font_has_are_named_in_the_terminal_and_in_the_pdf(tmp_p
     for said in (hanet("report", tmp_path).stdout, sheets(tmp_path / "report.pdf")[0]):
         assert "no font on this machine has U+0378, so" in said
         assert "Noto" in said
-
-
-def test_the_benchmark_times_each_size(tmp_path):
-    source = write_dicom(tmp_path / "a.dcm", FRAMES[0])
-    assert set(benchmark(source, "1")["findings"][1]) == {"unreviewed", "confirmed"}

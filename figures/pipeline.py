@@ -13,15 +13,15 @@ from unittest.mock import patch
 
 import numpy as np
 
-from ..edge import Bundle, Progress, choose_engine
-from ..edge.backends import runtimes
-from ..edge.backends.base import MAX_BATCH, Engine
-from ..edge.backends.openvino import OpenVinoBackend
-from ..edge.core.lazy import onnx
-from ..edge.core.progress import SILENT
-from ..edge.imaging.frames import Floats, Image
-from ..edge.inference.engines import EngineSpec, median_latencies
-from ..evaluation.synthetic import SyntheticStudy, write_video
+from hanet.edge import Bundle, Progress, choose_engine
+from hanet.edge.backends import runtimes
+from hanet.edge.backends.base import MAX_BATCH, Engine
+from hanet.edge.backends.openvino import OpenVinoBackend
+from hanet.edge.core.lazy import onnx
+from hanet.edge.core.progress import SILENT
+from hanet.edge.imaging.frames import Floats, Image
+from hanet.edge.inference.engines import EngineSpec, median_latencies
+from hanet.evaluation.synthetic import SyntheticStudy, write_video
 
 _SIZE = 480
 _FREE = f"from {__name__} import scan_for_free; scan_for_free()"
@@ -150,7 +150,7 @@ def against_pytorch(
     bundle: Path, other: Path, source: Path, precision: str = "int8", rounds: int = 3
 ) -> dict[str, Any]:
     """Frames a second of a `scan` with one bundle, against another bundle's network in PyTorch."""
-    from ..export.eager import EagerEngine
+    from hanet.export.eager import EagerEngine
 
     eager = EagerEngine(Bundle(other))
     rates = _by_turns(

@@ -1,4 +1,4 @@
-"""`python -m hanet.benchmarks`: the measurements behind the docs' figures. Each prints JSON."""
+"""`python -m figures NAME`: each script prints JSON."""
 
 import functools
 import json
@@ -7,7 +7,8 @@ from typing import Any
 
 import typer
 
-from ..edge.core.machine import cpu_name, gpu_name
+from hanet.edge.core.machine import cpu_name, gpu_name
+
 from .assembled import assemble, unfamiliar
 from .bedside import page_cost, soak
 from .examination import cascade, encode, whole_study
@@ -19,13 +20,14 @@ from .scaling import scaling
 from .speed import engines, paired, prefilter
 from .station import station
 from .stock_quantiser import stock_quantiser
+from .training import training
 from .ward import examinations, ward
 from .worklist import worklist
 
 _MEASURES: list[Callable[..., dict[str, Any]]] = [
     *(engines, first_score, free_engine, page_cost, prefilter, pauses, scaling, scan_rate, soak, stock_quantiser),
     *(assemble, unfamiliar, against_pytorch, cascade, encode, whole_study, gpu, station, ward, worklist, paired),
-    *(examinations, pdf),
+    *(examinations, pdf, training),
 ]
 
 
@@ -37,9 +39,9 @@ def _printing(measure: Callable[..., dict[str, Any]]) -> Callable[..., None]:
     return run
 
 
+app = typer.Typer(add_completion=False, no_args_is_help=True)
+for each in _MEASURES:
+    app.command()(_printing(each))
+
 if __name__ == "__main__":
-    app = typer.Typer(add_completion=False, no_args_is_help=True)
-    for each in _MEASURES:
-        app.command()(_printing(each))
-    app.command("rests", hidden=True)(_printing(pauses))  # Its name in 0.1.
     app()

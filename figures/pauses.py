@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..edge.core.files import staged_folder
-from ..edge.core.lazy import cv2
-from ..edge.imaging.frames import encode_jpeg
-from ..evaluation.labels import read_labels
+from hanet.edge.core.files import staged_folder
+from hanet.edge.core.lazy import cv2
+from hanet.edge.imaging.frames import encode_jpeg
+from hanet.evaluation.labels import read_labels
 
 _ULCER_SHARE = 0.12
 _PAUSE_SHARE = 0.3

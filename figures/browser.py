@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..edge.core.errors import HanetError, require
+from hanet.edge.core.errors import HanetError, require
 
 
 @contextmanager

@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ..edge import Bundle, HanetError
-from ..edge.inference.engines import candidates
-from ..evaluation.synthetic import write_labelled_set
+from hanet.edge import Bundle, HanetError
+from hanet.edge.inference.engines import candidates
+from hanet.evaluation.synthetic import write_labelled_set
 
 _PER_CASE = 8
 

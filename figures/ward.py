@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import psutil
 
-from ..edge import Bundle, FrameEvent, Monitor, Source
-from ..edge.core.progress import SILENT
-from ..edge.inference.policy import Policy
-from ..edge.ward.config import BedConfig, WardConfig
-from ..edge.ward.ward import Ward
-from ..evaluation.labels import read_labels
+from hanet.edge import Bundle, FrameEvent, Monitor, Source
+from hanet.edge.core.progress import SILENT
+from hanet.edge.inference.policy import Policy
+from hanet.edge.ward.config import BedConfig, WardConfig
+from hanet.edge.ward.ward import Ward
+from hanet.evaluation.labels import read_labels
 
 
 def _recording(folder: Path, paths: list[Path], frames: int, seed: int) -> Path:
@@ -55,7 +55,7 @@ def ward(bundle: Path, data: Path, beds: int = 16, minutes: float = 10) -> dict[
             for event in map(json.loads, run.stdout):
                 if event["type"] == "frame":
                     seen[event["bed"]].append(event)
-                    if event["bed"] == "bed-0" and event["index"] % 20 == 10:
+                    if event["bed"] == "bed-0" and event["index"] % 20 == min(10, frames - 1):
                         family = [process := psutil.Process(run.pid), *process.children()]
                         memory.append([each.memory_info().rss / 1e6 for each in family])
                         engines = max(engines, len(family) - 1)

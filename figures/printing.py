@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..edge import FindingEvent, FrameEvent, Source, StartEvent, Study
-from ..edge.imaging.frames import Image
-from ..edge.pipeline.tally import Tally
-from ..edge.report.writing import write_report
-from ..edge.study.changes import DecisionChange, store_change
-from ..edge.study.database import NEIGHBOURS, Entry, entries
-from ..edge.study.pictures import KeyFrame, Picture
+from hanet.edge import FindingEvent, FrameEvent, Source, StartEvent, Study
+from hanet.edge.imaging.frames import Image
+from hanet.edge.pipeline.tally import Tally
+from hanet.edge.report.writing import write_report
+from hanet.edge.study.changes import DecisionChange, store_change
+from hanet.edge.study.database import NEIGHBOURS, Entry, entries
+from hanet.edge.study.pictures import KeyFrame, Picture
 
 _EACH = 2 * NEIGHBOURS + 1
 _PICTURES = 2000

@@ -7,15 +7,15 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from ..calibration.int8 import DEFAULT_FRAMES
-from ..calibration.sampling import sample_frames
-from ..edge.backends import runtimes
-from ..edge.backends.onnxruntime import OnnxRuntimeEngine
-from ..edge.bundle.folder import UNTUNED_THRESHOLD, Bundle
-from ..edge.core.progress import SILENT
-from ..evaluation.gate import compare
-from ..evaluation.labels import read_labels
-from ..evaluation.scoring import Frames, reference_log_odds
+from hanet.calibration.int8 import DEFAULT_FRAMES
+from hanet.calibration.sampling import sample_frames
+from hanet.edge.backends import runtimes
+from hanet.edge.backends.onnxruntime import OnnxRuntimeEngine
+from hanet.edge.bundle.folder import UNTUNED_THRESHOLD, Bundle
+from hanet.edge.core.progress import SILENT
+from hanet.evaluation.gate import compare
+from hanet.evaluation.labels import read_labels
+from hanet.evaluation.scoring import Frames, reference_log_odds
 
 
 def stock_quantiser(bundle: Path, calibration: Path, data: Path) -> dict[str, Any]:

@@ -4,7 +4,6 @@ It names and shows lost frames, so it is written beside the bundle, never in it.
 """
 
 import json
-import os
 import platform
 import re
 from collections.abc import Sequence
@@ -14,29 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from ..edge import Bundle, HanetError
+from ..edge import Bundle
 from ..edge.core.clock import utc_now
 from ..edge.core.files import make_folder, write_atomically
 from ..edge.imaging.field import shown
 from ..edge.imaging.frames import encode_jpeg, resize
 from ..edge.rendering.pages import new_plot, plot_png, render
-from .roc import Curve, roc_curve
-from .scoring import reference_spec
-from .verification import Verification, fitted_on
+from ..evaluation.roc import Curve, roc_curve
+from ..evaluation.scoring import reference_spec
+from ..evaluation.verification import Verification, fitted_on
 
 _MOST_PICTURES = 200
-
-
-def record_folder(bundle: Path, given: Path | None, option: str = "--records") -> Path:
-    """Where records go. It is checked before the gate runs, which can take an hour."""
-    bundle = bundle.resolve()
-    folder = given or bundle.with_name(f"{bundle.name}-records")
-    if folder.resolve().is_relative_to(bundle):
-        raise HanetError(f"{folder} is inside the bundle, which must hold no patient's frame or file name")
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise HanetError(f"nothing can be written to {folder}: name another folder with {option}")
-    return folder
 
 
 def _curves(gate: Verification) -> dict[str, Curve]:
@@ -114,7 +101,7 @@ def write_record(
     """Write a new record, of which the last gate gives the verdict. Returns its content, with its files' paths."""
     record = describe_release(bundle, gates, warnings)
     page = render(
-        "hanet.evaluation",
+        "hanet.release",
         "release.html",
         record=record,
         gates=gates,

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ..edge import Bundle, FrameScorer, Source, choose_engine, prepare
-from ..edge.core.files import staged_folder
-from ..edge.core.lazy import cv2
-from ..edge.imaging.frames import Image, small_copy
-from ..edge.pipeline.familiarity import Familiarity
-from ..evaluation.labels import Sample, read_labels
-from ..evaluation.tables import key, read_table
+from hanet.edge import Bundle, FrameScorer, Source, choose_engine, prepare
+from hanet.edge.core.files import staged_folder
+from hanet.edge.core.lazy import cv2
+from hanet.edge.imaging.frames import Image, small_copy
+from hanet.edge.pipeline.familiarity import Familiarity
+from hanet.evaluation.labels import Sample, read_labels
+from hanet.evaluation.tables import key, read_table
 
 
 def _run_lengths(metadata: Path) -> list[int]:

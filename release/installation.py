@@ -8,30 +8,23 @@ import fcntl
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-
-import numpy as np
 
 from ..edge import Bundle, CheckFailedError, Crop, HanetError, Progress, choose_engine
 from ..edge.bundle.folder import CURRENT, write_manifest
 from ..edge.bundle.signature import check_files, check_manifest, is_signed
 from ..edge.core.files import staged_folder, write_atomically
 from ..edge.imaging.frames import crop_text
-from ..edge.inference.engines import EngineSpec, candidates
+from ..edge.inference.engines import candidates
 from ..edge.inference.policy import Policy
 from ..edge.inference.screens import screen_to_run
-from ..edge.inference.supervisor import LOAD_TIMEOUT_S
-from ..edge.inference.worker import EngineError, Worker
 from ..evaluation.labels import LabelledSet
-from ..evaluation.scoring import reference_spec
-from ..evaluation.synthetic import labelled_frames
 from ..evaluation.verification import verify
+from .self_test import require_self_test
 
 RELEASES = "releases"
-_TOLERANCES = {"fp32": 0.01, "fp16": 0.25, "int8": 1.0}
-"""Of the median error in the logit difference. It finds a broken engine; what a sound one loses is the gate's job."""
 
 
 @dataclass(frozen=True)
@@ -52,26 +45,6 @@ class Switch:
     engine: str
     standing: str
     warnings: list[str]
-
-
-def _self_test(spec: EngineSpec) -> None:
-    """In a process of its own, as a run will load it."""
-    frames = [image for image, _, _ in labelled_frames(2, 5, 1, spec.size)]
-    try:
-        with closing(Worker(spec)) as worker:
-            if not worker.ready(LOAD_TIMEOUT_S):
-                raise EngineError("it did not load")
-            log_odds = worker.infer(frames, LOAD_TIMEOUT_S).log_odds
-    except EngineError as error:
-        raise CheckFailedError(f"{spec} failed its self-test: {error}") from error
-    expected, calibration = log_odds, spec.bundle.manifest.calibration
-    if "fp32" in spec.bundle.manifest.graphs:  # A screen has one graph alone.
-        with reference_spec(spec.bundle).open() as reference:
-            expected = reference.infer(np.stack(frames)).log_odds
-    limit = _TOLERANCES[spec.precision] * max(1, float(np.abs(expected).mean()) / 2)
-    limit += 2 * calibration.margin_error.largest if calibration and spec.precision == "int8" else 0
-    if not (error_size := np.median(np.abs(log_odds - expected))) <= limit:
-        raise CheckFailedError(f"{spec} failed its self-test: its logits are off by {error_size:.2g}, past {limit:.2g}")
 
 
 def _checked_signature(bundle: Bundle, policy: Policy) -> list[str]:
@@ -100,7 +73,7 @@ def _accepted(bundle: Bundle, wanted: Acceptance, progress: Progress) -> tuple[s
     wanted.policy.check(spec, bundle.threshold, crop, screen)
     for each in (spec, *([screen.engine] if screen else [])):
         each.built(progress)
-        _self_test(each)
+        require_self_test(each)
     return str(spec), spec.standing(bundle.threshold)
 
 

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from ..calibration.sampling import MIN_FRAMES, sample_frames
-from ..edge import Bundle, FindingEvent, FrameEvent, HanetError, Monitor, Reading, Source, choose_engine
-from ..edge.backends import backend_names, get_backend
-from ..edge.core.progress import SILENT
-from ..edge.imaging.frames import small_copy
-from ..edge.inference.engines import candidates, median_latencies
-from ..edge.pipeline.feed import arrivals
-from ..edge.pipeline.prefilter import Prefilter
-from ..evaluation.labels import read_labels
-from .rivals import NNCF, ONNXRUNTIME, make_rival
+from hanet.benchmarks.rivals import NNCF, ONNXRUNTIME, make_rival
+from hanet.calibration.sampling import MIN_FRAMES, sample_frames
+from hanet.edge import Bundle, FindingEvent, FrameEvent, HanetError, Monitor, Reading, Source, choose_engine
+from hanet.edge.backends import backend_names, get_backend
+from hanet.edge.core.progress import SILENT
+from hanet.edge.imaging.frames import small_copy
+from hanet.edge.inference.engines import candidates, median_latencies
+from hanet.edge.pipeline.feed import arrivals
+from hanet.edge.pipeline.prefilter import Prefilter
+from hanet.evaluation.labels import read_labels
 
 
 def engines(bundle: Path, rounds: int = 15) -> dict[str, Any]:

@@ -1,26 +1,26 @@
-"""`python -m hanet.training DATA`: the quick recipe's rate against a bare PyTorch loop's. It prints JSON."""
+"""The quick recipe's rate against a bare PyTorch loop's."""
 
-import json
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-import torch
-import typer
-
-from ..edge.core.machine import cpu_name, gpu_name, keep_freed_memory
-from ..edge.core.progress import SILENT
-from ..evaluation.labels import read_labels
-from ..export import ExportOptions
-from ..export.network import new_network
-from .frames import TrainingSet
-from .learner import compute_type
-from .settings import Settings
-from .trainer import Trainer
+from hanet.edge.core.machine import keep_freed_memory
+from hanet.edge.core.progress import SILENT
+from hanet.evaluation.labels import read_labels
+from hanet.export import ExportOptions
 
 
-def rate(data: Path, size: int = 224, steps: int = 8, rounds: int = 4, device: str = "auto") -> None:
+def training(data: Path, size: int = 224, steps: int = 8, rounds: int = 4, device: str = "auto") -> dict[str, Any]:
     """They take turns of `steps`. The bare loop has the same network, precision and optimiser, and one ready batch."""
+    import torch  # Here, or it would count in the memory that other scripts measure.
+
+    from hanet.export.network import new_network
+    from hanet.training.frames import TrainingSet
+    from hanet.training.learner import compute_type
+    from hanet.training.settings import Settings
+    from hanet.training.trainer import Trainer
+
     keep_freed_memory(2000)
     labelled, settings = read_labels(data), Settings("quick", "none", ExportOptions(size=size))
     trainer = Trainer(None, settings, labelled, device, SILENT)
@@ -49,9 +49,4 @@ def rate(data: Path, size: int = 224, steps: int = 8, rounds: int = 4, device: s
             loop()
             seconds[name] += time.perf_counter() - start if number else 0
     rates = {f"{name}_frames_per_s": round(rounds * len(examples) / taken, 1) for name, taken in seconds.items()}
-    share = round(seconds["bare"] / seconds["ours"], 3)
-    print(json.dumps({"cpu": cpu_name(), "gpu": gpu_name(), "precision": str(kind), **rates, "share": share}, indent=1))
-
-
-if __name__ == "__main__":
-    typer.run(rate)
+    return {"precision": str(kind), **rates, "share": round(seconds["bare"] / seconds["ours"], 3)}

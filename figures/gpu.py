@@ -7,21 +7,25 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from ..calibration.int8 import calibrate
-from ..calibration.sampling import MIN_FRAMES
-from ..edge.backends import backend_names, get_backend
-from ..edge.core import machine
-from ..edge.core.files import refuse_occupied
-from ..edge.core.progress import SILENT
-from ..evaluation.labels import read_labels
-from ..evaluation.synthetic import write_labelled_set
-from ..export import ExportOptions
-from ..export.exporter import export_untrained
-from .bench import Plan, bench
-from .choice import Needs
+from hanet.benchmarks.bench import BenchOptions, bench
+from hanet.benchmarks.choice import Needs
+from hanet.benchmarks.report import write_report
+from hanet.benchmarks.rivals import COMPILED, EAGER
+from hanet.calibration.int8 import calibrate
+from hanet.calibration.sampling import MIN_FRAMES
+from hanet.edge.backends import backend_names, get_backend
+from hanet.edge.bundle.manifest import Precision
+from hanet.edge.core import machine
+from hanet.edge.core.files import refuse_occupied
+from hanet.edge.core.progress import SILENT
+from hanet.evaluation.labels import read_labels
+from hanet.evaluation.synthetic import write_labelled_set
+from hanet.export import ExportOptions
+from hanet.export.exporter import export_untrained
+
 from .pipeline import scan_rate
-from .report import write_report
-from .rivals import COMPILED, EAGER
+
+_RIVALS: tuple[tuple[str, Precision], ...] = (EAGER, "fp32"), (COMPILED, "fp32")
 
 
 def gpu(out: Annotated[Path, Option()], arch: str = "hanet34", size: int = 480, frames: int = 100) -> dict[str, Any]:
@@ -31,8 +35,8 @@ def gpu(out: Annotated[Path, Option()], arch: str = "hanet34", size: int = 480, 
     backends = [b.name for b in map(get_backend, backend_names()) if not b.problem() and b.processor() == processor]
     bundle = export_untrained(arch, out / arch, ExportOptions(size=size)).bundle
     calibrate(bundle, read_labels(write_labelled_set(out / "frames", 1, 12, 3, size)), frames=MIN_FRAMES)
-    plan = Plan(backends, frames=frames, fps=50, rivals=True, which_rivals=((EAGER, "fp32"), (COMPILED, "fp32")))
-    run = bench([bundle], plan, SILENT)
+    options = BenchOptions(backends, frames=frames, fps=50, rivals=True, which_rivals=_RIVALS)
+    run = bench([bundle], options, SILENT)
     write_report([run], Needs(), out)
     timed = [(row, row.speed) for row in run.rows if row.speed]
     rows = {

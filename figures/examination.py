@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 import psutil
 
-from ..edge import Bundle, choose_engine, prepare
-from ..edge.core.files import refuse_existing, staged_folder
-from ..edge.inference.engines import median_latencies
-from ..edge.inference.screens import screen_for
-from ..evaluation.labels import read_labels
+from hanet.edge import Bundle, choose_engine, prepare
+from hanet.edge.core.files import refuse_existing, staged_folder
+from hanet.edge.inference.engines import median_latencies
+from hanet.edge.inference.screens import screen_for
+from hanet.evaluation.labels import read_labels
+
 from .speed import timed_scan
 
 

@@ -15,12 +15,13 @@ from typing import IO, Any
 
 import psutil
 
-from ..edge import Bundle, FrameEvent, HanetError, Monitor, Source
-from ..edge.core.clock import Clock
-from ..edge.web.access import Access
-from ..edge.web.page_state import PageState
-from ..edge.web.server import serving
-from ..evaluation.synthetic import SyntheticStudy
+from hanet.edge import Bundle, FrameEvent, HanetError, Monitor, Source
+from hanet.edge.core.clock import Clock
+from hanet.edge.web.access import Access
+from hanet.edge.web.page_state import PageState
+from hanet.edge.web.server import serving
+from hanet.evaluation.synthetic import SyntheticStudy
+
 from .browser import browser_tab
 
 _HANET = (sys.executable, "-m", "hanet.cli")
@@ -69,13 +70,14 @@ def soak(bundle: Path, out: Path, frames: int = 57_600, speed: float = 50) -> di
     SyntheticStudy(1, min(frames, _PART_FRAMES), size=size, ulcer_every=18).write_video(out / "part.mp4")
     source = Source(*[out / "part.mp4"] * -(-frames // _PART_FRAMES))
     monitor = Monitor(opened, source, out / "study", realtime=True, clock=_FastClock(speed))
+    step = max(1, frames // 100)
     processes = psutil.Process(), *psutil.Process().children()
     page_state = PageState(monitor.study, monitor.preprocessing.mask_diameter)
     monitor.listen(page_state.hear)
     with browser_tab() as tab, access.listen() as listener, serving(page_state, access, listener):
         tab.goto(access.url(listener, with_token=False))
         for event in monitor.events():
-            if isinstance(event, FrameEvent) and event.index % (frames // 100) == 0 and processes[-1].is_running():
+            if isinstance(event, FrameEvent) and event.index % step == 0 and processes[-1].is_running():
                 megabytes.append(_megabytes(*processes))
     start = time.perf_counter()
     report = subprocess.run([*_HANET, "report", out / "study", "--json"], capture_output=True, check=True)
@@ -85,14 +87,15 @@ def soak(bundle: Path, out: Path, frames: int = 57_600, speed: float = 50) -> di
         tab.goto(Path(facts["html"]).absolute().as_uri())
         tab.evaluate("new Promise((painted) => requestAnimationFrame(() => requestAnimationFrame(painted)))")
         open_s = time.perf_counter() - start
+    settled = megabytes[len(megabytes) // 10 :]
     indices = [event.index for event in monitor.study.events() if isinstance(event, FrameEvent)]
     return {
         "synthetic": True,
         "statuses": facts["counts"],
         "each_index_once": indices == list(range(source.count or 0)),
         "findings": len(facts["findings"]),
-        "memory_mb": {"after_a_tenth": round(megabytes[10]), "most_after_that": round(max(megabytes[10:]))},
-        "memory_growth": round(max(megabytes[10:]) / megabytes[10] - 1, 4),
+        "memory_mb": {"after_a_tenth": round(settled[0]), "most_after_that": round(max(settled))},
+        "memory_growth": round(max(settled) / settled[0] - 1, 4),
         "study_mb": round(monitor.study.path.stat().st_size / 1e6, 1),
         "report_s": round(report_s, 1),
         "report_mb": round(Path(facts["html"]).stat().st_size / 1e6, 1),
