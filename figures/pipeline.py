@@ -25,6 +25,7 @@ from hanet.evaluation.synthetic import SyntheticStudy, write_video
 
 _SIZE = 480
 _FREE = f"from {__name__} import scan_for_free; scan_for_free()"
+_IMPORT = "import torch, timm; print()"
 _DECODE = """
 import sys, time, av
 start = time.perf_counter()
@@ -168,7 +169,7 @@ def first_score(bundle: Path, precision: str = "int8", rounds: int = 5) -> dict[
 
     def imported() -> float:
         start = time.perf_counter()
-        with subprocess.Popen([sys.executable, "-uc", "import torch, timm; print()"], stdout=subprocess.PIPE) as run:
+        with subprocess.Popen([sys.executable, "-uc", _IMPORT], stdout=subprocess.PIPE) as run:
             assert run.stdout is not None
             run.stdout.readline()
             return time.perf_counter() - start

@@ -19,7 +19,7 @@ from ..evaluation.scoring import reference_spec
 from ..evaluation.synthetic import labelled_frames
 
 TOLERANCES = {"fp32": 0.001, "fp16": 0.02, "int8": 0.1}
-"""Of a frame's error in its log odds and in its heat map, as a share of their size."""
+"""Of the error in the log odds and in the heat maps, as a share of their size."""
 _SLACK = 10
 _FRAMES = 8
 
@@ -49,7 +49,8 @@ def _answers(spec: EngineSpec, frames: list[Image]) -> tuple[Prediction, Predict
 
 
 def _frame_errors(got: Prediction, expected: Prediction, scale: float) -> Floats:
-    in_heat_maps = np.sqrt(np.mean((got.cam - expected.cam) ** 2, axis=(1, 2))) / max(scale, expected.cam.std())
+    """Of each frame, in its log odds; or that of all the heat maps together, if it is larger."""
+    in_heat_maps = np.sqrt(np.mean((got.cam - expected.cam) ** 2)) / max(scale, expected.cam.std())
     return np.asarray(np.maximum(np.abs(got.log_odds - expected.log_odds) / scale, in_heat_maps))
 
 

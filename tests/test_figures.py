@@ -13,7 +13,9 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 from figures.__main__ import app
-from hanet.benchmarks.rivals import EAGER
+from figures.pipeline import scan_rate
+from hanet.benchmarks.rivals import ONNXRUNTIME
+from hanet.edge import Bundle
 from hanet.evaluation.synthetic import SyntheticStudy, write_labelled_set
 
 ROOT = Path(__file__).parents[1]
@@ -26,9 +28,9 @@ CASES = {
     "examinations": ("{bundle} {data} --count 1 --frames 2", "memory_mb_after"),
     "first-score": ("{bundle} --rounds 1", "first_score_s"),
     "free-engine": ("{bundle} --video {video} --rounds 1", "scan"),
-    "gpu": ("--out {out} --arch hanet18 --size 64 --frames 1", "scan"),
+    "gpu": ("--out {out} --size 64 --frames 1", "scan"),
     "page-cost": ("{bundle} {video} --turn 3", "open_ms"),
-    "paired": ("{bundle} {data} --rounds 1", "openvino INT8 against OpenVINO with NNCF"),
+    "paired": ("{bundle} {data} --rounds 1", "openvino INT8 against stock onnxruntime"),
     "pauses": ("{data} {out} --frames 4", "views"),
     "pdf": ("{frames} --findings 1", "findings"),
     "prefilter": ("{bundle} {frames}", "scan_speedup"),
@@ -50,7 +52,7 @@ IN_A_BROWSER = "page-cost", "soak", "station", "worklist"
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory, calibrated):
     folder = tmp_path_factory.mktemp("figures")
-    data = write_labelled_set(folder / "data", 11, 3, 8, SIZE)
+    data = write_labelled_set(folder / "data", 1, 12, 2, SIZE)
     header, *rows = data.read_text().splitlines()
     ulcers, normals = ([row for row in rows if f",{kind}," in row] for kind in ("ulcer", "normal"))
     (mostly_normal := data.with_name("mostly-normal.csv")).write_text("\n".join([header, ulcers[0], *normals[:9]]))
@@ -72,23 +74,37 @@ def inputs(tmp_path_factory, calibrated):
     }
 
 
+@pytest.fixture
+def shortcuts(inputs, monkeypatch):
+    """In the place of what is slow on any input: waits, imports, and library calls that have tests of their own."""
+    for name, value in {
+        "gpu.export_untrained": lambda *arguments: SimpleNamespace(bundle=Bundle(inputs["bundle"])),
+        "gpu.calibrate": lambda *arguments, frames: None,
+        "gpu.backend_names": lambda: ["onnxruntime"],
+        "gpu._RIVALS": [],
+        "gpu.scan_rate": lambda *arguments, frames, **options: scan_rate(*arguments, frames=4, **options),
+        "pipeline._IMPORT": "import time; time.sleep(0.01); print()",
+        "pipeline._SIZE": SIZE,
+        "scaling._PER_CASE": 2,
+        "speed.NNCF": ONNXRUNTIME,
+        "station.time": SimpleNamespace(sleep=lambda seconds: None),
+        "training.keep_freed_memory": lambda megabytes: None,
+    }.items():
+        monkeypatch.setattr(f"figures.{name}", value)
+
+
 def test_every_script_has_a_case():
     assert set(CASES) == set(get_command(app).commands)
     files = {f"figures.{path.stem}" for path in (ROOT / "figures").glob("[!_]*.py")}
     assert files <= set(sys.modules), "figures/__main__.py must list each script"
 
 
+@pytest.mark.usefixtures("shortcuts")
 @pytest.mark.parametrize("name", CASES)
 def test_the_script_gives_its_figure(name, inputs, tmp_path, monkeypatch, request):
     if name in IN_A_BROWSER and not (shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("Chromium is not on the PATH")
-    if name == "paired":
-        pytest.importorskip("nncf")
     monkeypatch.chdir(ROOT)
-    monkeypatch.setattr("figures.gpu._RIVALS", [(EAGER, "fp32")])  # torch.compile takes minutes.
-    monkeypatch.setattr("figures.station.time", SimpleNamespace(sleep=lambda seconds: None))
-    monkeypatch.setattr("figures.scaling._PER_CASE", 2)
-    monkeypatch.setattr("figures.training.keep_freed_memory", lambda megabytes: None)
     given = inputs | {"out": tmp_path / "out"}
     if name == "prefilter":
         given["bundle"] = request.getfixturevalue("prefiltered").path
