@@ -9,7 +9,7 @@ from ...edge.core.errors import first_line, require
 from ...edge.core.files import make_folder, sha256_text, write_atomically
 from ...edge.pipeline.plan import Plan, resolve_plan
 from ...edge.sources import redact, visible_files
-from ..record import record_folder
+from ..record_folder import record_folder
 from .lesions import Examination, Examinations
 from .scores import RecordingScores, ScoringJob
 

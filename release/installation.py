@@ -6,31 +6,22 @@ to a release that has passed its checks.
 
 import os
 import shutil
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-
-import numpy as np
 
 from ..edge import Bundle, CheckFailedError, Crop, HanetError, Progress, Reading
 from ..edge.bundle.folder import CURRENT, write_manifest
 from ..edge.bundle.signature import check_files, check_manifest, is_signed
 from ..edge.core.files import staged_folder, write_atomically
 from ..edge.core.locks import locked
-from ..edge.inference.engines import EngineSpec, candidates
+from ..edge.inference.engines import candidates
 from ..edge.inference.policy import Policy
-from ..edge.inference.running import EngineError
-from ..edge.inference.supervisor import LOAD_TIMEOUT_S
-from ..edge.inference.worker import Worker
 from ..edge.pipeline.plan import resolve_plan
 from ..evaluation.labels import LabelledSet
-from ..evaluation.scoring import reference_spec
-from ..evaluation.synthetic import labelled_frames
 from ..evaluation.verification import verify
+from .self_test import require_self_test
 
 RELEASES = "releases"
-_TOLERANCES = {"fp32": 0.01, "fp16": 0.25, "int8": 1.0}
-"""Of the median error in the logit difference. It finds a broken engine; what a sound one loses is the gate's job."""
 
 
 @dataclass(frozen=True)
@@ -51,26 +42,6 @@ class Switch:
     engine: str
     standing: str
     warnings: list[str]
-
-
-def _self_test(spec: EngineSpec) -> None:
-    """In a process of its own, as a run will load it."""
-    frames = [image for image, _, _ in labelled_frames(2, 5, 1, spec.size)]
-    try:
-        with closing(Worker(spec)) as worker:
-            if not worker.ready(LOAD_TIMEOUT_S):
-                raise EngineError("it did not load")
-            log_odds = worker.submit(frames, LOAD_TIMEOUT_S)().log_odds
-    except EngineError as error:
-        raise CheckFailedError(f"{spec} failed its self-test: {error}") from error
-    expected, calibration = log_odds, spec.bundle.manifest.calibration
-    if "fp32" in spec.bundle.manifest.graphs:  # A screen has one graph alone.
-        with reference_spec(spec.bundle).open() as reference:
-            expected = reference.infer(np.stack(frames)).log_odds
-    limit = _TOLERANCES[spec.precision] * max(1, float(np.abs(expected).mean()) / 2)
-    limit += 2 * calibration.log_odds_error.largest if calibration and spec.precision == "int8" else 0
-    if not (error_size := np.median(np.abs(log_odds - expected))) <= limit:
-        raise CheckFailedError(f"{spec} failed its self-test: its logits are off by {error_size:.2g}, past {limit:.2g}")
 
 
 def _checked_signature(bundle: Bundle, policy: Policy) -> list[str]:
@@ -102,7 +73,7 @@ def _accepted(bundle: Bundle, wanted: Acceptance, progress: Progress) -> tuple[s
         precision=wanted.precision,
     )
     for each in plan.engines:
-        _self_test(each)
+        require_self_test(each)
     return str(plan.engine), plan.standing
 
 

@@ -13,18 +13,19 @@ from unittest.mock import patch
 
 import numpy as np
 
-from ..edge import Bundle, Progress, choose_engine
-from ..edge.backends import runtimes
-from ..edge.backends.base import MAX_BATCH, Engine
-from ..edge.backends.openvino import OpenVinoBackend
-from ..edge.core.lazy import onnx
-from ..edge.core.progress import SILENT
-from ..edge.imaging.frames import Floats, Image
-from ..edge.inference.engines import EngineSpec, median_latencies
-from ..evaluation.synthetic import SyntheticStudy, write_video
+from hanet.edge import Bundle, Progress, choose_engine
+from hanet.edge.backends import runtimes
+from hanet.edge.backends.base import MAX_BATCH, Engine
+from hanet.edge.backends.openvino import OpenVinoBackend
+from hanet.edge.core.lazy import onnx
+from hanet.edge.core.progress import SILENT
+from hanet.edge.imaging.frames import Floats, Image
+from hanet.edge.inference.engines import EngineSpec, median_latencies
+from hanet.evaluation.synthetic import SyntheticStudy, write_video
 
 _SIZE = 480
 _FREE = f"from {__name__} import scan_for_free; scan_for_free()"
+_IMPORT = "import torch, timm; print()"
 _DECODE = """
 import sys, time, av
 start = time.perf_counter()
@@ -48,9 +49,7 @@ class _FreeSpec(EngineSpec):
 
 def scan_for_free() -> None:
     """The `hanet` command, whose engine's process answers without computing. All else is as it always is."""
-    with patch(
-        "hanet.edge.pipeline.monitor.choose_engine", lambda *request: _FreeSpec(**vars(choose_engine(*request)))
-    ):
+    with patch("hanet.edge.pipeline.plan.choose_engine", lambda *request: _FreeSpec(**vars(choose_engine(*request)))):
         runpy.run_module("hanet.cli", run_name="__main__")
 
 
@@ -150,7 +149,7 @@ def against_pytorch(
     bundle: Path, other: Path, source: Path, precision: str = "int8", rounds: int = 3
 ) -> dict[str, Any]:
     """Frames a second of a `scan` with one bundle, against another bundle's network in PyTorch."""
-    from ..export.eager import EagerEngine
+    from hanet.export.eager import EagerEngine
 
     eager = EagerEngine(Bundle(other))
     rates = _by_turns(
@@ -168,7 +167,7 @@ def first_score(bundle: Path, precision: str = "int8", rounds: int = 5) -> dict[
 
     def imported() -> float:
         start = time.perf_counter()
-        with subprocess.Popen([sys.executable, "-uc", "import torch, timm; print()"], stdout=subprocess.PIPE) as run:
+        with subprocess.Popen([sys.executable, "-uc", _IMPORT], stdout=subprocess.PIPE) as run:
             assert run.stdout is not None
             run.stdout.readline()
             return time.perf_counter() - start
