@@ -1,4 +1,7 @@
-"""`prefilter fit`: the limits that skip most and keep the findings, checked on held-out recordings."""
+"""`prefilter fit`: the limits that skip most and keep the findings, checked on held-out recordings.
+
+The contraction detector's threshold is never used here: it would discard ulcers as fast as it discards frames.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence

@@ -71,9 +71,6 @@ class FrameQueue:
 
     def take(self, timeout: float) -> Arrival | Outage | None:
         with self._changed:
-            # One frame at a time would cost a quick engine more to hand over.
-            if self._gathered > 1 and not self._waiting:
-                self._changed.wait_for(lambda: len(self._waiting) >= self._gathered or self._closed, _GATHER_S)
             self._changed.wait_for(lambda: self._waiting or self._closed, timeout)
             queue = self._notices or self._waiting
             self._changed.notify_all()
@@ -84,8 +81,10 @@ class FrameQueue:
         return len(self._waiting) < self._room // 4
 
     def has_next(self) -> bool:
-        """Whether `take` would give a frame at once."""
+        """Whether `take` would give a frame at once. A file's reader gets a moment to bring several."""
         with self._changed:
+            if self._gathered > 1 and not self._waiting:
+                self._changed.wait_for(lambda: len(self._waiting) >= self._gathered or self._closed, _GATHER_S)
             return any(isinstance(waiting, Arrival) for waiting in itertools.islice(self._notices or self._waiting, 1))
 
     def close(self) -> None:
