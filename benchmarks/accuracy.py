@@ -92,7 +92,7 @@ class Evaluator:
 
     def behind(self, screen: ScreenSpec, alone: Accuracy) -> tuple[Accuracy, float]:
         """Of the engine that was evaluated last, with the share of the frames that the screen skips."""
-        known = Familiarity(self._bundle.manifest.profiles.values())
+        known = Familiarity(self._bundle.manifest.known_profiles)
         skipped = screened_out(screen, known, self.frames, self._progress)
         metrics = self._metrics(behind_screen(self._latest, skipped, self._bundle.threshold))
         return alone.model_copy(update={"metrics": metrics, "with_prefilter": None}), float(skipped.mean())

@@ -24,8 +24,9 @@ from ..edge.core import machine
 from ..edge.core.errors import first_line
 from ..edge.imaging.frames import Image
 from ..edge.inference.engines import EngineSpec, median_latencies, usable_backends
-from ..edge.inference.screens import screen_to_run
+from ..edge.inference.screens import screen_for
 from ..edge.inference.worker import Job
+from ..edge.pipeline.plan import resolve_plan
 from ..edge.pipeline.screen import AUDIT_EVERY
 from ..evaluation.baselines import HAND_CRAFTED, BagOfWords
 from ..evaluation.labels import LabelledSet, read_labels
@@ -197,7 +198,7 @@ class _Bench:
         on_cpu = contender.facts["processor"] == machine.cpu_name()
         meter = None if self.meter and self.meter.gpu_only and on_cpu else self.meter
         view, rival = contender.bundle.manifest.preprocessing, contender.facts.get("rival", False)
-        profiles = contender.bundle.manifest.profiles.values()
+        profiles = contender.bundle.manifest.known_profiles
         contender.pipeline = stack.enter_context(
             TimedPipeline(contender.job, view, self.source, meter, rival, profiles)
         )
@@ -252,16 +253,17 @@ class _Bench:
 
     def _enter_cascade(self, alone: _Contender, evaluator: Evaluator) -> None:
         spec = alone.job
-        if not isinstance(spec, EngineSpec) or not (screen := screen_to_run(spec, spec.bundle.threshold, None)[0]):
+        if not isinstance(spec, EngineSpec) or not (screen := screen_for(spec, spec.bundle.threshold, None)):
             return
         accuracy, skipped = evaluator.behind(screen, alone.facts["accuracy"])
         with spec.open() as full, screen.engine.open(self.progress) as small:
             full_s, small_s = median_latencies([full, small], 15)
         paced = alone.facts["speed"].paced
         screen_ms = paced.engine_ms.p50 * small_s / full_s + paced.stages_ms["handover"]
-        standing = alone.facts["standing"] if screen.verdict == "pass" else "unverified"
+        running = resolve_plan(spec.bundle, backend=spec.backend.name, precision=spec.precision)
+        standing = running.standing if running.screen else "unverified"
         cascade = Cascade(screen=str(screen), screen_ms=screen_ms, scored_share=1 - skipped * (1 - 1 / AUDIT_EVERY))
-        facts = {"accuracy": accuracy, "cascade": cascade, "standing": standing}
+        facts: dict[str, Any] = {"accuracy": accuracy, "cascade": cascade, "standing": standing}
         facts["commands"] = commands_for(spec, standing, True)
         self.contenders.insert(self.contenders.index(alone) + 1, _Contender(alone.facts | facts))
 

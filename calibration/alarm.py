@@ -7,19 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from ..edge import CheckFailedError, HanetError, Progress, Source
+from ..edge import Bundle, CheckFailedError, HanetError, Progress, Source
 from ..edge.backends.base import score_of
-from ..edge.bundle.manifest import AlarmRule, Threshold, Used
-from ..edge.bundle.profile import Profile
+from ..edge.bundle.manifest import AlarmRule, Threshold
 from ..edge.imaging.frames import Floats, Image, crop_text
 from ..edge.pipeline.feed import arrivals
 from ..evaluation.examinations.cache import ScoreCache
 from ..evaluation.examinations.counting import THRESHOLDS, LabelledRecording, usable_thresholds
-from ..evaluation.examinations.evaluate import seen_before, unexamined
+from ..evaluation.examinations.evaluate import unexamined
+from ..evaluation.examinations.gate import recordings_profile, used_by
 from ..evaluation.examinations.lesions import Examinations, Truth
-from ..evaluation.labels import case_hash
 from .heat_map_offset import fit_heat_map_offset, to_measure
-from .profile import PROFILE_FRAMES, profile_of
 
 _WINDOWS = ((2, 3), (3, 5), (5, 8))
 _AT_ONCE_LOGITS = (0.0, 1.0, 2.0, 3.0, 4.0, 6.0, 9.0)
@@ -51,11 +49,10 @@ class AlarmTuning:
     warnings: list[str]
 
 
-def check_alarm_input(rate: float, exams: Examinations) -> None:
+def check_alarm_input(rate: float, bundle: Bundle) -> None:
     if not 0 <= rate < 1e6:
         raise HanetError(f"--false-findings-per-hour is {rate}; expected a number such as 10")
-    if not any(exam.lesions for exam in exams.items):
-        raise HanetError(f"{exams.name} labels no lesion, so nothing would show what a threshold loses")
+    bundle.require_changeable()
 
 
 def _lowest_within(
@@ -70,13 +67,6 @@ def _lowest_within(
     return AlarmSetting(float(THRESHOLDS[place]), rule, round(found), false / hours, delays / max(found, 1))
 
 
-def _profile(cache: ScoreCache, exams: Examinations) -> Profile | None:
-    """From about as many frames of each recording."""
-    each = max(1, 2 * PROFILE_FRAMES // len(exams.items))
-    drawn = [(s.appearances[:each], s.embeddings[:each]) for s in map(cache.__getitem__, exams.items)]
-    return profile_of(*(np.array([row for rows in side for row in rows]) for side in zip(*drawn, strict=True)))
-
-
 def _frames_at(cache: ScoreCache, wanted: Iterable[tuple[Path, int]]) -> Iterator[Image]:
     """Read again from their recordings."""
     for path, own in itertools.groupby(wanted, lambda entry: entry[0]):
@@ -89,9 +79,12 @@ def _frames_at(cache: ScoreCache, wanted: Iterable[tuple[Path, int]]) -> Iterato
 def tune_alarm(
     cache: ScoreCache, exams: Examinations, false_findings_per_hour: float, progress: Progress, *, alarm: bool = True
 ) -> AlarmTuning:
-    """Choose them and store them in the bundle. A rule is taken only if it finds more lesions than none does."""
-    bundle, reading = cache.bundle, cache.reading
-    levels = score_of(np.array(_AT_ONCE_LOGITS)).tolist() if alarm else []
+    """Choose them and store them in the bundle. A rule is taken only if it finds more lesions than none does.
+
+    Normal recordings alone give the lowest threshold within the rate, and say nothing of what it finds.
+    """
+    bundle, reading, lesions = cache.bundle, cache.reading, sum(len(exam.lesions) for exam in exams.items)
+    levels = score_of(np.array(_AT_ONCE_LOGITS)).tolist() if alarm and lesions else []
     rules = [None, *(AlarmRule(needed=k, window=n, at_once=s, fps=reading.fps) for k, n in _WINDOWS for s in levels)]
     sweeps, hours, normal = np.zeros((len(rules), 4, len(THRESHOLDS))), 0.0, 0
     for exam in progress.track(exams.items, "Trying thresholds and rules", len(exams.items)):
@@ -105,8 +98,9 @@ def tune_alarm(
     )
     best = max(filter(None, others), key=lambda point: (point.lesions_found, -point.mean_delay_s), default=None)
     chosen = best if best and plain and best.lesions_found > plain.lesions_found else plain
-    if not (plain and chosen and chosen.lesions_found):
-        raise CheckFailedError(f"no threshold finds a lesion within {false_findings_per_hour:g} false findings an hour")
+    if not (plain and chosen and (chosen.lesions_found or not lesions)):
+        wanted = "finds a lesion" if lesions else "stays"
+        raise CheckFailedError(f"no threshold {wanted} within {false_findings_per_hour:g} false findings an hour")
 
     lost, short_lost, lost_to_alarm, frames = [], 0, 0, np.zeros((2, 2))
     flagged: list[tuple[Path, int]] = []
@@ -119,21 +113,22 @@ def tune_alarm(
         truth = np.where(np.isnan(each.recording.scores), Truth.UNLABELLED, each.truth)
         frames += [np.bincount(bare.flags[truth == kind], minlength=2) for kind in (Truth.NORMAL, Truth.LESION)]
         flagged += [(exam.path, index) for index in np.flatnonzero(bare.flags & (truth == Truth.LESION)).tolist()]
-    lesions, shares = chosen.lesions_found + len(lost), frames[:, 1] / frames.sum(1)
-    warnings = seen_before(cache, exams, ["train"]) + unexamined(cache, exams)
+    shares, warnings = frames[:, 1] / frames.sum(1).clip(min=1), unexamined(cache, exams)
+    found = chosen.lesions_found / lesions if lesions else None
+    if found is None:
+        warnings.append(f"{exams.name} labels no lesion, so only the gate can show what this threshold finds")
     if false_findings_per_hour * hours < 3:
         warnings.append(f"{hours:.2g} hours are too few to show a rate as low as {false_findings_per_hour:g} an hour")
-    cases = (case_hash(name) for exam in exams.items for name in (exam.path.stem, exam.case))
-    used = Used.of((), cases, cache.identities.values())
-    bundle.store_profile("recordings", _profile(cache, exams))
+    used, sound = used_by(cache, exams), (found or 0) >= bundle.manifest.criteria_in_force.min_lesions_found
+    bundle.store_profile("recordings", recordings_profile(cache, exams) if lesions and sound else None)
     if not bundle.manifest.heat_map_offset:  # Decoding hours of video again takes far longer than this tuning.
         drawn = to_measure(flagged)
         fit_heat_map_offset(bundle, "recordings", _frames_at(cache, drawn), len(drawn), progress)
     bundle.store_threshold(
         Threshold(
             value=chosen.threshold,
-            wanted_sensitivity=chosen.lesions_found / lesions,
-            sensitivity=shares[1],
+            wanted_sensitivity=found,
+            sensitivity=shares[1] if lesions else None,
             specificity=1 - shares[0],
             used=used | bundle.manifest.threshold.used if bundle.manifest.threshold else used,
             crop=crop_text(reading.crop),

@@ -16,18 +16,19 @@ from ..edge.core.progress import SILENT
 from ..edge.imaging.frames import lit_pixels
 from ..edge.inference.engines import candidates, time_backends, usable_backends
 from ..evaluation import LabelOptions, Limits, read_labels
+from ..evaluation.criteria import criteria_for
 from ..evaluation.labels import LabelledSet
+from ..evaluation.profile import PROFILE_FRAMES
 from ..evaluation.record_folder import record_folder
 from ..evaluation.scoring import Frames, reference_scores
 from ..evaluation.splits import SHARES, recorded_cases, split_by_case, trained_cases
-from ..evaluation.verification import Verification, fitted_on, refuse_overlap, verify_engine
+from ..evaluation.verification import Verification, fitted_on, refuse_overlap, trial_plan, verify_engine
 from ..export import ExportOptions
 from ..export.evidence import Evidence
 from ..export.exporter import Exporter
 from ..export.settling import check_bundle
 from ..release.record import write_record
 from .int8 import DEFAULT_FRAMES, check_frames, quantise, scratch_folder
-from .profile import PROFILE_FRAMES
 from .sampling import DARKNESS_FLOOR, StoredFrame, calibration_data, sample_frames, used
 from .threshold import DEFAULT_SENSITIVITY, Tuning, check_sensitivity, tune_on
 
@@ -84,6 +85,10 @@ def deploy(
         raise HanetError("give --out, the folder for the new bundle")
     if not in_place:
         refuse_occupied(out)
+    if given:
+        criteria_for(given, limits)
+    if given and in_place:
+        given.require_changeable()
     own: dict[Part, str | Path | None] = {"calibration": calibration, "tune": tune, "verify": verify}
     left = _steps_left(given, precision, sensitivity)
     for part in (part for part in SHARES if own[part] and part not in left):
@@ -194,10 +199,11 @@ def _verify(
             time_backends(done.bundle, precision, progress)
     best = next(candidates(done.bundle, backend, precision)).backend.name
     specs, setbacks = list(candidates(done.bundle, best, precision)), []
-    reference = reference_scores(done.bundle, frames, progress)
+    reference, criteria = reference_scores(done.bundle, frames, progress), criteria_for(done.bundle, limits)
     for spec, following in zip(specs, [*specs[1:], None], strict=True):
         try:
-            gate = verify_engine(spec, frames, reference, done.bundle.threshold, limits, progress)
+            plan = trial_plan(done.bundle, best, spec.precision, None, Reading(crop=frames.crop), True, progress)
+            gate = verify_engine(plan, frames, reference, criteria, progress)
         except CheckFailedError as error:
             if following is None:
                 raise

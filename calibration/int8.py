@@ -19,10 +19,10 @@ from ..edge.core.lazy import onnx
 from ..edge.core.progress import SILENT
 from ..edge.imaging.frames import Floats, Image, crop_text
 from ..evaluation.labels import LabelledSet
+from ..evaluation.profile import PROFILE_FRAMES, fit_profile
 from .equalisation import channel_gains, equalised
 from .fitting import fit_scheme
 from .heat_map_offset import fit_heat_map_offset, to_measure
-from .profile import PROFILE_FRAMES, fit_profile
 from .sampling import DARKNESS_FLOOR, MAX_FRAMES, MIN_FRAMES, StoredFrame, sample_frames, used
 
 DEFAULT_FRAMES = 96
@@ -64,6 +64,7 @@ def calibrate(
 ) -> Calibration:
     """Fit the INT8 graph on up to `frames` frames of `data`, a quarter of which are held out to measure it."""
     check_frames(frames)
+    bundle.require_changeable()
     with scratch_folder() as scratch:
         view, wanted = bundle.manifest.preprocessing, max(frames, PROFILE_FRAMES)
         chosen = sample_frames(data, wanted, view, scratch, progress, crop, None, darkness_floor)

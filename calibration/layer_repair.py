@@ -11,7 +11,8 @@ from ..edge.bundle.int8_rules import check_int8
 from ..edge.core.lazy import onnx
 from ..edge.core.progress import SILENT
 from ..edge.imaging.frames import Floats
-from ..evaluation.gate import Limits, Losses
+from ..evaluation.criteria import Limits
+from ..evaluation.gate import Losses
 from ..evaluation.labels import LabelledSet
 from ..evaluation.scoring import Frames, reference_log_odds
 from ..evaluation.verification import refuse_overlap
@@ -41,7 +42,11 @@ def repair(
     progress: Progress = SILENT,
 ) -> Repair:
     """Repair the INT8 graph on tuning frames. They join the calibration's record, so the gate will refuse them."""
-    limits, manifest = limits or Limits(), bundle.manifest
+    bundle.require_changeable()
+    criteria, manifest = (
+        bundle.manifest.criteria_in_force.model_copy(update=(limits or Limits()).given),
+        bundle.manifest,
+    )
     int8 = GraphIndex(onnx.load(bundle.graph_path("int8")))
     base = equalised(GraphIndex(onnx.load(bundle.graph_path("fp32"))), stored_gains(int8.model))
     scheme, calibration = Scheme.read(int8), manifest.calibration
@@ -60,7 +65,7 @@ def repair(
         return Losses.measure(frames.truth, reference, log_odds(frozenset(in_float)), bundle.threshold)
 
     before = losses([])
-    if not before.breaches(limits):
+    if not before.breaches(criteria):
         return Repair([], {}, before, before)
 
     places = np.random.default_rng(0).permutation(len(reference))[:_PROBES]
@@ -78,15 +83,15 @@ def repair(
     ranked = sorted(names, key=lambda name: -falls[name])
     # One, two, four... of the costliest, until that is enough; then each is offered back to INT8, cheapest first.
     counts = [min(2**power, len(ranked) - 1) for power in range(len(ranked).bit_length() + 1)]
-    kept = next((ranked[:count] for count in counts if not losses(ranked[:count]).breaches(limits)), None)
+    kept = next((ranked[:count] for count in counts if not losses(ranked[:count]).breaches(criteria)), None)
     if kept is None:
-        breach = before.breaches(limits, manifest.classes.lesion)[0]
+        breach = before.breaches(criteria, manifest.classes.lesion)[0]
         raise CheckFailedError(
             f"no choice of float layers brings INT8 within the limits ({breach}): "
             "calibrate on other frames, or ship a float precision"
         )
     for name in reversed(list(kept)):
-        if not losses(fewer := [other for other in kept if other != name]).breaches(limits):
+        if not losses(fewer := [other for other in kept if other != name]).breaches(criteria):
             kept = fewer
 
     graph, float_layers = scheme.without(base, kept).graph(base), (*calibration.float_layers, *kept)

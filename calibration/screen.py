@@ -112,7 +112,7 @@ def fit_screen(
     given = _open(recordings, learnt, reading)
     spec = choose_engine(bundle, backend, precision, progress=progress)
     screen = next(candidates(small, spec.backend.name, precision))
-    known, known_to_small = (Familiarity(each.profiles.values()) for each in (manifest, own))
+    known, known_to_small = (Familiarity(each.known_profiles) for each in (manifest, own))
     rows: list[_Frame] = []
     # `auto` runs float until INT8 has passed the gate, and the screen must still save time then.
     offered = candidates(bundle, spec.backend.name, precision)

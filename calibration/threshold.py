@@ -13,9 +13,9 @@ from ..evaluation.gate import judge, reference_problem
 from ..evaluation.labels import LabelledSet
 from ..evaluation.metrics import Estimate
 from ..evaluation.roc import threshold_for
-from ..evaluation.scoring import Frames, reference_log_odds
+from ..evaluation.scoring import Frames, reference_scores
+from ..evaluation.verification import refuse_overlap
 from .heat_map_offset import fit_heat_map_offset, to_measure
-from .profile import PROFILE_FRAMES, fit_profile
 
 DEFAULT_SENSITIVITY = 0.9
 
@@ -54,6 +54,7 @@ def tune(
 ) -> Tuning:
     """Choose the threshold and store it in the bundle, where it replaces earlier passes and the prefilter."""
     check_sensitivity(sensitivity)
+    bundle.require_changeable()
     period = Reading(fps).period
     frames = Frames(data, bundle.manifest.preprocessing, progress, crop, classes=bundle.manifest.classes)
     return tune_on(bundle, frames, sensitivity, period, progress)
@@ -62,7 +63,8 @@ def tune(
 def tune_on(bundle: Bundle, frames: Frames, sensitivity: float, period: float, progress: Progress) -> Tuning:
     from scipy.stats import beta
 
-    truth, log_odds = frames.truth, reference_log_odds(bundle, frames, progress)
+    refuse_overlap(frames, bundle.manifest.trained, "train", "Tuning")
+    truth, (log_odds, _, profile) = frames.truth, reference_scores(bundle, frames, progress)
     problem = reference_problem(truth, log_odds)
     if problem and problem.inverted:
         raise CheckFailedError(str(problem))
@@ -80,8 +82,9 @@ def tune_on(bundle: Bundle, frames: Frames, sensitivity: float, period: float, p
             warnings.append(f"no frame is labelled {name}, so nothing shows that this class is found")
         elif (share := judged.flags[members].mean()) < sensitivity:
             warnings.append(f"only {share:.0%} of the {name} frames are flagged at this threshold")
-    places = np.unique(np.linspace(0, len(truth) - 1, PROFILE_FRAMES).astype(int))
-    bundle.store_profile("tune", fit_profile(bundle, (frames[place] for place in places), len(places), progress)[0])
+    floors = bundle.manifest.criteria_in_force.unmet({name: reached[name] for name in ("sensitivity", "specificity")})
+    warnings += [f"it will not pass the gate on frames like these: {each}" for each in floors]
+    bundle.store_profile("tune", None if floors else profile)
     flagged = to_measure(np.flatnonzero(truth & judged.flags).tolist())
     fit_heat_map_offset(bundle, "tune", (frames[place] for place in flagged), len(flagged), progress)
     bundle.store_threshold(

@@ -14,6 +14,7 @@ from ..edge.core.files import refuse_occupied, staged_folder
 from ..edge.report.writing import write_report
 from ..evaluation.examinations.cache import ScoreCache, ScoringPlan
 from ..evaluation.examinations.evaluate import evaluate
+from ..evaluation.examinations.gate import verify_recordings
 from ..evaluation.examinations.lesions import read_examinations
 from ..evaluation.examinations.report import write_evaluation
 from ..evaluation.examinations.rows import LesionOptions
@@ -22,6 +23,7 @@ from ..training.demo_model import train_demo_model
 from .command import command
 from .deploy import show_deployment
 from .examinations import show_evaluation
+from .gate import show_verdict
 from .options import NewFolder
 from .prefilter import show_prefilter
 from .runs import watch
@@ -51,6 +53,10 @@ def demo(
 
     recordings = write_recordings(out, (SyntheticStudy(seed, 320, size=_SIZE) for seed in (1, 2, 3)))
     show_prefilter(terminal, fit_prefilter(done.bundle, recordings, progress=terminal))
+    (unseen := out / "unseen").mkdir()
+    write_recordings(unseen, (SyntheticStudy(seed, 360, size=_SIZE, ulcer_every=28) for seed in (11, 12, 13)))
+    exams = read_examinations(unseen / "ulcers.csv", done.bundle.manifest.classes, Reading(), LesionOptions())
+    show_verdict(terminal, whole := verify_recordings(done.bundle, exams, ScoringPlan(), terminal))
 
     examination = SyntheticStudy(7, 72, size=_SIZE, ulcer_every=18, contraction_every=72)
     examination.write_video(video := out / "synthetic-examination.mp4")
@@ -68,9 +74,6 @@ def demo(
         "bold",
     )
 
-    (unseen := out / "unseen").mkdir()
-    write_recordings(unseen, (SyntheticStudy(seed, 160, size=_SIZE, ulcer_every=40) for seed in (11, 12, 13)))
-    exams = read_examinations(unseen / "ulcers.csv", done.bundle.manifest.classes, Reading(), LesionOptions())
     evaluation = evaluate(ScoreCache(done.bundle, exams, ScoringPlan(), terminal), exams, terminal)
     write_evaluation(evaluation, out / "evaluation")
     show_evaluation(terminal, evaluation.summary, out / "evaluation")
@@ -79,7 +82,7 @@ def demo(
     terminal.result(
         {"synthetic": True, "out": str(out), "report": str(page), **outcome, "summary": summary.model_dump()}
     )
-    return 0 if found == ulcers and done.verdict == "pass" else 1
+    return 0 if found == ulcers and done.verdict == whole.verdict == "pass" else 1
 
 
 @command("hanet synthetic --out recordings --videos 3")

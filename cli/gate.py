@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from pydantic_core import to_jsonable_python
-from typer import Option
+from typer import Argument, Option
 
 from ..calibration.alarm import AlarmTuning, check_alarm_input, tune_alarm
 from ..calibration.threshold import DEFAULT_SENSITIVITY, Tuning, tune
@@ -13,24 +13,24 @@ from ..edge import Bundle, HanetError
 from ..edge.bundle.manifest import Classes
 from ..edge.core.errors import counted, listing
 from ..evaluation.examinations.cache import ScoreCache, ScoringPlan
+from ..evaluation.examinations.gate import refuse_seen
 from ..evaluation.examinations.lesions import read_examinations
 from ..evaluation.examinations.rows import LesionOptions
 from ..evaluation.labels import read_labels
 from ..evaluation.metrics import Estimate
 from ..evaluation.record_folder import record_folder
-from ..evaluation.verification import Verification, verify
+from ..evaluation.verification import Verification
+from ..release.gate import Gate
 from ..release.record import write_record
 from .command import command
 from .options import (
     BundlePath,
     Criteria,
-    CropOption,
     DataPath,
     Labels,
     Lesions,
     Records,
     Scoring,
-    TargetOption,
     Threshold,
 )
 from .terminal import Terminal
@@ -100,7 +100,9 @@ def _show_alarm_tuning(terminal: Terminal, tuning: AlarmTuning) -> None:
             f"{tuning.lost_to_alarm} that this threshold finds with no rule.\nLost: {listing(tuning.lost, 3)}"
         )
     terminal.warn(tuning.warnings)
-    terminal.say("Run `hanet verify` at this threshold, and `hanet evaluate` on other recordings.")
+    terminal.say(
+        "Next, pass the gate on other recordings: hanet verify BUNDLE RECORDINGS. Until then no alarm rule runs."
+    )
 
 
 def _refuse_recording_options(plan: ScoringPlan, lesions: LesionOptions) -> None:
@@ -134,8 +136,10 @@ def tune_command(
         if sensitivity is not None:
             raise HanetError("give --sensitivity or --false-findings-per-hour: one threshold cannot be set by both")
         exams = read_examinations(data, opened.manifest.classes, reading, lesions)
-        check_alarm_input(false_findings_per_hour, exams)
-        cache = ScoreCache(opened, exams, plan, terminal)
+        check_alarm_input(false_findings_per_hour, opened)
+        cache = ScoreCache(
+            opened, exams, plan, terminal, refuse=lambda own: refuse_seen(own, exams, ["train"], "Tuning")
+        )
         alarms = tune_alarm(cache, exams, false_findings_per_hour, terminal, alarm=alarm_rule)
         terminal.warn(opened.manifest.warnings)
         terminal.say("\n".join(exams.notes))
@@ -166,8 +170,12 @@ def show_comparison(terminal: Terminal, gate: Verification) -> None:
         f"{losses.false_flags_removed}. No score changes by more than {losses.largest_score_change:.3f}.\n"
         f"The intervals are over {comparison.intervals_over}."
     )
+    for name, difference in comparison.non_inferiority.items():
+        terminal.say(f"Against the labels, the {name} changes by {difference:+.4f}.")
+    if gate.findings and gate.findings.lost:
+        terminal.say(f"Lesions lost: {listing(gate.findings.lost, 20)}")
     if lost := gate.lost():
-        terminal.say(f"Lost: {listing([gate.frames.samples[place].name for place in lost], 20)}")
+        terminal.say(f"Lost: {listing([gate.frames.origin(place)[0] for place in lost], 20)}")
 
 
 def show_verdict(terminal: Terminal, gate: Verification) -> None:
@@ -184,21 +192,21 @@ def show_verdict(terminal: Terminal, gate: Verification) -> None:
 def verify_command(
     terminal: Terminal,
     bundle: BundlePath,
-    data: DataPath,
-    target: TargetOption,
-    labels: Labels,
+    data: Annotated[Path, Argument(help="Labelled frames, or recordings as for `evaluate`.")],
+    scoring: Scoring,
+    lesions: Lesions,
     limits: Criteria,
-    crop: CropOption,
     threshold: Threshold = None,
     records: Records = None,
-    against: Annotated[Path | None, Option(metavar="BUNDLE", help="Another bundle as the reference.")] = None,
+    against: Annotated[
+        Path | None, Option(metavar="BUNDLE", help="Another network that it must not fall behind.")
+    ] = None,
+    prefilter: Annotated[bool, Option(help="Judge the bundle's prefilter and screen too.")] = True,
 ) -> int:
-    """The release gate: an engine against the FP32 reference. `auto` verifies INT8 if the bundle has it."""
+    """The release gate: does what will run meet the criteria? `auto` verifies INT8 if the bundle has it."""
     opened, folder = Bundle(bundle), record_folder(bundle, records)
-    frames, teacher = read_labels(data, labels), Bundle(against) if against else None
-    gate = verify(
-        opened, frames, **target, threshold=threshold, limits=limits, crop=crop, against=teacher, progress=terminal
-    )
+    asked = Gate(data, scoring, lesions, limits, threshold, Bundle(against) if against else None, prefilter)
+    gate = asked.run(opened, terminal)
     show_comparison(terminal, gate)
     show_verdict(terminal, gate)
     record = write_record(opened, [gate], folder)

@@ -1,15 +1,14 @@
 """Arguments and options that several commands share."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from ..edge import Crop, HanetError, Policy, Reading
+from ..evaluation.criteria import Limits
 from ..evaluation.examinations.cache import ScoringPlan
 from ..evaluation.examinations.rows import LesionOptions
-from ..evaluation.gate import Limits
 from ..evaluation.label_rows import LabelOptions
 from .command import Group
 
@@ -66,19 +65,23 @@ def label_options(
 
 
 def limit_options(
-    max_auc_loss: Annotated[float, Option(help="Of AUC.")] = Limits.auc,
-    max_ulcer_loss: Annotated[float, Option(help="As a share of the reference's ulcer frames.")] = Limits.ulcers,
-    max_specificity_loss: Annotated[float, Option(help="As a share: 0.03 is 3 points.")] = Limits.specificity,
+    max_auc_loss: Annotated[float | None, Option(help="Of AUC: 0.005, or 0.01 against another network.")] = None,
+    max_ulcer_loss: Annotated[float | None, Option(help="As a share of the reference's lesions: 0.03.")] = None,
+    max_specificity_loss: Annotated[float | None, Option(help="As a share: 0.03, which is 3 points.")] = None,
 ) -> Limits:
     return Limits(max_auc_loss, max_ulcer_loss, max_specificity_loss)
 
 
 def gate_options(
     limits: Annotated[Limits, Group(limit_options)],
-    min_sensitivity: Annotated[float, Option(help="Of the engine itself, such as 0.9.")] = 0.0,
-    min_specificity: Annotated[float, Option(help="Of the engine itself.")] = 0.0,
+    min_sensitivity: Annotated[float | None, Option(help="Of frames: 0.8, unless the bundle has its own.")] = None,
+    min_specificity: Annotated[float | None, Option(help="Of frames: 0.5.")] = None,
+    min_lesions_found: Annotated[float | None, Option(help="In recordings, as a share: 0.8.")] = None,
+    max_false_findings_per_hour: Annotated[float | None, Option(help="In recordings: no limit.")] = None,
+    loosen_criteria: Annotated[bool, Option("--loosen-criteria", help="Replace the bundle's by looser ones.")] = False,
 ) -> Limits:
-    return replace(limits, min_sensitivity=min_sensitivity, min_specificity=min_specificity)
+    floors = min_sensitivity, min_specificity, min_lesions_found, max_false_findings_per_hour
+    return Limits(limits.auc, limits.ulcers, limits.specificity, *floors, loosen_criteria)
 
 
 def lesion_options(

@@ -65,7 +65,8 @@ SHARED_OPTIONS = {
     "What to ask a camera for": "camera_format camera_size camera_rate",
     "Carrying a study on": "resume create allow_change",
     "Calibrating INT8": "frames darkness_floor",
-    "The least that must be reached": "min_sensitivity min_specificity",
+    "The least that must be reached": "min_sensitivity min_specificity min_lesions_found "
+    "max_false_findings_per_hour loosen_criteria",
     "The most that may be lost": "max_auc_loss max_ulcer_loss max_specificity_loss",
     "The model": "name model_version flag state_dict allow_code fp16",
     "How it was trained, unless that is recorded or can be measured": "preprocessing mean std channels size "

@@ -1,6 +1,6 @@
 """Labelled sets, metrics, the release gate and the synthetic study."""
 
-from .gate import Limits
+from .criteria import Limits
 from .label_rows import LabelOptions
 from .labels import read_labels
 from .verification import verify

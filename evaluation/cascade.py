@@ -16,7 +16,7 @@ from .scoring import Frames
 def screened_out(screen: ScreenSpec, known: Familiarity, frames: Frames, progress: Progress) -> Flags:
     """The frames that it may skip. A run audits a few of them, which this does not count on."""
     own = screen.engine.bundle.manifest
-    known_to_small = Familiarity(own.profiles.values())
+    known_to_small = Familiarity(own.known_profiles)
     with screen.engine.open(progress) as engine:
         small, cut = Direct(engine, own.classes), screen.record.cut
         return np.array(

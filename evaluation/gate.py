@@ -2,51 +2,63 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..edge.backends.base import score_of
-from ..edge.bundle.manifest import Verdict
-from ..edge.core.errors import HanetError, counted
+from ..edge.bundle.criteria import Criteria
+from ..edge.bundle.manifest import Threshold, Verdict
+from ..edge.core.errors import counted
 from ..edge.imaging.frames import Floats
-from .metrics import Estimate, Flags, Judged
+from .metrics import Estimate, Flags, Judged, estimate, ratio
 
 _ROUNDING = 1e-12
+_FEWEST_CASES = 5
+"""With fewer, a bootstrap over cases is no guide."""
 
 
 @dataclass(frozen=True)
-class Limits:
-    """The most that an engine may lose, each as a share."""
+class Judgement:
+    verdict: Verdict
+    reasons: list[str]
 
-    auc: float = 0.005
-    ulcers: float = 0.03
-    """Of the lesion frames that the reference flags. Lesions gained elsewhere make up for nothing."""
-    specificity: float = 0.03
-    min_sensitivity: float = 0.0
-    min_specificity: float = 0.0
-    """What the engine itself must reach, whatever the reference does."""
+    @classmethod
+    def of(cls, failures: list[str]) -> "Judgement":
+        return cls("fail" if failures else "pass", failures)
+
+    def __and__(self, other: "Judgement") -> "Judgement":
+        """The worse verdict, with its reasons."""
+        worst = min(self.verdict, other.verdict, key=("fail", "inconclusive", "pass").index)
+        reasons = (reason for each in (self, other) if each.verdict == worst for reason in each.reasons)
+        return Judgement(worst, list(dict.fromkeys(reasons)))
+
+
+@dataclass(frozen=True)
+class FindingCounts:
+    """What a plan makes of whole recordings."""
+
+    recordings: int
+    hours: float
+    skipped: int
+    findings: int
+    false_findings: int
+    lesions: int
+    lesions_found: int
+    reference_found: int
+    lost: list[str]
+    """The lesions that the reference finds on every frame, and the plan does not."""
+    share_found: Estimate
+    false_findings_per_hour: Estimate
 
     @property
-    def losses(self) -> dict[str, float]:
-        return {"auc": self.auc, "ulcers": self.ulcers, "specificity": self.specificity}
-
-    def shortfalls(self, reached: Mapping[str, float]) -> list[str]:
-        return [
-            f"the {name} is {reached[name]:.4f}, below --min-{name} {least:g}"
-            for name, least in (("sensitivity", self.min_sensitivity), ("specificity", self.min_specificity))
-            if reached[name] < least - _ROUNDING
-        ]
-
-    def __post_init__(self) -> None:
-        for name, least in (("sensitivity", self.min_sensitivity), ("specificity", self.min_specificity)):
-            if not 0 <= least <= 1:
-                raise HanetError(f"--min-{name} is {least}; expected a share from 0 to 1, such as 0.9")
-        for name, value in self.losses.items():
-            if not 0 <= value < 1:
-                raise HanetError(
-                    f"the limit on {name} is {value}; expected a share from 0 to under 1, such as 0.03 for 3%"
-                )
+    def reached(self) -> dict[str, float]:
+        return {
+            "lesions_found": self.share_found.value or 0.0,
+            "false_findings_per_hour": self.false_findings_per_hour.value or 0.0,
+            "lesions_lost": len(self.lost) / max(self.reference_found, 1),
+        }
 
 
 def frames_needed(limit: float) -> int:
@@ -95,7 +107,15 @@ class Losses:
             margin_deviation=float(errors.std()),
         )
 
-    def breaches(self, limits: Limits, lesion: str = "ulcer") -> list[str]:
+    @property
+    def reached(self) -> dict[str, float]:
+        return {
+            "auc_lost": self.auc_lost,
+            "lesions_lost": self.ulcers_lost / max(self.reference_found, 1),
+            "specificity_lost": (self.false_flags_added - self.false_flags_removed) / self.normal_frames,
+        }
+
+    def breaches(self, limits: Criteria, lesion: str = "ulcer") -> list[str]:
         found = [f"{self.unscored} frames got no finite score"] if self.unscored else []
         if self.ulcers_lost > limits.ulcers * self.reference_found + _ROUNDING:
             share = self.ulcers_lost / self.reference_found
@@ -103,7 +123,7 @@ class Losses:
                 f"{self.ulcers_lost} of the reference's {self.reference_found} {lesion} frames are lost "
                 f"({share:.1%}; the limit is {limits.ulcers:.1%})"
             )
-        specificity = (self.false_flags_added - self.false_flags_removed) / self.normal_frames
+        specificity = self.reached["specificity_lost"]
         if specificity > limits.specificity + _ROUNDING:
             found.append(
                 f"{100 * specificity:.1f} points of specificity are lost (the limit is {100 * limits.specificity:.1f})"
@@ -121,7 +141,7 @@ class ClassLoss:
     found: int
     lost: int
 
-    def exceeds(self, limits: Limits) -> bool:
+    def exceeds(self, limits: Criteria) -> bool:
         """In a rare class one frame is already past the limit, so one alone fails only if it is all there is."""
         return self.lost > limits.ulcers * self.found + _ROUNDING and (self.lost > 1 or self.lost == self.found)
 
@@ -167,7 +187,7 @@ class Comparison:
     verdict: Verdict
     reasons: list[str]
     threshold: float
-    limits: Limits
+    limits: Criteria
     losses: Losses
     reference: dict[str, Estimate]
     engine: dict[str, Estimate]
@@ -177,14 +197,21 @@ class Comparison:
     weak_reference: bool
     class_losses: Sequence[ClassLoss] = ()
     reference_falls_short: bool = False
-    """Of a minimum, so no other precision would do."""
+    """The model fails, so no other precision would do."""
     reference_threshold: float | None = None
     """If the reference is another bundle, which has a threshold of its own."""
+    reached: dict[str, float] = field(default_factory=dict)
+    """The figures that the criteria were held to."""
+    non_inferiority: dict[str, Estimate] = field(default_factory=dict)
+    """Against another network: the paired differences that were judged."""
+
+    @property
+    def judgement(self) -> Judgement:
+        return Judgement(self.verdict, self.reasons)
 
 
-def decide(losses: Losses, limits: Limits, weak: WeakReference | None, lesion: str) -> tuple[Verdict, list[str]]:
-    if weak:
-        return "fail", [str(weak)]
+def _agreement(losses: Losses, limits: Criteria, lesion: str) -> Judgement:
+    """Another precision of one network must flag the same frames."""
     too_few = [
         f"{count} {what}; it takes {frames_needed(limit)} to tell a loss of {limit:.1%}"
         for count, what, limit in (
@@ -193,9 +220,63 @@ def decide(losses: Losses, limits: Limits, weak: WeakReference | None, lesion: s
         )
         if count < frames_needed(limit)
     ]
-    if breaches := losses.breaches(limits, lesion):
-        return "fail", breaches
-    return ("inconclusive", too_few) if too_few else ("pass", [])
+    return Judgement.of(losses.breaches(limits, lesion)) & Judgement("inconclusive" if too_few else "pass", too_few)
+
+
+def paired_with_labels(
+    truth: Flags, reference: Floats, engine: Floats, threshold: float, cases: Sequence[str | None]
+) -> dict[str, Estimate]:
+    """One network less another: in AUC, and in sensitivity at the specificity that the first has at its threshold."""
+    sides = [
+        (judge(truth, each, threshold), np.lexsort((truth, -np.nan_to_num(each, nan=-np.inf))))
+        for each in (engine, reference)
+    ]
+    false_flags = sides[0][0].flags & ~truth
+
+    def found(order: NDArray[np.intp], weights: Floats) -> float:
+        within = (weights * ~truth)[order].cumsum() <= weights[false_flags].sum() + _ROUNDING
+        return ratio(float((weights * truth)[order][within].sum()), float(weights[truth].sum()))
+
+    def difference(weights: Floats) -> dict[str, float]:
+        (auc, own), (other_auc, other) = ((judged.auc(weights), found(order, weights)) for judged, order in sides)
+        return {"AUC": auc - other_auc, "sensitivity at matched specificity": own - other}
+
+    trials = 0 if np.array_equal(reference, engine) else min(truth.sum(), (~truth).sum())
+    return {name: each.as_difference_over(trials) for name, each in estimate(difference, cases).items()}
+
+
+def non_inferior(differences: Mapping[str, Estimate], limits: Criteria, cases: Sequence[str | None]) -> Judgement:
+    """It passes if each whole interval lies within its limit, and fails if one lies wholly beyond."""
+    found, count = Judgement("pass", []), len(set(filter(None, cases)))
+    for (name, each), limit in zip(differences.items(), (limits.auc_against, limits.ulcers), strict=True):
+        said = f"the {name} changes by {each:+.4f}"
+        if each.high is not None and each.high < -limit:
+            found &= Judgement("fail", [f"{said}, which is clearly past the limit of {limit:g}"])
+        elif each.low is None or each.low < -limit - _ROUNDING:
+            found &= Judgement("inconclusive", [f"{said}: there are too few cases to tell a loss of {limit:g}"])
+    if count < _FEWEST_CASES:
+        few = f"the set names {counted(count, 'case')}: too few cases to tell, since it takes {_FEWEST_CASES}"
+        found &= Judgement("inconclusive", [few])
+    return found
+
+
+def _floors(
+    found: Mapping[str, Estimate], limits: Criteria, tuned: Threshold | None, on_recordings: bool
+) -> tuple[Judgement, dict[str, float]]:
+    """What the scores must reach in themselves. Returns the figures that were judged too."""
+    reached = {name: found[name].value or 0.0 for name in ("sensitivity", "specificity", "auc")}
+    by_findings, doubts = tuned is not None and tuned.false_findings_per_hour is not None, []
+    if by_findings:
+        low = limits.unmet({"sensitivity": reached.pop("sensitivity")})
+        doubts += [f"{each}. It was tuned for false findings, so verify it on recordings" for each in low]
+    if limits.max_false_findings_per_hour is not None:
+        doubts.append("frames cannot show --max-false-findings-per-hour, so verify it on recordings")
+    failures, sensitivity = limits.unmet(reached), found["sensitivity"]
+    wanted = tuned.wanted_sensitivity if tuned and not by_findings else None
+    if wanted and sensitivity.high is not None and sensitivity.high < wanted:
+        failures.append(f"the sensitivity is {sensitivity}, clearly below the {wanted:g} that was tuned for")
+    doubts = [] if on_recordings else doubts
+    return Judgement.of(failures) & Judgement("inconclusive" if doubts else "pass", doubts), reached
 
 
 def compare(
@@ -206,39 +287,55 @@ def compare(
     threshold: float,
     cases: Sequence[str | None],
     areas: Floats | None = None,
-    limits: Limits | None = None,
+    limits: Criteria | None = None,
     by_class: Mapping[str, Flags] | None = None,
     class_losses: Sequence[ClassLoss] = (),
     lesion: str = "ulcer",
     reference_threshold: float | None = None,
+    tuned: Threshold | None = None,
+    on_recordings: bool = False,
 ) -> Comparison:
-    """Judge an engine's log odds against the reference's."""
-    limits = limits or Limits()
+    """Judge an engine's log odds. With `reference_threshold`, the reference's are another network's."""
+    limits = limits or Criteria()
     losses = Losses.measure(truth, reference, engine, threshold, reference_threshold)
     before = judge(truth, reference, reference_threshold or threshold, areas, by_class)
     after = judge(truth, engine, threshold, areas, by_class)
+    itself = reference_threshold is None and np.array_equal(reference, engine)
+    expected = before.estimates(cases)
+    found = expected if itself else after.estimates(cases)
+    judgement, reached = _floors(found, limits, tuned, on_recordings)
+    paired = paired_with_labels(truth, reference, engine, threshold, cases) if reference_threshold else {}
+    if paired:
+        unscored = Judgement.of([f"{losses.unscored} frames got no finite score"] if losses.unscored else [])
+        judgement = unscored & non_inferior(paired, limits, cases) & judgement
+        reached["auc_lost_against"] = -(paired["AUC"].low or 0.0)
+    else:
+        judgement = _agreement(losses, limits, lesion) & judgement
+        reached |= losses.reached
+    judgement &= Judgement.of([str(loss) for loss in class_losses if loss.exceeds(limits)])
 
     problem = reference_problem(truth, reference)
     # On a handful of frames no reference can show that it beats chance, but an inverted one still shows itself.
     enough = min(losses.ulcer_frames, losses.normal_frames) >= frames_needed(1)
-    weak = problem is not None and (enough or problem.inverted)
-    verdict, reasons = decide(losses, limits, problem if weak else None, lesion)
-    ones, lost_classes = np.ones(len(truth)), [str(loss) for loss in class_losses if loss.exceeds(limits) and not weak]
-    if failures := lost_classes + limits.shortfalls(after.metrics(ones)):
-        verdict, reasons = "fail", (reasons if verdict == "fail" else []) + failures
+    if weak := problem is not None and (enough or problem.inverted):
+        judgement = Judgement("fail", [str(problem)])
+    falls_short = _floors(expected, limits, tuned, on_recordings)[0].verdict == "fail"
+    unchanged = {name: Estimate(None) if each.value is None else Estimate(0.0) for name, each in found.items()}
     over_frames = "frames, as the set names no cases: they are too narrow"
     return Comparison(
-        verdict,
-        reasons,
+        judgement.verdict,
+        judgement.reasons,
         threshold,
         limits,
         losses,
-        reference=before.estimates(cases),
-        engine=after.estimates(cases),
-        difference=after.differences(before, cases),
-        reference_falls_short=bool(limits.shortfalls(before.metrics(ones))),
+        reference=expected,
+        engine=found,
+        difference=unchanged if itself else after.differences(before, cases),
+        reference_falls_short=judgement.verdict == "fail" if paired else falls_short,
         weak_reference=weak,
         class_losses=class_losses,
         reference_threshold=reference_threshold,
         intervals_over=counted(len(set(cases)), "case") if any(cases) else over_frames,
+        reached=reached,
+        non_inferiority=paired,
     )

@@ -13,13 +13,17 @@ from numpy.typing import NDArray
 
 from ..edge import Bundle, Crop, HanetError, Progress, prepare
 from ..edge.backends import cpu_backend
-from ..edge.backends.base import Engine
+from ..edge.backends.base import Engine, score_of
 from ..edge.bundle.manifest import Classes, Preprocessing, Used
+from ..edge.bundle.profile import Profile
 from ..edge.core.errors import listing
-from ..edge.imaging.frames import Floats, Image, blank_reason, cropped, frame_hash, small_copy
+from ..edge.imaging.descriptors import appearance
+from ..edge.imaging.field import shown
+from ..edge.imaging.frames import Floats, Image, blank_reason, cropped, encode_jpeg, frame_hash, resize, small_copy
 from ..edge.inference.engines import EngineSpec
 from .labels import LabelledSet, case_hash
 from .metrics import Flags
+from .profile import PROFILE_FRAMES, profile_of
 
 MAX_KEPT_BYTES = 4 << 30
 
@@ -27,6 +31,10 @@ MAX_KEPT_BYTES = 4 << 30
 class Scored(NamedTuple):
     log_odds: Floats
     labels: NDArray[np.str_]
+    profile: Profile | None = None
+
+    def flags(self, threshold: float) -> Flags:
+        return score_of(self.log_odds) >= threshold
 
 
 class Frames:
@@ -48,6 +56,7 @@ class Frames:
         self.classes = classes or Classes()
         data = data.for_classes(self.classes)
         self.data, self.samples, self.preprocessing, self.crop = data, data.judged(), preprocessing, crop
+        self.name, self.counts = data.name, data.counts()
         for note in data.notes:
             progress.note(note)
         if others := Counter(sample.label for sample in data.samples if sample.kind == "other"):
@@ -79,6 +88,13 @@ class Frames:
     def __iter__(self) -> Iterator[Image]:
         return (self[place] for place in range(len(self.samples)))
 
+    def origin(self, place: int) -> tuple[str, str]:
+        """A frame's name, and its file as the labels give it."""
+        return self.samples[place].name, self.samples[place].file
+
+    def picture(self, place: int) -> bytes:
+        return encode_jpeg(resize(shown(self[place], self.preprocessing.mask_diameter), 240))
+
     @property
     def truth(self) -> Flags:
         return np.array([sample.kind == "lesion" for sample in self.samples])
@@ -104,13 +120,17 @@ class Frames:
     def log_odds(self, engine: Engine, label: str, progress: Progress) -> Floats:
         return self.scored(engine, label, progress).log_odds
 
-    def scored(self, engine: Engine, label: str, progress: Progress) -> Scored:
-        log_odds, labels = [], []
-        for frame in progress.track(self, label, len(self.samples)):
+    def scored(self, engine: Engine, label: str, progress: Progress, profiled: bool = False) -> Scored:
+        log_odds, labels, appearances, embeddings = [], [], [], []
+        drawn = set(np.linspace(0, len(self.samples) - 1, PROFILE_FRAMES * profiled).astype(int).tolist())
+        for place, frame in enumerate(progress.track(self, label, len(self.samples))):
             prediction = engine.infer(frame[None])
             log_odds.append(prediction.log_odds[0])
             labels.append(self.classes.label(prediction.logits[0]))
-        return Scored(np.array(log_odds), np.array(labels))
+            if place in drawn:
+                appearances.append(appearance(small_copy(frame)))
+                embeddings += [] if prediction.embedding is None else [prediction.embedding[0]]
+        return Scored(np.array(log_odds), np.array(labels), profile_of(np.array(appearances), np.array(embeddings)))
 
 
 def reference_spec(bundle: Bundle) -> EngineSpec:
@@ -119,13 +139,13 @@ def reference_spec(bundle: Bundle) -> EngineSpec:
 
 
 def reference_log_odds(bundle: Bundle, frames: Frames, progress: Progress) -> Floats:
-    return reference_scores(bundle, frames, progress).log_odds
+    return reference_scores(bundle, frames, progress, profiled=False).log_odds
 
 
-def reference_scores(bundle: Bundle, frames: Frames, progress: Progress) -> Scored:
+def reference_scores(bundle: Bundle, frames: Frames, progress: Progress, profiled: bool = True) -> Scored:
     bundle.require_trained()
     with reference_spec(bundle).open(progress) as engine:
-        scored = frames.scored(engine, "Scoring with the FP32 reference", progress)
+        scored = frames.scored(engine, "Scoring with the FP32 reference", progress, profiled)
     if broken := [frames.samples[place] for place in np.flatnonzero(~np.isfinite(scored.log_odds))]:
         raise HanetError(f"the FP32 reference gives no finite score for {listing(broken, 3)}")
     return scored

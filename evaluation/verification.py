@@ -1,38 +1,77 @@
 """`verify`: the gate, on the engine that will run and on frames that nothing was fitted to."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 import numpy as np
+from pydantic_core import to_jsonable_python
 
 from ..edge.backends.base import score_of
+from ..edge.bundle.criteria import Criteria
 from ..edge.bundle.folder import Bundle, check_threshold
-from ..edge.bundle.manifest import Manifest, Used, VerdictRecord
-from ..edge.core.errors import CheckFailedError, HanetError, listing
+from ..edge.bundle.manifest import Classes, Manifest, Used, VerdictRecord
+from ..edge.bundle.profile import Profile
+from ..edge.core.errors import CheckFailedError, HanetError, counted, listing
 from ..edge.core.progress import SILENT, Progress
 from ..edge.imaging.frames import Crop, Floats, crop_text
 from ..edge.inference.engines import EngineSpec, candidates, median_latencies
-from ..edge.inference.screens import screen_for
 from ..edge.pipeline.familiarity import Familiarity
 from ..edge.pipeline.feed import Reading
+from ..edge.pipeline.plan import Plan, resolve_plan
 from .cascade import behind_screen, screened_out
-from .gate import ClassLoss, Comparison, Limits, compare
+from .criteria import Limits, criteria_for, store_criteria
+from .gate import ClassLoss, Comparison, FindingCounts, Judgement, compare
 from .labels import LabelledSet, case_hash
+from .metrics import Flags
 from .scoring import Frames, Scored, reference_scores, reference_spec
+
+
+class GateSet(Protocol):
+    """The labelled frames that a gate runs on: a set's, or those of recordings."""
+
+    name: str
+    classes: Classes
+    counts: dict[str, int]
+
+    @property
+    def truth(self) -> Flags: ...
+    @property
+    def cases(self) -> Sequence[str | None]: ...
+    @property
+    def areas(self) -> Floats | None: ...
+    @property
+    def by_class(self) -> Mapping[str, Flags]: ...
+    @property
+    def used(self) -> Used: ...
+    def origin(self, place: int) -> tuple[str, str]: ...
+    def picture(self, place: int) -> bytes: ...
 
 
 @dataclass(frozen=True)
 class Verification:
-    spec: EngineSpec
-    record: VerdictRecord
+    plan: Plan
+    """With the shortcuts that were judged."""
     comparison: Comparison
-    frames: Frames
+    """Its verdict is that on the whole plan."""
+    frames: GateSet
     reference: Floats
     engine: Floats
-    """The two sets of log odds. With a screen that was gated, the engine's are those behind it."""
+    """The two sets of log odds. With a screen that was gated on frames, the engine's are those behind it."""
     against: Bundle | None = None
     skipped: int | None = None
-    """By the screen."""
+    """By the screen, of a set's frames."""
+    findings: FindingCounts | None = None
+    stored: VerdictRecord | None = field(default=None, repr=False)
+
+    @property
+    def spec(self) -> EngineSpec:
+        return self.plan.engine
+
+    @property
+    def record(self) -> VerdictRecord:
+        assert self.stored is not None
+        return self.stored
 
     @property
     def verdict(self) -> str:
@@ -41,12 +80,15 @@ class Verification:
     @property
     def warnings(self) -> list[str]:
         if self.verdict == "pass" and self.spec.standing(self.record.threshold) == "failed verification":
-            return [f"{self.spec} has failed under stricter limits, and that stands: `auto` will not run it"]
+            wider = "on recordings, or against another network"
+            return [
+                f"{self.spec} has failed a gate that judged more ({wider}), and that stands: `auto` will not run it"
+            ]
         return []
 
     @property
     def compared_with_itself(self) -> bool:
-        alone = self.against is None and self.skipped is None
+        alone = self.against is None and not self.plan.shortcuts
         return alone and str(self.spec) == str(reference_spec(self.spec.bundle))
 
     @property
@@ -64,19 +106,32 @@ class Verification:
         reached, bundle = self.comparison.engine, self.spec.bundle.path.resolve().name
         rate = f"{self.false_flags_per_hour:.0f} false flags an hour"
         said = [
-            f"{bundle} on {self.frames.data.name}: sensitivity {reached['sensitivity']},",
+            f"{bundle} on {self.frames.name}: sensitivity {reached['sensitivity']},",
             f"specificity {reached['specificity']}, or {rate} at 2 frames a second.",
         ]
-        if (tuned := self.spec.bundle.manifest.threshold) and tuned.alarm:
-            said.append("These are single frames, without the bundle's alarm rule.")
+        named = {"prefilter": "the prefilter", "screen": "the screen", "alarm": "the alarm rule"}
+        if found := self.findings:
+            stages = " and ".join(named[name] for name in self.plan.shortcuts)
+            said += [
+                f"{f'With {stages}, it' if stages else 'It'} finds {found.lesions_found} of {found.lesions} lesions in "
+                f"{counted(found.recordings, 'recording')}: {found.share_found:.3f}.",
+                f"It gives {counted(found.false_findings, 'false finding')}, "
+                f"or {found.false_findings_per_hour:.1f} an hour.",
+            ]
+        else:
+            manifest = self.spec.bundle.manifest
+            fitted = {"prefilter": manifest.prefilter, "alarm": manifest.threshold and manifest.threshold.alarm}
+            if unjudged := " and ".join(named[name] for name, record in fitted.items() if record):
+                said.append(f"These are single frames, without {unjudged}: only recordings can pass those.")
         if self.against:
             teacher = f"{self.against.manifest.title}, at its threshold {self.against.threshold:.4g}"
             said.append(f"The reference is {self.reference_name}: {teacher}.")
         if self.skipped is not None:
-            said.append(f"That is behind the screen, which skips {self.skipped} of {len(self.frames.samples)} frames.")
+            said.append(f"That is behind the screen, which skips {self.skipped} of {len(self.engine)} frames.")
             said.append("A skipped frame counts as not flagged. The AUC is still nearly the engine's own.")
-            if self.verdict == "fail" and self.record.verdict == "pass":
-                said.append("The engine alone passes, so it will run without the screen.")
+        if self.verdict != "pass" == self.record.verdict:
+            without = " or ".join(named[name] for name in self.plan.shortcuts)
+            said.append(f"The engine alone passes, so it will run without {without}.")
         if self.compared_with_itself:
             said.append("This engine is the FP32 reference, so it was only compared with itself.")
         return said
@@ -95,7 +150,7 @@ class Verification:
             "verdict": self.verdict,
             "precision": self.spec.precision,
             "bundle": self.spec.bundle.path.resolve().name,
-            "labels": self.frames.data.name,
+            "labels": self.frames.name,
             "sensitivity": self.comparison.engine["sensitivity"].value,
             "false_flags_per_hour": self.false_flags_per_hour,
             "compared_with_itself": self.compared_with_itself,
@@ -104,12 +159,12 @@ class Verification:
             "warnings": self.warnings,
             "backend_version": self.spec.backend.version(),
             "convolutions": self.spec.built().convolutions,
-            "counts": self.frames.data.counts(),
-            **asdict(self.comparison),
+            "counts": self.frames.counts,
+            **to_jsonable_python(self.comparison),
+            "findings": to_jsonable_python(self.findings),
             "lost_frames": [
                 {
-                    "name": self.frames.samples[place].name,
-                    "file": self.frames.samples[place].file,
+                    **dict(zip(("name", "file"), self.frames.origin(place), strict=True)),
                     "reference_score": float(before[place]),
                     "engine_score": float(after[place]) if np.isfinite(after[place]) else None,
                 }
@@ -139,7 +194,8 @@ def fitted_on(manifest: Manifest) -> dict[str, Used]:
     """What each step that shaped a bundle has seen."""
     steps = {"train": manifest.trained} if manifest.trained.frames else {}
     fitted = {"calibrate": manifest.calibration, "tune": manifest.threshold, "make the screen": manifest.screen}
-    return steps | {step: record.used for step, record in fitted.items() if record}
+    steps |= {step: record.used for step, record in fitted.items() if record}
+    return steps | ({"fit the prefilter": manifest.prefilter.used} if manifest.prefilter else {})
 
 
 def refuse_fitted(bundle: Bundle, frames: Frames) -> None:
@@ -155,79 +211,139 @@ def was_fitted_on(bundle: Bundle, frames: Frames) -> bool:
     return False
 
 
-def _compared(
-    frames: Frames, reference: Scored, scored: Scored, threshold: float, against: Bundle | None, limits: Limits | None
+def trial_plan(
+    bundle: Bundle,
+    backend: str,
+    precision: str,
+    threshold: float | None,
+    reading: Reading,
+    prefilter: bool,
+    progress: Progress,
+) -> Plan:
+    """`auto` is the engine that would run once it has passed: INT8, if there is one."""
+    bundle.require_trained()
+    spec = next(candidates(bundle, backend, precision))
+    if "auto" in (backend, precision):
+        progress.note(f"auto chose {spec} on {spec.backend.processor()}")
+    return resolve_plan(
+        bundle,
+        backend=spec.backend.name,
+        precision=spec.precision,
+        threshold=threshold,
+        reading=reading,
+        prefilter=prefilter,
+        trial=True,
+        progress=progress,
+    )
+
+
+def compared(
+    frames: GateSet,
+    reference: Scored,
+    scored: Scored,
+    plan: Plan,
+    criteria: Criteria,
+    against: Bundle | None = None,
+    on_recordings: bool = False,
 ) -> Comparison:
     theirs, class_losses = against.threshold if against else None, []
     for name, members in frames.by_class.items():
         before, after = (
-            members & (score_of(each.log_odds) >= at) & (each.labels == name)
-            for each, at in ((reference, theirs or threshold), (scored, threshold))
+            members & each.flags(at) & (each.labels == name)
+            for each, at in ((reference, theirs or plan.threshold), (scored, plan.threshold))
         )
-        class_losses.append(ClassLoss(name, int(before.sum()), int((before & ~after).sum())))
+        lost = max(before.sum() - after.sum(), 0) if against else (before & ~after).sum()
+        class_losses.append(ClassLoss(name, int(before.sum()), int(lost)))
     return compare(
         frames.truth,
         reference.log_odds,
         scored.log_odds,
-        threshold=threshold,
+        threshold=plan.threshold,
         cases=frames.cases,
         areas=frames.areas,
-        limits=limits,
+        limits=criteria,
         by_class=frames.by_class,
         class_losses=class_losses,
         lesion=frames.classes.lesion,
         reference_threshold=theirs,
+        tuned=plan.tuning,
+        on_recordings=on_recordings,
     )
 
 
-def verify_engine(
-    spec: EngineSpec,
-    frames: Frames,
-    reference: Scored,
-    threshold: float,
-    limits: Limits | None,
-    progress: Progress,
-    against: Bundle | None = None,
-) -> Verification:
-    """Score `frames` with one engine, judge it against the reference's log odds, and store the verdict.
+def speedup_of(spec: EngineSpec, progress: Progress) -> float | None:
+    """Of an INT8 engine, over its backend's float one."""
+    if spec.precision != "int8":
+        return None
+    floating = next(other for other in candidates(spec.bundle, spec.backend.name) if other.precision != "int8")
+    with spec.open(progress) as engine, floating.open(progress) as baseline:
+        own, other = median_latencies([engine, baseline])
+    return round(other / own, 2)
 
-    An engine that passes is judged again behind the bundle's screen, so that a bad screen does not condemn it.
-    """
-    speedup = skipped = None
-    with spec.open(progress) as engine:
-        is_reference = against is None and str(spec) == str(reference_spec(spec.bundle))
-        scored = reference if is_reference else frames.scored(engine, f"Scoring with {spec}", progress)
-        if spec.precision == "int8":
-            floating = next(other for other in candidates(spec.bundle, spec.backend.name) if other.precision != "int8")
-            with floating.open(progress) as baseline:
-                own, other = median_latencies([engine, baseline])
-            speedup = round(other / own, 2)
-    shown = comparison = _compared(frames, reference, scored, threshold, against, limits)
-    if against and comparison.weak_reference:  # That is no verdict on this engine.
-        raise CheckFailedError(f"{against.path} cannot be the reference: {comparison.reasons[0]}")
-    if screen := screen_for(spec, threshold, crop_text(frames.crop)) if comparison.verdict == "pass" else None:
-        passed_over = screened_out(screen, Familiarity(spec.bundle.manifest.profiles.values()), frames, progress)
-        scored = scored._replace(log_odds=behind_screen(scored.log_odds, passed_over, threshold))
-        shown, skipped = _compared(frames, reference, scored, threshold, against, limits), int(passed_over.sum())
+
+def concluded(
+    gate: Verification,
+    alone: Judgement,
+    whole: Judgement | None,
+    reached: dict[str, float],
+    profile: Profile | None,
+    speedup: float | None,
+) -> Verification:
+    """Store the verdict. An engine that passes alone is not condemned by a bad shortcut, which is then left off."""
+    plan, spec, comparison, criteria = gate.plan, gate.spec, gate.comparison, gate.comparison.limits
+    said, verdict = whole or alone, "pass" if whole and whole.verdict == "pass" else alone.verdict
+    # If the engine fails too, its shortcuts are not to blame.
+    shortcuts = {name: (sha256, said.verdict) for name, sha256 in plan.shortcuts.items() if verdict == "pass"}
     record = VerdictRecord(
-        verdict=comparison.verdict,
+        verdict=verdict,
         graph_sha256=spec.graph_sha256,
         backend=spec.backend.name,
         processor=spec.backend.processor(),
         engine_sha256=spec.built().sha256,
-        threshold=threshold,
-        frames_sha256=frames.used.sha256,
-        limits=comparison.limits.losses,
-        minimums=(comparison.limits.min_sensitivity, comparison.limits.min_specificity),
+        threshold=plan.threshold,
+        frames_sha256=gate.frames.used.sha256,
+        criteria=criteria,
+        limits=criteria.model_dump(include={"auc", "ulcers", "specificity"}),
+        minimums=(criteria.min_sensitivity, criteria.min_specificity),
+        reached=reached,
         specificity=comparison.engine["specificity"].value,
         weak_reference=comparison.weak_reference,
-        against=against.manifest.model_sha256 if against else None,
-        screen=(screen.record.sha256, shown.verdict) if screen else None,
+        falls_short=verdict == "fail" and comparison.reference_falls_short,
+        against=gate.against.manifest.model_sha256 if gate.against else None,
+        prefilter=shortcuts.get("prefilter"),
+        screen=shortcuts.get("screen"),
+        alarm=shortcuts.get("alarm"),
         speedup=speedup,
-        crop=crop_text(frames.crop),
+        crop=crop_text(plan.reading.crop),
     )
-    spec.bundle.store_verdict(record, frames.used)
-    return Verification(spec, record, shown, frames, reference.log_odds, scored.log_odds, against, skipped)
+    store_criteria(spec.bundle, criteria)
+    spec.bundle.store_verdict(record, gate.frames.used, profile)
+    said = said if verdict == "pass" else said & alone
+    return replace(gate, stored=record, comparison=replace(comparison, verdict=said.verdict, reasons=said.reasons))
+
+
+def verify_engine(
+    plan: Plan, frames: Frames, reference: Scored, criteria: Criteria, progress: Progress, against: Bundle | None = None
+) -> Verification:
+    """Score `frames` with a plan's engine, and judge it alone and then behind the screen."""
+    spec, scored, skipped = plan.engine, reference, None
+    if against or str(spec) != str(reference_spec(spec.bundle)):
+        with spec.open(progress) as engine:
+            scored = frames.scored(engine, f"Scoring with {spec}", progress, profiled=against is not None)
+    profile = scored.profile if against else reference.profile
+    shown = alone = compared(frames, reference, scored, plan, criteria, against)
+    if against and alone.weak_reference:  # That is no verdict on this engine.
+        raise CheckFailedError(f"{against.path} cannot be the reference: {alone.reasons[0]}")
+    plan = replace(plan, prefilter=None, alarm=None, screen=plan.screen if alone.verdict == "pass" else None)
+    if plan.screen:
+        known = Familiarity(spec.bundle.manifest.profiles_with(frames.used.sha256, profile))
+        passed_over = screened_out(plan.screen, known, frames, progress)
+        scored = scored._replace(log_odds=behind_screen(scored.log_odds, passed_over, plan.threshold))
+        shown, skipped = compared(frames, reference, scored, plan, criteria, against), int(passed_over.sum())
+    gate = Verification(plan, shown, frames, reference.log_odds, scored.log_odds, against, skipped)
+    reached = (shown if shown.verdict == "pass" else alone).reached
+    whole = shown.judgement if plan.screen else None
+    return concluded(gate, alone.judgement, whole, reached, profile, speedup_of(spec, progress))
 
 
 def verify(
@@ -241,15 +357,15 @@ def verify(
     crop: Crop | None = None,
     against: Bundle | None = None,
     progress: Progress = SILENT,
+    prefilter: bool = True,
 ) -> Verification:
     """Put an engine through the gate. `auto` is the engine that would run once it has passed: INT8, if there is one.
 
-    With `against`, the reference is that bundle's, at its own threshold.
+    With `against`, it is held to that bundle's network instead, by their results on the labels.
     """
     check_threshold(threshold)
-    spec = next(candidates(bundle, backend, precision))
-    if "auto" in (backend, precision):
-        progress.note(f"auto chose {spec} on {spec.backend.processor()}")
+    criteria = criteria_for(bundle, limits, another_network=against is not None)
+    next(candidates(bundle, backend, precision))
     own, judge = bundle.manifest, against or bundle
     classes = judge.manifest.classes
     if own.classes.flagged != classes.flagged or (len(classes.flagged) > 1 and own.classes != classes):
@@ -261,5 +377,6 @@ def verify(
     if against:
         refuse_fitted(against, frames)
         theirs = Frames(data, against.manifest.preprocessing, progress, crop, classes=classes)
-    reference = reference_scores(judge, theirs, progress)
-    return verify_engine(spec, frames, reference, threshold or bundle.threshold, limits, progress, against)
+    plan = trial_plan(bundle, backend, precision, threshold, Reading(crop=crop), prefilter, progress)
+    reference = reference_scores(judge, theirs, progress, profiled=against is None)
+    return verify_engine(plan, frames, reference, criteria, progress, against)

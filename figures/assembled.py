@@ -73,7 +73,7 @@ def unfamiliar(bundle: Path, data: Path, clips: list[Path]) -> dict[str, Any]:
 
         shares = {name: share(change(sample.read()) for sample in samples) for name, change in changes.items()}
         shares |= {clip.name: share(capture.image for capture in Source(clip).captures()) for clip in clips}
-    familiarity, seconds = Familiarity(opened.manifest.profiles.values()), []
+    familiarity, seconds = Familiarity(opened.manifest.known_profiles), []
     with choose_engine(opened).open() as engine:
         for sample in samples[:100]:
             small = small_copy(frame := prepare(sample.read(), engine.size))

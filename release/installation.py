@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..edge import Bundle, CheckFailedError, Crop, HanetError, Progress, Reading
-from ..edge.bundle.folder import CURRENT, write_manifest
+from ..edge.bundle.folder import CURRENT, RELEASES, write_manifest
 from ..edge.bundle.signature import check_files, check_manifest, is_signed
 from ..edge.core.files import staged_folder, write_atomically
 from ..edge.core.locks import locked
@@ -20,8 +20,6 @@ from ..edge.pipeline.plan import resolve_plan
 from ..evaluation.labels import LabelledSet
 from ..evaluation.verification import verify
 from .self_test import require_self_test
-
-RELEASES = "releases"
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,6 @@ import numpy as np
 from ..edge import Bundle
 from ..edge.core.clock import utc_now
 from ..edge.core.files import make_folder, write_atomically
-from ..edge.imaging.field import shown
-from ..edge.imaging.frames import encode_jpeg, resize
 from ..edge.rendering.pages import new_plot, plot_png, render
 from ..evaluation.roc import Curve, roc_curve
 from ..evaluation.scoring import reference_spec
@@ -47,9 +45,7 @@ def _roc_plot(gate: Verification, synthetic: bool) -> bytes:
 
 
 def _lost_pictures(gate: Verification) -> list[bytes]:
-    pre = gate.frames.preprocessing
-    frames = (gate.frames[place] for place in gate.lost()[:_MOST_PICTURES])
-    return [encode_jpeg(resize(shown(frame, pre.mask_diameter), 240)) for frame in frames]
+    return [gate.frames.picture(place) for place in gate.lost()[:_MOST_PICTURES]]
 
 
 def describe_release(bundle: Bundle, gates: Sequence[Verification], warnings: Sequence[str]) -> dict[str, Any]:
@@ -64,7 +60,7 @@ def describe_release(bundle: Bundle, gates: Sequence[Verification], warnings: Se
         "device": last.record.processor,
         "threshold": last.record.threshold,
         "bundle": bundle.path.resolve().name,
-        "labels": last.frames.data.name,
+        "labels": last.frames.name,
         "sensitivity": last.comparison.engine["sensitivity"].value,
         "specificity": last.record.specificity,
         "false_flags_per_hour": last.false_flags_per_hour,

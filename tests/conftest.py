@@ -10,7 +10,7 @@ import one_core  # noqa: F401  (before any runtime counts the cores)
 import pytest
 from live import Camera, Command
 from station import Station
-from tools import SIZE, hanet
+from tools import SIZE, as_passed, hanet
 
 from hanet.calibration import calibrate
 from hanet.edge import Bundle
@@ -117,7 +117,7 @@ def prefiltered(bundle):
     limits = PrefilterLimits(local_change=5, global_change=1, guard_band=0)
     record = PrefilterRecord(limits=limits, threshold=0.5, graph_sha256="0" * 64, fitted=cost, held_out=cost)
     bundle.store_prefilter(record)
-    return bundle
+    return as_passed(bundle)
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from ..calibration.int8 import DEFAULT_FRAMES, quantise, scratch_folder
-from ..calibration.profile import PROFILE_FRAMES
 from ..calibration.sampling import DARKNESS_FLOOR, StoredFrame, sample_frames
 from ..edge import Bundle, Crop, Progress, Source, choose_engine
 from ..edge.bundle.folder import write_manifest
@@ -16,6 +15,7 @@ from ..edge.core.errors import require
 from ..edge.core.files import refuse_occupied, staged_folder
 from ..edge.imaging.frames import resize
 from ..evaluation.labels import LabelledSet
+from ..evaluation.profile import PROFILE_FRAMES
 from ..export import export_bundle
 from .settings import Settings
 

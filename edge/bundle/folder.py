@@ -2,7 +2,7 @@
 
 import hashlib
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from ..core.errors import HanetError, first_line, validation_message
 from ..core.files import sha256_file, sha256_text, staged_folder, write_atomically
 from ..core.locks import locked
+from .criteria import Criteria
 from .formats import parse_manifest
 from .manifest import (
     AlarmRule,
@@ -33,6 +34,9 @@ MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
 CURRENT = "current"
 """In a folder that `hanet install` keeps: the link to the release that runs."""
+RELEASES = "releases"
+ON_THE_DEVICE = {"format_version", "engines", "verdicts", "gated", "gate_profiles", "split"}
+"""The part of a manifest that each device adds to. No signature covers it."""
 UNTUNED_THRESHOLD = 0.5
 MAX_MANIFEST_BYTES = 64 << 20
 """Room for the hashes of two million frames."""
@@ -70,6 +74,25 @@ class Bundle:
         if self.path.is_symlink():  # An installation may switch it, and whoever has opened a release must keep that.
             self.path = self.path.resolve()
         self.manifest = _read_manifest(self.path)
+
+    @property
+    def installed(self) -> str | None:
+        """The release's name, if it lies in a folder that `hanet install` keeps."""
+        path = self.path.resolve()
+        return path.name if path.parent.name == RELEASES and (path.parent.with_name(CURRENT)).is_symlink() else None
+
+    @property
+    def installed_key(self) -> Path | None:
+        """The public key that it was installed with."""
+        key = self.path.resolve().with_name(f"{self.installed}.pub") if self.installed else None
+        return key if key and key.exists() else None
+
+    def require_changeable(self) -> None:
+        if self.installed:
+            raise HanetError(
+                f"{self.installed} is an installed release, and is read-only: change the bundle that it came from, "
+                "or a copy, and install that"
+            )
 
     @property
     def threshold(self) -> float:
@@ -158,7 +181,7 @@ class Bundle:
                     (self.path / engine.file).unlink(missing_ok=True)
 
     def store_engine(self, engine: EngineRecord) -> None:
-        with self._locked() as old:
+        with self._locked(on_the_device=True) as old:
             self._write(engines=(*(other for other in old.engines if other.key != engine.key), engine))
 
     def store_threshold(self, threshold: Threshold) -> None:
@@ -169,10 +192,21 @@ class Bundle:
                 self._write(threshold=threshold, prefilter=None, screen=None, verdicts=failures)
                 self._remove_unused_screens()
 
-    def store_verdict(self, verdict: VerdictRecord, frames: Used) -> None:
+    def store_verdict(self, verdict: VerdictRecord, frames: Used, profile: Profile | None = None) -> None:
+        """`profile` is of those frames, and is kept for as long as a pass on them stands."""
+        with self._locked(on_the_device=True) as old:
+            verdicts = (*(earlier for earlier in old.verdicts if not verdict.overturns(earlier)), old.sealed(verdict))
+            passed = {each.frames_sha256 for each in verdicts if each.verdict == "pass"}
+            profiles = old.gate_profiles | ({verdict.frames_sha256: profile} if profile else {})
+            profiles = {name: each for name, each in profiles.items() if name in passed}
+            self._write(verdicts=verdicts, gated=old.gated | frames, gate_profiles=profiles)
+
+    def store_criteria(self, criteria: Criteria, loosened: Sequence[str] = ()) -> None:
+        """If they are looser, every engine must be judged again."""
         with self._locked() as old:
-            kept = (earlier for earlier in old.verdicts if not verdict.overturns(earlier))
-            self._write(verdicts=(*kept, old.sealed(verdict)), gated=old.gated | frames)
+            self._write(
+                criteria=criteria, loosened=(*old.loosened, *loosened), verdicts=() if loosened else old.verdicts
+            )
 
     def store_prefilter(self, prefilter: PrefilterRecord | None) -> None:
         with self._locked():
@@ -187,7 +221,13 @@ class Bundle:
                 with staged_folder(self.path / folder, public=True) as staged:
                     for file in (small.graph_path(precision), *([small.weights_path()] if with_weights else [])):
                         shutil.copyfile(file, staged / file.name)
-                    bare = {"graphs": {precision: graph}, "engines": (), "verdicts": (), "screen": None}
+                    bare = {
+                        "graphs": {precision: graph},
+                        "engines": (),
+                        "verdicts": (),
+                        "gate_profiles": {},
+                        "screen": None,
+                    }
                     write_manifest(staged, small.manifest.model_copy(update=bare))
             record = ScreenRecord(
                 folder=folder,
@@ -220,8 +260,10 @@ class Bundle:
             self._write(split=split)
 
     @contextmanager
-    def _locked(self) -> Iterator[Manifest]:
+    def _locked(self, on_the_device: bool = False) -> Iterator[Manifest]:
         """The manifest as it is now, held against other processes that change this bundle."""
+        if not on_the_device:
+            self.require_changeable()
         with locked(self.path):
             self.manifest = _read_manifest(self.path)
             yield self.manifest

@@ -1,6 +1,6 @@
 """What `manifest.json` holds. It is a stored format: a change needs a new version, and a step in `formats.py`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Annotated, Literal, TypeAlias
 
@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from ..core.clock import utc_now
 from ..core.errors import listing
 from ..core.files import sha256_text
+from .criteria import Criteria
 from .prefilter_records import PrefilterRecord, ScreenRecord
 from .profile import Profile, ProfileSource
 from .record import Precision as Precision
@@ -23,6 +24,7 @@ Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
 Variant: TypeAlias = Literal["resnet", "l2", "l3", "l23"]
 Layer: TypeAlias = Literal["l2", "l3", "l4"]
 BaselineArch: TypeAlias = Literal["vgg16", "densenet121", "inception_resnet_v2"]
+Shortcut: TypeAlias = Literal["prefilter", "screen", "alarm"]
 Part: TypeAlias = Literal["calibration", "tune", "verify"]
 Setting: TypeAlias = Literal["normalisation", "channels", "size", "mask"]
 Origin: TypeAlias = Literal["stated", "recorded", "measured", "default", "trained"]
@@ -193,11 +195,16 @@ class AlarmRule(Record):
     def __str__(self) -> str:
         return f"{self.needed} of {self.window} frames, or one that scores {self.at_once:.4g}"
 
+    @property
+    def sha256(self) -> str:
+        return sha256_text(self.model_dump_json())
+
 
 class Threshold(Record):
     value: float = Field(gt=0, le=1)
-    wanted_sensitivity: float
-    sensitivity: float
+    wanted_sensitivity: float | None
+    sensitivity: float | None
+    """Those two are None if it was tuned on normal recordings alone."""
     specificity: float
     used: Used
     crop: str | None = None
@@ -227,25 +234,38 @@ class VerdictRecord(Record):
     against: Sha256 | None = None
     """The model that was the reference, if it was another bundle's."""
     screen: tuple[Sha256, Verdict] | None = None
-    """The screen that was gated with the engine, and the verdict on the two together."""
+    prefilter: tuple[Sha256, Verdict] | None = None
+    alarm: tuple[Sha256, Verdict] | None = None
+    """Each shortcut that was gated with the engine, and the verdict on them all together."""
+    criteria: Criteria | None = None
+    reached: dict[str, float] = Field(default_factory=dict)
+    """The figures that were judged, so that stricter criteria can void a pass."""
+    falls_short: bool = False
+    """The failure was the model's at this threshold, so there it holds for every engine."""
     seal: Sha256 | None = None
     """A hash of the verdict with what it judged, so that an edit of either voids it."""
     sealed_by_gate: bool = True
     """Otherwise its seal shows nothing of edits before it was sealed, and its crop is not known."""
 
-    def as_strict_as(self, earlier: "VerdictRecord") -> bool:
-        as_strict = all(limit <= earlier.limits.get(name, limit) for name, limit in self.limits.items())
-        as_high = all(own >= other for own, other in zip(self.minimums, earlier.minimums, strict=True))
-        # A minimum judges a threshold too.
-        return as_strict and (as_high or self.threshold != earlier.threshold) and self.against == earlier.against
+    @property
+    def shortcuts(self) -> dict[Shortcut, tuple[str, Verdict]]:
+        named: dict[Shortcut, tuple[str, Verdict] | None]
+        named = {"prefilter": self.prefilter, "screen": self.screen, "alarm": self.alarm}
+        return {name: judged for name, judged in named.items() if judged}
+
+    def passed(self, fitted: Mapping[Shortcut, str]) -> set[Shortcut]:
+        """Of those shortcuts, by their hashes."""
+        return {name for name, sha256 in fitted.items() if self.shortcuts.get(name) == (sha256, "pass")}
+
+    def bears_on(self, key: tuple[str, str, str], threshold: float) -> bool:
+        return self.weak_reference or (self.threshold == threshold if self.falls_short else self.key == key)
 
     def overturns(self, earlier: "VerdictRecord") -> bool:
-        """A failure revokes its engine's passes. A pass lifts the reference's failures, and those of its engine that
-        came under limits no stricter than its own.
-        """
+        """A failure revokes the passes that it bears on. A pass lifts a failure whose every figure it measured."""
         if (self.verdict, earlier.verdict) == ("pass", "fail"):
-            return earlier.weak_reference or (self.key == earlier.key and self.as_strict_as(earlier))
-        return (self.verdict, earlier.verdict) == ("fail", "pass") and self.key == earlier.key
+            as_wide = self.against == earlier.against and earlier.reached.keys() <= self.reached.keys()
+            return earlier.weak_reference or (as_wide and earlier.bears_on(self.key, self.threshold))
+        return (self.verdict, earlier.verdict) == ("fail", "pass") and self.bears_on(earlier.key, earlier.threshold)
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -302,7 +322,11 @@ class Manifest(Record):
     screen: ScreenRecord | None = None
     teacher: Teacher | None = None
     profiles: dict[ProfileSource, Profile] = Field(default_factory=dict)
-    """A frame is familiar if it lies inside any of them."""
+    gate_profiles: dict[Sha256, Profile] = Field(default_factory=dict)
+    """Of each set of frames on which a pass stands."""
+    criteria: Criteria | None = None
+    loosened: tuple[str, ...] = ()
+    """Each time that they were, in words."""
     split: dict[Part, tuple[str, ...]] = Field(default_factory=dict)
     """How `deploy` divided a labelled set: the hashes of each part's cases."""
 
@@ -326,7 +350,39 @@ class Manifest(Record):
         return verdict.model_copy(update={"seal": sha256_text(self.model_sha256, judged, alarm)})
 
     def upholds(self, verdict: VerdictRecord) -> bool:
-        return verdict.seal == self.sealed(verdict).seal
+        """Whether it is whole, and its figures meet the criteria as they now stand."""
+        reached, tuned = dict(verdict.reached), self.threshold
+        if not reached and verdict.specificity is not None:  # Before criteria, a gate recorded no more than this.
+            reached["specificity"] = verdict.specificity
+        if not verdict.reached and tuned and tuned.sensitivity is not None and tuned.false_findings_per_hour is None:
+            reached["sensitivity"] = tuned.sensitivity
+        criteria = self.criteria_in_force
+        unmeasured = criteria.max_false_findings_per_hour is not None and "false_findings_per_hour" not in reached
+        return verdict.seal == self.sealed(verdict).seal and not (unmeasured or criteria.unmet(reached))
+
+    @property
+    def criteria_in_force(self) -> Criteria:
+        """Its own, or the defaults; and whatever a gate has asked beyond them."""
+        criteria = self.criteria or Criteria()
+        for verdict in self.verdicts:
+            floors = dict(zip(("min_sensitivity", "min_specificity"), verdict.minimums, strict=True))
+            criteria = criteria.tightened(verdict.criteria or criteria.model_copy(update=floors))
+        return criteria
+
+    def profiles_with(self, frames_sha256: str = "", profile: Profile | None = None) -> tuple[Profile, ...]:
+        """A frame is familiar if it lies inside any of these, once those frames have passed with that profile.
+
+        Nothing shows that the model works on unlabelled frames, so the calibration's serves only while alone.
+        """
+        passed = {verdict.frames_sha256 for verdict in self.verdicts if verdict.verdict == "pass"}
+        gated = {name: each for name, each in self.gate_profiles.items() if name in passed}
+        gated |= {frames_sha256: profile} if profile else {}
+        tuned = (each for source, each in self.profiles.items() if source != "calibration")
+        return (*tuned, *gated.values()) or tuple(self.profiles.values())
+
+    @property
+    def known_profiles(self) -> tuple[Profile, ...]:
+        return self.profiles_with()
 
     @property
     def model_name(self) -> str:

@@ -40,6 +40,12 @@ class PrefilterRecord(Record):
     fitted: PrefilterCost
     held_out: PrefilterCost
     crop: str | None = None
+    used: Used = Used()
+    """The recordings that it was fitted on."""
+
+    @property
+    def sha256(self) -> str:
+        return sha256_text(self.limits.model_dump_json())
 
 
 class ScreenRecord(Record):

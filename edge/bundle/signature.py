@@ -11,11 +11,10 @@ from typing import Any
 
 from ..core.errors import HanetError, first_line, listing, require
 from ..core.files import sha256_file, staged_file, write_atomically
-from .folder import MANIFEST, WEIGHTS, Bundle
+from .folder import MANIFEST, ON_THE_DEVICE, WEIGHTS, Bundle
 from .formats import parse_manifest
 
 SIGNATURE, SIGNED = "model.sig", "signed.json"
-_ON_THE_DEVICE = {"format_version", "engines", "verdicts", "gated", "split"}
 _NAMED_FILES = re.compile(r"""mismatch for '(.*?)'|files.*? model '.*?': (.*?)["']""")
 _MAKE_A_KEY = "`openssl ecparam -genkey -name prime256v1 -noout -out release.key` makes one"
 
@@ -47,6 +46,7 @@ def check_files(bundle: Bundle) -> None:
 
 
 def sign(bundle: Bundle, key: Path, password: str | None = None) -> None:
+    bundle.require_changeable()
     require("sign")
     from model_signing import signing
 
@@ -63,7 +63,7 @@ def sign(bundle: Bundle, key: Path, password: str | None = None) -> None:
     check_files(bundle)
     for part in _parts(bundle):
         write_atomically(
-            part.path / SIGNED, part.manifest.model_dump_json(indent=1, exclude=_ON_THE_DEVICE).encode(), public=True
+            part.path / SIGNED, part.manifest.model_dump_json(indent=1, exclude=ON_THE_DEVICE).encode(), public=True
         )
     with staged_file(bundle.path / SIGNATURE, public=True) as staged:
         try:
@@ -86,7 +86,7 @@ def check_manifest(bundle: Bundle) -> None:
             signed = parse_manifest(part.path / SIGNED)
         except (OSError, ValueError) as error:
             raise HanetError(f"{part.path / SIGNED} is missing or damaged, so the signature does not hold") from error
-        before, now = (each.model_dump(exclude=_ON_THE_DEVICE) for each in (signed, part.manifest))
+        before, now = (each.model_dump(exclude=ON_THE_DEVICE) for each in (signed, part.manifest))
         if changed := _differences(before, now):
             raise HanetError(f"{part.path / MANIFEST} has changed since it was signed, in {listing(changed)}")
 

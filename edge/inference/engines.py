@@ -51,27 +51,28 @@ class EngineSpec:
         key = self.graph_sha256, self.backend.name, self.backend.version(), self.backend.target()
         return next((engine for engine in self.bundle.manifest.engines if engine.key == key), None)
 
-    def _verdicts(self) -> list[VerdictRecord]:
+    def _verdicts(self, threshold: float) -> list[VerdictRecord]:
         key = self.graph_sha256, self.backend.name, self.backend.processor()
-        return [v for v in self.bundle.manifest.verdicts if v.key == key or v.weak_reference]
+        return [v for v in self.bundle.manifest.verdicts if v.bears_on(key, threshold)]
 
     def passes(self, threshold: float) -> list[VerdictRecord]:
         record = self.record()
         earned = ("pass", record.sha256 if record else None, threshold)
-        found = (v for v in self._verdicts() if (v.verdict, v.engine_sha256, v.threshold) == earned)
+        found = (v for v in self._verdicts(threshold) if (v.verdict, v.engine_sha256, v.threshold) == earned)
         return [v for v in found if self.bundle.manifest.upholds(v)]
 
     def passing_verdict(self, threshold: float) -> VerdictRecord | None:
         return next(reversed(self.passes(threshold)), None)
 
     def standing(self, threshold: float) -> Standing:
-        if any(verdict.verdict == "fail" for verdict in self._verdicts()):
+        if any(verdict.verdict == "fail" for verdict in self._verdicts(threshold)):
             return "failed verification"
         return "verified" if self.passing_verdict(threshold) else "unverified"
 
     def under_suspicion(self, threshold: float) -> bool:
         """It has failed, or its graph has in another backend on this processor, and it has no pass of its own."""
-        failures = {(v.graph_sha256, v.processor) for v in self.bundle.manifest.verdicts if v.verdict == "fail"}
+        own = (v for v in self.bundle.manifest.verdicts if v.verdict == "fail" and not v.falls_short)
+        failures = {(v.graph_sha256, v.processor) for v in own}
         standing, graph_failed = self.standing(threshold), (self.graph_sha256, self.backend.processor()) in failures
         return standing == "failed verification" or (standing == "unverified" and graph_failed)
 
@@ -219,7 +220,7 @@ def choose_engine(
     threshold: float | None = None,
     progress: Progress = SILENT,
 ) -> EngineSpec:
-    """The engine to run. `auto` passes over failed engines, and takes INT8 only once it has passed and is faster."""
+    """The engine to run. `auto` passes over failed engines, and takes FP16 or INT8 only once it has passed."""
     threshold = bundle.threshold if threshold is None else threshold
     failed: list[str] = []
     passed_over = [f"; {problem}"] if backend == "auto" and (problem := machine.gpu_problem()) else []
@@ -230,8 +231,10 @@ def choose_engine(
         if spec.under_suspicion(threshold):
             failed.append(str(spec))
             passed_over.append(f"; {spec} failed verification")
-        elif spec.precision == "int8" != precision and not (verdict and (verdict.speedup or 0) > 1):
-            passed_over.append(f"; {spec} is {'no faster' if verdict else 'not verified here at this threshold'}")
+        elif spec.precision not in ("fp32", precision) and not verdict:
+            passed_over.append(f"; {spec} is not verified here at this threshold, and runs once `hanet verify` passes")
+        elif spec.precision == "int8" != precision and verdict and (verdict.speedup or 0) <= 1:
+            passed_over.append(f"; {spec} is no faster")
         else:
             progress.note(f"auto chose {spec} on {spec.backend.processor()}{''.join(passed_over)}")
             return spec

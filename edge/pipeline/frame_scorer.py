@@ -57,7 +57,7 @@ class FrameScorer:
         )
         self.threshold: float = plan.threshold
         self._engine, self._view = plan.engine.open(progress), bundle.manifest.preprocessing
-        self._classes, self._familiarity = bundle.manifest.classes, Familiarity(bundle.manifest.profiles.values())
+        self._classes, self._familiarity = bundle.manifest.classes, Familiarity(plan.profiles)
         self.backend: str = plan.engine.backend.name
         self.precision: str = plan.engine.precision
         self.warnings: list[str] = plan.warnings

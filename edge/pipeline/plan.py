@@ -1,18 +1,21 @@
 """What will run: all that decides a flag on this device, resolved once from a bundle, options and a policy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from ..bundle.folder import Bundle, check_threshold
-from ..bundle.manifest import AlarmRule
-from ..bundle.prefilter_records import PrefilterRecord
+from ..bundle.manifest import AlarmRule, Shortcut, Threshold, VerdictRecord
+from ..bundle.prefilter_records import PrefilterRecord, ScreenRecord
+from ..bundle.profile import Profile
 from ..core import machine
+from ..core.errors import HanetError
 from ..core.progress import SILENT, Progress
 from ..imaging.frames import crop_text, crop_words
 from ..inference.engines import EngineSpec, Standing, choose_engine
 from ..inference.policy import Policy
 from ..inference.running import Running
-from ..inference.screens import ScreenSpec, screen_to_run
+from ..inference.screens import ScreenSpec, screen_for
 from .alarm import Alarm
 from .batching import RunningModel
 from .familiarity import Familiarity
@@ -30,9 +33,10 @@ class Plan:
     alarm: AlarmRule | None
     prefilter: PrefilterRecord | None
     screen: ScreenSpec | None
+    profiles: tuple[Profile, ...]
     signer: str | None
     stage_warnings: tuple[str, ...]
-    """Of the stages that the bundle has, those that are off or unverified."""
+    """Why each shortcut that the bundle has is off."""
 
     @property
     def bundle(self) -> Bundle:
@@ -43,8 +47,31 @@ class Plan:
         return [self.engine, *([self.screen.engine] if self.screen else [])]
 
     @property
+    def tuning(self) -> Threshold | None:
+        return self.bundle.manifest.threshold if self.bundle.is_tuned_to(self.threshold) else None
+
+    @property
+    def shortcuts(self) -> dict[Shortcut, str]:
+        """Those that run, with their hashes."""
+        records: dict[Shortcut, AlarmRule | PrefilterRecord | ScreenRecord | None]
+        records = {
+            "prefilter": self.prefilter,
+            "screen": self.screen.record if self.screen else None,
+            "alarm": self.alarm,
+        }
+        return {name: record.sha256 for name, record in records.items() if record}
+
+    @property
+    def passes(self) -> list[VerdictRecord]:
+        """Those that cover all of it. Skipping less can only add flags, but a pass with an alarm rule needs it."""
+        own, crop = self.shortcuts, crop_text(self.reading.crop)
+        covering = (v for v in self.engine.passes(self.threshold) if v.crop == crop and v.passed(own) == own.keys())
+        return [v for v in covering if self.alarm or not v.alarm or v.alarm[1] != "pass"]
+
+    @property
     def standing(self) -> Standing:
-        return self.engine.standing(self.threshold)
+        of_engine = self.engine.standing(self.threshold)
+        return "unverified" if of_engine == "verified" and not self.passes else of_engine
 
     @property
     def warnings(self) -> list[str]:
@@ -54,12 +81,9 @@ class Plan:
         crops = [verdict.crop for verdict in spec.passes(self.threshold)]
         if self.standing != "verified":
             warnings.append(self.standing)
-        elif crop not in crops:
-            warnings += [
-                "unverified",
-                f"the gate ran with {crop_words(crops[-1])}, and this run has {crop_words(crop)}",
-            ]
-        if any(profile.embedding for profile in manifest.profiles.values()) and not spec.built().embedding:
+        if crops and crop not in crops:
+            warnings.append(f"the gate ran with {crop_words(crops[-1])}, and this run has {crop_words(crop)}")
+        if any(profile.embedding for profile in self.profiles) and not spec.built().embedding:
             cure = ": run hanet build, and verify again" if spec.backend.gives_embedding else ""
             warnings.append(
                 f"this engine gives no pooled features, so another camera's frames may pass as familiar{cure}"
@@ -98,9 +122,62 @@ class Plan:
         if self.screen:
             own = self.screen.engine.bundle.manifest
             small = RunningModel(running[1], own.classes, self.screen.engine.size)
-            screen = Screen(small, self.screen.record.cut, self.threshold, Familiarity(own.profiles.values()))
-        model, known = RunningModel(running[0], manifest.classes), Familiarity(manifest.profiles.values())
+            screen = Screen(small, self.screen.record.cut, self.threshold, Familiarity(own.known_profiles))
+        model, known = RunningModel(running[0], manifest.classes), Familiarity(self.profiles)
         return Stages(model, Alarm(self.threshold, self.alarm), known, prefilter, screen)
+
+
+def _with_fitted_shortcuts(engine: EngineSpec, threshold: float, reading: Reading, prefilter: bool) -> Plan:
+    """Each holds at the threshold, and the crop or the rate, that it was fitted with."""
+    bundle, manifest, crop, warnings = engine.bundle, engine.bundle.manifest, crop_text(reading.crop), []
+    at_rest = bundle.prefilter(threshold, crop) if prefilter else None
+    if prefilter and (fitted := manifest.prefilter) and not at_rest:
+        setting = f"at the threshold {fitted.threshold:.4g}, with {crop_words(fitted.crop)}"
+        warnings.append(f"the prefilter is off: it was fitted {setting}")
+    screen = screen_for(engine, threshold, crop) if prefilter else None
+    if prefilter and (small := manifest.screen) and not screen:
+        setting = f"in {small.precision.upper()}, at the threshold {small.threshold:.4g}, with {crop_words(small.crop)}"
+        warnings.append(f"the screen is off: it was fitted {setting}")
+    alarm = bundle.alarm_rule(threshold, reading.fps)
+    if (tuned := manifest.threshold) and tuned.alarm and not alarm:
+        warnings.append(f"the alarm rule is off: it was tuned at {tuned.value:.4g}, with --fps {tuned.alarm.fps:g}")
+    return Plan(engine, threshold, reading, alarm, at_rest, screen, manifest.known_profiles, None, tuple(warnings))
+
+
+def _with_passed_shortcuts(plan: Plan) -> Plan:
+    """Those that have passed together, behind this engine. A failure holds behind every engine, until a later pass."""
+    fitted, crop, verdicts = plan.shortcuts, crop_text(plan.reading.crop), plan.bundle.manifest.verdicts
+    latest = {sha256: said for v in verdicts for sha256, said in v.shortcuts.values() if said != "inconclusive"}
+    sound = {name: sha256 for name, sha256 in fitted.items() if latest.get(sha256) != "fail"}
+    passes = (verdict.passed(sound) for verdict in plan.engine.passes(plan.threshold) if verdict.crop == crop)
+    passed, warnings = max(passes, key=len, default=set()), list(plan.stage_warnings)
+    for name in fitted:
+        words = "alarm rule" if name == "alarm" else name
+        if name not in sound:
+            warnings.append(f"the {words} is off: it has failed verification")
+        elif name not in passed:
+            data = "frames or recordings" if name == "screen" else "recordings"
+            warnings.append(f"the {words} is off until `hanet verify` passes with it here, on labelled {data}")
+    off: dict[str, Any] = dict.fromkeys(fitted.keys() - passed)
+    return replace(plan, **off, stage_warnings=tuple(warnings))
+
+
+def _require_verified(plan: Plan) -> None:
+    if plan.standing == "failed verification":
+        cause = "has failed verification"
+    elif any(verdict.sealed_by_gate for verdict in plan.passes):
+        return
+    elif plan.passes:
+        cause = "has a verdict from an earlier release, which does not show that nothing was edited since"
+    elif others := plan.engine.passes(plan.threshold):
+        same_crop = any(verdict.crop == crop_text(plan.reading.crop) for verdict in others)
+        cause = f"was verified with {'its alarm rule, which is off' if same_crop else 'another --crop'}"
+    else:
+        cause = "is unverified"
+    raise HanetError(
+        f"--require-verified: on {plan.engine.backend.processor()}, at the threshold {plan.threshold:.4g}, "
+        f"{plan.engine} of {plan.bundle.path} {cause}. Run `hanet verify` here"
+    )
 
 
 def resolve_plan(
@@ -112,25 +189,22 @@ def resolve_plan(
     reading: Reading | None = None,
     prefilter: bool = True,
     policy: Policy | None = None,
+    trial: bool = False,
     progress: Progress = SILENT,
 ) -> Plan:
-    """Its engines are built if need be. A stage that was fitted to another threshold, crop or rate is left out."""
+    """Its engines are built if need be. A shortcut runs only where it has passed, unless this is its `trial`."""
     check_threshold(threshold)
-    threshold = bundle.threshold if threshold is None else threshold
-    reading, policy, manifest = reading or Reading(), policy or Policy(), bundle.manifest
-    signer, crop, warnings = policy.signer(bundle), crop_text(reading.crop), []
+    threshold, policy = bundle.threshold if threshold is None else threshold, policy or Policy()
+    if (signer := policy.signer(bundle)) and threshold != bundle.threshold:
+        raise HanetError(
+            f"a signature holds a run to the signed threshold, {bundle.threshold:.4g}: leave out --threshold"
+        )
     engine = choose_engine(bundle, backend, precision, threshold, progress)
-    at_rest = bundle.prefilter(threshold, crop) if prefilter else None
-    if prefilter and (fitted := manifest.prefilter) and not at_rest:
-        setting = f"at the threshold {fitted.threshold:.4g}, with {crop_words(fitted.crop)}"
-        warnings.append(f"the prefilter is off: it was fitted {setting}")
-    screen, of_screen = screen_to_run(engine, threshold, crop) if prefilter else (None, [])
-    warnings += of_screen
-    alarm = bundle.alarm_rule(threshold, reading.fps)
-    if (tuned := manifest.threshold) and tuned.alarm and not alarm:
-        warnings.append(f"the alarm rule is off: it was tuned at {tuned.value:.4g}, with --fps {tuned.alarm.fps:g}")
-    policy.check(engine, threshold, crop, screen)
-    plan = Plan(engine, threshold, reading, alarm, at_rest, screen, signer, tuple(warnings))
+    engine.built(progress)
+    plan = replace(_with_fitted_shortcuts(engine, threshold, reading or Reading(), prefilter), signer=signer)
+    plan = plan if trial else _with_passed_shortcuts(plan)
+    if policy.require_verified:
+        _require_verified(plan)
     for each in plan.engines:
         each.built(progress)
     return plan

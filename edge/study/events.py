@@ -61,6 +61,8 @@ class StartEvent(_Event):
     """How many of the recording's frames an earlier run has read."""
     timing: str | None = None
     release: str | None = None
+    installed: str | None = None
+    """The bundle's name among its device's releases. `release` is that of hanet-edge."""
     live: bool = False
     address_id: str | None = None
     """For a URL: tells it from another that differs only where `source` hides it."""

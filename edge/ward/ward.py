@@ -38,7 +38,7 @@ class _Remembering(Policy):
     def signer(self, bundle: Bundle) -> str | None:
         if not any(known is bundle for known, _ in self.checked):
             self.checked.append((bundle, Policy.signer(self, bundle)))
-        if self.trust:
+        if self.trust or bundle.installed_key:
             check_manifest(bundle)  # Its screen's is read from the disk each time.
         return next(signer for known, signer in self.checked if known is bundle)
 

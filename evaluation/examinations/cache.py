@@ -1,6 +1,6 @@
 """Each recording's scores: from the cache, or else from this machine or a Dask cluster."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -45,9 +45,20 @@ def _on_a_cluster(address: str, jobs: Mapping[Path, ScoringJob], progress: Progr
 
 
 class ScoreCache:
-    """Scores whatever it lacks when it is made. The engine is the one that runs at the bundle's own threshold."""
+    """Scores whatever it lacks when it is made, unless `refuse` raises an error once the recordings are known.
 
-    def __init__(self, bundle: Bundle, exams: Examinations, plan: ScoringPlan, progress: Progress) -> None:
+    By default it tries the engine that runs at the bundle's own threshold, with every shortcut that is fitted.
+    """
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        exams: Examinations,
+        plan: ScoringPlan,
+        progress: Progress,
+        trial: Plan | None = None,
+        refuse: Callable[["ScoreCache"], None] = lambda cache: None,
+    ) -> None:
         bundle.require_trained()
         self.bundle, self.reading = bundle, plan.reading
         self.identities: dict[Path, str] = {}
@@ -59,8 +70,9 @@ class ScoreCache:
                 exam.check_length(source.count)
             self.identities[exam.path] = source.identity()[:20]
         self._folder = record_folder(bundle.path, plan.cache, "--cache") / ("" if plan.cache else "scores")
-        self.plan = resolve_plan(
-            bundle, backend=plan.backend, precision=plan.precision, reading=plan.reading, progress=progress
+        refuse(self)
+        self.plan = trial or resolve_plan(
+            bundle, backend=plan.backend, precision=plan.precision, reading=plan.reading, trial=True, progress=progress
         )
         self._files = {exam.path: self._file(exam.path) for exam in exams.items}
         jobs = {self._files[e.path]: self._job(e) for e in exams.items if not self._files[e.path].exists()}
@@ -75,9 +87,9 @@ class ScoreCache:
         """Named by all that its content depends on. A recording is known by its files' paths, sizes and times."""
         manifest, files = self.bundle.manifest, visible_files(recording) if recording.is_dir() else [recording]
         stamps = (f"{file} {(facts := file.stat()).st_size} {facts.st_mtime_ns}" for file in files)
-        screen = [self.plan.screen.record.sha256] if self.plan.screen else []
-        decides = {"classes", *(("prefilter", "threshold", "profiles") if manifest.prefilter or screen else ())}
-        model = *self.plan.engine.built().key, manifest.model_dump_json(include=decides), *screen
+        plan, model = self.plan, [*self.plan.engine.built().key, manifest.classes.model_dump_json()]
+        if plan.prefilter or plan.screen:
+            model += [repr(plan.threshold), *plan.shortcuts.values(), *(p.model_dump_json() for p in plan.profiles)]
         return self._folder / f"{sha256_text(_VERSION, *model, repr(self.reading), *stamps)[:32]}.npz"
 
     def plan_at(self, threshold: float | None, prefilter: bool) -> Plan:
@@ -90,12 +102,14 @@ class ScoreCache:
             threshold=threshold,
             reading=reading,
             prefilter=prefilter,
+            trial=True,
         )
 
     def _job(self, exam: Examination) -> ScoringJob:
         spec, spans = self.plan.engine, tuple(tuple(lesion.frames.tolist()) for lesion in exam.lesions)
         engine = spec.backend.name, spec.precision, spec.backend.processor()
-        return ScoringJob(self.bundle.path.resolve(), *engine, self.reading, exam.path, spans)
+        stages = self.plan.threshold, bool(self.plan.prefilter or self.plan.screen), self.plan.profiles
+        return ScoringJob(self.bundle.path.resolve(), *engine, *stages, self.reading, exam.path, spans)
 
     def __getitem__(self, exam: Examination) -> RecordingScores:
         try:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ...edge import Bundle, HanetError, Progress, Reading, Source
 from ...edge.backends import get_backend
 from ...edge.bundle.manifest import Precision
+from ...edge.bundle.profile import Profile
 from ...edge.core.progress import SILENT
 from ...edge.imaging.descriptors import appearance, view
 from ...edge.imaging.field import shown
@@ -99,6 +100,9 @@ class ScoringJob:
     backend: str
     precision: Precision
     processor: str
+    threshold: float
+    prefilter: bool
+    profiles: tuple[Profile, ...]
     reading: Reading
     recording: Path
     lesions: Sequence[Sequence[int]]
@@ -110,9 +114,16 @@ class ScoringJob:
             engine = f"{self.backend} {self.precision.upper()}"
             raise HanetError(f"a worker has {here}, whose {engine} scores differ from those of {self.processor}")
         plan = resolve_plan(
-            bundle, backend=self.backend, precision=self.precision, reading=self.reading, progress=progress
+            bundle,
+            backend=self.backend,
+            precision=self.precision,
+            threshold=self.threshold,
+            reading=self.reading,
+            prefilter=self.prefilter,
+            trial=True,
+            progress=progress,
         )
-        pre = bundle.manifest.preprocessing
+        plan, pre = replace(plan, profiles=self.profiles), bundle.manifest.preprocessing
         rows: list[tuple[float, float, int, Floats, bool, bool]] = []
         problems = source.warnings(None if self.reading.timestamps else self.reading.fps)
         gallery, random = _Gallery(self.lesions), np.random.default_rng(0)

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from hanet.evaluation.gate import Limits, compare
+from hanet.edge.bundle.criteria import Criteria
+from hanet.evaluation.gate import compare
 
 TRUTH = np.arange(300) < 100
 REFERENCE = np.where(TRUTH, 1, -1) * np.linspace(1, 3, 300)
@@ -12,7 +13,7 @@ def gate(changes, reference=REFERENCE, part=slice(None), **limits):
     for place, log_odds in changes.items():
         engine[place] = log_odds
     cases = [f"case {number % 10}" for number in range(300)][part]
-    return compare(TRUTH[part], reference[part], engine[part], threshold=0.5, cases=cases, limits=Limits(**limits))
+    return compare(TRUTH[part], reference[part], engine[part], threshold=0.5, cases=cases, limits=Criteria(**limits))
 
 
 def test_three_ulcers_of_a_hundred_may_be_lost_and_no_more():

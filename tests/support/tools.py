@@ -10,10 +10,12 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from hanet.cli.main import app
-from hanet.edge import FrameEvent
+from hanet.edge import Bundle, FrameEvent
 from hanet.edge.backends.base import Engine
+from hanet.edge.bundle.manifest import Used, VerdictRecord
 from hanet.edge.core.clock import Clock
 from hanet.edge.inference.running import EngineError
+from hanet.edge.pipeline.plan import resolve_plan
 from hanet.evaluation.synthetic import labelled_frames
 from hanet.export.onnx_file import plain_graph
 
@@ -124,6 +126,26 @@ def damage(bundle, constant, factor):
     tensor = next(tensor for tensor in model.graph.initializer if tensor.name == constant)
     tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor) * np.float32(factor), constant))
     bundle.store_int8(model.SerializeToString(), bundle.manifest.calibration)
+
+
+def as_passed(bundle, precision="fp32", backend="auto"):
+    """With a verdict that lets its shortcuts run, for tests of those and not of the gate."""
+    plan = resolve_plan(bundle := Bundle(bundle.path), backend=backend, precision=precision, trial=True)
+    verdict = VerdictRecord(
+        verdict="pass",
+        graph_sha256=plan.engine.graph_sha256,
+        backend=plan.engine.backend.name,
+        processor=plan.engine.backend.processor(),
+        engine_sha256=plan.engine.built().sha256,
+        threshold=plan.threshold,
+        frames_sha256="0" * 64,
+        limits={},
+        speedup=2,
+        reached={"specificity": 1},
+        **{name: (sha256, "pass") for name, sha256 in plan.shortcuts.items()},
+    )
+    bundle.store_verdict(verdict, Used())
+    return bundle
 
 
 def frame_event(index, **fields):
