@@ -21,6 +21,7 @@ SMALL = 120
 """The side of the small copy, on which everything but the network looks at a frame."""
 _LIT_LEVEL = 20
 _BLANK_SPREAD = 6
+BLANK = "blank frame"
 _BLANK_DARK = 12
 
 
@@ -156,7 +157,7 @@ def blank_reason(small: Image, mask_share: float) -> str | None:
         brightest, spread = max(brightest, high), max(spread, high - low)
         if brightest >= _BLANK_DARK and spread >= _BLANK_SPREAD:
             return None
-    return "blank frame: black" if brightest < _BLANK_DARK else "blank frame: one flat colour"
+    return f"{BLANK}: black" if brightest < _BLANK_DARK else f"{BLANK}: one flat colour"
 
 
 @functools.lru_cache(maxsize=4)

@@ -1,19 +1,27 @@
 """Each recording's scores: from the cache, or else from this machine or a Dask cluster."""
 
+import io
+import shutil
+import tempfile
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from ...edge import Bundle, HanetError, Progress, Reading, Source
+from ...edge.bundle.manifest import Used
 from ...edge.core.errors import first_line, require
 from ...edge.core.files import make_folder, sha256_text, write_atomically
 from ...edge.pipeline.plan import Plan, resolve_plan
-from ...edge.sources import redact, visible_files
+from ...edge.sources import redact
+from ..labels import case_hash
 from ..record_folder import record_folder
+from .identity import content_hash
 from .lesions import Examination, Examinations
 from .scores import RecordingScores, ScoringJob
 
-_VERSION = "1"
+_VERSION = "2"
 _CONNECT_S = 10
 
 
@@ -48,6 +56,7 @@ class ScoreCache:
     """Scores whatever it lacks when it is made, unless `refuse` raises an error once the recordings are known.
 
     By default it tries the engine that runs at the bundle's own threshold, with every shortcut that is fitted.
+    The scores of a recording that was not read whole serve this run alone, since the next read may succeed.
     """
 
     def __init__(
@@ -60,15 +69,17 @@ class ScoreCache:
         refuse: Callable[["ScoreCache"], None] = lambda cache: None,
     ) -> None:
         bundle.require_trained()
-        self.bundle, self.reading = bundle, plan.reading
+        self.bundle, self.reading, self._exams = bundle, plan.reading, exams.items
         self.identities: dict[Path, str] = {}
+        self.warnings: list[str] = []
         for exam in progress.track(exams.items, "Checking the recordings", len(exams.items)):
             if (source := Source(exam.path)).live:
                 raise HanetError(f"{exam.name} is a live source, and this command reads recordings")
             plan.reading.check(source)
             if source.count:
                 exam.check_length(source.count)
-            self.identities[exam.path] = source.identity()[:20]
+            self.identities[exam.path] = content_hash(exam.path, source)
+            self.warnings += source.warnings(None if plan.reading.timestamps else plan.reading.fps)
         self._folder = record_folder(bundle.path, plan.cache, "--cache") / ("" if plan.cache else "scores")
         refuse(self)
         self.plan = trial or resolve_plan(
@@ -76,23 +87,50 @@ class ScoreCache:
         )
         self._files = {exam.path: self._file(exam.path) for exam in exams.items}
         jobs = {self._files[e.path]: self._job(e) for e in exams.items if not self._files[e.path].exists()}
-        if cached := len(exams.items) - len(jobs):
+        if cached := sum(file not in jobs for file in self._files.values()):
             progress.note(f"The scores of {cached} of the {len(exams.items)} recordings come from {self._folder}.")
         make_folder(self._folder)
         local = ((file, job.run(progress)) for file, job in jobs.items())
         for file, content in _on_a_cluster(plan.scheduler, jobs, progress) if plan.scheduler else local:
-            write_atomically(file, content)
+            if len(RecordingScores.load(io.BytesIO(content)).problems):
+                aside = self._for_this_run / file.name
+                self._files = {path: aside if own == file else own for path, own in self._files.items()}
+                write_atomically(aside, content)
+            else:
+                write_atomically(file, content)
+
+    @cached_property
+    def _for_this_run(self) -> Path:
+        folder = Path(tempfile.mkdtemp(prefix="hanet-scores-"))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return folder
+
+    @property
+    def data_sha256(self) -> str:
+        """Of the recordings and their labels."""
+        labels = ((e, [(lesion.label, lesion.spans) for lesion in e.lesions]) for e in self._exams)
+        parts = (
+            repr((self.identities[e.path], int(e.rest), [(span, int(kind)) for span, kind, _ in e.stretches], lesions))
+            for e, lesions in labels
+        )
+        return sha256_text(*sorted(parts))
+
+    def seen_in(self, used: Used) -> list[str]:
+        """The names of the recordings that a step has seen, or whose cases it has."""
+        known = {*used.videos, *used.cases}
+        marks = {e.name: {self.identities[e.path], case_hash(e.path.stem), case_hash(e.case)} for e in self._exams}
+        return [name for name, own in marks.items() if known & own]
 
     def _file(self, recording: Path) -> Path:
-        """Named by all that its content depends on. A recording is known by its files' paths, sizes and times."""
-        manifest, files = self.bundle.manifest, visible_files(recording) if recording.is_dir() else [recording]
-        stamps = (f"{file} {(facts := file.stat()).st_size} {facts.st_mtime_ns}" for file in files)
-        plan, model = self.plan, [*self.plan.engine.built().key, manifest.classes.model_dump_json()]
+        """Named by all that its content depends on."""
+        plan, model = self.plan, [*self.plan.engine.built().key, self.bundle.manifest.classes.model_dump_json()]
         if plan.prefilter or plan.screen:
             model += [repr(plan.threshold), *plan.shortcuts.values(), *(p.model_dump_json() for p in plan.profiles)]
-        return self._folder / f"{sha256_text(_VERSION, *model, repr(self.reading), *stamps)[:32]}.npz"
+        return (
+            self._folder / f"{sha256_text(_VERSION, *model, repr(self.reading), self.identities[recording])[:32]}.npz"
+        )
 
-    def plan_at(self, threshold: float | None, prefilter: bool) -> Plan:
+    def plan_at(self, threshold: float | None, prefilter: bool, trial: bool = True) -> Plan:
         """With the same engine."""
         engine, reading = self.plan.engine, self.reading
         return resolve_plan(
@@ -102,7 +140,7 @@ class ScoreCache:
             threshold=threshold,
             reading=reading,
             prefilter=prefilter,
-            trial=True,
+            trial=trial,
         )
 
     def _job(self, exam: Examination) -> ScoringJob:

@@ -29,15 +29,16 @@ def used_by(cache: ScoreCache, exams: Examinations) -> Used:
     return Used.of((), cases, cache.identities.values())
 
 
-def refuse_seen(cache: ScoreCache, exams: Examinations, steps: Sequence[str] | None, purpose: str) -> None:
-    """Recordings or cases on which one of these steps, or any, shaped the bundle."""
-    for step, used in fitted_on(cache.bundle.manifest).items():
-        known = {*used.videos, *used.cases}
-        marks = {e.name: {cache.identities[e.path], case_hash(e.path.stem), case_hash(e.case)} for e in exams.items}
-        if (steps is None or step in steps) and (seen := [name for name, own in marks.items() if known & own]):
+def refuse_seen(
+    cache: ScoreCache, exams: Examinations, steps: Sequence[str] | None, purpose: str, other: Bundle | None = None
+) -> None:
+    """Recordings or cases on which one of these steps, or any, shaped the cache's bundle or another."""
+    bundle = other or cache.bundle
+    for step, used in fitted_on(bundle.manifest).items():
+        if (steps is None or step in steps) and (seen := cache.seen_in(used)):
             raise HanetError(
                 f"{len(seen)} recordings of {exams.name}, or their cases, were used to {step} "
-                f"{cache.bundle.path.name}: {listing(seen, 3)}. {purpose} needs recordings and cases of its own"
+                f"{bundle.path.name}: {listing(seen, 3)}. {purpose} needs recordings and cases of its own"
             )
 
 

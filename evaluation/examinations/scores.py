@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,16 +16,17 @@ from ...edge import Bundle, HanetError, Progress, Reading, Source
 from ...edge.backends import get_backend
 from ...edge.bundle.manifest import Precision
 from ...edge.bundle.profile import Profile
+from ...edge.core.errors import counted, listing
 from ...edge.core.progress import SILENT
 from ...edge.imaging.descriptors import appearance, view
 from ...edge.imaging.field import shown
-from ...edge.imaging.frames import Floats, Image, encode_jpeg, resize
+from ...edge.imaging.frames import BLANK, Floats, Image, encode_jpeg, frame_hash, resize
 from ...edge.inference.running import InProcess
 from ...edge.pipeline.batching import Outcome
 from ...edge.pipeline.feed import Arrival, arrivals
 from ...edge.pipeline.plan import resolve_plan
 from ...edge.pipeline.scorer import Passing, Scorer
-from ...edge.sources import SourceLostError
+from ...edge.sources import Capture, SourceLostError
 from ...edge.study.key_frames import THUMBNAIL
 from ..metrics import Flags
 
@@ -50,9 +52,17 @@ class RecordingScores:
     pictured: NDArray[np.integer]
     pictures: NDArray[np.bytes_]
     problems: NDArray[np.str_]
+    """What could not be read or scored. A blank frame is no problem."""
     appearances: Floats
     embeddings: Floats
     """Those two are of a draw of the frames, for a profile."""
+
+    @classmethod
+    def of(cls, times: Sequence[float], scores: Floats, views: Sequence[Floats | None]) -> "RecordingScores":
+        """With no more than counting needs."""
+        seen = np.array([np.zeros(_VIEW, np.float32) if each is None else each for each in views])
+        unset, nothing = np.zeros(len(times), bool), (np.zeros(0, kind) for kind in (int, bytes, str, float, float))
+        return cls(np.array(times), scores, unset.astype(int), seen, unset, unset, *nothing)
 
     @property
     def cut_short(self) -> bool:
@@ -75,8 +85,8 @@ class RecordingScores:
         return file.getvalue()
 
     @classmethod
-    def load(cls, path: Path) -> "RecordingScores":
-        with np.load(path) as stored:
+    def load(cls, file: Path | IO[bytes]) -> "RecordingScores":
+        with np.load(file) as stored:
             return cls(*(stored[field.name] for field in fields(cls)))
 
     def picture(self, frames: NDArray[np.intp]) -> tuple[int, bytes]:
@@ -108,6 +118,15 @@ class ScoringJob:
     lesions: Sequence[Sequence[int]]
     """The frames of each. The middle one keeps a picture."""
 
+    def _captures(self, source: Source, bundle: Bundle) -> Iterator[Capture]:
+        """Names and cases are refused beforehand. A training frame under another name shows only once it is read."""
+        learnt = set(bundle.manifest.trained.frames)
+        for index, capture in enumerate(source.captures(self.reading.period)):
+            if learnt and capture.image is not None and frame_hash(capture.image) in learnt:
+                frame = f"{capture.name or f'frame {index}'} of {self.recording.name}"
+                raise HanetError(f"{frame} was used to train {bundle.path.name}: give recordings that are new to it")
+            yield capture
+
     def run(self, progress: Progress = SILENT) -> bytes:
         bundle, source = Bundle(self.bundle), Source(self.recording)
         if self.precision != "fp32" and (here := get_backend(self.backend).processor()) != self.processor:
@@ -125,13 +144,13 @@ class ScoringJob:
         )
         plan, pre = replace(plan, profiles=self.profiles), bundle.manifest.preprocessing
         rows: list[tuple[float, float, int, Floats, bool, bool]] = []
-        problems = source.warnings(None if self.reading.timestamps else self.reading.fps)
+        problems, failed = list[str](), list[str]()
         gallery, random = _Gallery(self.lesions), np.random.default_rng(0)
         drawn: list[tuple[Floats, Floats | None]] = []
 
         def judged(scorer: Scorer) -> Iterator[Passing]:
             try:
-                for arrival in arrivals(source, self.reading, pre):
+                for arrival in arrivals(source, self.reading, pre, captures=self._captures(source, bundle)):
                     yield from scorer.process(arrival)
             except SourceLostError as error:
                 problems.append(f"{CUT_SHORT}: {error}")
@@ -145,6 +164,8 @@ class ScoringJob:
                 assert event is not None
                 outcome = frame.scored.outcome() if frame.scored else Outcome("unreadable")
                 score = math.nan if outcome.score is None else outcome.score
+                if outcome.score is None and not (arrival.reason or "").startswith(BLANK):
+                    failed.append(arrival.name or f"frame {arrival.index}")
                 label = bundle.manifest.classes.flagged.index(outcome.label) if outcome.label else 0
                 seen = np.zeros(_VIEW, np.float32) if arrival.small is None else view(arrival.small)
                 rows.append((arrival.time_s, score, label, seen, event.status == "skipped", bool(event.unfamiliar)))
@@ -153,6 +174,8 @@ class ScoringJob:
                     drawn[slot : slot + 1] = [(appearance(arrival.small), outcome.embedding)]
         if not rows:
             raise HanetError(f"{self.recording} holds no frames")
+        if failed:
+            problems.append(f"{counted(len(failed), 'frame')} could not be read or scored: {listing(failed, 3)}")
         pictures = gallery.encoded(round(pre.mask_share * THUMBNAIL))
         columns = [*zip(*rows, strict=True), [*pictures], [*pictures.values()], problems]
         drawn = [drawn[place] for place in random.permutation(len(drawn))]
