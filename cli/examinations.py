@@ -14,6 +14,7 @@ from ..edge.core.files import refuse_occupied
 from ..evaluation.candidates import compare_on_frames, compare_on_recordings, write_comparison
 from ..evaluation.examinations.cache import ScoreCache
 from ..evaluation.examinations.evaluate import evaluate
+from ..evaluation.examinations.gate import refuse_seen
 from ..evaluation.examinations.lesions import read_examinations
 from ..evaluation.examinations.report import PAGE, check_folder, headline, write_evaluation
 from ..evaluation.examinations.rows import names_recordings
@@ -24,6 +25,11 @@ from .runs import INCOMPLETE
 from .terminal import Terminal
 
 
+def _conclude(terminal: Terminal, conclusion: str, created: str, data_sha256: str) -> None:
+    terminal.say(conclusion, "bold")
+    terminal.say(f"Recorded on {created[:10]}, from data with the hash {data_sha256[:16]}.")
+
+
 def show_evaluation(terminal: Terminal, summary: dict[str, Any], out: Path) -> None:
     what = f"{summary['bundle']} on {summary['evaluation']}: {summary['engine']}"
     rule = f" on {summary['alarm']}" if summary["alarm"] else ""
@@ -32,6 +38,7 @@ def show_evaluation(terminal: Terminal, summary: dict[str, Any], out: Path) -> N
     terminal.table(["", "found", "of", "sensitivity (95% interval)"], rows)
     terminal.say("\n".join([*summary["notes"], *headline(summary)]))
     terminal.warn(summary["warnings"])
+    _conclude(terminal, summary["conclusion"], summary["created"], summary["data_sha256"])
     terminal.say(f"Evaluation: {out / PAGE}")
 
 
@@ -51,7 +58,9 @@ def evaluate_command(
     check_folder(out)
     opened = Bundle(bundle)
     exams = read_examinations(table, opened.manifest.classes, plan.reading, lesions)
-    cache = ScoreCache(opened, exams, plan, terminal)
+    cache = ScoreCache(
+        opened, exams, plan, terminal, refuse=lambda own: refuse_seen(own, exams, ["train"], "An evaluation")
+    )
     found = evaluate(cache, exams, terminal, threshold, prefilter=prefilter)
     result = write_evaluation(found, out)
     show_evaluation(terminal, found.summary, out)
@@ -90,6 +99,7 @@ def compare_command(
         alone = [f"{row['file']} ({row['label']})" for row in found.disagreements if row["flagged_by"] == side]
         terminal.say(f"Only {side.upper()} flags {len(alone)}{': ' if alone else '.'}{listing(alone, 3)}")
     terminal.warn(found.warnings)
+    _conclude(terminal, found.conclusion, found.created, found.data_sha256)
     if out:
         write_comparison(found, pictures, out)
         terminal.say(f"Comparison: {out / 'comparison.html'}")

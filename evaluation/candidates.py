@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ from pydantic_core import to_jsonable_python
 
 from ..edge import Bundle, HanetError, Progress, choose_engine
 from ..edge.backends.base import score_of
-from ..edge.core.files import staged_folder
+from ..edge.core.clock import utc_now
+from ..edge.core.files import sha256_text, staged_folder
 from ..edge.imaging.field import shown
 from ..edge.imaging.frames import Floats, encode_jpeg, resize
 from ..edge.rendering.pages import render
@@ -22,13 +23,14 @@ from ..edge.study.key_frames import THUMBNAIL
 from .examinations.cache import ScoreCache, ScoringPlan
 from .examinations.counting import THRESHOLDS, LabelledRecording, usable_thresholds
 from .examinations.evaluate import Rows, seen_before, unexamined
+from .examinations.gate import RecordedFrames, refuse_seen
 from .examinations.lesions import Examination, Examinations
-from .gate import judge
+from .gate import Judgement, judge, non_inferior, paired_with_labels
 from .labels import LabelledSet
 from .metrics import Estimate, Flags, Measure, estimate, estimate_difference, ratio
 from .roc import threshold_for
 from .scoring import Frames
-from .verification import was_fitted_on
+from .verification import refuse_overlap, was_fitted_on
 
 _PICTURES = 100
 
@@ -44,6 +46,27 @@ class BundleComparison:
     """Each has `a`, `b`, and the paired `difference`, which is b less a."""
     disagreements: Rows
     warnings: list[str]
+    data_sha256: str
+    non_inferiority: dict[str, Estimate]
+    """B less A, as the gate judges one network against another."""
+    outcome: str
+    conclusion: str
+    created: str = field(default_factory=utc_now)
+
+
+def _concluded(
+    bundles: Sequence[Bundle], paired: dict[str, Estimate], cases: Sequence[str | None], failures: Sequence[str] = ()
+) -> tuple[str, str]:
+    """The outcome, and a sentence. The limits are the stricter of the two bundles' criteria."""
+    a, b = (bundle.manifest.criteria_in_force for bundle in bundles)
+    judgement = non_inferior(paired, a.tightened(b), cases) & Judgement.of(list(failures))
+    said = {
+        "pass": "B is no worse than A, within their criteria",
+        "fail": "B is worse than A",
+        "inconclusive": "The cases are too few to tell whether B is as good as A",
+    }[judgement.verdict]
+    changes = [f"the {name} changes by {each:+.4f}" for name, each in paired.items()]
+    return judgement.verdict, f"{said}: {', and '.join(judgement.reasons if judgement.verdict == 'fail' else changes)}."
 
 
 def _paired(measures: Sequence[Measure], cases: Sequence[str | None]) -> dict[str, dict[str, Estimate]]:
@@ -54,13 +77,13 @@ def _paired(measures: Sequence[Measure], cases: Sequence[str | None]) -> dict[st
 
 def _matched(truth: Flags, log_odds: Floats, sensitivity: float) -> Measure:
     """Each draw finds its own threshold, so that the intervals include the luck of that choice."""
-    judged, order = judge(truth, log_odds, 0.5), np.argsort(-log_odds)
+    order = np.argsort(-log_odds)
 
     def measure(weights: Floats) -> dict[str, float]:
         found = (weights * truth)[order].cumsum()
         flags = log_odds >= log_odds[order[found.searchsorted(sensitivity * found[-1] - 1e-9)]]
         specificity = ratio(float(weights[~truth & ~flags].sum()), float(weights[~truth].sum()))
-        return {"specificity": specificity if found[-1] else math.nan, "auc": judged.auc(weights)}
+        return {"specificity": specificity if found[-1] else math.nan}
 
     return measure
 
@@ -76,6 +99,8 @@ def compare_on_frames(
         raise HanetError("the two bundles flag different classes of this set: say which labels count with --ulcer")
     for bundle, own in zip(bundles, sets, strict=True):
         bundle.require_trained()
+        refuse_overlap(own, bundle.manifest.trained, f"train {bundle.path.name}", "A comparison")
+    for bundle, own in zip(bundles, sets, strict=True):
         warnings += bundle.manifest.warnings
         if was_fitted_on(bundle, own):
             warnings.append(f"{bundle.path.name} was fitted on some of these frames or cases, which flatters it")
@@ -100,15 +125,22 @@ def compare_on_frames(
         for place in places
     ]
     metrics = _paired([_matched(truth, each, sensitivity) for each in log_odds], frames.cases)
-    counts = judge(truth, log_odds[0], thresholds[0]).trials
-    for name, found in metrics.items():
-        trials = counts[name]
-        found |= {side: found[side].as_share_of(trials) for side in "ab" if found[side].low == found[side].high}
-        found["difference"] = found["difference"].as_difference_over(trials)
+    specificity, normal = metrics["specificity"], int((~truth).sum())
+    specificity |= {
+        side: specificity[side].as_share_of(normal) for side in "ab" if specificity[side].low == specificity[side].high
+    }
+    specificity["difference"] = specificity["difference"].as_difference_over(0 if np.array_equal(*log_odds) else normal)
+    paired = paired_with_labels(truth, log_odds[0], log_odds[1], thresholds[1], frames.cases)
+    a, b = (judge(truth, each, 0.5).estimates(frames.cases)["auc"] for each in log_odds)
+    metrics["auc"] = {"a": a, "b": b, "difference": paired["AUC"]}
     mask = frames.preprocessing.mask_diameter
     pictures = [encode_jpeg(resize(shown(frames[int(place)], mask), THUMBNAIL)) for place in places[:_PICTURES]]
     names, engines = [bundle.path.resolve().name for bundle in bundles], list(map(str, specs))
-    return BundleComparison(data.name, names, engines, sensitivity, thresholds, metrics, rows, warnings), pictures
+    digest = sha256_text(*sorted(f"{frame} {kind}" for frame, kind in zip(frames.hashes, truth.tolist(), strict=True)))
+    found = digest, paired, *_concluded(bundles, paired, frames.cases)
+    return BundleComparison(
+        data.name, names, engines, sensitivity, thresholds, metrics, rows, warnings, *found
+    ), pictures
 
 
 def _at_matched_threshold(cache: ScoreCache, exams: Examinations, sensitivity: float) -> tuple[float, Floats]:
@@ -155,7 +187,12 @@ def compare_on_recordings(
         raise HanetError(f"{exams.name} labels no lesion, so there is no sensitivity to match")
     if len({frozenset(bundle.manifest.classes.flagged) for bundle in bundles}) > 1:
         raise HanetError("the two bundles flag different classes, so their lesions are not the same")
-    caches = [ScoreCache(bundle, exams, plan, progress) for bundle in bundles]
+
+    def refuse_learnt(cache: ScoreCache) -> None:
+        for bundle in bundles:
+            refuse_seen(cache, exams, ["train"], "A comparison", bundle)
+
+    caches = [ScoreCache(bundle, exams, plan, progress, refuse=refuse_learnt) for bundle in bundles]
     thresholds, counts = zip(*(_at_matched_threshold(each, exams, sensitivity) for each in caches), strict=True)
 
     def measure(own: Floats) -> Measure:
@@ -174,10 +211,20 @@ def compare_on_recordings(
     differing.sort(key=lambda each: each[0]["label"] == "normal")
     rows = [row for row, _ in differing]
     warnings = unexamined(caches[0], exams)
-    warnings += [text for cache in caches for text in (*cache.bundle.manifest.warnings, *seen_before(cache, exams))]
+    warnings += [text for cache in caches for text in (*cache.bundle.manifest.warnings, *seen_before(cache))]
+    warnings += [
+        f"{cache.bundle.path.name} is compared with its alarm rule, which a run would not use until it has passed"
+        for cache in caches
+        if cache.plan.alarm and not cache.plan_at(None, False, trial=False).alarm
+    ]
     names, engines = [bundle.path.resolve().name for bundle in bundles], [str(cache.plan.engine) for cache in caches]
+    frames, more = RecordedFrames(caches[0], exams), rates["difference"]
+    a, b = (frames.scored(cache)[0].log_odds for cache in caches)
+    paired = paired_with_labels(frames.truth, a, b, thresholds[1], frames.cases)
+    noisier = [f"it gives {more:.1f} more false findings an hour"] if (more.low or 0) > 0 else []
+    found = caches[0].data_sha256, paired, *_concluded(bundles, paired, frames.cases, noisier)
     comparison = BundleComparison(
-        exams.name, names, engines, sensitivity, list(thresholds), metrics, rows, warnings + exams.notes
+        exams.name, names, engines, sensitivity, list(thresholds), metrics, rows, warnings + exams.notes, *found
     )
     return comparison, [picture for _, picture in differing[:_PICTURES]]
 

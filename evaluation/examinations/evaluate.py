@@ -10,15 +10,16 @@ import numpy as np
 
 from ...edge import Progress
 from ...edge.core.clock import utc_now
-from ...edge.core.errors import listing
+from ...edge.core.errors import counted, listing
 from ...edge.imaging.frames import Floats
-from ..labels import case_hash
+from ...edge.pipeline.plan import Plan
+from ..gate import FindingCounts, Judgement, frames_needed
 from ..metrics import Estimate, estimate, ratio, resamples
 from ..verification import fitted_on
 from .cache import ScoreCache
-from .counting import THRESHOLDS, Counted, LabelledRecording, usable_thresholds
-from .lesions import Examinations
-from .scores import CUT_SHORT
+from .counting import THRESHOLDS, Counted, LabelledRecording, flags_at, usable_thresholds
+from .gate import judge_findings
+from .lesions import Examinations, Truth
 
 TOP = 100
 GALLERY = 48
@@ -37,13 +38,13 @@ class Evaluation:
     """Those two are the gallery's, with pictures."""
 
 
-def _rows(each: LabelledRecording, counted: Counted, classes: Sequence[str]) -> tuple[Rows, Rows]:
+def _rows(each: LabelledRecording, counts: Counted, classes: Sequence[str]) -> tuple[Rows, Rows]:
     """Of a recording's lesions and its findings."""
     recording, common = each.recording, {"recording": each.exam.name}
-    ranks = np.argsort(np.argsort(-counted.peak_scores, kind="stable")) + 1
+    ranks = np.argsort(np.argsort(-counts.peak_scores, kind="stable")) + 1
     lesions = []
-    for lesion, frames, hit in zip(each.exam.lesions, each.lesions, counted.first_flags.tolist(), strict=True):
-        flagged, scores = frames[counted.flags[frames]], recording.scores[frames]
+    for lesion, frames, hit in zip(each.exam.lesions, each.lesions, counts.first_flags.tolist(), strict=True):
+        flagged, scores = frames[counts.flags[frames]], recording.scores[frames]
         lesions.append(
             common
             | {
@@ -57,12 +58,12 @@ def _rows(each: LabelledRecording, counted: Counted, classes: Sequence[str]) -> 
                 "found": hit >= 0,
                 "flagged_as": "; ".join(classes[place] for place in np.unique(recording.labels[flagged])),
                 "delay_s": float(recording.times[hit] - recording.times[frames[0]]) if hit >= 0 else None,
-                "rank": int(ranks[counted.first.searchsorted(flagged, "right") - 1].min()) if hit >= 0 else None,
+                "rank": int(ranks[counts.first.searchsorted(flagged, "right") - 1].min()) if hit >= 0 else None,
                 "peak_score": None if np.isnan(scores).all() else float(np.nanmax(scores)),
             }
         )
-    verdicts = np.select([counted.true, counted.false], ["true", "false"], "not judged")
-    columns = counted.first, counted.last, np.take(classes, recording.labels[counted.first]), counted.peak_scores
+    verdicts = np.select([counts.true, counts.false], ["true", "false"], "not judged")
+    columns = counts.first, counts.last, np.take(classes, recording.labels[counts.first]), counts.peak_scores
     names = "first_frame", "last_frame", "label", "peak_score", "rank", "verdict"
     values = zip(*(column.tolist() for column in (*columns, ranks, verdicts)), strict=True)
     return lesions, [common | dict(zip(names, row, strict=True)) for row in values]
@@ -127,17 +128,50 @@ def _froc(sweeps: Floats, exams: Rows, cases: Sequence[str], normal_frames: int)
     ]
 
 
-def seen_before(cache: ScoreCache, exams: Examinations, steps: Sequence[str] = ("train", "tune")) -> list[str]:
+def seen_before(cache: ScoreCache) -> list[str]:
     """A warning for each step that shaped the bundle on one of these recordings or cases."""
-    warnings = []
-    for step, used in fitted_on(cache.bundle.manifest).items():
-        known = {*used.videos, *used.cases}
-        marks = ({cache.identities[e.path], case_hash(e.path.stem), case_hash(e.case)} for e in exams.items)
-        if step in steps and (count := sum(not known.isdisjoint(own) for own in marks)):
-            warnings.append(
-                f"{count} of the recordings were used to {step} {cache.bundle.path.name}, which flatters it"
-            )
-    return warnings
+    return [
+        f"{len(seen)} of the recordings were used to {step} {cache.bundle.path.name}, which flatters it"
+        for step, used in fitted_on(cache.bundle.manifest).items()
+        if (seen := cache.seen_in(used))
+    ]
+
+
+def _flag_counts(each: LabelledRecording, threshold: float, prefilter: bool) -> list[Floats]:
+    """Of its scored normal and lesion frames: how many are not flagged, and how many are. As in the gate, no rule."""
+    scores, skipped = each.recording.scores, each.recording.skipped & (each.truth == Truth.LESION)
+    flags = flags_at(scores, skipped if prefilter else None, threshold, None)
+    kinds = ((each.truth == kind) & ~np.isnan(scores) for kind in (Truth.NORMAL, Truth.LESION))
+    return [np.bincount(flags[own], minlength=2).astype(float) for own in kinds]
+
+
+def _conclusion(counts: FindingCounts, flags: Floats, plan: Plan) -> tuple[str, str]:
+    """The outcome, and a sentence. Losses are against this engine on every frame."""
+    criteria, (normal, lesion) = plan.bundle.manifest.criteria_in_force, flags
+    reached = {"specificity": normal[0] / normal.sum()} if normal.any() else {}
+    if lesion.any() and not (plan.tuning and plan.tuning.false_findings_per_hour is not None):
+        reached["sensitivity"] = lesion[1] / lesion.sum()
+    if counts.lesions and normal.any():
+        judgement, needed = judge_findings(counts, criteria, plan), frames_needed(criteria.ulcers)
+        doubt = f"it finds {counted(counts.reference_found, 'lesion')}, and the gate takes {needed}"
+    else:
+        figure = "lesions_found" if counts.lesions else "false_findings_per_hour"
+        reached[figure] = counts.reached[figure]
+        judgement, doubt = Judgement("inconclusive", []), "it takes both lesions and normal frames"
+    judgement &= Judgement.of(criteria.unmet(reached))
+    said = {
+        "pass": "it meets the bundle's criteria",
+        "fail": f"it falls short, since {', and '.join(judgement.reasons)}",
+        "inconclusive": f"there is too little to show that it meets the bundle's criteria, since {doubt}",
+    }[judgement.verdict]
+    return judgement.verdict, f"On these recordings {said}; this stores no verdict, which only `hanet verify` gives."
+
+
+def _not_in_use(cache: ScoreCache, plan: Plan, prefilter: bool) -> list[str]:
+    """A warning for each shortcut that is tried here, and that a run would leave off."""
+    running = cache.plan_at(plan.threshold, prefilter, trial=False)
+    reasons = (reason for reason in running.stage_warnings if reason not in plan.stage_warnings)
+    return [f"these figures are with a shortcut that a run would not use: {reason}" for reason in reasons]
 
 
 def unexamined(cache: ScoreCache, exams: Examinations) -> list[str]:
@@ -161,11 +195,12 @@ def evaluate(
     """One recording is in memory at a time."""
     bundle, reading, found, sweeps = cache.bundle, cache.reading, Evaluation(), []
     plan, classes, normal_frames = cache.plan_at(threshold or None, prefilter), bundle.manifest.classes.flagged, 0
+    warnings = [*plan.warnings, *plan.stage_warnings, *_not_in_use(cache, plan, prefilter), *seen_before(cache)]
     threshold, rule, prefilter = plan.threshold, plan.alarm, bool(plan.prefilter or plan.screen)
-    warnings = plan.warnings + seen_before(cache, exams)
+    flags, found_on_every_frame, lost = np.zeros((2, 2)), 0, list[str]()
     for exam in progress.track(exams.items, "Counting", len(exams.items)):
         each = LabelledRecording(exam, recording := cache[exam], reading.period)
-        lesions, findings = _rows(each, counted := each.count(threshold, rule, prefilter), classes)
+        lesions, findings = _rows(each, counts := each.count(threshold, rule, prefilter), classes)
         found.lesions += lesions
         found.findings += findings
         found.missed += _pictured(each, [row for row in lesions if not row["found"]][: GALLERY - len(found.missed)])
@@ -178,23 +213,40 @@ def evaluate(
                 "hours": each.hours,
                 "unlabelled_hours": each.unlabelled_hours,
                 "lesions": len(lesions),
-                "lesions_found": int(counted.found.sum()),
+                "lesions_found": int(counts.found.sum()),
                 "findings": len(findings),
-                "false_findings": int(counted.false.sum()),
-                "unjudged_findings": int((~counted.false & ~counted.true).sum()),
+                "false_findings": int(counts.false.sum()),
+                "unjudged_findings": int((~counts.false & ~counts.true).sum()),
                 "skipped": int(recording.skipped.sum()) if prefilter else 0,
                 "unscored": int(np.isnan(recording.scores).sum()),
                 "unfamiliar": int(recording.unfamiliar.sum()),
                 "cut_short": recording.cut_short,
             }
         )
-        warnings += [f"{exam.name}: {p}" if p.startswith(CUT_SHORT) else p for p in recording.problems.tolist()]
+        warnings += [f"{exam.name}: {problem}" for problem in recording.problems.tolist()]
+        unskipped = each.count(threshold, rule).found
+        lost += [exam.lesions[place].name for place in np.flatnonzero(unskipped & ~counts.found)]
+        found_on_every_frame += int(unskipped.sum())
+        flags += _flag_counts(each, threshold, prefilter)
         sweeps.append(each.sweep(rule))
         normal_frames += each.normal_frames
     rows, cases = found.examinations, [exam.case for exam in exams.items]
     totals = {name: sum(row[name] for row in rows) for name in list(rows[0])[1:]}
     false, hours = ([row[name] for row in rows] for name in ("false_findings", "hours"))
     delays = [row["delay_s"] for row in found.lesions if row["found"]]
+    sensitivities, rate = _sensitivities(found, exams, classes), _share(false, hours, cases)
+    whole = FindingCounts(
+        **{
+            name: totals[name]
+            for name in ("hours", "skipped", "findings", "false_findings", "lesions", "lesions_found")
+        },
+        recordings=len(rows),
+        reference_found=found_on_every_frame,
+        lost=lost,
+        share_found=sensitivities[0]["sensitivity"],
+        false_findings_per_hour=rate.as_rate_over(totals["hours"]),
+    )
+    outcome, conclusion = _conclusion(whole, flags, plan)
     found.summary = {
         "evaluation": exams.name,
         "bundle": bundle.path.resolve().name,
@@ -209,14 +261,17 @@ def evaluate(
         "cases": len(set(cases)),
         **totals,
         "complete": not (totals["unscored"] or totals["cut_short"]),
-        "sensitivities": _sensitivities(found, exams, classes),
-        "false_findings_per_hour": _share(false, hours, cases).as_rate_over(totals["hours"]),
+        "outcome": outcome,
+        "conclusion": conclusion,
+        "sensitivities": sensitivities,
+        "false_findings_per_hour": whole.false_findings_per_hour,
         "false_findings_per_examination": _share(false, [1] * len(rows), cases).as_rate_over(len(rows)),
         "median_delay_s": statistics.median(delays) if delays else None,
         "longest_delay_s": max(delays, default=None),
         "notes": exams.notes,
-        "warnings": list(dict.fromkeys(warnings)),
+        "warnings": list(dict.fromkeys(warnings + cache.warnings)),
         "hashes": plan.hashes,
+        "data_sha256": cache.data_sha256,
         "created": utc_now(),
         "froc": _froc(np.array(sweeps), rows, cases, normal_frames),
     }

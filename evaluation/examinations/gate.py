@@ -132,7 +132,7 @@ def _counted(
     )
 
 
-def _judged(counts: FindingCounts, criteria: Criteria, plan: Plan) -> Judgement:
+def judge_findings(counts: FindingCounts, criteria: Criteria, plan: Plan) -> Judgement:
     reasons, tuned = criteria.unmet(counts.reached), plan.tuning
     wanted, rate = tuned.false_findings_per_hour if tuned else None, counts.false_findings_per_hour
     if wanted is not None and (rate.low or 0) > wanted:
@@ -189,17 +189,19 @@ def verify_recordings(
     (expected, _), (scored, skipped) = frames.scored(reference), frames.scored(cache)
     comparison = compared(frames, expected, scored, plan, criteria, on_recordings=True)
     counts = _counted(cache, reference, exams, None, False)
-    alone = comparison.judgement & _judged(counts, criteria, plan)
+    alone = comparison.judgement & judge_findings(counts, criteria, plan)
     whole, staged = None, counts
     if plan.shortcuts:
         staged = _counted(cache, reference, exams, plan.alarm, True)
-        whole = comparison.judgement & _judged(staged, criteria, plan)
+        whole = comparison.judgement & judge_findings(staged, criteria, plan)
         if "sensitivity" in comparison.reached:
             flagged = (scored.flags(plan.threshold) & ~skipped)[frames.truth].mean()
             whole &= Judgement.of(criteria.unmet({"sensitivity": float(flagged)}))
         if plan.alarm:
             whole &= _earns_its_place(staged, cache, exams)
-    falls_short = _judged(_counted(reference, reference, exams, plan.alarm, False), criteria, plan).verdict == "fail"
+    falls_short = (
+        judge_findings(_counted(reference, reference, exams, plan.alarm, False), criteria, plan).verdict == "fail"
+    )
     comparison = replace(comparison, reference_falls_short=comparison.reference_falls_short or falls_short)
     holds = staged if whole and whole.verdict == "pass" else counts
     gate = Verification(plan, comparison, frames, expected.log_odds, scored.log_odds, findings=staged)
