@@ -11,16 +11,22 @@ from pathlib import Path
 import numpy as np
 
 from ..edge import Bundle, Progress, Reading, choose_engine
-from ..edge.bundle.manifest import AlarmRule
+from ..edge.bundle.criteria import Criteria
+from ..edge.bundle.manifest import AlarmRule, Used
 from ..edge.bundle.prefilter_records import OutlierBound, PrefilterCost, PrefilterLimits, PrefilterRecord
 from ..edge.core.progress import SILENT
 from ..edge.imaging.frames import crop_text
 from ..edge.pipeline.feed import arrivals
 from ..edge.pipeline.prefilter import MAX_LOCAL_CHANGE, logit
+from ..evaluation.examinations.identity import recordings_used
+from ..evaluation.examinations.lesions import Examination
+from ..evaluation.gate import Judgement, judge_loss
+from ..evaluation.labels import case_hash
 from ..evaluation.recordings import open_recordings, read_positives
 from .replay import Step, is_flagged, record_steps, replay_cost
 
-KEEP = 0.99
+AIM = Criteria(ulcers=0.01)
+"""A fit aims inside the default limit, to leave room for new patients and for the engine's own losses."""
 _LOCAL = (2.0, 4.0, 6.0, 8.0, 12.0, MAX_LOCAL_CHANGE)
 _GLOBAL = (0.5, 1.0, 2.0, 4.0)
 _LEAST_GUARD = 0.5
@@ -46,13 +52,13 @@ class PrefilterFit:
     warnings: list[str]
 
 
-def is_safe(cost: PrefilterCost) -> bool:
-    return cost.findings - cost.findings_lost >= KEEP * cost.findings
+def _judged(cost: PrefilterCost, criteria: Criteria) -> Judgement:
+    return judge_loss(cost.findings_lost, cost.findings, "held-out findings", criteria)
 
 
 def _outlier_bounds(recordings: Recordings, threshold: float) -> Iterator[OutlierBound]:
     """The threshold stage, turned to lesions: on each feature, a bound on either side of the flags."""
-    flagged = [step.features for steps in recordings for step in steps if step.lesion and is_flagged(step, threshold)]
+    flagged = [s.features for steps in recordings for s in steps if s.lesions != () and is_flagged(s, threshold)]
     for feature in sorted({name for features in flagged for name in features}):
         values = [features[feature] for features in flagged if feature in features]
         if len(values) >= _FLAGS_FOR_OUTLIERS:
@@ -81,7 +87,12 @@ def _still_limits(recordings: Recordings) -> Iterator[PrefilterLimits]:
 
 
 def fit_limits(
-    recordings: Recordings, threshold: float, period: float, progress: Progress, alarm: AlarmRule | None = None
+    recordings: Recordings,
+    threshold: float,
+    period: float,
+    progress: Progress,
+    alarm: AlarmRule | None = None,
+    aim: Criteria = AIM,
 ) -> PrefilterLimits | None:
     """The most cautious of the safe limits that skip within 1% of the most; None if no safe choice skips anything."""
     grid = list(_still_limits(recordings))
@@ -89,7 +100,7 @@ def fit_limits(
         (limits, replay_cost(recordings, limits, threshold, period, alarm))
         for limits in progress.track(grid, "Replaying limits", len(grid))
     ]
-    safe = [(limits, cost) for limits, cost in costs if is_safe(cost)]
+    safe = [(limits, cost) for limits, cost in costs if _judged(cost, aim).verdict != "fail"]
     if not safe:
         return None
     most, slack = max(cost.skipped for _, cost in safe), _WORTHWHILE * costs[0][1].frames
@@ -100,6 +111,14 @@ def fit_limits(
         if cost.findings_lost <= best_cost.findings_lost and cost.skipped > best_cost.skipped + slack:
             best, best_cost = wider, cost
     return best if best_cost.skipped else None
+
+
+def _with_labels(steps: Sequence[Step], exam: Examination) -> list[Step]:
+    exam.check_length(len(steps))
+    shown: dict[int, tuple[int, ...]] = {}
+    for number, lesion in enumerate(exam.lesions):
+        shown |= {index: (*shown.get(index, ()), number) for index in lesion.frames.tolist()}
+    return [replace(step, lesions=shown.get(index, ())) for index, step in enumerate(steps)]
 
 
 def _hold_out(recordings: dict[Path, list[Step]]) -> tuple[Recordings, Recordings, str]:
@@ -126,10 +145,11 @@ def fit_prefilter(
 ) -> PrefilterFit:
     """Fit on the first two thirds of the recordings and check on the rest. If that check fails, nothing is skipped.
 
-    The truth to keep is the bundle's own flags on every frame or, with `labels`, its flags on the labelled frames.
+    The truth to keep is the bundle's own findings on every frame or, with `labels`, the lesions that it finds.
     """
+    bundle.require_changeable()
     reading, sources = reading or Reading(), open_recordings(recordings)
-    classes = bundle.manifest.classes
+    classes, criteria = bundle.manifest.classes, bundle.manifest.criteria_in_force
     exams, notes = read_positives(Path(labels), sources, classes, reading, frame_numbers) if labels else ({}, [])
     for source in sources.values():
         reading.check(source)
@@ -140,10 +160,8 @@ def fit_prefilter(
             frames = progress.track(
                 arrivals(source, reading, preprocessing), f"Scoring {path.name} with {spec}", source.count
             )
-            scored[path] = steps = record_steps(frames, engine, preprocessing.mask_share)
-            if exams:
-                lesions = set(exams[path].lesion_frames(len(steps)))
-                scored[path] = [replace(step, lesion=index in lesions) for index, step in enumerate(steps)]
+            steps = record_steps(frames, engine, preprocessing.mask_share)
+            scored[path] = _with_labels(steps, exams[path]) if exams else steps
 
     fitting, checking, held_out_from = _hold_out(scored)
     warnings = bundle.manifest.warnings + notes
@@ -151,17 +169,17 @@ def fit_prefilter(
     if len(scored) == 1:
         warnings.append("with one recording the check is on the same patient as the fit: give several")
     alarm = bundle.alarm_rule(threshold, reading.fps)
-    limits = fit_limits(fitting, threshold, reading.period, progress, alarm)
+    limits = fit_limits(fitting, threshold, reading.period, progress, alarm, criteria.tightened(AIM))
     fitted, held_out = (
         replay_cost(part, limits, threshold, reading.period, alarm) if limits else None for part in (fitting, checking)
     )
     record = None
     if not (limits and fitted and held_out):
         reason = "no choice of limits skips a frame without losing findings"
-    elif not (fitted.findings and held_out.findings):
-        reason = f"the {'held-out' if fitted.findings else 'fitted'} frames hold no finding, so nothing is shown safe"
-    elif not is_safe(held_out):
-        reason = f"the best limits lose {held_out.findings_lost} of the {held_out.findings} held-out findings"
+    elif not fitted.findings:
+        reason = "the fitted frames hold no finding, so nothing is shown safe"
+    elif (judgement := _judged(held_out, criteria)).verdict != "pass":
+        reason = judgement.reasons[0]
     else:
         reason = None
         record = PrefilterRecord(
@@ -171,8 +189,7 @@ def fit_prefilter(
             fitted=fitted,
             held_out=held_out,
             crop=crop_text(reading.crop),
+            used=recordings_used(sources.items()) | Used.of((), (case_hash(e.case) for e in exams.values()), ()),
         )
-        if held_out.findings < 1 / (1 - KEEP):
-            warnings.append(f"{held_out.findings} held-out findings are too few to show that {KEEP:.0%} are kept")
     bundle.store_prefilter(record)
     return PrefilterFit(record is not None, reason, limits, fitted, held_out, held_out_from, warnings)

@@ -1,9 +1,12 @@
 """Replaying a scored recording through the prefilter's rule. Each decision depends on those before it."""
 
 import math
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
 
 from ..edge.backends.base import Engine
 from ..edge.bundle.manifest import AlarmRule
@@ -14,6 +17,9 @@ from ..edge.pipeline.alarm import Alarm
 from ..edge.pipeline.feed import Arrival
 from ..edge.pipeline.findings import Findings
 from ..edge.pipeline.prefilter import MAX_GAP_S, SkipRule, TrailingFeatures
+from ..evaluation.examinations.counting import LabelledRecording
+from ..evaluation.examinations.lesions import Examination, Lesion, Truth
+from ..evaluation.examinations.scores import RecordingScores
 
 
 @dataclass(frozen=True)
@@ -25,8 +31,8 @@ class Step:
     features: dict[str, float]
     changes: tuple[Change, ...]
     """Since one frame back, two frames back, and so on, as far as the last scored frame can lie."""
-    lesion: bool = True
-    """False where labels say that a flag would be a false one."""
+    lesions: tuple[int, ...] | None = None
+    """The numbers of those that it shows, if there are labels."""
     view: Floats | None = None
 
 
@@ -60,37 +66,38 @@ def is_flagged(step: Step, threshold: float) -> bool:
     return step.score is not None and step.score >= threshold
 
 
-def replay(steps: Sequence[Step], limits: PrefilterLimits, threshold: float, period: float) -> list[bool]:
+def replay(
+    steps: Sequence[Step], limits: PrefilterLimits, threshold: float, period: float, alarm_rule: AlarmRule | None = None
+) -> list[bool]:
     """Which frames a run with these limits skips."""
-    return [skip for skip, _ in _decisions(steps, limits, threshold, period, None)]
-
-
-def _decisions(
-    steps: Sequence[Step], limits: PrefilterLimits, threshold: float, period: float, alarm_rule: AlarmRule | None
-) -> Iterator[tuple[bool, bool]]:
-    """Whether each frame is skipped, and whether it is flagged."""
     rule, alarm, findings, last = SkipRule(limits, threshold, period), Alarm(threshold, alarm_rule), Findings(), -1
+    skipped = []
     for index, step in enumerate(steps):
         moved = step.changes[index - last - 1] if index - last <= len(step.changes) else None
-        skip = rule.skip(step.time_s, step.features, moved, findings.open is not None) is not None
+        skipped.append(skip := rule.skip(step.time_s, step.features, moved, findings.open is not None) is not None)
         if not skip:
             rule.observe(step.score)
             last = index
-        flagged = bool(alarm.update(None if skip else step.score, skip))
+        flagged = alarm.update(None if skip else step.score, skip)
         findings.update(index, step.time_s, step.score if flagged else None, step.view)
-        yield skip, flagged
+    return skipped
 
 
-def true_findings(steps: Sequence[Step], threshold: float, alarm_rule: AlarmRule | None = None) -> list[list[int]]:
-    """The flagged frames of each finding that a run with no prefilter makes, without those that labels call false."""
-    found: list[list[int]] = []
-    alarm, findings = Alarm(threshold, alarm_rule), Findings()
+def _labelled(
+    steps: Sequence[Step], skipped: Sequence[bool], threshold: float, period: float, alarm_rule: AlarmRule | None
+) -> LabelledRecording:
+    """With no labels, each finding of a run that skips nothing stands for a lesion."""
+    scores = np.array([step.score for step in steps], float)
+    recording = RecordingScores.of([step.time_s for step in steps], scores, [step.view for step in steps])
+    exam, spans = Examination("", Path(), "", Truth.NORMAL), defaultdict[int, list[range]](list)
+    if steps[0].lesions is None:
+        plain = LabelledRecording(exam, recording, period).count(threshold, alarm_rule)
+        spans |= {first: [range(first, last + 1)] for first, last in zip(plain.first, plain.last, strict=True)}
     for index, step in enumerate(steps):
-        if alarm.update(step.score) and step.lesion:
-            if findings.update(index, step.time_s, step.score, step.view):
-                found.append([])
-            found[-1].append(index)
-    return found
+        for number in step.lesions or ():
+            spans[number].append(range(index, index + 1))
+    exam.lesions = [Lesion("", "", own) for own in spans.values()]
+    return LabelledRecording(exam, replace(recording, skipped=np.array(skipped)), period)
 
 
 def replay_cost(
@@ -100,16 +107,15 @@ def replay_cost(
     period: float,
     alarm_rule: AlarmRule | None = None,
 ) -> PrefilterCost:
-    """A finding is lost if none of its flags is left, and delayed by the time to the first that is."""
-    skipped = findings = 0
-    delays = []
-    for steps in recordings:
-        decisions = list(_decisions(steps, limits, threshold, period, alarm_rule))
-        skipped += sum(skip for skip, _ in decisions)
-        for flags in true_findings(steps, threshold, alarm_rule):
-            findings += 1
-            if kept := [index for index in flags if decisions[index][1]]:
-                delays.append(steps[kept[0]].time_s - steps[flags[0]].time_s)
+    """What is found and lost is counted as the gate counts it."""
+    skipped, findings, delays = 0, 0, list[float]()
+    for steps in filter(None, recordings):
+        each = _labelled(steps, replay(steps, limits, threshold, period, alarm_rule), threshold, period, alarm_rule)
+        before, after = (each.count(threshold, alarm_rule, skipping) for skipping in (False, True))
+        times, kept = each.recording.times, before.found & after.found
+        skipped += int(each.recording.skipped.sum())
+        findings += int(before.found.sum())
+        delays += (times[after.first_flags] - times[before.first_flags])[kept].tolist()
     return PrefilterCost(
         frames=sum(map(len, recordings)),
         skipped=skipped,

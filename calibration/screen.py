@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..edge import Bundle, HanetError, Progress, Reading, Source, choose_engine
+from ..edge.bundle.criteria import Criteria
 from ..edge.bundle.manifest import Used
 from ..edge.core.progress import SILENT
 from ..edge.imaging.frames import crop_text, frame_hash
@@ -17,12 +18,12 @@ from ..edge.pipeline.familiarity import Familiarity
 from ..edge.pipeline.feed import prepared_frames
 from ..edge.pipeline.screen import AUDIT_EVERY, clears
 from ..edge.sources import Capture
+from ..evaluation.examinations.identity import recordings_used
+from ..evaluation.gate import judge_loss
 from ..evaluation.labels import LabelledSet, case_hash, read_labels
 from ..evaluation.recordings import open_recordings
 from ..evaluation.tables import TABLE_SUFFIXES
-from .prefilter import KEEP
-
-MIN_FLAGS = 20
+from .prefilter import AIM
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,9 @@ class _Frame(NamedTuple):
     digest: str
 
 
-def keeping_cut(scores: Sequence[float]) -> float:
-    """The highest cut at which 99% of these scores still pass."""
-    return sorted(scores)[math.floor((1 - KEEP) * len(scores) + 1e-9)] if scores else 0.0
+def keeping_cut(scores: Sequence[float], aim: Criteria = AIM) -> float:
+    """The highest cut that loses no more of these scores than the aim allows."""
+    return sorted(scores)[math.floor(aim.ulcers * len(scores) + 1e-9)] if scores else 0.0
 
 
 def _refuse_learnt(name: str, what: str) -> HanetError:
@@ -100,6 +101,7 @@ def fit_screen(
     progress: Progress = SILENT,
 ) -> ScreenFit:
     """Store `small` in the bundle with its cut, unless it saves no time. A refusal changes nothing."""
+    bundle.require_changeable()
     reading, own, manifest = reading or Reading(), small.manifest, bundle.manifest
     small.require_trained()
     if own.preprocessing.size > manifest.preprocessing.size or own.model_sha256 == manifest.model_sha256:
@@ -133,6 +135,7 @@ def fit_screen(
                     rows.append(_Frame(flagged, outcome.score or 0.0, familiar, digests[-1]))
     samples = [sample for data in given.values() if isinstance(data, LabelledSet) for sample in data.samples]
     seen = learnt | Used.of((), (s.case_hash for s in samples), (case_hash(s.video) for s in samples))
+    seen |= recordings_used((path, data) for path, data in given.items() if isinstance(data, Source))
     return _decide(bundle, screen, rows, small_s / full_s, seen, crop_text(reading.crop))
 
 
@@ -140,24 +143,24 @@ def _decide(
     bundle: Bundle, screen: EngineSpec, rows: Sequence[_Frame], time_share: float, learnt: Used, crop: str | None
 ) -> ScreenFit:
     flags = {row.digest: row for row in rows if row.flagged}  # A frame that is repeated shows nothing more.
-    cut = keeping_cut([row.small_score for row in flags.values()])
+    criteria = bundle.manifest.criteria_in_force
+    cut = keeping_cut([row.small_score for row in flags.values()], criteria.tightened(AIM))
     skipped = [row for row in rows if row.familiar and row.small_score < cut]
     quiet_share = sum(not row.flagged for row in skipped) / max(sum(not row.flagged for row in rows), 1)
     speedup, reason = 1 / (1 + time_share - quiet_share * (1 - 1 / AUDIT_EVERY)), None
     warnings = list(dict.fromkeys(bundle.manifest.warnings + screen.bundle.manifest.warnings))
-    if len(flags) < MIN_FLAGS:
-        reason = f"the full model flags {len(flags)} of these frames, and it takes {MIN_FLAGS} to fit a cut"
+    lost = len({row.digest for row in skipped if row.flagged})
+    if (judgement := judge_loss(lost, len(flags), "full model's flags", criteria)).verdict != "pass":
+        reason = judgement.reasons[0]
     elif speedup <= 1:
         reason = (
             f"it saves no time here, since it takes {time_share:.0%} of the full model's time, "
             f"and skips {quiet_share:.0%} of the frames that raise no flag"
         )
     else:
-        if len(flags) < 1 / (1 - KEEP):
-            warnings.append(f"{len(flags)} flags are too few to show that {KEEP:.0%} are kept")
         used, with_weights = learnt | Used.of(flags, (), ()), screen.backend.suffix is None
         fitted = {"cut": cut, "threshold": bundle.threshold, "crop": crop, "used": used}
         bundle.store_screen(screen.bundle, screen.precision, with_weights, **fitted)
-    name, lost = f"{screen.bundle.manifest.title}, {screen}", len({row.digest for row in skipped if row.flagged})
+    name = f"{screen.bundle.manifest.title}, {screen}"
     counts = len(rows), len(skipped), len(flags), lost
     return ScreenFit(not reason, reason, name, cut, *counts, round(time_share, 3), round(speedup, 2), warnings)

@@ -27,7 +27,10 @@ def show_prefilter(terminal: Terminal, fit: PrefilterFit) -> None:
         ]
         terminal.table(["", "frames skipped", "findings lost", "delay to the first flag"], rows)
     terminal.warn(fit.warnings)
-    terminal.say("The prefilter is stored in the bundle." if fit.stored else f"Nothing will be skipped: {fit.reason}.")
+    stored = (
+        "The prefilter is stored in the bundle. It runs once `hanet verify` has passed with it, on other recordings."
+    )
+    terminal.say(stored if fit.stored else f"Nothing will be skipped: {fit.reason}.")
 
 
 def _show_screen(terminal: Terminal, fit: ScreenFit) -> None:
@@ -37,7 +40,10 @@ def _show_screen(terminal: Terminal, fit: ScreenFit) -> None:
         f"their {fit.flags} flags."
     )
     terminal.warn(fit.warnings)
-    stored = f"It is stored in the bundle. Quiet stretches should run {fit.speedup} times as fast. Run `hanet verify`."
+    stored = (
+        f"It is stored in the bundle. Quiet stretches should run {fit.speedup} times as fast.\n"
+        "It runs once `hanet verify` has passed with it, on other frames or recordings."
+    )
     terminal.say(stored if fit.stored else f"The screen is refused: {fit.reason}.")
 
 

@@ -66,6 +66,16 @@ def frames_needed(limit: float) -> int:
     return max(20, math.ceil(1 / limit - _ROUNDING)) if limit else 100
 
 
+def judge_loss(lost: int, found: int, what: str, limits: Criteria) -> Judgement:
+    """Of `what` the engine finds on every frame, a shortcut loses some."""
+    if limits.unmet({"lesions_lost": lost / max(found, 1)}):
+        return Judgement("fail", [f"{lost} of the {found} {what} are lost, and the limit is {limits.ulcers:.1%}"])
+    if found < (needed := frames_needed(limits.ulcers)):
+        few = f"the {what} are too few: it takes {needed} to tell a loss of {limits.ulcers:.1%}, and there are {found}"
+        return Judgement("inconclusive", [few])
+    return Judgement("pass", [])
+
+
 @dataclass(frozen=True)
 class Losses:
     """What an engine lost against the reference, at one threshold."""
