@@ -12,14 +12,12 @@ from ..edge.inference.screens import ScreenSpec
 from ..edge.pipeline.familiarity import Familiarity
 from ..edge.sources import natural_key
 from ..evaluation.cascade import behind_screen, screened_out
-from ..evaluation.gate import judge
+from ..evaluation.gate import compare, judge
 from ..evaluation.labels import LabelledSet
 from ..evaluation.metrics import Estimate, Flags
 from ..evaluation.scoring import Frames, reference_log_odds
 from ..evaluation.verification import was_fitted_on
 from .results import Accuracy
-
-_LOWEST_LOG_ODDS = -700.0
 
 
 class Evaluator:
@@ -38,7 +36,7 @@ class Evaluator:
 
     def _skipped(self, scores: Floats) -> Flags | None:
         """Each case is replayed as a recording, in the natural order of its files."""
-        frames, fitted = self.frames, self._bundle.manifest.prefilter
+        frames, fitted = self.frames, self._bundle.prefilter(self._bundle.threshold, None)
         if fitted is None:
             return None
         skipped = np.zeros(len(scores), bool)
@@ -71,28 +69,47 @@ class Evaluator:
             margin_deviation=None,
         )
 
-    def evaluate(self, label: str, log_odds_of: Callable[[Image], float], has_prefilter: bool) -> Accuracy:
-        frames, log_odds = self.frames, self._log_odds(label, log_odds_of)
-        self._latest = log_odds
+    def _judged(self, log_odds: Floats, prefiltered: Flags | None) -> Accuracy:
+        frames, manifest, threshold = self.frames, self._bundle.manifest, self._bundle.threshold
         if self._reference is None:
             self._reference = reference_log_odds(self._bundle, frames, self._progress)
-        errors, skipped = log_odds - self._reference, self._skipped(score_of(log_odds)) if has_prefilter else None
+        gate = compare(
+            frames.truth,
+            self._reference,
+            log_odds,
+            threshold=threshold,
+            cases=frames.cases,
+            areas=frames.areas,
+            limits=manifest.criteria_in_force,
+            lesion=manifest.classes.lesion,
+            tuned=manifest.threshold,
+        )
+        skipping = None if prefiltered is None else self._metrics(behind_screen(log_odds, prefiltered, threshold))
         return Accuracy(
             data=frames.data.name,
             frames_sha256=frames.used.sha256,
-            threshold=self._bundle.threshold,
-            metrics=self._metrics(log_odds),
-            margin_shift=float(errors.mean()),
-            margin_deviation=float(errors.std(ddof=1)),
-            with_prefilter=None if skipped is None else self._metrics(np.where(skipped, _LOWEST_LOG_ODDS, log_odds)),
-            skipped_share=None if skipped is None else float(skipped.mean()),
+            threshold=threshold,
+            metrics=gate.engine,
+            margin_shift=gate.losses.margin_shift,
+            margin_deviation=gate.losses.margin_deviation,
+            with_prefilter=skipping,
+            skipped_share=None if prefiltered is None else float(prefiltered.mean()),
             fitted_on=self._fitted_on,
-            ulcer_frames=int(frames.truth.sum()),
+            ulcer_frames=gate.losses.ulcer_frames,
+            verdict=gate.verdict,
+            reasons=gate.reasons,
         )
+
+    def evaluate(self, label: str, log_odds_of: Callable[[Image], float], has_prefilter: bool) -> Accuracy:
+        self._latest = log_odds = self._log_odds(label, log_odds_of)
+        return self._judged(log_odds, self._skipped(score_of(log_odds)) if has_prefilter else None)
 
     def behind(self, screen: ScreenSpec, alone: Accuracy) -> tuple[Accuracy, float]:
         """Of the engine that was evaluated last, with the share of the frames that the screen skips."""
         known = Familiarity(self._bundle.manifest.known_profiles)
         skipped = screened_out(screen, known, self.frames, self._progress)
-        metrics = self._metrics(behind_screen(self._latest, skipped, self._bundle.threshold))
-        return alone.model_copy(update={"metrics": metrics, "with_prefilter": None}), float(skipped.mean())
+        log_odds = behind_screen(self._latest, skipped, self._bundle.threshold)
+        own = alone.model_dump(include={"margin_shift", "margin_deviation"})
+        return self._judged(log_odds, self._skipped(score_of(self._latest))).model_copy(update=own), float(
+            skipped.mean()
+        )

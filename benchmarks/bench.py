@@ -26,7 +26,6 @@ from ..edge.imaging.frames import Image
 from ..edge.inference.engines import EngineSpec, median_latencies, usable_backends
 from ..edge.inference.screens import screen_for
 from ..edge.inference.worker import Job
-from ..edge.pipeline.plan import resolve_plan
 from ..edge.pipeline.screen import AUDIT_EVERY
 from ..evaluation.baselines import HAND_CRAFTED, BagOfWords
 from ..evaluation.labels import LabelledSet, read_labels
@@ -36,7 +35,7 @@ from ..evaluation.verification import refuse_overlap
 from ..export.architectures import architecture
 from . import paper
 from .accuracy import Evaluator
-from .commands import commands_for
+from .commands import plan_facts
 from .device import describe_device
 from .power import find_meter
 from .results import Cascade, Row, Run
@@ -150,10 +149,9 @@ class _Bench:
                     with self.guarded(contender):
                         spec = contender.job = EngineSpec(bundle, backend, precision)
                         size = (bundle.path / spec.built(self.progress).file).stat().st_size
-                        standing = spec.standing(bundle.threshold)
-                        contender.facts |= {"standing": standing, "graph_sha256": spec.graph_sha256}
+                        contender.facts |= plan_facts(spec, self.options.fps, False)
+                        contender.facts["graph_sha256"] = spec.graph_sha256
                         contender.facts["engine_mb"] = round(size / 1e6, 1)
-                        contender.facts["commands"] = commands_for(spec, standing, False)
         if self.options.rivals:
             self._enter_rivals(bundle, Path(tempfile.mkdtemp(dir=self.scratch)))
 
@@ -248,23 +246,21 @@ class _Bench:
                             if isinstance(contender.job, BagOfWords)
                             else evaluator.evaluate(label, log_odds_of, not contender.facts.get("rival"))
                         )
-                        self._enter_cascade(contender, evaluator)
+                        if isinstance(spec := contender.job, EngineSpec):
+                            contender.facts |= plan_facts(spec, self.options.fps, False, contender.facts["accuracy"])
+                            self._enter_cascade(contender, spec, evaluator)
                 pipeline.close()
 
-    def _enter_cascade(self, alone: _Contender, evaluator: Evaluator) -> None:
-        spec = alone.job
-        if not isinstance(spec, EngineSpec) or not (screen := screen_for(spec, spec.bundle.threshold, None)):
+    def _enter_cascade(self, alone: _Contender, spec: EngineSpec, evaluator: Evaluator) -> None:
+        if not (screen := screen_for(spec, spec.bundle.threshold, None)):
             return
         accuracy, skipped = evaluator.behind(screen, alone.facts["accuracy"])
         with spec.open() as full, screen.engine.open(self.progress) as small:
             full_s, small_s = median_latencies([full, small], 15)
         paced = alone.facts["speed"].paced
         screen_ms = paced.engine_ms.p50 * small_s / full_s + paced.stages_ms["handover"]
-        running = resolve_plan(spec.bundle, backend=spec.backend.name, precision=spec.precision)
-        standing = running.standing if running.screen else "unverified"
         cascade = Cascade(screen=str(screen), screen_ms=screen_ms, scored_share=1 - skipped * (1 - 1 / AUDIT_EVERY))
-        facts: dict[str, Any] = {"accuracy": accuracy, "cascade": cascade, "standing": standing}
-        facts["commands"] = commands_for(spec, standing, True)
+        facts = {"accuracy": accuracy, "cascade": cascade} | plan_facts(spec, self.options.fps, True, accuracy)
         self.contenders.insert(self.contenders.index(alone) + 1, _Contender(alone.facts | facts))
 
 

@@ -103,7 +103,10 @@ def objection(entry: NumberedRow, needs: Needs) -> str | None:
         return "the measurement failed"
     if row.accuracy is None:
         return "no accuracy was measured (give --data and a trained bundle)"
-    if row.standing != "verified" and row.role != "resized":
+    if row.accuracy.verdict == "fail":
+        return "the bundle's criteria are not met on this data"
+    # A resized bundle is made here, so it has no verdict yet. It must meet the criteria on this data instead.
+    if row.standing != "verified" and (row.role, row.accuracy.verdict) != ("resized", "pass"):
         return "the engine has not passed hanet verify on this device"
     if row.accuracy.fitted_on:
         return "the accuracy is from frames that the bundle was fitted to"

@@ -87,6 +87,8 @@ def tables(listed: Sequence[NumberedRow]) -> list[ReportTable]:
             said.append("on the Pareto front")
         if row.accuracy and row.accuracy.fitted_on:
             said.append("its accuracy is from frames that it was fitted to")
+        if row.accuracy and row.accuracy.verdict == "fail":
+            said += row.accuracy.reasons
         if cascade := row.cascade:
             said.append(
                 f"a mean: {cascade.screen} takes {cascade.screen_ms:.1f} ms, and passes {cascade.scored_share:.0%}"

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, ValidationError
 
-from ..edge.bundle.manifest import Record
+from ..edge.bundle.manifest import Record, Verdict
 from ..edge.core.clock import utc_now
 from ..edge.core.errors import HanetError, validation_message
 from ..evaluation.metrics import Estimate
@@ -68,6 +68,9 @@ class Accuracy(Record):
     fitted_on: bool = False
     """The bundle was calibrated or tuned on some of these frames or cases."""
     ulcer_frames: int | None = None
+    verdict: Verdict | None = None
+    """What the gate would make of these scores, by the bundle's criteria. It is not stored in the bundle."""
+    reasons: list[str] = Field(default_factory=list)
 
 
 class Cascade(Record):

@@ -8,7 +8,7 @@ from ..calibration.int8 import calibrate
 from ..calibration.threshold import tune
 from ..edge import Bundle, HanetError, Progress
 from ..edge.bundle.folder import write_manifest
-from ..edge.bundle.manifest import Imported, Network
+from ..edge.bundle.manifest import Imported, Manifest, Network
 from ..evaluation.labels import LabelledSet
 from ..export import ExportOptions, export_bundle
 from ..export.evidence import Evidence
@@ -39,6 +39,11 @@ def _as_exported(bundle: Bundle) -> ExportOptions:
     )
 
 
+def _inherited(manifest: Manifest) -> dict[str, object]:
+    criteria = manifest.criteria_in_force if manifest.criteria or manifest.verdicts else None
+    return {"trained": manifest.trained, "criteria": criteria, "loosened": manifest.loosened}
+
+
 @dataclass(frozen=True)
 class Sweep:
     """`model` is a bundle, or a checkpoint that was trained as `options` say."""
@@ -62,7 +67,7 @@ class Sweep:
             resized = replace(options, size=size, mask_diameter=round(trained.mask_share * size))
             folder = self.out / f"{self.model.resolve().stem}-{size}"
             manifest = export_bundle(weights, folder, resized).bundle.manifest
-            write_manifest(folder, manifest.model_copy(update={"trained": given.manifest.trained} if given else {}))
+            write_manifest(folder, manifest.model_copy(update=_inherited(given.manifest) if given else {}))
             bundle = Bundle(folder)
             if calibration:
                 calibrate(bundle, calibration, progress=progress)
