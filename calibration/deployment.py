@@ -146,7 +146,9 @@ def deploy(
     done = Deployment(Bundle(out), calibrated, tuned)
     warnings = [*_hidden_field(gate), *(tuned.warnings if tuned else [])]
     warnings += _verify(done, gate, backend, precision, limits, progress)
-    done.record = write_record(done.bundle, done.verifications, records, warnings)
+    named = [*sets.values(), *([read(data)] if shared else []), *([offer] if isinstance(offer, LabelledSet) else [])]
+    cases = {sample.case for each in named for sample in each.samples}
+    done.record = write_record(done.bundle, done.verifications, records, warnings, cases)
     return done
 
 

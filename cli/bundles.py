@@ -10,45 +10,26 @@ from ..calibration.int8 import DEFAULT_FRAMES, calibrate
 from ..calibration.layer_repair import repair
 from ..calibration.sampling import DARKNESS_FLOOR, calibration_data
 from ..edge import Bundle, HanetError
-from ..edge.bundle.manifest import Calibration, Imported, Manifest, Origin, Setting
+from ..edge.bundle.manifest import Calibration, Imported, Manifest
 from ..edge.core.errors import counted
-from ..edge.imaging.frames import disc
 from ..edge.inference.engines import candidates, time_backends
 from ..evaluation.labels import read_labels
 from ..export.architectures import NAMES
 from ..export.exporter import export_bundle, export_untrained
-from ..export.preprocessing import name_of
+from ..export.preprocessing import in_words
 from .command import command
 from .export_options import Export
 from .options import BundlePath, CropOption, DarknessFloor, Frames, GateLimits, Labels, TargetOption
 from .terminal import Terminal
-
-_ORIGINS: dict[Origin, str] = {
-    "stated": "stated",
-    "recorded": "recorded in its files",
-    "trained": "recorded in training",
-    "measured": "measured",
-    "default": "by default",
-}
 
 
 def show_export(terminal: Terminal, manifest: Manifest) -> None:
     graphs = manifest.graphs.items()
     errors = [f"{g.max_score_error:.1e} in {name.upper()}" for name, g in graphs if g.max_score_error is not None]
     weights = f", from the checkpoint's {manifest.state_dict}" if manifest.state_dict else ""
-    view = manifest.preprocessing
-    mean, std = (", ".join(f"{value:g}" for value in each) for each in (view.mean, view.std))
-    hidden = 1 - disc(view.size, view.size, view.mask_diameter).mean()
-    settings: dict[Setting, str] = {
-        "normalisation": name_of(view) or f"mean {mean}; deviation {std}",
-        "channels": view.channels.upper(),
-        "size": f"{view.size} pixels",
-        "mask": f"{view.mask_diameter} pixels, which hides {hidden:.0%} of a square frame" if hidden else "none",
-    }
     terminal.say(f"Model: {manifest.model_name}{weights}. It flags {' and '.join(manifest.classes.flagged)}.")
-    for setting, value in settings.items():
-        origin = f" ({_ORIGINS[manifest.origins[setting]]})" if setting in manifest.origins else ""
-        terminal.say(f"  {setting}: {value}{origin}")
+    for setting, (value, origin) in in_words(manifest).items():
+        terminal.say(f"  {setting}: {value}{f' ({origin})' if origin else ''}")
     if manifest.reproduced:
         terminal.say(f"It reproduces {counted(manifest.reproduced, 'score')} from your own pipeline.")
     if isinstance(manifest.network, Imported) and not manifest.network.heat_map:

@@ -211,5 +211,7 @@ def verify_command(
     show_verdict(terminal, gate)
     record = write_record(opened, [gate], folder)
     terminal.say(f"Release record: {record['record_html']}")
-    terminal.result(gate.describe() | {name: record[name] for name in ("synthetic", "record_html", "record_json")})
+    terminal.result(
+        gate.describe() | {name: record[name] for name in ("synthetic", "record_html", "record_json", "record_csv")}
+    )
     return 0 if gate.verdict == "pass" else 1

@@ -129,7 +129,9 @@ def compare_on_frames(
     specificity |= {
         side: specificity[side].as_share_of(normal) for side in "ab" if specificity[side].low == specificity[side].high
     }
-    specificity["difference"] = specificity["difference"].as_difference_over(0 if np.array_equal(*log_odds) else normal)
+    specificity["difference"] = specificity["difference"].as_difference_over(
+        0 if np.array_equal(log_odds[0], log_odds[1]) else normal
+    )
     paired = paired_with_labels(truth, log_odds[0], log_odds[1], thresholds[1], frames.cases)
     a, b = (judge(truth, each, 0.5).estimates(frames.cases)["auc"] for each in log_odds)
     metrics["auc"] = {"a": a, "b": b, "difference": paired["AUC"]}

@@ -62,6 +62,10 @@ class Verification:
     skipped: int | None = None
     """By the screen, of a set's frames."""
     findings: FindingCounts | None = None
+    unscreened: Floats | None = None
+    """The engine's own log odds, if `engine` is behind a screen."""
+    flags: Flags | None = None
+    """On recordings: those of the whole plan."""
     stored: VerdictRecord | None = field(default=None, repr=False)
 
     @property
@@ -335,12 +339,15 @@ def verify_engine(
     if against and alone.weak_reference:  # That is no verdict on this engine.
         raise CheckFailedError(f"{against.path} cannot be the reference: {alone.reasons[0]}")
     plan = replace(plan, prefilter=None, alarm=None, screen=plan.screen if alone.verdict == "pass" else None)
+    unscreened = scored.log_odds if plan.screen else None
     if plan.screen:
         known = Familiarity(spec.bundle.manifest.profiles_with(frames.used.sha256, profile))
         passed_over = screened_out(plan.screen, known, frames, progress)
         scored = scored._replace(log_odds=behind_screen(scored.log_odds, passed_over, plan.threshold))
         shown, skipped = compared(frames, reference, scored, plan, criteria, against), int(passed_over.sum())
-    gate = Verification(plan, shown, frames, reference.log_odds, scored.log_odds, against, skipped)
+    gate = Verification(
+        plan, shown, frames, reference.log_odds, scored.log_odds, against, skipped, unscreened=unscreened
+    )
     reached = (shown if shown.verdict == "pass" else alone).reached
     whole = shown.judgement if plan.screen else None
     return concluded(gate, alone.judgement, whole, reached, profile, speedup_of(spec, progress))

@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 
 from pydantic import ValidationError
 
-from ..edge.bundle.manifest import Preprocessing, Setting
+from ..edge.bundle.manifest import Manifest, Origin, Preprocessing, Setting
 from ..edge.core.errors import HanetError, validation_message
+from ..edge.imaging.frames import disc
 
 Known: TypeAlias = dict[Setting, Any]
 """`normalisation` is a mean and a deviation. `mask` is in pixels or, as a Fraction, a share of the size.
@@ -16,6 +17,13 @@ A setting that a file records, and that no graph of ours can reproduce, holds th
 """
 SETTINGS: tuple[Setting, ...] = ("normalisation", "channels", "size", "mask")
 PAPER_MASK, WHOLE_FIELD = Fraction(7, 8), Fraction(11, 10)
+_ORIGINS: dict[Origin, str] = {
+    "stated": "stated",
+    "recorded": "recorded in its files",
+    "trained": "recorded in training",
+    "measured": "measured",
+    "default": "by default",
+}
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _CAFFE = (103.939 / 255, 116.779 / 255, 123.68 / 255), (1 / 255,) * 3
@@ -70,6 +78,21 @@ def name_of(view: Preprocessing) -> str | None:
     """That of its normalisation."""
     own = _numbers((*view.mean, *view.std))
     return next((name for name, known in NAMED.items() if _numbers(sum(known["normalisation"], ())) == own), None)
+
+
+def in_words(manifest: Manifest) -> dict[Setting, tuple[str, str | None]]:
+    """Each setting, and where it came from if that is known."""
+    view = manifest.preprocessing
+    mean, std = (", ".join(f"{value:g}" for value in each) for each in (view.mean, view.std))
+    hidden = 1 - disc(view.size, view.size, view.mask_diameter).mean()
+    settings: dict[Setting, str] = {
+        "normalisation": name_of(view) or f"mean {mean}; deviation {std}",
+        "channels": view.channels.upper(),
+        "size": f"{view.size} pixels",
+        "mask": f"{view.mask_diameter} pixels, which hides {hidden:.0%} of a square frame" if hidden else "none",
+    }
+    origins = {setting: _ORIGINS[origin] for setting, origin in manifest.origins.items()}
+    return {setting: (value, origins.get(setting)) for setting, value in settings.items()}
 
 
 def as_options(view: Preprocessing, settings: Collection[Setting]) -> str:

@@ -20,7 +20,7 @@ from ..profile import PROFILE_FRAMES, profile_of
 from ..scoring import Scored, reference_spec
 from ..verification import Verification, compared, concluded, fitted_on, speedup_of, trial_plan
 from .cache import ScoreCache, ScoringPlan
-from .counting import LabelledRecording, usable_thresholds
+from .counting import LabelledRecording, flags_at, usable_thresholds
 from .lesions import Examinations, Truth
 
 
@@ -86,6 +86,11 @@ class RecordedFrames:
     def picture(self, place: int) -> bytes:
         exam, index = self._frame(place)
         return self._reference[self._exams[exam]].picture(np.array([index]))[1]
+
+    def flags(self, cache: ScoreCache) -> Flags:
+        """As a run of its plan raises them."""
+        plan, own = cache.plan, zip(map(cache.__getitem__, self._exams), self._places, strict=True)
+        return np.concatenate([flags_at(s.scores, s.skipped, plan.threshold, plan.alarm)[places] for s, places in own])
 
     def scored(self, cache: ScoreCache) -> tuple[Scored, Flags]:
         """And whether each was skipped."""
@@ -204,7 +209,9 @@ def verify_recordings(
     )
     comparison = replace(comparison, reference_falls_short=comparison.reference_falls_short or falls_short)
     holds = staged if whole and whole.verdict == "pass" else counts
-    gate = Verification(plan, comparison, frames, expected.log_odds, scored.log_odds, findings=staged)
+    gate = Verification(
+        plan, comparison, frames, expected.log_odds, scored.log_odds, findings=staged, flags=frames.flags(cache)
+    )
     lost = max(comparison.reached["lesions_lost"], holds.reached["lesions_lost"])
     return concluded(
         gate,

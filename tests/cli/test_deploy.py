@@ -43,6 +43,9 @@ def test_one_command_on_the_workstation_and_one_on_the_board(checkpoint, whole_s
     before = Bundle(tmp_path / "bundle").manifest
     assert {part: len(cases) for part, cases in before.split.items()} == {"calibration": 4, "tune": 6, "verify": 10}
     assert len(set().union(*before.split.values())) == 20
+    named = {step: part["names"] for step, part in record["cases"].items()}
+    assert {step: len(names) for step, names in named.items()} == {"calibrate": 4, "tune": 6, "verify": 10}
+    assert named["tune"][0] not in (tmp_path / "bundle/manifest.json").read_text()
     start = hanet_events("scan", tmp_path / "bundle", video, "--out", tmp_path / "study")[0]
     assert (start["precision"], start["warnings"]) == ("int8", ["synthetic model", "synthetic recording"])
 
