@@ -51,7 +51,8 @@ def demo(
     done = deploy(out / "synthetic.safetensors", labels, out=out / "bundle", sensitivity=0.99, progress=terminal)
     show_deployment(terminal, done)
 
-    recordings = write_recordings(out, (SyntheticStudy(seed, 320, size=_SIZE) for seed in (1, 2, 3)))
+    held_out = SyntheticStudy(3, 800, size=_SIZE, ulcer_every=20)
+    recordings = write_recordings(out, [*(SyntheticStudy(seed, 320, size=_SIZE) for seed in (1, 2)), held_out])
     show_prefilter(terminal, fit_prefilter(done.bundle, recordings, progress=terminal))
     (unseen := out / "unseen").mkdir()
     write_recordings(unseen, (SyntheticStudy(seed, 360, size=_SIZE, ulcer_every=28) for seed in (11, 12, 13)))

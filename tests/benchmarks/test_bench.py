@@ -5,14 +5,15 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from tools import FakeClock, InlineWorker, ScriptedEngine, hanet, hanet_json, some_frames, write_images
+from tools import FakeClock, InlineWorker, ScriptedEngine, as_passed, hanet, hanet_json, some_frames, write_images
 
 from hanet.benchmarks import paper, power, stages
 from hanet.benchmarks.choice import Needs, by_basis, entries, pareto_front, recommend
+from hanet.benchmarks.commands import plan_facts
 from hanet.benchmarks.device import describe_device
 from hanet.benchmarks.results import Accuracy, Latency, Results, Row, Run, Speed, Timing
-from hanet.edge import Source, Study
-from hanet.edge.bundle.manifest import Preprocessing
+from hanet.edge import Bundle, Source, Study, choose_engine
+from hanet.edge.bundle.manifest import Preprocessing, Used
 from hanet.edge.pipeline import feed
 from hanet.edge.pipeline.prefilter import Prefilter
 from hanet.edge.rendering.markdown import escaped
@@ -78,11 +79,43 @@ def test_every_engine_is_measured_and_a_failing_one_ends_nothing(prefiltered, se
             power.find_meter() is None or power.find_meter().gpu_only,
         )
     assert "openvino INT8" in result["recommendation"]["text"]
+    assert result["recommendation"]["commands"] == [
+        f"hanet stream {bundle.path} SOURCE --out STUDY --backend openvino --precision int8 --fps 50 --no-prefilter"
+    ]
+    assert ours["accuracy"]["verdict"] == "pass"
     assert "Warning: synthetic model" in result["recommendation"]["text"]
     assert {path.name for path in (tmp_path / "out").iterdir()} == {
         "plot-1.png",
         *(f"bench.{kind}" for kind in ("html", "md", "csv", "json")),
     }
+
+
+def test_a_pass_with_another_crop_is_not_the_rows(float_bundle):
+    passed = as_passed(float_bundle).manifest.verdicts[0]
+    assert plan_facts(choose_engine(Bundle(float_bundle.path)), 2, False)["standing"] == "verified"
+    float_bundle.store_verdict(passed.model_copy(update={"verdict": "fail"}), Used())
+    float_bundle.store_verdict(passed.model_copy(update={"crop": "2,2,92,92"}), Used())
+    facts = plan_facts(choose_engine(Bundle(float_bundle.path)), 2, False)
+    assert (facts["standing"], facts["commands"][0].split()[1]) == ("unverified", "verify")
+
+
+def test_a_row_that_fails_the_criteria_is_neither_verified_nor_recommended(float_bundle, sets, tmp_path):
+    """Half of the normal frames are called lesions here."""
+    lines = sets["verify"].read_text().splitlines()
+    (labels := tmp_path / "labels.csv").write_text("\n".join(lines).replace(",normal,", ",ulcer,", 32))
+    options = "--data", labels, "--root", sets["verify"].parent, "--backend=openvino", "--precision=fp32", *QUICK
+    as_passed(float_bundle, backend="openvino")
+    result = hanet_json("bench", float_bundle.path, *options, "--sensitivity=0.1", "--out", tmp_path / "out")
+    (own,) = result["runs"][0]["rows"]
+    assert (own["standing"], result["recommendation"]["row"]) == ("fails on this data", None)
+    assert "below --min-sensitivity 0.8" in own["accuracy"]["reasons"][0]
+
+
+def test_a_resized_row_is_recommended_only_if_it_meets_the_criteria():
+    resized = row(10, 0.9, role="resized", standing="unverified")
+    for verdict in ("pass", "inconclusive", "fail", None):
+        own = resized.model_copy(update={"accuracy": resized.accuracy.model_copy(update={"verdict": verdict})})
+        assert bool(recommend(entries([run_of(own)]), Needs())[0]) == (verdict == "pass")
 
 
 def test_each_stage_is_charged_the_time_that_it_takes(tmp_path, monkeypatch):

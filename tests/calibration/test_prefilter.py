@@ -5,12 +5,13 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from tools import SIZE, FakeClock, ScriptedEngine, hanet, hanet_events, hanet_json, some_frames, write_images
+from tools import SIZE, FakeClock, ScriptedEngine, as_passed, hanet, hanet_events, hanet_json, some_frames, write_images
 
-from hanet.calibration import fit_prefilter, tune
+from hanet.calibration import tune
 from hanet.calibration.prefilter import fit_limits
 from hanet.calibration.replay import Step, record_steps, replay, replay_cost
 from hanet.edge import Bundle, Monitor, Progress, Reading, Source, choose_engine
+from hanet.edge.bundle.criteria import Criteria
 from hanet.edge.bundle.prefilter_records import OutlierBound, PrefilterLimits
 from hanet.edge.imaging.descriptors import Change, describe
 from hanet.edge.imaging.frames import SMALL, disc, small_copy
@@ -27,16 +28,20 @@ STILL = small_copy(some_frames(1)[0])
 
 @pytest.fixture(scope="module")
 def recordings(tmp_path_factory):
-    return write_recordings(
-        tmp_path_factory.mktemp("recordings"), (SyntheticStudy(s, 240, size=SIZE) for s in (1, 2, 3))
+    fitting, held_out = (
+        (SyntheticStudy(s, 240, size=SIZE) for s in (1, 2)),
+        SyntheticStudy(3, 800, size=SIZE, ulcer_every=20),
     )
+    return write_recordings(tmp_path_factory.mktemp("recordings"), [*fitting, held_out])
 
 
 @pytest.fixture(scope="module")
 def filtered(exported, recordings, tmp_path_factory):
     bundle = Bundle(shutil.copytree(exported.path, tmp_path_factory.mktemp("filtered") / "bundle"))
-    assert fit_prefilter(bundle, recordings).stored
-    return bundle
+    assert (
+        "It runs once `hanet verify` has passed with it" in hanet("prefilter", "fit", bundle.path, *recordings).stdout
+    )
+    return as_passed(bundle)
 
 
 def frames_of(events):
@@ -63,7 +68,21 @@ def test_on_a_new_study_it_skips_a_third_and_loses_no_finding(filtered, tmp_path
     assert all(frame["reason"] and frame["score"] is None and frame["flagged"] is None for frame in skipped)
     assert [frame["index"] for frame in some if frame["flagged"]] == [f["index"] for f in every if f["flagged"]] != []
     assert max(b - a for a, b in pairwise(frame["time_s"] for frame in some if frame["status"] == "scored")) <= 2
-    assert filtered.manifest.prefilter.held_out.frames == 240
+    assert filtered.manifest.prefilter.held_out.frames == 800
+
+
+def test_the_gate_refuses_a_fitted_recording_under_any_name(filtered, recordings, tmp_path):
+    shutil.copy(recordings[2], tmp_path / "renamed.mp4")
+    (labels := tmp_path / "labels.csv").write_text("recording,first frame,last frame\nrenamed.mp4,1,2\n")
+    assert "were used to fit the prefilter" in hanet("verify", filtered.path, labels, status=2).stderr
+    assert "synthetic-03" not in (filtered.path / "manifest.json").read_text()
+
+
+def test_neither_fit_begins_on_an_installed_release(exported, tmp_path):
+    shutil.copytree(exported.path, tmp_path / "releases/one")
+    (tmp_path / "current").symlink_to("releases/one")
+    for options in ((), ("--screen", exported.path)):
+        assert "is read-only" in hanet("prefilter", "fit", tmp_path, "absent.mp4", *options, status=2).stderr
 
 
 class Lockstep(FakeClock):
@@ -134,6 +153,20 @@ def test_the_price_counts_lost_findings_and_delay():
     assert fit_limits([steps_of(scores)], 0.5, 0.5, Progress()) is None
 
 
+def test_with_labels_a_lesion_counts_once_however_many_findings_it_makes():
+    steps = steps_of([0.9 if index in (0, 22) else 0.01 for index in range(24)])
+    costs = [replay_cost([own], LOOSEST, 0.5, 0.5) for own in (steps, [replace(s, lesions=(0,)) for s in steps])]
+    assert [(cost.findings, cost.findings_lost) for cost in costs] == [(2, 1), (1, 0)]
+
+
+def test_a_fit_aims_at_stricter_criteria():
+    """Of 101 findings, one shows no change in the view."""
+    quiet, hidden = steps_of([0.01] * 20), steps_of([0.01, 0.9])
+    seen = [*quiet, replace(quiet[-1], time_s=10, score=0.9, changes=(Change(50, 50),) * 4)]
+    assert fit_limits(recordings := [hidden, *[seen] * 100], 0.5, 0.5, Progress())
+    assert fit_limits(recordings, 0.5, 0.5, Progress(), aim=Criteria(ulcers=0)) is None
+
+
 def test_the_guard_band_covers_how_far_noise_moves_the_log_odds_of_a_still_view():
     scores = 1 / (1 + np.exp(6 + 1.5 * (np.arange(100) % 2)))
     assert fit_limits([steps_of(scores.tolist())], 0.5, 0.5, Progress()).guard_band == pytest.approx(1.5)
@@ -157,7 +190,7 @@ def test_cuts_that_lose_held_out_findings_are_not_stored(filtered, tmp_path, mon
         "hanet.edge.inference.engines.EngineSpec.open", lambda *_: ScriptedEngine(lambda frame: next(log_odds))
     )
     assert (
-        "Nothing will be skipped: the best limits lose 1 of the 1"
+        "Nothing will be skipped: 1 of the 1 held-out findings are lost"
         in hanet("prefilter", "fit", bundle.path, *folders, status=1).stdout
     )
     assert Bundle(bundle.path).manifest.prefilter is None
@@ -168,19 +201,21 @@ def test_a_recording_with_no_finding_or_too_short_for_the_window_proves_nothing(
     assert not hanet_json("prefilter", "fit", float_bundle.path, short, status=1)["stored"]
 
 
-def test_labels_name_the_findings_to_keep(float_bundle, recordings, tmp_path):
-    lesions = [SyntheticStudy(seed, 240, size=SIZE).lesions[0] for seed in (1, 3)]
+def test_labels_name_the_findings_to_keep_and_one_is_too_few(float_bundle, recordings, tmp_path):
+    lesions = [SyntheticStudy(seed, 240, size=SIZE).lesions[0] for seed in (1, 2)]
     rows = [
         f"{path.stem};{index / 2}".replace(".", ",")
-        for path, lesion in zip(recordings[::2], lesions, strict=True)
+        for path, lesion in zip(recordings[:2], lesions, strict=True)
         for index in lesion
     ]
     (labels := tmp_path / "labels.csv").write_text("\n".join(["Recording;Time (s)", *rows]))
-    fit = hanet_json("prefilter", "fit", float_bundle.path, *recordings[::2], "--labels", labels)
-    assert (fit["fitted"]["findings"], fit["held_out"]["findings"]) == (1, 1)
-    rows = [f"{path.name},{each[0]},{each[-1]},ulcer" for path, each in zip(recordings[::2], lesions, strict=True)]
+    command = "prefilter", "fit", float_bundle.path, *recordings[:2], "--labels", labels
+    fit = hanet_json(*command, status=1)
+    assert (fit["fitted"]["findings"], fit["held_out"]["findings"], fit["held_out"]["findings_lost"]) == (1, 1, 0)
+    assert ("too few: it takes 34" in fit["reason"], Bundle(float_bundle.path).manifest.prefilter) == (True, None)
+    rows = [f"{path.name},{each[0]},{each[-1]},ulcer" for path, each in zip(recordings[:2], lesions, strict=True)]
     labels.write_text("\n".join(["recording,first frame,last frame,label", *rows]))
-    assert hanet_json("prefilter", "fit", float_bundle.path, *recordings[::2], "--labels", labels) == fit
+    assert hanet_json(*command, status=1) == fit
 
 
 def test_another_threshold_turns_the_prefilter_off(filtered, sets, video, tmp_path):

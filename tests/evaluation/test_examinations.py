@@ -1,6 +1,7 @@
 import csv
 import datetime
 import json
+import os
 import shutil
 
 import numpy as np
@@ -8,12 +9,16 @@ import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tools import SIZE, hanet, hanet_events, hanet_json, write_images
+from tools import SIZE, as_passed, hanet, hanet_events, hanet_json, write_images
 
 from hanet.calibration.alarm import tune_alarm
 from hanet.edge import Bundle, HanetError, Reading
-from hanet.edge.bundle.manifest import AlarmRule, Classes, Offset
+from hanet.edge.bundle.criteria import Criteria
+from hanet.edge.bundle.folder import write_manifest
+from hanet.edge.bundle.manifest import AlarmRule, Classes, Offset, Used
 from hanet.edge.core.progress import SILENT
+from hanet.edge.imaging.frames import frame_hash
+from hanet.edge.imaging.image_files import read_image
 from hanet.edge.pipeline.alarm import Alarm
 from hanet.edge.pipeline.findings import Findings
 from hanet.evaluation import LabelOptions, read_labels
@@ -21,6 +26,7 @@ from hanet.evaluation.examinations.counting import LabelledRecording, finding_st
 from hanet.evaluation.examinations.lesions import Truth, read_examinations
 from hanet.evaluation.examinations.rows import LesionOptions
 from hanet.evaluation.examinations.scores import RecordingScores, ScoringJob
+from hanet.evaluation.labels import case_hash
 from hanet.evaluation.synthetic import SyntheticStudy
 from hanet.evaluation.tables import read_table
 
@@ -323,8 +329,18 @@ def test_the_counts_are_those_of_a_scan_and_another_threshold_scores_nothing(
     assert (page.count("data:image/jpeg"), "<b>," in page) == (1 + result["false_findings"], False)
     assert "'=<b>" in (tmp_path / "out/lesions.csv").read_text()
     assert json.loads((tmp_path / "out/evaluation.json").read_text()) == result
+    assert (result["outcome"], "would not use" in str(result["warnings"])) == ("inconclusive", False)
+    assert "it finds 5 lesions, and the gate takes 34; this stores no verdict" in result["conclusion"]
+    assert (result["data_sha256"] in page, "and the gate takes 34" in page) == (True, True)
     monkeypatch.setattr(ScoringJob, "run", None)
     assert hanet_json(*command, "--threshold", 1)["findings"] == 0
+    prefiltered.store_criteria(Criteria(min_lesions_found=0.9))
+    write_manifest(prefiltered.path, prefiltered.manifest.model_copy(update={"verdicts": ()}))
+    said = " ".join(hanet(*command).output.split())
+    assert "falls short, since the share of lesions found is 0.8333, below --min-lesions-found 0.9" in said
+    assert "a shortcut that a run would not use: the prefilter is off until" in said
+    assert f"from data with the hash {result['data_sha256'][:16]}" in said
+    assert Bundle(prefiltered.path).manifest.verdicts == ()
     assert "never overwritten" in hanet(*command, "--out", tmp_path / "scans", status=2).stderr
 
 
@@ -341,6 +357,52 @@ def test_an_interrupted_evaluation_goes_on(float_bundle, archive, tmp_path, monk
     for status in (130, 0):
         hanet("evaluate", float_bundle.path, archive, "--out", tmp_path / "out", status=status)
     assert begun == ["first.mp4", "=<b>", "=<b>"]
+
+
+def test_the_cache_knows_content_and_keeps_no_failed_read(float_bundle, study, tmp_path, monkeypatch):
+    frames = list(study)[:6]
+    folder, table = write_images(tmp_path / "exam", [*frames, frames[0] * 0]), tmp_path / "labels.csv"
+    table.write_text(f"{HEADER}exam,1,1,ulcer\n")
+
+    def evaluated():
+        result = hanet_json("evaluate", float_bundle.path, table, "--out", tmp_path / "out", status=3)
+        return result["unscored"], len(list(tmp_path.rglob("*.npz"))), result["data_sha256"]
+
+    def refuse(path):
+        raise HanetError("Input/output error")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("hanet.edge.sources.images.read_image", lambda p: refuse(p) if p.stem == "2" else read_image(p))
+        assert evaluated()[:2] == (2, 0)
+    whole = evaluated()
+    assert whole[:2] == (1, 1)
+    content, stamp = (folder / "3.png").read_bytes(), (folder / "3.png").stat().st_mtime_ns
+    (folder / "3.png").write_bytes(bytes(len(content)))
+    os.utime(folder / "3.png", ns=(stamp, stamp))
+    damaged = evaluated()
+    assert (damaged[:2], damaged[2] == whole[2]) == ((2, 1), False)
+    (folder / "3.png").write_bytes(content)
+    folder.rename(tmp_path / "moved")
+    table.write_text(f"{HEADER}moved,1,1,ulcer\n")
+    monkeypatch.setattr(ScoringJob, "run", None)
+    assert evaluated() == whole
+
+
+def test_what_a_model_was_trained_on_is_refused(float_bundle, exported, sets, archive, tmp_path, monkeypatch):
+    def refusal(used, *command):
+        write_manifest(float_bundle.path, float_bundle.manifest.model_copy(update={"trained": used}))
+        said = hanet(*command, "--out", tmp_path / "out", status=2).stderr
+        assert not (tmp_path / "out").exists()
+        return said
+
+    evaluate, compare = ("evaluate", float_bundle.path, archive), ("compare", exported.path, float_bundle.path)
+    frame = Used.of([frame_hash(read_image(archive.parent / "=<b>/4.png"))], (), ())
+    assert "4.png of =<b> was used to train" in refusal(frame, *evaluate)
+    monkeypatch.setattr("hanet.edge.inference.engines.EngineSpec.open", None)
+    for command in (evaluate, (*compare, archive, "--cache", tmp_path / "cache")):
+        assert "used to train float-bundle: first.mp4" in refusal(Used.of(["0"], (), [case_hash("first")]), *command)
+    case = Used.of((), [case_hash("synthetic-13-2")], ())
+    assert "used to train float-bundle: synthetic-13-2" in refusal(case, *compare, sets["verify"])
 
 
 def test_a_cluster_gives_what_one_machine_does(float_bundle, archive, tmp_path):
@@ -370,7 +432,8 @@ def test_a_tuned_rule_reaches_the_runs(float_bundle, archive, tmp_path):
     rule, stored = AlarmRule(needed=3, window=5, at_once=1, fps=2), Bundle(float_bundle.path).manifest.threshold
     float_bundle.store_threshold(stored.model_copy(update={"value": 0.5, "alarm": rule}))
     result = hanet_json("evaluate", float_bundle.path, archive, "--out", tmp_path / "out")
-    expected = counted_from_scans(float_bundle.path, archive, tmp_path / "scans")
+    assert "a run would not use: the alarm rule is off" in str(result["warnings"])
+    expected = counted_from_scans(as_passed(float_bundle).path, archive, tmp_path / "scans")
     assert ({name: result[name] for name in expected}, result["median_delay_s"]) == (expected, 1)
     assert "2 of the recordings were used to tune" in str(result["warnings"])
     other = hanet_events("scan", float_bundle.path, archive.parent / "first.mp4", "--fps=3", "--out", tmp_path / "s")[0]
@@ -391,6 +454,13 @@ def test_two_bundles_are_compared_at_one_sensitivity(float_bundle, checkpoint, s
     false = [sum(row["label"] == "normal" and row["flagged_by"] == side for row in rows) for side in "ab"]
     assert specificity["difference"]["value"] == pytest.approx((false[0] - false[1]) / 64)
     assert specificity["difference"]["high"] < 0
+    assert result["metrics"]["auc"]["difference"] == result["non_inferiority"]["AUC"]
+    assert (result["outcome"], result["conclusion"].startswith("B is worse than A: the ")) == ("fail", True)
+    page = (tmp_path / "out/comparison.html").read_text()
+    assert all(result[name] in page for name in ("conclusion", "created", "data_sha256"))
+    itself = hanet_json("compare", float_bundle.path, float_bundle.path, sets["verify"])
+    assert (itself["outcome"], itself["data_sha256"]) == ("pass", result["data_sha256"])
+    assert all(row["difference"] == {"value": 0, "low": 0, "high": 0} for row in itself["metrics"].values())
     assert sum((row["label"] == "ulcer") * (1 if row["flagged_by"] == "a" else -1) for row in rows) == 0
     assert (tmp_path / "out/comparison.html").read_text().count("data:image/jpeg") == min(len(rows), 100)
     rows = hanet_json("compare", float_bundle.path, worse, archive, "--sensitivity", 0.5)["disagreements"]
@@ -398,3 +468,4 @@ def test_two_bundles_are_compared_at_one_sensitivity(float_bundle, checkpoint, s
     same = hanet_json("compare", float_bundle.path, float_bundle.path, archive, "--sensitivity", 0.8)
     difference = same["metrics"]["false findings an hour"]["difference"]
     assert (same["disagreements"], difference["value"], difference["high"] > 0) == ([], 0, True)
+    assert (same["outcome"], same["conclusion"].startswith("The cases are too few")) == ("inconclusive", True)
