@@ -2,7 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
-from tools import frame_event, hanet, hanet_events, hanet_json, snapshot, write_images
+from tools import as_passed, frame_event, hanet, hanet_events, hanet_json, snapshot, write_images
 
 from hanet.calibration.screen import keeping_cut
 from hanet.edge import Bundle, Monitor, Source
@@ -38,10 +38,12 @@ def test_a_screen_is_fitted_stored_and_run_without_its_own_bundle(bundle, small,
     fit = hanet_json("prefilter", "fit", bundle.path, sets["tune"], "--screen", small)
     assert (fit["stored"], fit["flags_lost"]) == (True, 0)
     shutil.rmtree(small)
+    assert "the screen is off until" in str(hanet_events("scan", bundle.path, video, "--out", tmp_path / "early")[0])
+    as_passed(bundle)
     start, *events = hanet_events("scan", bundle.path, video, "--out", tmp_path / "screened")
     plain = hanet_events("scan", bundle.path, video, "--out", tmp_path / "plain", "--no-prefilter")
     assert "64 pixels" in start["screen"]
-    assert ("unverified screen" in start["warnings"], plain[0]["screen"]) == (True, None)
+    assert plain[0]["screen"] is None
     pairs = list(zip(*([e for e in each if e["type"] == "frame"] for each in (events, plain)), strict=True))
     skipped = [own for own, _ in pairs if own["status"] == "skipped"]
     assert skipped
@@ -100,6 +102,7 @@ def test_the_gate_judges_the_screen_and_a_failed_one_is_off(bundle, small, sets,
 def test_no_unfamiliar_frame_is_skipped_and_batches_change_nothing(bundle, small, study, tmp_path, monkeypatch):
     frames = [cv2.GaussianBlur(frame, (0, 0), 3) if index % 9 == 8 else frame for index, frame in enumerate(study)]
     folder, path = write_images(tmp_path / "images", frames), with_cut(bundle, small, 0.5)
+    as_passed(bundle)
 
     def scan(name):
         events = Monitor(Bundle(path), Source(folder), tmp_path / name, realtime=False).events()

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from hanet.edge.bundle.criteria import Criteria
+from hanet.edge.bundle.manifest import Threshold, Used
 from hanet.evaluation.gate import compare
 
 TRUTH = np.arange(300) < 100
@@ -64,3 +66,40 @@ def test_matching_a_useless_reference_fails(reference, reason):
     failed = gate({}, reference)
     assert failed.verdict == "fail"
     assert reason in failed.reasons[0]
+
+
+def tuned(**fields):
+    usual = {"value": 0.5, "wanted_sensitivity": 0.95, "sensitivity": 0.95, "specificity": 1, "used": Used()}
+    return Threshold(**usual | fields)
+
+
+@pytest.mark.parametrize(
+    ("missed", "tuning", "verdict", "reason"),
+    [
+        (28, tuned(wanted_sensitivity=0.9), "fail", "the sensitivity is 0.7200, below --min-sensitivity 0.8"),
+        (18, tuned(), "fail", "clearly below the 0.95 that was tuned for"),
+        (7, tuned(), "pass", ""),
+        (28, tuned(false_findings_per_hour=10), "inconclusive", "verify it on recordings"),
+    ],
+)
+def test_the_sensitivity_must_reach_its_floor_and_not_fall_clearly_below_the_tuned_one(missed, tuning, verdict, reason):
+    scores = np.where(np.arange(300) < missed, -0.1, REFERENCE)
+    found = compare(TRUTH, scores, scores, threshold=0.5, cases=[f"{n % 10}" for n in range(300)], tuned=tuning)
+    assert (found.verdict, reason in " ".join(found.reasons)) == (verdict, True)
+
+
+@pytest.mark.parametrize(
+    ("signal", "frames", "cases", "verdict"),
+    [(3, 6000, 40, "pass"), (3, 400, 5, "inconclusive"), (3, 6000, 4, "inconclusive"), (1.5, 400, 5, "fail")],
+)
+def test_another_network_is_judged_against_the_labels(signal, frames, cases, verdict):
+    """Each has noise of its own, so even equals disagree on many frames. Nor need their scores have one scale."""
+    random, truth = np.random.default_rng(0), np.arange(frames) < frames // 2
+    teacher, student = (mean * (truth - 0.5) + random.normal(size=frames) for mean in (3, signal))
+    names = [f"case {number % cases}" for number in range(frames)]
+    limits = Criteria(min_sensitivity=0.5)
+    found = compare(truth, teacher, 2 * student, threshold=0.5, cases=names, reference_threshold=0.5, limits=limits)
+    assert (found.verdict, found.losses.ulcers_lost > 0.03 * found.losses.reference_found) == (verdict, True)
+    assert ("too few cases" in " ".join(found.reasons)) == (verdict == "inconclusive")
+    expected = roc_auc_score(truth, student) - roc_auc_score(truth, teacher)
+    assert found.non_inferiority["AUC"].value == pytest.approx(expected)

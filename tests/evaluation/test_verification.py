@@ -17,7 +17,7 @@ from hanet.edge import Bundle, Crop, Monitor, Reading, Source, choose_engine
 from hanet.edge.backends import get_backend
 from hanet.edge.bundle.graphs import GraphIndex
 from hanet.edge.bundle.int8_rules import problems
-from hanet.edge.bundle.manifest import Preprocessing, Used
+from hanet.edge.bundle.manifest import Preprocessing
 from hanet.evaluation import read_labels
 
 
@@ -81,15 +81,15 @@ def test_a_crop_is_gated_and_recorded_and_a_run_with_another_is_unverified(bundl
         assert (start.crop, "unverified" in start.warnings) == (str(crop), name == "other")
 
 
-def test_a_pass_under_loose_limits_does_not_erase_a_failure_under_strict_ones(bundle, sets):
+def test_looser_criteria_do_not_erase_a_failure_unless_that_is_meant(bundle, sets):
     damage(bundle, "conv1.weight_scales", 0.01)
     hanet("verify", bundle.path, sets["verify"], status=1)
-    failure = Bundle(bundle.path).manifest.verdicts[0]
-    passed = failure.model_copy(update={"verdict": "pass", "limits": failure.limits | {"ulcers": 0.5}})
-    bundle.store_verdict(passed, Used())
-    assert choose_engine(bundle, "openvino", "int8").standing(0.5) == "failed verification"
-    bundle.store_verdict(passed.model_copy(update={"limits": failure.limits}), Used())
-    assert choose_engine(bundle, "openvino", "int8").standing(0.5) == "verified"
+    loose = "verify", bundle.path, sets["verify"], "--max-ulcer-loss=0.5", "--min-specificity=0.1"
+    assert "--max-ulcer-loss from 0.03 to 0.5" in hanet(*loose, status=2).stderr
+    assert choose_engine(Bundle(bundle.path), "openvino", "int8").standing(0.5) == "failed verification"
+    assert hanet_json(*loose, "--loosen-criteria", "--precision=fp32")["limits"]["ulcers"] == 0.5
+    manifest = Bundle(bundle.path).manifest
+    assert (manifest.criteria.min_specificity, len(manifest.loosened), len(manifest.verdicts)) == (0.1, 2, 1)
 
 
 def test_a_few_frames_are_inconclusive_and_swapped_labels_fail(bundle, sets, tmp_path):
@@ -163,19 +163,18 @@ def test_any_layer_can_be_kept_in_float_and_all_of_them_give_fp32_back(calibrate
     np.testing.assert_allclose(back.logits, exact.logits, atol=0.01)
 
 
-def test_the_verdict_says_how_good_the_engine_is_and_fails_below_a_minimum(float_bundle, sets):
+def test_the_verdict_says_how_good_the_engine_is_and_fails_below_a_floor(float_bundle, sets):
     command = "verify", float_bundle.path, sets["verify"], "--threshold", 1e-6
-    result = hanet_json(*command)
-    assert (result["verdict"], result["false_flags_per_hour"], result["compared_with_itself"]) == ("pass", 7200, True)
+    result = hanet_json(*command, status=1)
+    assert (result["false_flags_per_hour"], result["compared_with_itself"]) == (7200, True)
+    assert result["reasons"] == ["the specificity is 0.0000, below --min-specificity 0.5"]
     assert result["engine"]["sensitivity"] == {"value": 1, "low": pytest.approx(0.025 ** (1 / 64)), "high": 1}
-    assert all(each["low"] < each["high"] for side in ("engine", "difference") for each in result[side].values())
-    for said in (hanet(*command).stdout, Path(result["record_html"]).read_text()):
+    assert all(each["low"] < each["high"] for each in result["engine"].values() if each["value"] is not None)
+    assert {(each["value"] or 0, each["low"]) for each in result["difference"].values()} == {(0, None)}
+    for said in (hanet(*command, status=1).stdout, Path(result["record_html"]).read_text()):
         assert "float-bundle on labels.csv: sensitivity 1.0000 (0.9440 to 1.0000)" in said
         assert ("7200 false flags an hour" in said, "only compared with itself" in said) == (True, True)
-    assert (
-        "the specificity is 0.0000, below --min-specificity 0.8"
-        in hanet(*command, "--min-specificity", 0.8, status=1).stdout
-    )
-    assert "has failed under stricter limits" in hanet(*command).stdout
-    assert "below --min-sensitivity" in hanet(*command, "--threshold", 1, "--min-sensitivity", 0.5, status=1).stdout
+    for threshold, standing in ((1e-6, "failed verification"), (0.5, "unverified")):  # It is the threshold's fault.
+        assert choose_engine(Bundle(float_bundle.path), "onnxruntime", "fp32").standing(threshold) == standing
+    assert "below --min-sensitivity 0.8" in hanet(*command, "--threshold", 1, status=1).stdout
     assert "expected a share" in hanet(*command, "--min-sensitivity", 90, status=2).stderr
