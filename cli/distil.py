@@ -7,10 +7,11 @@ from typer import Argument, Option
 
 from ..calibration.sampling import DARKNESS_FLOOR, MIN_FRAMES, calibration_data
 from ..edge import Bundle
+from ..edge.core.errors import require
+from ..edge.core.files import refuse_occupied
 from ..edge.core.machine import keep_freed_memory
 from ..export import ExportOptions
 from ..export.architectures import NAMES
-from ..training.distillation import STUDENT_FRAMES, STUDENT_SIZE, Lessons, distil
 from ..training.settings import Settings
 from .command import command
 from .options import BundlePath, CropOption, DarknessFloor, Labels
@@ -25,10 +26,10 @@ def distil_command(
     out: Annotated[Path, Option(help="The new bundle's folder.")],
     labels: Labels,
     crop: CropOption,
-    size: Annotated[int, Option(help="The side of the small model's frames.")] = STUDENT_SIZE,
+    size: Annotated[int, Option(help="The side of the small model's frames.")] = 128,
     arch: Annotated[str | None, Option(help=f"{NAMES}. By default the bundle's own, or else hanet18.")] = None,
     weights: Annotated[str | None, Option(help="What another network starts from, as for `train`.")] = None,
-    frames: Annotated[int, Option(help="The most to learn from.", min=MIN_FRAMES, max=100_000)] = STUDENT_FRAMES,
+    frames: Annotated[int, Option(help="The most to learn from.", min=MIN_FRAMES, max=100_000)] = 4000,
     epochs: Annotated[int, Option(help="Passes over the frames.", min=1, max=10_000)] = 12,
     learning_rate: Annotated[float, Option(help="The highest that the schedule reaches.")] = 1e-3,
     seed: Annotated[int, Option(help="Of the order and the augmentation.", min=0, max=1 << 30)] = 0,
@@ -38,17 +39,21 @@ def distil_command(
     """Train a smaller model to give a bundle's scores. It needs no labels."""
     teacher = Bundle(bundle)
     settings = Settings("quick", weights, ExportOptions(size=size), epochs, learning_rate=learning_rate, seed=seed)
-    lessons = Lessons([calibration_data(path, labels) for path in data], frames, crop, darkness_floor)
+    sources = [calibration_data(path, labels) for path in data]
     keep_freed_memory(2000)
-    done = distil(teacher, lessons, out, arch, settings, device.lower(), terminal)
-    manifest = done.bundle.manifest
+    teacher.require_trained()
+    refuse_occupied(out)
+    require("export")
+    from ..training.distillation import choose_student, distil
+
+    student = choose_student(teacher, arch, settings, device.lower(), terminal)
+    learnt = distil(teacher, student, sources, out, most=frames, crop=crop, darkness_floor=darkness_floor)
+    manifest = (made := Bundle(out)).manifest
     terminal.warn(manifest.warnings)
     terminal.say(
-        f"Wrote {out}, a calibrated {manifest.title}. It has its teacher's threshold, {done.bundle.threshold:.4g}.\n"
+        f"Wrote {out}, a calibrated {manifest.title}. It has its teacher's threshold, {made.threshold:.4g}.\n"
         f"To use it alone, see what it loses: `hanet verify {out} DATA --against {bundle}`.\n"
         f"To put it in front of its teacher: `hanet prefilter fit {bundle} RECORDING... --screen {out}`."
     )
     facts = manifest.model_dump(include={"teacher", "preprocessing", "synthetic"})
-    terminal.result(
-        {"bundle": str(out), "model": manifest.model_name, "frames": done.frames, "losses": done.losses} | facts
-    )
+    terminal.result({"bundle": str(out), "model": manifest.model_name} | learnt | facts)

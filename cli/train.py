@@ -85,22 +85,22 @@ def train_command(
     frames, watched = read_together(data, labels), read_labels(val, labels) if val else None
     require("export")
     from ..training.folds import RESULTS, TABLE, cross_validate, tables
-    from ..training.trainer import Trainer, train
+    from ..training.trainer import choose_fitter, train
 
     keep_freed_memory(2000)
-    trainer = partial(Trainer, settings=settings, data=frames, device=device.lower(), progress=terminal)
-    trainers = [trainer(name) for name in (networks if names else [None])]
+    fitter = partial(choose_fitter, settings=settings, data=frames, device=device.lower(), progress=terminal)
+    fitters = [fitter(name) for name in (networks if names else [None])]
     if folds:
-        if not names and isinstance(network := trainers[0].network, Network):
-            trainers.append(trainer(plain(network).name))
+        if not names and isinstance(network := fitters[0].network, Network):
+            fitters.append(fitter(plain(network).name))
         result = cross_validate(
-            trainers, baselines, settings, frames, out, terminal, folds=folds, repeats=repeats, resume=resume
+            fitters, baselines, settings, frames, out, terminal, folds=folds, repeats=repeats, resume=resume
         )
         for header, *rows in tables(result):
             terminal.table(header, rows)
         terminal.say(f"These tables: {out / TABLE}. Every fold's figures: {out / RESULTS}")
     else:
-        result = train(trainers[0], frames, watched, out, resume=resume)
+        result = train(fitters[0], frames, watched, out, resume=resume)
         kept = [row for row in result["epochs"] if row["kept"]][-1]
         terminal.say(f"Wrote {out}, a {result['model']}. `hanet deploy` takes it with no options.")
         if kept["auc"] is not None:

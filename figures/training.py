@@ -19,16 +19,16 @@ def training(data: Path, size: int = 224, steps: int = 8, rounds: int = 4, devic
     from hanet.training.frames import TrainingSet
     from hanet.training.learner import compute_type
     from hanet.training.settings import Settings
-    from hanet.training.trainer import Trainer
+    from hanet.training.trainer import choose_fitter
 
     keep_freed_memory(2000)
     labelled, settings = read_labels(data), Settings("quick", "none", ExportOptions(size=size))
-    trainer = Trainer(None, settings, labelled, device, SILENT)
-    fitter, (stage,) = trainer.fitter, settings.stages(trainer.network, False)
-    examples = TrainingSet.read(labelled, fitter.classes, fitter.preprocessing, SILENT)
+    fitter = choose_fitter(None, settings, labelled, device, SILENT)
+    (stage,) = fitter.stages
+    examples = TrainingSet.read(labelled, fitter.classes, fitter.view, SILENT)
     examples = replace(examples, places=examples.places[torch.randint(len(examples), (steps * settings.batch,))])
     learner, where, kind = fitter.learner(stage, {}), fitter.device, compute_type(settings, fitter.device)
-    net = new_network(trainer.network).to(where, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    net = new_network(fitter.network).to(where, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimiser = torch.optim.AdamW(net.parameters(), fused=True)
     pixels, targets = next(examples.batches(settings.batch, where))
 

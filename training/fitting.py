@@ -1,28 +1,31 @@
-"""One stage of a recipe. Its state is saved after every epoch, and a resumed run computes what an unbroken one does."""
+"""Running a recipe. Its state is saved after every epoch, and a resumed run computes what an unbroken one does."""
 
 import itertools
 import math
+import re
 import time
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from safetensors.torch import save
 from torch import Tensor
 
 from ..edge import CheckFailedError, Progress
-from ..edge.bundle.manifest import Classes, Preprocessing
-from ..edge.core.files import staged_file
+from ..edge.bundle.manifest import Baseline, Classes, Network, Preprocessing, Used
+from ..edge.core.files import make_folder, staged_file
 from ..edge.imaging.frames import Floats
 from ..evaluation.gate import judge
 from ..evaluation.metrics import Flags
-from .frames import TrainingSet
+from ..export.checkpoint import backbone_of
+from ..export.recorded import KEY, TRAINED_KEY, Recorded
+from .frames import TrainingSet, batch_count
 from .learner import Learner
 from .settings import Settings, Stage
-from .start import started
+from .start import Start, started
 
 STATISTICS_BATCHES = 100
 
@@ -39,27 +42,42 @@ def _summary(row: dict[str, Any], seconds_left: float) -> str:
     return f"{text}; about {math.ceil(seconds_left / 60)} min left" if seconds_left else text
 
 
-@dataclass(frozen=True)
 class Fitter:
-    settings: Settings
-    preprocessing: Preprocessing
-    classes: Classes
-    device: torch.device
-    progress: Progress
+    """One network's recipe, from its starting weights to its checkpoint."""
+
+    def __init__(
+        self,
+        start: Start,
+        network: Network | Baseline,
+        view: Preprocessing,
+        classes: Classes,
+        settings: Settings,
+        device: torch.device,
+        progress: Progress,
+    ) -> None:
+        if len(classes.names) == 2:
+            network = network.model_copy(update={"ulcer_index": classes.names.index(classes.flagged[0])})
+        self.network, self.view, self.classes = start.fitted(network), view, classes
+        self.recorded = Recorded(network=self.network, preprocessing=view, classes=classes)
+        self.settings, self.device, self.progress = settings, device, progress
+        self.start, self.weights = start, start.weights_for(classes)
+        has_head = bool(self.weights) and f"{backbone_of(self.weights)[1]}.weight" in self.weights
+        self.stages = settings.stages(self.network, has_head)
 
     def learner(self, stage: Stage, weights: Mapping[str, Tensor]) -> Learner:
         torch.manual_seed(self.settings.seed)
         net = started(stage.network, weights, len(self.classes.names))
-        return Learner(net, stage, self.settings, self.preprocessing, self.classes, self.device)
+        return Learner(net, stage, self.settings, self.view, self.classes, self.device)
 
     def log_odds(self, learner: Learner, examples: TrainingSet) -> Floats:
-        steps, loaded = examples.batch_count(self.settings.batch), examples.batches(self.settings.batch, self.device)
+        batch = self.settings.batch
+        steps, loaded = batch_count(len(examples), batch), examples.batches(batch, self.device)
         return learner.log_odds(pixels for pixels, _ in self.progress.track(loaded, "Scoring held-out frames", steps))
 
     def epoch(self, learner: Learner, stage: Stage, epoch: int, examples: TrainingSet) -> dict[str, Any]:
         seed, batch = (self.settings.seed, zlib.crc32(stage.name.encode()), epoch), self.settings.batch
         torch.manual_seed(int(np.random.default_rng(seed).integers(1 << 62)))
-        steps, loaded = examples.batch_count(batch), examples.batches(batch, self.device, shuffle=True)
+        steps, loaded = batch_count(len(examples), batch), examples.batches(batch, self.device, shuffle=True)
         label, seen = f"{stage.name}: epoch {epoch + 1} of {stage.epochs}", []
         learner.begin_epoch(epoch, steps)
         for pixels, targets in self.progress.track(loaded, label, steps):
@@ -76,6 +94,19 @@ class Fitter:
         return history[-1] if self.settings.quick else best_epoch(history)
 
     def fit(
+        self, train: TrainingSet, val: TrainingSet | None, work: Path
+    ) -> tuple[dict[str, Tensor], list[dict[str, Any]]]:
+        """Run each stage from what the one before has kept. What `work` holds already is not done again."""
+        make_folder(work)
+        weights, history = self.weights, []
+        for stage in self.stages:
+            saved = work / f"{re.sub(r'[^a-z0-9]+', '-', stage.name.lower())}.pt"
+            with torch.random.fork_rng(devices=[]), torch.backends.cudnn.flags(enabled=True, deterministic=True):
+                weights, epochs = self._fit_stage(stage, weights, train, val, saved)
+            history += [row | {"kept": row is self.kept(epochs)} for row in epochs]
+        return weights, history
+
+    def _fit_stage(
         self, stage: Stage, weights: Mapping[str, Tensor], train: TrainingSet, val: TrainingSet | None, saved: Path
     ) -> tuple[dict[str, Tensor], list[dict[str, Any]]]:
         """The weights of the epoch that is kept, and every epoch's figures."""
@@ -100,6 +131,11 @@ class Fitter:
                 torch.save(state | (learner.state() if left else {}), staged)
             self.progress.note(_summary(row, left * (time.perf_counter() - start)))
         return state["best"], history
+
+    def checkpoint(self, weights: dict[str, Tensor], used: Used, synthetic: bool) -> bytes:
+        """It records how it is to be used, and the frames that shaped it or its starting weights."""
+        metadata = {KEY: self.recorded.model_dump_json(), TRAINED_KEY: (self.start.trained | used).model_dump_json()}
+        return save(weights, metadata | ({"synthetic": "true"} if synthetic else {}))
 
 
 def best_epoch(history: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -16,13 +16,13 @@ from ..edge.imaging.frames import Floats
 from ..edge.rendering.markdown import markdown_table
 from ..evaluation.baselines import BagOfWords
 from ..evaluation.labels import LabelledSet
-from .fitting import measure
+from .fitting import Fitter, measure
 from .frames import TrainingSet
 from .paired_tests import corrected_p, holm
 from .settings import Settings
 from .splits import case_folds, has_both_classes, hold_out
 from .start import Start
-from .trainer import Trainer, choose_classes, choose_view, is_synthetic, open_work
+from .trainer import choose_classes, choose_view, is_synthetic, open_work
 
 RESULTS, TABLE = "folds.json", "folds.md"
 _SHOWN = {name: name for name in ("accuracy", "sensitivity", "specificity")} | {"f1": "F1", "f2": "F2", "auc": "AUC"}
@@ -61,7 +61,7 @@ def _hand_crafted(method: type[BagOfWords], train: TrainingSet, test: TrainingSe
 
 
 def cross_validate(
-    trainers: Sequence[Trainer],
+    fitters: Sequence[Fitter],
     baselines: Sequence[type[BagOfWords]],
     settings: Settings,
     data: LabelledSet,
@@ -73,7 +73,7 @@ def cross_validate(
     resume: bool,
 ) -> dict[str, Any]:
     """Every model meets the same folds. A fold's test cases neither train it nor choose its epoch."""
-    if any(trainer.start.classes for trainer in trainers):
+    if any(fitter.start.classes for fitter in fitters):
         raise HanetError(
             "--weights tells ulcers already, and may have seen the folds' test cases: start from ImageNet's"
         )
@@ -81,15 +81,15 @@ def cross_validate(
     examples, seed = TrainingSet.read(data, choose_classes(settings, Start({})), view, progress), settings.seed
     examples.require_every_class()
     splits = [
-        (rest, [], test) if settings.quick or not trainers else (*hold_out(rest, seed + repeat, _ADVICE), test)
+        (rest, [], test) if settings.quick or not fitters else (*hold_out(rest, seed + repeat, _ADVICE), test)
         for repeat in range(repeats)
         for rest, test in case_folds(examples.samples, folds, seed + repeat, _ADVICE)
     ]
     if not has_both_classes(*(part for train, _, test in splits for part in (train, test))):
         raise HanetError(f"one of the {folds} folds of {data.name} has only ulcer or only normal frames: {_ADVICE}")
     work, results = out / "progress", []
-    names = [method.name for method in baselines] + [trainer.network.name for trainer in trainers]
-    starts = [trainer.start.sha256 for trainer in trainers]
+    names = [method.name for method in baselines] + [fitter.network.name for fitter in fitters]
+    starts = [fitter.start.sha256 for fitter in fitters]
     open_work(work, settings, [examples], resume, arch=names, weights=starts, folds=folds, repeats=repeats)
     for number, split in enumerate(splits):
         if not (done := work / f"{number}.json").exists():
@@ -97,7 +97,9 @@ def cross_validate(
             train, val, test = map(examples.only, split)
             methods = progress.track(baselines, "Hand-crafted baselines", len(baselines)) if baselines else ()
             log_odds = [_hand_crafted(method, examples.only(split[0] + split[1]), test, seed) for method in methods]
-            log_odds += [each.log_odds(each.fit(train, val, work / str(number))[0], test) for each in trainers]
+            for fitter in fitters:
+                weights, _ = fitter.fit(train, val, work / str(number))
+                log_odds.append(fitter.log_odds(fitter.learner(fitter.stages[-1], weights), test))
             parts = dict(zip(("train", "validation", "test"), split, strict=True))
             fold = {
                 "frames": {name: len(part) for name, part in parts.items()},

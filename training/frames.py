@@ -19,6 +19,16 @@ from ..evaluation.metrics import Flags
 from ..evaluation.scoring import Frames
 
 
+def batch_count(frames: int, batch: int) -> int:
+    """Batches are evenly sized, because a last batch of one frame has no statistics to be normalised by."""
+    return max(1, frames // batch)
+
+
+def as_pixels(frames: Tensor, device: torch.device) -> Tensor:
+    """N x 3 x H x W in 0..1."""
+    return frames.to(device, non_blocking=True).permute(0, 3, 1, 2).float().div_(255)
+
+
 @dataclass(frozen=True)
 class TrainingSet(Dataset[tuple[Image, Floats]]):
     """Some of a set's frames. They come from its cache of decoded frames."""
@@ -69,19 +79,14 @@ class TrainingSet(Dataset[tuple[Image, Floats]]):
         repeats = ((self.targets[self.places] > 0) * np.rint(np.sqrt(counts.max() / counts))).max(1)
         return replace(self, places=self.places.repeat(repeats.astype(int)))
 
-    def batch_count(self, batch: int) -> int:
-        return max(1, len(self) // batch)
-
     def batches(self, batch: int, device: torch.device, *, shuffle: bool = False) -> Iterator[tuple[Tensor, Tensor]]:
-        """Pixels, N x 3 x H x W in 0..1, and targets."""
+        """Pixels and targets."""
         order = torch.randperm(len(self)) if shuffle else torch.arange(len(self))
-        # Evenly sized, because a last batch of one frame has no statistics to be normalised by.
-        groups = [group.tolist() for group in order.tensor_split(self.batch_count(batch))]
+        groups = [group.tolist() for group in order.tensor_split(batch_count(len(self), batch))]
         on_gpu = device.type == "cuda"
         workers = min(8, cpu_count()) if on_gpu else 0
         context = "fork" if workers else None  # The cache is an open file with no name.
         for frames, targets in DataLoader(
             self, batch_sampler=groups, num_workers=workers, pin_memory=on_gpu, multiprocessing_context=context
         ):
-            pixels = frames.to(device, non_blocking=True).permute(0, 3, 1, 2).float().div_(255)
-            yield pixels, targets.to(device, non_blocking=True)
+            yield as_pixels(frames, device), targets.to(device, non_blocking=True)

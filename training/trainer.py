@@ -9,20 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save
-from torch import Tensor
 
 from ..edge import HanetError, Progress
 from ..edge.bundle.manifest import Baseline, Classes, Network, Preprocessing
 from ..edge.core.errors import listing
 from ..edge.core.files import make_folder, sha256_text, write_atomically
-from ..edge.imaging.frames import Floats
 from ..evaluation.labels import LabelledSet, Sample
 from ..evaluation.verification import refuse_overlap
 from ..export.architectures import architecture, check_size
-from ..export.checkpoint import backbone_of
 from ..export.imported import name_classes
-from ..export.recorded import KEY, TRAINED_KEY, Recorded
 from .curves import learning_curves
 from .fitting import Fitter
 from .frames import TrainingSet
@@ -65,49 +60,23 @@ def choose_view(settings: Settings, usual: Preprocessing | None, data: LabelledS
     return view.applied_to(usual or Preprocessing(), data.some_pictures())
 
 
-class Trainer:
-    """One network's recipe. With no `arch`, it is the starting model's network, or the HAnet on its ResNet."""
-
-    def __init__(
-        self, arch: str | None, settings: Settings, data: LabelledSet, device: str, progress: Progress
-    ) -> None:
-        network, where = architecture(arch or ("hanet18" if settings.quick else "hanet34")), pick_device(device)
-        self.start = start = read_start(settings.weights, network, progress)
-        # The paper's recipes make a HAnet from a checkpoint's ResNet, by their own defaults.
-        own = start.recorded if settings.quick or Path(settings.weights or "none").is_dir() else None
-        if not arch and own:
-            network = architecture(own.network.name)
-        elif not arch and (backbone := start.backbone):
-            network = architecture(f"hanet{backbone.depth}") if isinstance(backbone, Network) else backbone
-        if isinstance(network, Baseline) and settings.freeze:
-            raise HanetError(f"--freeze names a ResNet's stages, which {network.name} does not have")
-        view = choose_view(settings, own.preprocessing if own else None, data)
-        if isinstance(network, Baseline) and network.arch == "inception_resnet_v2" and not own:
-            view = view.model_copy(update={"mean": (0.5,) * 3, "std": (0.5,) * 3})
-        check_size(network, view.size)
-        classes = choose_classes(settings, start)
-        if len(classes.names) == 2:
-            network = network.model_copy(update={"ulcer_index": classes.names.index(classes.flagged[0])})
-        self.network, self.fitter = start.fitted(network), Fitter(settings, view, classes, where, progress)
-        self._weights = start.weights_for(classes)
-        has_head = bool(self._weights) and f"{backbone_of(self._weights)[1]}.weight" in self._weights
-        self._stages = settings.stages(self.network, has_head)
-
-    def fit(
-        self, train: TrainingSet, val: TrainingSet | None, work: Path
-    ) -> tuple[dict[str, Tensor], list[dict[str, Any]]]:
-        """Run each stage from what the one before has kept. What `work` holds already is not done again."""
-        make_folder(work)
-        weights, history = self._weights, []
-        for stage in self._stages:
-            saved = work / f"{re.sub(r'[^a-z0-9]+', '-', stage.name.lower())}.pt"
-            with torch.random.fork_rng(devices=[]), torch.backends.cudnn.flags(enabled=True, deterministic=True):
-                weights, epochs = self.fitter.fit(stage, weights, train, val, saved)
-            history += [row | {"kept": row is self.fitter.kept(epochs)} for row in epochs]
-        return weights, history
-
-    def log_odds(self, weights: dict[str, Tensor], examples: TrainingSet) -> Floats:
-        return self.fitter.log_odds(self.fitter.learner(self._stages[-1], weights), examples)
+def choose_fitter(arch: str | None, settings: Settings, data: LabelledSet, device: str, progress: Progress) -> Fitter:
+    """With no `arch`, its network is the starting model's, or the HAnet on its ResNet."""
+    network, where = architecture(arch or ("hanet18" if settings.quick else "hanet34")), pick_device(device)
+    start = read_start(settings.weights, network, progress)
+    # The paper's recipes make a HAnet from a checkpoint's ResNet, by their own defaults.
+    own = start.recorded if settings.quick or Path(settings.weights or "none").is_dir() else None
+    if not arch and own:
+        network = architecture(own.network.name)
+    elif not arch and (backbone := start.backbone):
+        network = architecture(f"hanet{backbone.depth}") if isinstance(backbone, Network) else backbone
+    if isinstance(network, Baseline) and settings.freeze:
+        raise HanetError(f"--freeze names a ResNet's stages, which {network.name} does not have")
+    view = choose_view(settings, own.preprocessing if own else None, data)
+    if isinstance(network, Baseline) and network.arch == "inception_resnet_v2" and not own:
+        view = view.model_copy(update={"mean": (0.5,) * 3, "std": (0.5,) * 3})
+    check_size(network, view.size)
+    return Fitter(start, network, view, choose_classes(settings, start), settings, where, progress)
 
 
 def open_work(work: Path, settings: Settings, sets: Sequence[TrainingSet], resume: bool, **more: object) -> None:
@@ -129,9 +98,8 @@ def open_work(work: Path, settings: Settings, sets: Sequence[TrainingSet], resum
         raise HanetError(f"--resume cannot go on with {work}: the run's {', '.join(changed)} would change")
 
 
-def train(trainer: Trainer, data: LabelledSet, val: LabelledSet | None, out: Path, *, resume: bool) -> dict[str, Any]:
-    fitter = trainer.fitter
-    settings, classes, view = fitter.settings, fitter.classes, fitter.preprocessing
+def train(fitter: Fitter, data: LabelledSet, val: LabelledSet | None, out: Path, *, resume: bool) -> dict[str, Any]:
+    settings, classes, view = fitter.settings, fitter.classes, fitter.view
     sets = [TrainingSet.read(each, classes, view, fitter.progress) for each in (data, val) if each]
     fitted, watched = sets[0], sets[1] if val else None
     if watched:
@@ -141,29 +109,28 @@ def train(trainer: Trainer, data: LabelledSet, val: LabelledSet | None, out: Pat
         fitted, watched = map(fitted.only, hold_out(fitted.samples, settings.seed, advice))
     fitted.require_every_class()
     work, plot = out.with_name(f"{out.name}.progress"), out.with_name(f"{out.name}.png")
-    open_work(work, settings, sets, resume, arch=[trainer.network.name], weights=[trainer.start.sha256])
+    open_work(work, settings, sets, resume, arch=[fitter.network.name], weights=[fitter.start.sha256])
     precision = str(compute_type(settings, fitter.device)).removeprefix("torch.")
     counts = listing([f"{count} {name}" for name, count in fitted.counts.items()], 20)
     fitter.progress.note(
-        f"{trainer.network.name} at {view.size} pixels, on {fitter.device} in {precision}. "
+        f"{fitter.network.name} at {view.size} pixels, on {fitter.device} in {precision}. "
         f"It learns from {counts} frames, and will flag {listing(classes.flagged, 20)}."
     )
-    weights, history = trainer.fit(fitted, watched, work)
-    recorded = Recorded(network=trainer.network, preprocessing=view, classes=classes)
-    synthetic = is_synthetic(fitted.samples) or trainer.start.synthetic
-    trained = trainer.start.trained | sets[0].frames.used | sets[-1].frames.used
-    metadata = {KEY: recorded.model_dump_json(), TRAINED_KEY: trained.model_dump_json()}
+    weights, history = fitter.fit(fitted, watched, work)
+    synthetic = is_synthetic(fitted.samples) or fitter.start.synthetic
     write_atomically(plot, learning_curves(history, synthetic))
-    write_atomically(out, save(weights, metadata | ({"synthetic": "true"} if synthetic else {})), public=True)
+    write_atomically(
+        out, fitter.checkpoint(weights, sets[0].frames.used | sets[-1].frames.used, synthetic), public=True
+    )
     shutil.rmtree(work)
     return {
         "checkpoint": str(out),
         "plot": str(plot),
-        "model": trainer.network.name,
+        "model": fitter.network.name,
         "synthetic": synthetic,
         "device": str(fitter.device),
         "precision": precision,
         "frames": {"train": len(fitted), "validation": len(watched or ())},
-        **recorded.model_dump(),
+        **fitter.recorded.model_dump(),
         "epochs": history,
     }
