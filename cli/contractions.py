@@ -8,10 +8,10 @@ from typer import Argument, Option
 from ..calibration.threshold import check_sensitivity
 from ..contractions.detection import detect
 from ..contractions.detector import Detector
-from ..contractions.evaluation import check_runs, evaluate, headline_models
+from ..contractions.evaluation import evaluate, headline_models
 from ..contractions.examples import read_examples
 from ..contractions.protocol import PAPER_RUNS, TARGETS, fit_detector
-from ..edge import Reading, Source
+from ..edge import HanetError, Reading, Source
 from ..edge.core.errors import counted
 from ..edge.core.files import refuse_existing, refuse_occupied, write_atomically
 from ..edge.study.reading_time import duration
@@ -45,7 +45,7 @@ def fit_command(
     check_sensitivity(sensitivity)
     refuse_existing(out)
     examples = read_examples(recordings, labels, reading, terminal, frame_numbers)
-    detector = fit_detector(examples, sensitivity=sensitivity, fps=reading.fps)
+    detector = fit_detector(examples, sensitivity, reading.fps)
     out.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(out, detector.model_dump_json().encode(), public=True)
     point, stage = detector.point, detector.training.stage
@@ -73,10 +73,11 @@ def evaluate_command(
     frame_numbers: FrameNumbers = None,
 ) -> None:
     """Measure all 256 classifiers, by the paper's protocol and split by video."""
-    check_runs(runs)
+    if not 1 <= runs <= 1000:
+        raise HanetError(f"--runs is {runs}; expected 1 to 1000")
     refuse_occupied(out)
     examples = read_examples(recordings, labels, reading, terminal, frame_numbers)
-    result = evaluate(examples, out, runs=runs, progress=terminal)
+    result = evaluate(examples, out, runs, terminal)
     terminal.warn(["synthetic recordings", *result["warnings"]] if result["synthetic"] else result["warnings"])
     rows = [
         [model, *(f"{result[way]['auc'][model]:.4f}" for way in ("paper", "by_video"))]
@@ -103,7 +104,7 @@ def detect_command(
     reading: _Recording,
 ) -> int:
     """List a recording's contractions, each with a strip of its nine frames."""
-    result = detect(Detector.load(detector), Source(*sources), out, reading=reading, progress=terminal)
+    result = detect(Detector.load(detector), Source(*sources), out, reading, terminal)
     terminal.warn(result["warnings"])
     if found := result["contractions"]:
         terminal.table(

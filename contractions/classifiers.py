@@ -70,10 +70,6 @@ def member_outputs(names: Iterable[str], rows: Floats, labels: Flags, seed: int,
     return outputs
 
 
-def members(model: str) -> list[str]:
-    return model.split("+")
-
-
 def model_output(model: str, outputs: Mapping[str, Floats]) -> Floats:
     """An ensemble averages its members' continuous outputs."""
-    return np.asarray(np.mean([outputs[member] for member in members(model)], axis=0))
+    return np.asarray(np.mean([outputs[member] for member in model.split("+")], axis=0))

@@ -11,13 +11,11 @@ import numpy as np
 
 from ..edge import HanetError, Progress, Reading, Source
 from ..edge.core.files import staged_folder
-from ..edge.core.progress import SILENT
 from ..edge.imaging.descriptors import WINDOW
 from ..edge.imaging.frames import Image, encode_jpeg, masked, resize
 from ..edge.pipeline.feed import arrivals
 from ..edge.rendering.pages import render
 from ..edge.study.reading_time import duration
-from .classifiers import members, model_output
 from .detector import Detector
 from .features import REACH, VIEW, Windows, read_descriptors
 
@@ -45,13 +43,6 @@ def merge(centres: Sequence[int], scores: Sequence[float]) -> list[Contraction]:
     return [Contraction(*peak[len(peak) // 2], run[0][0], run[-1][0]) for run, peak in zip(runs, peaks, strict=True)]
 
 
-def find_contractions(detector: Detector, windows: Windows) -> list[Contraction]:
-    passed, outputs = detector.training.outputs(windows, members(detector.point.model))
-    scores = model_output(detector.point.model, outputs)
-    flagged = scores >= detector.point.threshold
-    return merge(windows.centres[passed][flagged].tolist(), scores[flagged].tolist())
-
-
 def _strips(source: Source, reading: Reading, centres: Sequence[int]) -> Iterator[bytes]:
     ends = {centre + REACH for centre in centres}
     recent: deque[Image] = deque(maxlen=WINDOW)
@@ -62,14 +53,12 @@ def _strips(source: Source, reading: Reading, centres: Sequence[int]) -> Iterato
             yield encode_jpeg(np.hstack([resize(masked(frame, VIEW.mask_diameter), _STRIP_HEIGHT) for frame in recent]))
 
 
-def detect(
-    detector: Detector, source: Source, out: str | Path, *, reading: Reading | None = None, progress: Progress = SILENT
-) -> dict[str, Any]:
+def detect(detector: Detector, source: Source, out: Path, reading: Reading, progress: Progress) -> dict[str, Any]:
     """Write `contractions.json`, `index.html` and the strips to a new folder."""
-    reading, name = reading or Reading(), ", ".join(source.labels)
+    name = ", ".join(source.labels)
     if source.live:
         raise HanetError(f"{name} is a live source, and the contraction detector reads recordings")
-    with staged_folder(Path(out)) as folder:
+    with staged_folder(out) as folder:
         descriptors = read_descriptors(source, reading, progress)
         windows, missing = Windows.over(descriptors), int(np.isnan(descriptors[:, 0]).sum())
         if not len(windows):
@@ -77,7 +66,8 @@ def detect(
                 f"{name} has no {WINDOW} readable frames in a row, which a contraction takes: "
                 f"it has {len(descriptors)} frames, {missing} of them blank or unreadable"
             )
-        found = find_contractions(detector, windows)
+        places, scores = detector.training.flagged(windows, detector.point)
+        found = merge(windows.centres[places].tolist(), scores.tolist())
         strips = list(progress.track(_strips(source, reading, [c.index for c in found]), "Cutting strips", len(found)))
         listed = [asdict(c) | {"time_s": c.index / reading.fps, "strip": f"strip-{c.index:06}.jpg"} for c in found]
         warnings = ["the detector was fitted on synthetic recordings"] if detector.synthetic else []

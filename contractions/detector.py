@@ -1,9 +1,11 @@
 """A trained detector, as plain data: its training rows and seed are enough to train it again, in a moment."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, ValidationError, model_validator
 
 from ..edge.bundle.manifest import Record
@@ -11,7 +13,7 @@ from ..edge.core.errors import HanetError, validation_message
 from ..edge.imaging.descriptors import WINDOW
 from ..edge.imaging.frames import Floats
 from ..evaluation.metrics import Flags
-from .classifiers import BAGGING, MODELS, SINGLES, balanced_rows, member_outputs
+from .classifiers import BAGGING, MODELS, SINGLES, balanced_rows, member_outputs, model_output
 from .examples import LabelledVideo
 from .features import FEATURES, Windows
 from .stage import ThresholdStage, fit_stage
@@ -36,7 +38,8 @@ class Training(Record):
         return self
 
     @classmethod
-    def on(cls, video: LabelledVideo, seed: int) -> "Training":
+    def on(cls, videos: Sequence[LabelledVideo], seed: int = 0) -> "Training":
+        video = LabelledVideo.join(videos)
         if not video.truth.any():
             raise HanetError("a training split holds no contraction: label several recordings")
         template = video.windows[video.truth].template()
@@ -62,6 +65,12 @@ class Training(Record):
             names or [BAGGING, *SINGLES], np.array(self.rows), np.array(self.labels), self.seed, features[passed]
         )
         return passed, outputs | {"stage": self.stage.strength(features[passed])}
+
+    def flagged(self, windows: Windows, point: "OperatingPoint") -> tuple[NDArray[np.intp], Floats]:
+        """The places of the windows that are flagged at this point, and their scores."""
+        passed, outputs = self.outputs(windows, point.model.split("+"))
+        scores = model_output(point.model, outputs)
+        return np.flatnonzero(passed)[scores >= point.threshold], scores[scores >= point.threshold]
 
 
 class OperatingPoint(Record):

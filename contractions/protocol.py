@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ..edge import HanetError, Progress
 from ..edge.imaging.frames import Floats
+from ..edge.study.reading_time import SECONDS_PER_FLAG
 from ..evaluation.metrics import Flags, Judged
 from ..evaluation.roc import Curve, Envelope, reading_seconds, roc_curve, upper_envelope
-from .classifiers import BAGGING, MODELS, SINGLES, balanced_rows, member_outputs, members, model_output
+from .classifiers import BAGGING, MODELS, SINGLES, balanced_rows, member_outputs, model_output
 from .detector import Detector, OperatingPoint, Training
 from .examples import Examples, LabelledVideo
-from .stage import ThresholdStage
 
 TARGETS = (0.98, 0.80)
 PAPER_RUNS = 100
@@ -55,24 +57,23 @@ class Validation:
     def curve(self, model: str) -> Curve:
         return roc_curve(self.truth, model_output(model, self.outputs))
 
+    @cached_property
     def envelope(self) -> Envelope:
         return upper_envelope((model, self.curve(model)) for model in MODELS)
 
-    def tradeoff(self, curve: Curve) -> tuple[Floats, Floats]:
-        """Along a curve: the seconds of reading, and the sensitivity from end to end."""
-        seconds = [
-            reading_seconds(self.negatives, self.positives, *point) for point in zip(curve.fpr, curve.tpr, strict=True)
-        ]
-        return np.array(seconds), curve.tpr * self.positives / self.contractions
+    def tradeoff(self) -> tuple[Floats, Floats]:
+        """Along the envelope: the seconds of reading, and the sensitivity from end to end."""
+        fpr, tpr = self.envelope.fpr, self.envelope.tpr
+        return reading_seconds(self.negatives, self.positives, fpr, tpr), tpr * self.positives / self.contractions
 
-    def point(self, envelope: Envelope, wanted: float) -> OperatingPoint:
+    def point(self, wanted: float) -> OperatingPoint:
         """The least reading that reaches the wanted sensitivity or, if the stage has lost too many, comes closest."""
-        seconds, sensitivity = self.tradeoff(envelope)
+        seconds, sensitivity = self.tradeoff()
         place = int(np.argmax(sensitivity >= min(wanted - 1e-9, sensitivity.max())))
         return OperatingPoint(
             wanted_sensitivity=wanted,
-            model=str(envelope.owners[place]),
-            threshold=float(envelope.thresholds[place]),
+            model=str(self.envelope.owners[place]),
+            threshold=float(self.envelope.thresholds[place]),
             sensitivity=float(sensitivity[place]),
             reading_s=float(seconds[place]),
         )
@@ -80,9 +81,12 @@ class Validation:
 
 def paper_protocol(
     whole: LabelledVideo, runs: int, progress: Progress
-) -> tuple[ThresholdStage, Validation, dict[str, float]]:
-    """Windows are split at random, so neighbours from one video fall on both sides. Returns the AUCs' means too."""
-    training = Training.on(whole, 0)
+) -> tuple[dict[str, Any], Validation, dict[str, float]]:
+    """Windows are split at random, so neighbours from one video fall on both sides.
+
+    Returns the threshold stage's figures, the pooled runs, and the means of their AUCs.
+    """
+    training = Training.on([whole])
     features = whole.windows.features(np.array(training.template))
     passed, strength = training.stage.passes(features), training.stage.strength(features)
     random = np.random.default_rng(0)
@@ -102,7 +106,14 @@ def paper_protocol(
         parts.append((whole.truth[test], outputs | {"stage": strength[test]}))
         aucs.append(Validation.pool(parts[-1:], whole.contractions).aucs())
     means = {model: float(np.mean([run[model] for run in aucs])) for model in aucs[0]}
-    return training.stage, Validation.pool(parts, whole.contractions, whole.truth[passed]), means
+    stage = {
+        "rule": str(training.stage),
+        "passed_share": float(passed.mean()),
+        "sensitivity": len(positives) / whole.contractions,
+        "reading_s": int(passed.sum()) * SECONDS_PER_FLAG,
+        "auc_on_all_windows": auc(whole.truth, strength),
+    }
+    return stage, Validation.pool(parts, whole.contractions, whole.truth[passed]), means
 
 
 def _folds(videos: Sequence[LabelledVideo], most: int) -> Iterator[tuple[list[LabelledVideo], LabelledVideo]]:
@@ -110,54 +121,37 @@ def _folds(videos: Sequence[LabelledVideo], most: int) -> Iterator[tuple[list[La
     dealt = sorted(videos, key=lambda video: -video.contractions)
     count = min(most, len(dealt))
     for fold in range(count):
-        yield (
-            [video for place, video in enumerate(dealt) if place % count != fold],
-            LabelledVideo.join(dealt[fold::count]),
-        )
+        others = [video for place, video in enumerate(dealt) if place % count != fold]
+        yield others, LabelledVideo.join(dealt[fold::count])
 
 
-def cross_validate(videos: Sequence[LabelledVideo], folds: int, seed: int) -> Validation:
+def cross_validate(videos: Sequence[LabelledVideo], folds: int) -> Validation:
     parts = []
     for others, test in _folds(videos, folds):
-        passed, outputs = Training.on(LabelledVideo.join(others), seed).outputs(test.windows)
+        passed, outputs = Training.on(others).outputs(test.windows)
         parts.append((test.truth[passed], outputs))
     return Validation.pool(parts, sum(video.contractions for video in videos))
 
 
-@dataclass(frozen=True)
-class HeldOutPoint:
-    """An operating point chosen on some videos and tried on the others, summed over the folds."""
-
-    wanted_sensitivity: float
-    found: int
-    flagged: int
-    models: list[str]
-
-
-def held_out_points(videos: Sequence[LabelledVideo], progress: Progress) -> list[HeldOutPoint]:
-    results: dict[float, list[tuple[Flags, str]]] = {wanted: [] for wanted in TARGETS}
-    for others, test in progress.track(
-        _folds(videos, 10), "Choosing on some videos, trying on others", min(10, len(videos))
-    ):
-        validation = cross_validate(others, 3, 0)
-        envelope, training = validation.envelope(), Training.on(LabelledVideo.join(others), 0)
-        for wanted, folds in results.items():
-            point = validation.point(envelope, wanted)
-            passed, outputs = training.outputs(test.windows, members(point.model))
-            folds.append((test.truth[passed][model_output(point.model, outputs) >= point.threshold], point.model))
-    return [
-        HeldOutPoint(wanted, sum(int(t.sum()) for t, _ in folds), sum(len(t) for t, _ in folds), [m for _, m in folds])
-        for wanted, folds in results.items()
-    ]
+def held_out_points(videos: Sequence[LabelledVideo], progress: Progress) -> list[dict[str, Any]]:
+    """Operating points that are chosen on some videos and tried on the others, summed over the folds."""
+    totals: list[dict[str, Any]] = [{"wanted_sensitivity": s, "found": 0, "flagged": 0, "models": []} for s in TARGETS]
+    folds = list(_folds(videos, 10))
+    for others, test in progress.track(folds, "Choosing on some videos, trying on others", len(folds)):
+        validation, training = cross_validate(others, 3), Training.on(others)
+        for total in totals:
+            point = validation.point(total["wanted_sensitivity"])
+            places, _ = training.flagged(test.windows, point)
+            total["found"] += int(test.truth[places].sum())
+            total["flagged"] += len(places)
+            total["models"].append(point.model)
+    for total in totals:
+        total["sensitivity"] = total["found"] / sum(video.contractions for video in videos)
+        total["reading_s"] = total["flagged"] * SECONDS_PER_FLAG
+    return totals
 
 
-def fit_detector(examples: Examples, *, sensitivity: float = TARGETS[0], fps: float = 2.0, seed: int = 0) -> Detector:
+def fit_detector(examples: Examples, sensitivity: float, fps: float) -> Detector:
     """Choose the operating point on videos that each classifier was not trained on, then train on all of them."""
-    validation = cross_validate(examples.videos, 10, seed)
-    point = validation.point(validation.envelope(), sensitivity)
-    return Detector(
-        synthetic=examples.synthetic,
-        fps=fps,
-        point=point,
-        training=Training.on(LabelledVideo.join(examples.videos), seed),
-    )
+    point = cross_validate(examples.videos, 10).point(sensitivity)
+    return Detector(synthetic=examples.synthetic, fps=fps, point=point, training=Training.on(examples.videos))

@@ -36,10 +36,7 @@ def fit_stage(features: Floats, truth: Flags) -> ThresholdStage:
     """The direction is fitted too: as the lumen closes, some capsules' frames get brighter and others' darker."""
     positives = np.sort(features[truth], axis=0)
     spare = len(positives) - math.ceil(KEEP * len(positives) - 1e-9)
-    stages = [
-        ThresholdStage(feature=i + 1, direction="<=", cut=cut) for i, cut in enumerate(positives[-1 - spare].tolist())
-    ]
-    stages += [
-        ThresholdStage(feature=i + 1, direction=">=", cut=cut) for i, cut in enumerate(positives[spare].tolist())
-    ]
+    stages = []
+    for direction, cuts in (("<=", positives[-1 - spare]), (">=", positives[spare])):
+        stages += [ThresholdStage(feature=i, direction=direction, cut=cut) for i, cut in enumerate(cuts.tolist(), 1)]
     return min(stages, key=lambda stage: int(stage.passes(features).sum()))

@@ -36,23 +36,15 @@ def roc_curve(truth: Flags, scores: Floats) -> Curve:
 
 def upper_envelope(curves: Iterable[tuple[str, Curve]]) -> Envelope:
     """Where curves tie, the earlier one owns the point."""
-    best: dict[float, tuple[float, float, str]] = {}
-    for name, curve in curves:
-        rates, firsts = np.unique(curve.tpr, return_index=True)
-        for tpr, fpr, threshold in zip(
-            rates.tolist(), curve.fpr[firsts].tolist(), curve.thresholds[firsts].tolist(), strict=True
-        ):
-            if tpr not in best or fpr < best[tpr][0]:
-                best[tpr] = fpr, threshold, name
-    points: list[tuple[float, float, float, str]] = []
-    for tpr in sorted(best, reverse=True):
-        if not points or best[tpr][0] < points[-1][1]:
-            points.append((tpr, *best[tpr]))
-    tprs, fprs, thresholds, owners = map(np.array, zip(*reversed(points), strict=True))
-    return Envelope(fprs, tprs, thresholds, owners)
+    named = [(curve.fpr, curve.tpr, curve.thresholds, np.full(len(curve.fpr), name)) for name, curve in curves]
+    fpr, tpr, thresholds, owners = map(np.concatenate, zip(*named, strict=True))
+    order = np.lexsort((fpr, -tpr))
+    # Going down from the highest true positive rate, a point counts if it lowers the least false positive rate so far.
+    kept = order[np.unique(np.minimum.accumulate(fpr[order]), return_index=True)[1]]
+    return Envelope(fpr[kept], tpr[kept], thresholds[kept], owners[kept])
 
 
-def reading_seconds(negatives: float, positives: float, fpr: float, tpr: float) -> float:
+def reading_seconds(negatives: float, positives: float, fpr: Floats, tpr: Floats) -> Floats:
     """The time to read every flagged frame, of the frames that passed the threshold stage."""
     return (negatives * fpr + positives * tpr) * SECONDS_PER_FLAG
 
