@@ -1,6 +1,5 @@
 """A seeded, synthetic capsule study with its labels. It exercises the tools, and says nothing about patients."""
 
-import csv
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -11,6 +10,7 @@ import numpy as np
 
 from ..edge.core.lazy import cv2
 from ..edge.imaging.frames import Floats, Image, disc, encode_jpeg
+from ..edge.rendering.spreadsheets import csv_bytes
 
 ULCER_AREAS = ((0.005, 0.01), (0.01, 0.025), (0.025, 0.05), (0.05, 0.09))
 """The HAnet paper's four sizes, as shares of the frame."""
@@ -27,20 +27,21 @@ class Ulcer:
     angle: float = 0.0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Shot:
     """What one frame shows. Positions are in frame widths, from the centre."""
 
-    pan: tuple[float, float]
-    lumen: tuple[float, float]
+    pan: list[float]
+    lumen: list[float]
     lumen_radius: float
     gain: float
     resting: bool
+    bubbles: list[list[float]]
+    """Each one's x, y and radius."""
     closure: float = 0.0
     contraction: bool = False
     """True on the frame where the lumen is most closed."""
     haze: float = 0.0
-    bubbles: tuple[tuple[float, float, float], ...] = ()
     ulcer: Ulcer | None = None
 
 
@@ -151,22 +152,16 @@ def _travel(random: np.random.Generator, frames: int) -> list[Shot]:
                 lumen = 0.85 * lumen + random.normal(0, 0.05, 2)
                 radius = float(np.clip(0.17 + 0.8 * (radius - 0.17) + random.normal(0, 0.02), 0.08, 0.27))
                 gain = 1 + 0.6 * (gain - 1) + random.normal(0, 0.035)
-            shots.append(
-                Shot(_pair(pan), _pair(lumen), radius, gain, resting, bubbles=tuple(map(tuple, bubbles.tolist())))
-            )
+            shots.append(Shot(pan.tolist(), lumen.tolist(), radius, gain, resting, bubbles.tolist()))
     return shots[:frames]
-
-
-def _pair(values: Floats) -> tuple[float, float]:
-    return float(values[0]), float(values[1])
 
 
 def _add_breathing(random: np.random.Generator, shots: list[Shot]) -> None:
     """A slight, steady squeeze of the lumen. Standardised within a window, each breath has a contraction's shape."""
     phases = np.cumsum(2 * np.pi / random.uniform(8, 10, len(shots)))
-    for index, (shot, phase) in enumerate(zip(shots, phases.tolist(), strict=True)):
+    for shot, phase in zip(shots, phases.tolist(), strict=True):
         squeeze = _BREATH * ((1 + np.cos(phase)) / 2) ** 1.5
-        shots[index] = replace(shot, lumen_radius=shot.lumen_radius * (1 - float(squeeze)))
+        shot.lumen_radius *= 1 - float(squeeze)
 
 
 def _add_contractions(random: np.random.Generator, shots: list[Shot], every: int) -> None:
@@ -179,15 +174,13 @@ def _add_contractions(random: np.random.Generator, shots: list[Shot], every: int
         for index in range(centre - 6, centre + 7):
             shot, pulse = shots[index], strength * float(np.exp(-0.5 * ((index - centre) / width) ** 2))
             if kind == "contraction":
-                shots[index] = replace(shot, closure=pulse, contraction=bool(index == centre))
+                shot.closure, shot.contraction = pulse, bool(index == centre)
             elif kind == "turn":
-                shots[index] = replace(
-                    shot, lumen=_pair(shot.lumen + 0.6 * pulse * np.array([np.cos(angle), np.sin(angle)]))
-                )
+                shot.lumen = (shot.lumen + 0.6 * pulse * np.array([np.cos(angle), np.sin(angle)])).tolist()
             elif kind == "haze":
-                shots[index] = replace(shot, haze=0.7 * pulse)
+                shot.haze = 0.7 * pulse
             else:
-                shots[index] = replace(shot, gain=shot.gain * (1 + 0.15 * pulse))
+                shot.gain *= 1 + 0.15 * pulse
 
 
 def _add_ulcers(random: np.random.Generator, shots: list[Shot], every: int, first_size: int) -> None:
@@ -197,10 +190,10 @@ def _add_ulcers(random: np.random.Generator, shots: list[Shot], every: int, firs
         start = number * every + int(random.integers(1, every - length))
         area = random.uniform(*ULCER_AREAS[(first_size + number) % 4])
         stretch, angle, bearing, distance = random.uniform((1, 0, 0, 0.1), (1.25, np.pi, 2 * np.pi, 0.24)).tolist()
-        for index in range(start, start + length):
-            bearing += 0 if shots[index].resting else 0.25
-            ulcer = Ulcer(distance * float(np.cos(bearing)), distance * float(np.sin(bearing)), area, stretch, angle)
-            shots[index] = replace(shots[index], ulcer=ulcer)
+        for shot in shots[start : start + length]:
+            bearing += 0 if shot.resting else 0.25
+            x, y = distance * float(np.cos(bearing)), distance * float(np.sin(bearing))
+            shot.ulcer = Ulcer(x, y, area, stretch, angle)
 
 
 def labelled_frames(seed: int, cases: int, per_case: int, size: int) -> Iterator[tuple[Image, int, float]]:
@@ -217,15 +210,12 @@ def labelled_frames(seed: int, cases: int, per_case: int, size: int) -> Iterator
 def write_labelled_set(folder: Path, seed: int, cases: int, per_case: int, size: int) -> Path:
     """Write `labelled_frames` as JPEG files, and return the path of their label file."""
     (folder / "frames").mkdir(parents=True)
-    with (folder / "labels.csv").open("w", newline="") as file:
-        table = csv.writer(file)
-        table.writerow(["file", "label", "case", "area"])
-        for number, (image, case, area) in enumerate(labelled_frames(seed, cases, per_case, size)):
-            name = f"frames/{number:05}.jpg"
-            (folder / name).write_bytes(encode_jpeg(image, 95))
-            table.writerow(
-                [name, "ulcer" if area else "normal", f"synthetic-{seed}-{case}", f"{area:.4f}" if area else ""]
-            )
+    rows = []
+    for number, (image, case, area) in enumerate(labelled_frames(seed, cases, per_case, size)):
+        (folder / (name := f"frames/{number:05}.jpg")).write_bytes(encode_jpeg(image, 95))
+        shown = {"label": "ulcer", "area": f"{area:.4f}"} if area else {"label": "normal"}
+        rows.append({"file": name, "case": f"synthetic-{seed}-{case}", **shown})
+    (folder / "labels.csv").write_bytes(csv_bytes(["file", "label", "case", "area"], rows))
     return folder / "labels.csv"
 
 
