@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from ..edge.core.errors import HanetError, listing
 from .tables import Table, TableRow, key
@@ -66,11 +66,8 @@ def split_labels(cell: str, known: Collection[str] = ()) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, map(str.strip, parts))))
 
 
-def column_by_contents(
-    table: Table, role: str, fits: Callable[[int], int], notes: list[str], among: Iterable[int]
-) -> int | None:
+def column_by_contents(table: Table, role: str, fit: Mapping[int, int], notes: list[str]) -> int | None:
     """The one column that fits best. Two that say the same count as one."""
-    fit = {column: fits(column) for column in among}
     found = [column for column in fit if 0 < fit[column] == max(fit.values())]
     if len(found) > 1 and len({tuple(key(row[column]) for row in table.rows) for column in found}) > 1:
         names = listing([repr(table.header[column]) for column in found])
@@ -107,12 +104,13 @@ class LabelColumns:
             self._find(taken)
         elif self._is_headed_by_a_label(self._column):
             self._one_hot, self._column = {self._column: self._heading(self._column)}, None
+        self.columns = list(self._one_hot) if self._column is None else [self._column]
+        self.is_one_hot = bool(self._one_hot)
         self._deciding = [column for column, name in self._one_hot.items() if key(name) in known]
         headings = {key(name) for name in self._one_hot.values()}
         self._has_normal = any(known.get(name) == "normal" for name in headings)
-        self._all_zero = [name for name in normal or ["normal"] * (not self._has_normal) if key(name) not in headings][
-            :1
-        ]
+        normal = normal or ["normal"] * (not self._has_normal)
+        self._all_zero = [name for name in normal if key(name) not in headings][:1]
         if len(headings) == 1 and not self._all_zero:  # A lone `normal` column says only what the others are not.
             self._all_zero = [f"not {name}" for name in self._one_hot.values()]
 
@@ -165,22 +163,13 @@ class LabelColumns:
             self._one_hot = {column: self._heading(column) for column in marked}
             return
         # The usual heading decides between equals, and where no column holds a known label.
-        self._column = column_by_contents(
-            table, "label", lambda column: 2 * self._kinds(column) + (column == likely), self.notes, free
-        )
+        fit = {column: 2 * self._kinds(column) + (column == likely) for column in free}
+        self._column = column_by_contents(table, "label", fit, self.notes)
         if self._column is None and marked:
             self.unread = (
                 f"{table.name} has 0 and 1 under {listing([repr(table.header[column]) for column in marked])}, and no "
                 "known label. Name the heading that counts with --ulcer, or add a `label` column"
             )
-
-    @property
-    def columns(self) -> list[int]:
-        return list(self._one_hot) if self._column is None else [self._column]
-
-    @property
-    def is_one_hot(self) -> bool:
-        return bool(self._one_hot)
 
     def __str__(self) -> str:
         return "one-hot: " * self.is_one_hot + ", ".join(self._table.header[column] for column in self.columns)

@@ -103,13 +103,8 @@ def table_rows(
     notes: list[str] = []
     file = table.column(_FILE, "--file-column", options.file_column)
     if file is None:
-        file = column_by_contents(
-            table,
-            "file",
-            lambda at: any(_names_an_image(row[at]) for row in table.rows),
-            notes,
-            range(len(table.header)),
-        )
+        fit = {at: any(_names_an_image(row[at]) for row in table.rows) for at in range(len(table.header))}
+        file = column_by_contents(table, "file", fit, notes)
     case = table.column(_CASE, "--case-column", options.case_column)
     area = table.column(_AREA, "--area-column", options.area_column)
     labels = LabelColumns(table, known, (file, case, area), options.label_column, options.normal)

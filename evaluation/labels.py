@@ -145,9 +145,6 @@ class LabelledSet:
         for sample in chosen:
             yield cropped(sample.read(), crop)
 
-    def subset(self, name: str, samples: Iterable[Sample]) -> "LabelledSet":
-        return replace(self, name=name, samples=list(samples))
-
     def counts(self) -> dict[str, int]:
         return _counts(self.samples)
 

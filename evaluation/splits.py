@@ -1,6 +1,8 @@
 """Dividing one labelled set between calibration, tuning and the gate. Frames of one case always stay together."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -53,22 +55,15 @@ def split_by_case(data: LabelledSet, wanted: Collection[Part], recorded: Mapping
             f"{data.name} names no cases, and a split by frame would put views of a lesion on both sides of the gate. "
             "Give --case-column or --case-pattern, or three sets with --calibration, --tune and --verify"
         )
-    counts: dict[str, list[int]] = {}
-    for sample in data.samples:
-        if sample.case_hash:
-            pair = counts.setdefault(sample.case_hash, [0, 0])
-            pair[0] += sample.kind == "lesion"
-            pair[1] += sample.kind == "normal"
+    frames = Counter((sample.case_hash, sample.kind) for sample in data.samples)
+    counts = {case: (frames[case, "lesion"], frames[case, "normal"]) for case, _ in frames if case}
     parts = {case: recorded[case] for case in counts if case in recorded}
     if new := {case: pair for case, pair in counts.items() if case not in parts}:
         parts |= _assign(new, [part for part in SHARES if part in wanted and part not in parts.values()] or ["verify"])
-    split = {
-        part: data.subset(
-            f"the {part} part of {data.name}", (s for s in data.samples if parts.get(s.case_hash or "") == part)
-        )
-        for part in wanted
-    }
-    for part, subset in split.items():
+    split = {}
+    for part in wanted:
+        samples = [sample for sample in data.samples if parts.get(sample.case_hash or "") == part]
+        split[part] = subset = replace(data, name=f"the {part} part of {data.name}", samples=samples)
         if not subset.samples or (part != "calibration" and subset.problems()):
             raise HanetError(
                 f"{data.name} has {len(counts)} cases, which leave "

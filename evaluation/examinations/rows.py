@@ -45,7 +45,7 @@ class LesionOptions:
                 object.__setattr__(self, name, value.lower())
 
 
-@dataclass(frozen=True)
+@dataclass
 class RecordingRow:
     number: int
     name: str
@@ -174,22 +174,15 @@ def read_rows(
             f"missing: {listing(names, 3)}. Name their folder with --root, or leave them out with --skip-missing"
         )
 
-    notes = labels.notes + spans.notes
-    frames = {row.number: span for row, where in rows if (span := spans.of(row, where)) is not None}
-    by_number = [(r.number, where, frames[r.number]) for r, where in rows if r.number in frames and not spans.timed(r)]
-    frames |= as_positions(table.name, by_number, options.frame_numbers, notes)
-    read = [
-        RecordingRow(
-            row.number,
-            row[recording] or where.name,
-            where,
-            frames.get(row.number),
-            labels.of(row),
-            "" if key(row[lesion]) in NOTHING else row[lesion],
-            row[case],
-        )
-        for row, where in rows
-    ]
+    read, notes = [], labels.notes + spans.notes
+    for row, where in rows:
+        name, named = row[recording] or where.name, "" if key(row[lesion]) in NOTHING else row[lesion]
+        read.append(RecordingRow(row.number, name, where, spans.of(row, where), labels.of(row), named, row[case]))
+    timed = {row.number for row in table.rows if spans.timed(row)}
+    by_number = [(row.number, row.path, row.span) for row in read if row.span and row.number not in timed]
+    positions = as_positions(table.name, by_number, options.frame_numbers, notes)
+    for each in read:
+        each.span = positions.get(each.number, each.span)
     every = set(map(labels.of, table.rows))
     columns = str(labels) if labels.is_one_hot or any(every) else ""
     return RecordingRows(table.name, read, missing, spans.single, columns, every, notes)
