@@ -1,6 +1,5 @@
 """`contractions evaluate`: the AUC table, the ROC envelope, and reading time against sensitivity."""
 
-import csv
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 from ..edge import Progress
 from ..edge.core.files import staged_folder
 from ..edge.rendering.pages import new_plot, plot_png, render
+from ..edge.rendering.spreadsheets import csv_bytes
 from ..edge.study.reading_time import duration, manual_seconds
 from .classifiers import BAGGING, ENSEMBLES, SINGLES
 from .examples import Examples, LabelledVideo
@@ -74,22 +74,16 @@ def evaluate(examples: Examples, out: Path, runs: int, progress: Progress) -> di
 
         mark = " (synthetic)" if examples.synthetic else ""
         plots = {"roc.png": _roc_plot(trials, mark), "reading-time.png": _time_plot(trials, result, mark)}
-        for name, picture in plots.items():
-            (folder / name).write_bytes(picture)
-        with (folder / "auc.csv").open("w", newline="") as file:
-            rows = [[model, *(f"{aucs[name][model]:.4f}" for name in aucs), examples.synthetic] for model in paper_aucs]
-            csv.writer(file).writerows([["classifier", "auc_paper_protocol", "auc_by_video", "synthetic"], *rows])
-        (folder / "evaluation.json").write_text(json.dumps(result, indent=1, allow_nan=False))
-        page = render(
-            "hanet.contractions",
-            "evaluation.html",
-            result=result,
-            shown=headline_models(result),
-            plots=plots,
-            duration=duration,
-            names=_NAMES,
-        )
-        (folder / "index.html").write_bytes(page)
+        header = ["classifier", "auc_paper_protocol", "auc_by_video", "synthetic"]
+        rows = [[model, *(f"{aucs[name][model]:.4f}" for name in aucs), examples.synthetic] for model in paper_aucs]
+        values = {"result": result, "shown": headline_models(result), "plots": plots, "names": _NAMES}
+        files = plots | {
+            "auc.csv": csv_bytes(header, (dict(zip(header, row, strict=True)) for row in rows)),
+            "evaluation.json": json.dumps(result, indent=1, allow_nan=False).encode(),
+            "index.html": render("hanet.contractions", "evaluation.html", duration=duration, **values),
+        }
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
     return result
 
 

@@ -38,12 +38,9 @@ class LabelledVideo:
 
     @classmethod
     def join(cls, videos: Sequence["LabelledVideo"]) -> "LabelledVideo":
-        return cls(
-            Windows.join([video.windows for video in videos]),
-            np.concatenate([video.truth for video in videos]),
-            sum(video.frames for video in videos),
-            sum(video.contractions for video in videos),
-        )
+        arrays = ((v.windows.centres, v.windows.sequences, v.windows.variance, v.truth) for v in videos)
+        *windows, truth = map(np.concatenate, zip(*arrays, strict=True))
+        return cls(Windows(*windows), truth, sum(v.frames for v in videos), sum(v.contractions for v in videos))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The 34 features of Vilariño, Kuncheva and Radeva, for the window of 9 frames centred on a frame."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,12 +35,6 @@ class Windows:
         whole = np.flatnonzero(np.isfinite(windows).all((1, 2)))
         variance = windows[whole, 3].mean(-1)
         return cls(whole + REACH, standardise(windows[whole, :3]), standardise(variance) if len(whole) else variance)
-
-    @classmethod
-    def join(cls, parts: Sequence["Windows"]) -> "Windows":
-        return cls(
-            *(np.concatenate([getattr(part, name) for part in parts]) for name in ("centres", "sequences", "variance"))
-        )
 
     def __getitem__(self, chosen: NDArray[np.intp] | NDArray[np.bool_]) -> "Windows":
         return Windows(self.centres[chosen], self.sequences[chosen], self.variance[chosen])
