@@ -27,7 +27,7 @@ from ..evaluation.labels import LabelledSet
 from ..export import export_bundle
 from ..export.architectures import architecture, check_size, timm_name
 from .augmentation import quick_augmentation
-from .fitting import STATISTICS_BATCHES, Fitter
+from .fitting import STATISTICS_BATCHES, Fitter, epoch_summary
 from .frames import as_pixels, batch_count
 from .settings import Settings
 from .start import read_start
@@ -86,8 +86,8 @@ def _teach(
         losses.append(float(torch.stack(seen).mean()))
         if not math.isfinite(losses[-1]):
             raise CheckFailedError(f"distillation diverged in epoch {epoch + 1}: lower --learning-rate")
-        left = math.ceil((time.perf_counter() - began) * (stage.epochs / (epoch + 1) - 1) / 60)
-        progress.note(f"  loss {losses[-1]:.4f}" + (f"; about {left} min left" if left else ""))
+        left = (time.perf_counter() - began) * (stage.epochs / (epoch + 1) - 1)
+        progress.note(epoch_summary({"loss": losses[-1]}, left))
     learner.recompute_statistics(pixels for _, pixels in _batches(student, frames[: STATISTICS_BATCHES * batch]))
     return learner.weights(), losses
 

@@ -35,9 +35,9 @@ def measure(truth: Flags, log_odds: Floats) -> dict[str, float]:
     return judge(truth, log_odds, 0.5).metrics(np.ones(len(truth)))
 
 
-def _summary(row: dict[str, Any], seconds_left: float) -> str:
+def epoch_summary(row: dict[str, Any], seconds_left: float) -> str:
     text = f"  loss {row['loss']:.4f}"
-    if row["auc"] is not None:
+    if row.get("auc") is not None:
         text += f"; validation accuracy {row['accuracy']:.4f}, AUC {row['auc']:.4f}"
     return f"{text}; about {math.ceil(seconds_left / 60)} min left" if seconds_left else text
 
@@ -129,7 +129,7 @@ class Fitter:
             state = {"history": history, "best": learner.weights() if self.kept(history) is row else state["best"]}
             with staged_file(saved) as staged:
                 torch.save(state | (learner.state() if left else {}), staged)
-            self.progress.note(_summary(row, left * (time.perf_counter() - start)))
+            self.progress.note(epoch_summary(row, left * (time.perf_counter() - start)))
         return state["best"], history
 
     def checkpoint(self, weights: dict[str, Tensor], used: Used, synthetic: bool) -> bytes:

@@ -14,17 +14,19 @@ from ..edge import HanetError, Progress
 from ..edge.bundle.manifest import Baseline, Classes, Network, Preprocessing
 from ..edge.core.errors import listing
 from ..edge.core.files import make_folder, sha256_text, write_atomically
+from ..edge.rendering.pages import new_plot, plot_png
 from ..evaluation.labels import LabelledSet, Sample
 from ..evaluation.verification import refuse_overlap
 from ..export.architectures import architecture, check_size
 from ..export.imported import name_classes
-from .curves import learning_curves
 from .fitting import Fitter
 from .frames import TrainingSet
 from .learner import compute_type
 from .settings import Settings
 from .splits import hold_out
 from .start import Start, read_start
+
+_CURVES = {"loss": "training loss", "training_auc": "AUC on the augmented training frames", "auc": "validation AUC"}
 
 
 def pick_device(name: str) -> torch.device:
@@ -98,6 +100,18 @@ def open_work(work: Path, settings: Settings, sets: Sequence[TrainingSet], resum
         raise HanetError(f"--resume cannot go on with {work}: the run's {', '.join(changed)} would change")
 
 
+def _learning_curves(history: Sequence[dict[str, Any]], synthetic: bool) -> bytes:
+    axes = new_plot(history[-1]["stage"] + (", on synthetic frames" if synthetic else ""), "epoch", "loss and AUC")
+    epochs = range(1, len(history) + 1)
+    for name, label in _CURVES.items():
+        if history[0][name] is not None:
+            axes.plot(epochs, [row[name] for row in history], ".-", label=label)
+    axes.axvline(max(n for n, row in enumerate(history, 1) if row["kept"]), color="0.5", linestyle=":", label="kept")
+    axes.set_ylim(bottom=0)
+    axes.locator_params("x", integer=True)
+    return plot_png(axes)
+
+
 def train(fitter: Fitter, data: LabelledSet, val: LabelledSet | None, out: Path, *, resume: bool) -> dict[str, Any]:
     settings, classes, view = fitter.settings, fitter.classes, fitter.view
     sets = [TrainingSet.read(each, classes, view, fitter.progress) for each in (data, val) if each]
@@ -118,7 +132,7 @@ def train(fitter: Fitter, data: LabelledSet, val: LabelledSet | None, out: Path,
     )
     weights, history = fitter.fit(fitted, watched, work)
     synthetic = is_synthetic(fitted.samples) or fitter.start.synthetic
-    write_atomically(plot, learning_curves(history, synthetic))
+    write_atomically(plot, _learning_curves(history, synthetic))
     write_atomically(
         out, fitter.checkpoint(weights, sets[0].frames.used | sets[-1].frames.used, synthetic), public=True
     )
