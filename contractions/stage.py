@@ -36,7 +36,8 @@ def fit_stage(features: Floats, truth: Flags) -> ThresholdStage:
     """The direction is fitted too: as the lumen closes, some capsules' frames get brighter and others' darker."""
     positives = np.sort(features[truth], axis=0)
     spare = len(positives) - math.ceil(KEEP * len(positives) - 1e-9)
+    ends: dict[Literal["<=", ">="], Floats] = {"<=": positives[-1 - spare], ">=": positives[spare]}
     stages = []
-    for direction, cuts in (("<=", positives[-1 - spare]), (">=", positives[spare])):
+    for direction, cuts in ends.items():
         stages += [ThresholdStage(feature=i, direction=direction, cut=cut) for i, cut in enumerate(cuts.tolist(), 1)]
     return min(stages, key=lambda stage: int(stage.passes(features).sum()))
