@@ -1,15 +1,14 @@
 """`export`: from a trained model to a bundle whose graphs are known to score as it does."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..edge import Source
-from ..edge.bundle.folder import WEIGHTS, Bundle, write_manifest
-from ..edge.bundle.manifest import Baseline, Classes, Graph, Imported, Manifest, Network, Precision, Preprocessing
+from ..edge import Bundle, Source
+from ..edge.bundle.manifest import Classes, Preprocessing
 from ..edge.core.errors import HanetError, require
-from ..edge.core.files import refuse_occupied, sha256_file, staged_folder
+from ..edge.core.files import refuse_occupied, sha256_file
 from ..edge.core.progress import SILENT, Progress
 from ..evaluation.labels import LabelledSet
 from .architectures import architecture, check_size
@@ -17,16 +16,13 @@ from .configs import CONFIG
 from .conventions import Trial
 from .evidence import Evidence
 from .expected import Expected
-from .foreign import Described, ForeignModel
-from .imported import count_outputs, name_classes, write_graphs
-from .onnx_file import is_onnx, open_onnx
-from .options import ExportOptions
+from .foreign import Described, ForeignModel, is_two_way
+from .onnx_file import open_onnx
+from .options import ExportOptions, name_classes
 from .preprocessing import NAMED, checked_size, known_of
-from .recorded import KEY, Recorded, read_recorded, read_trained
+from .recorded import Recorded, read_recorded, read_trained
 from .settling import Origins, Settled, Settler
-
-if TYPE_CHECKING:
-    from .network import Net
+from .writing import write_bundle
 
 
 @dataclass(frozen=True)
@@ -39,7 +35,7 @@ class Exported:
 def _open_foreign(path: Path, options: ExportOptions, progress: Progress) -> ForeignModel | None:
     if not path.exists():
         raise HanetError(f"{path} is not a model: it does not exist")
-    if is_onnx(path):
+    if path.suffix.lower() == ".onnx":
         return open_onnx(path)
     if (path / "model.onnx").exists() and not any(path.glob("*.safetensors")):
         return open_onnx(path / "model.onnx")
@@ -65,7 +61,6 @@ class Exporter:
     def __init__(self, model: Path, options: ExportOptions, progress: Progress) -> None:
         self._options, self._progress, self._path = options, progress, model
         self.trained = read_trained(model)
-        self._net: Net | None = None
         self._recorded: Recorded | None = None
         self._facts: dict[str, Any] = {"trained": self.trained, "name": options.name, "version": options.version}
         if foreign := _open_foreign(model, options, progress):
@@ -73,7 +68,7 @@ class Exporter:
             sizes = max(foreign.shape or [0]), options.size, described.get("size")
             size = next((size for size in sizes if isinstance(size, int) and size), foreign.likeliest.get("size", 224))
             sigmoids = foreign.activation == "Sigmoid" or foreign.described.multi_label
-            self._name_classes(count_outputs(foreign, checked_size(size)), foreign.described.classes, None, sigmoids)
+            self._name_classes(foreign.count_outputs(checked_size(size)), foreign.described.classes, None, sigmoids)
         self._model = foreign or self._open_checkpoint()
         self._facts |= {"checkpoint_sha256": self._model.sha256, "state_dict": self._model.state_dict}
 
@@ -106,21 +101,17 @@ class Exporter:
         else:
             self._name_classes(count, None, None, False)
         order = options.order or (recorded.network.order if recorded else None)
-        index = self.classes.names.index(self.classes.flagged[0]) if self._is_two_way else 1
-        self._net = load_network(weights, recognise(weights, order, index), self._progress)
+        index = self.classes.names.index(self.classes.flagged[0]) if is_two_way(self.classes) else 1
+        net = load_network(weights, recognise(weights, order, index), self._progress)
         # Other metadata is left behind: it may name patients or paths.
         self._facts |= {name: metadata.get(name) == "true" for name in ("synthetic", "untrained")}
-        described, network = Described(known_of(recorded.preprocessing) if recorded else {}), self._net.network
-        likeliest = NAMED["paper"] if network.name.startswith("HAnet-34") else {}
-        sha256 = sha256_file(self._path)
-        return traced(self._net, network.name, sha256, described=described, state_dict=state_dict, likeliest=likeliest)
-
-    @property
-    def _is_two_way(self) -> bool:
-        return len(self.classes.names) == 2 and not self.classes.multi_label
+        described, name = Described(known_of(recorded.preprocessing) if recorded else {}), net.network.name
+        likeliest = NAMED["paper"] if name.startswith("HAnet-34") else {}
+        facts = {"described": described, "state_dict": state_dict, "likeliest": likeliest, "network": net.network}
+        return traced(net, name, sha256_file(self._path), **facts)
 
     def settle(self, evidence: Evidence) -> Settled:
-        model, options, network = self._model, self._options, self._net.network if self._net else None
+        model, options, network = self._model, self._options, self._model.network
         expected = Expected(Path(options.expect), evidence.crop) if options.expect else None
         recorded = dict(model.described.preprocessing)
         stated = options.stated(recorded, evidence.pictures if options.mask_diameter == "auto" else ())
@@ -144,12 +135,8 @@ class Exporter:
         return settler.check(view, origins)
 
     def write(self, settled: Settled, out: Path) -> Exported:
-        model: Net | ForeignModel = self._net or self._model
-        if self._net and not self._is_two_way:
-            known = Recorded(network=self._net.network, preprocessing=settled.view, classes=self.classes)
-            model = replace(self._model, weights=_checkpoint(self._net, {KEY: known.model_dump_json()}))
         facts = self._facts | {"origins": settled.origins, "reproduced": settled.reproduced}
-        bundle = _write(model, settled.view, self.classes, out, self._options.fp16, facts, self._progress)
+        bundle = write_bundle(self._model, settled.view, self.classes, out, self._options.fp16, self._progress, **facts)
         return Exported(bundle, settled.trials)
 
 
@@ -180,66 +167,9 @@ def export_untrained(
     check_size(network, preprocessing.size)
     refuse_occupied(Path(out))
     require("export")
+    from .torch_models import traced
     from .untrained import untrained_network
 
-    net = untrained_network(network)
+    model = traced(untrained_network(network), network.name, "", network=network)
     facts = {"untrained": True, "name": options.name, "version": options.version}
-    return Exported(_write(net, preprocessing, Classes(), Path(out), options.fp16, facts, progress))
-
-
-def _write(
-    model: "Net | ForeignModel",
-    view: Preprocessing,
-    classes: Classes,
-    out: Path,
-    fp16: bool,
-    facts: dict[str, Any],
-    progress: Progress,
-) -> Bundle:
-    precisions: list[Precision] = ["fp32", "fp16"] if fp16 else ["fp32"]
-    network: Network | Baseline | Imported
-    with staged_folder(out, public=True) as folder:
-        if isinstance(model, ForeignModel):
-            network, graphs = write_graphs(model, view, classes, precisions, folder, progress)
-            if model.weights:
-                (folder / WEIGHTS).write_bytes(model.weights)
-        else:
-            marks = {name: "true" for name in ("synthetic", "untrained") if facts.get(name)}
-            network, graphs = model.network, _write_own(model, view, classes, precisions, folder, marks, progress)
-        weights_sha256 = sha256_file(folder / WEIGHTS) if (folder / WEIGHTS).exists() else graphs["fp32"].sha256
-        facts = {"checkpoint_sha256": weights_sha256, "weights_sha256": weights_sha256} | facts
-        write_manifest(folder, Manifest(network=network, classes=classes, preprocessing=view, graphs=graphs, **facts))
-    return Bundle(out)
-
-
-def _checkpoint(net: "Net", metadata: dict[str, str]) -> bytes:
-    from safetensors.torch import save
-
-    return save({name: tensor.contiguous() for name, tensor in net.state_dict().items()}, metadata or None)
-
-
-def _write_own(
-    net: "Net",
-    view: Preprocessing,
-    classes: Classes,
-    precisions: list[Precision],
-    folder: Path,
-    marks: dict[str, str],
-    progress: Progress,
-) -> dict[Precision, Graph]:
-    from .graph import build_graph
-    from .network import HAnet
-    from .parity import Parity
-
-    (folder / WEIGHTS).write_bytes(_checkpoint(net, marks))
-    if not isinstance(net, HAnet):
-        from .torch_models import traced
-
-        foreign = traced(net, net.network.name, "")
-        return write_graphs(foreign, view, classes, precisions, folder, progress)[1]
-    parity, graphs = Parity(net, view), {}
-    for precision in progress.track(precisions, "Writing and checking graphs", len(precisions)):
-        path = folder / f"{precision}.onnx"
-        path.write_bytes(build_graph(net, view, half=precision == "fp16").SerializeToString())
-        graphs[precision] = Graph(max_score_error=parity.check(path, precision), sha256=sha256_file(path))
-    return graphs
+    return Exported(write_bundle(model, preprocessing, Classes(), Path(out), options.fp16, progress, **facts))

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..edge.bundle.manifest import Classes, Preprocessing
+from ..edge.bundle.manifest import Baseline, Classes, Network, Preprocessing
+from ..edge.core.errors import HanetError
 from ..edge.core.lazy import cv2, onnx
 from ..edge.imaging.frames import Floats, Image, disc, prepare
 from .preprocessing import Known
@@ -41,8 +42,15 @@ class ForeignModel:
     state_dict: str | None = None
     module: Any = None
     """In PyTorch, where its BatchNorm statistics can be read."""
-    weights: bytes | None = None
-    """A checkpoint for the bundle to keep, if `hanet train` can go on from it."""
+    network: Network | Baseline | None = None
+    """If the module is one of ours. The bundle then keeps its weights, so that `hanet train` can go on from them."""
+
+    def count_outputs(self, size: int) -> int:
+        shape = self.run(np.zeros((1, 3, *(self.shape or (size, size))), np.float32)).shape
+        if sum(side > 1 for side in shape) > 1:
+            shown = " x ".join(map(str, shape))
+            raise HanetError(f"the model gives {shown}, as a detector or a segmenter does. A classifier gives one row")
+        return int(np.prod(shape))
 
     def logits(self, view: Preprocessing, pictures: Iterable[Image]) -> Floats:
         """A row for each picture."""
@@ -64,6 +72,10 @@ def normalised(picture: Image, view: Preprocessing) -> Floats:
     planar = pixels.transpose(2, 0, 1)[None, :: -1 if view.channels == "bgr" else 1].astype(np.float32, order="C") / 255
     mean, std = np.array([view.mean, view.std], np.float32)[..., None, None]
     return np.asarray((planar - mean) / std)
+
+
+def is_two_way(classes: Classes) -> bool:
+    return len(classes.names) == 2 and not classes.multi_label
 
 
 def log_odds_of(logits: Floats, classes: Classes) -> Floats:

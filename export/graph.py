@@ -4,14 +4,20 @@ A traced graph changes with every PyTorch release. This one is the same bytes fo
 size, and its convolutions carry the network's own layer names, which calibration and repair report to the user.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnx
+import torch
 
+from ..edge import CheckFailedError
+from ..edge.backends.base import Prediction
 from ..edge.bundle.manifest import Preprocessing
+from ..edge.imaging.frames import Image
 from .network import HAnet
-from .writer import NetworkWriter
+from .torch_engine import TorchEngine
+from .writer import FP16_MAX, NetworkWriter, fp16_overflow
 
 
 class _ResNetWriter(NetworkWriter):
@@ -38,7 +44,7 @@ class _ResNetWriter(NetworkWriter):
         return self.node("Relu", [self.node("Add", [x, skip], f"{name}.add")], f"{name}.out")
 
 
-def build_graph(net: HAnet, preprocessing: Preprocessing, *, half: bool = False) -> onnx.ModelProto:
+def _graph(net: HAnet, preprocessing: Preprocessing, half: bool) -> onnx.ModelProto:
     writer, network, stages = _ResNetWriter(net, preprocessing, half), net.network, {}
     x = writer.node("Relu", [writer.conv(writer.normalised_input(), net.conv1, net.bn1)], "relu")
     x = writer.node("MaxPool", [x], "maxpool", kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
@@ -48,3 +54,28 @@ def build_graph(net: HAnet, preprocessing: Preprocessing, *, half: bool = False)
     fused = {str(layer): (stages[layer], *shape) for layer, shape in net.fused_shapes(preprocessing.size).items()}
     rows = [1 - network.ulcer_index, network.ulcer_index]
     return writer.finish(fused, *(value.detach().numpy()[rows] for value in (net.linear.weight, net.linear.bias)))
+
+
+def written_out(net: HAnet, view: Preprocessing, frames: Image) -> tuple[Callable[[bool], onnx.ModelProto], Prediction]:
+    """What makes its graph, in FP16 or not; and PyTorch's answers for `frames`."""
+    engine, names = TorchEngine(net, view), {module: name for name, module in net.named_modules()}
+    peaks: dict[str, float] = {}
+
+    def watch(module: torch.nn.Module, _inputs: object, output: torch.Tensor) -> None:
+        peaks[names[module]] = max(peaks.get(names[module], 0), output.abs().max().item())
+
+    hooks = [m.register_forward_hook(watch) for m in names if isinstance(m, torch.nn.BatchNorm2d | torch.nn.ReLU)]
+    expected = engine.infer(frames)
+    for hook in hooks:
+        hook.remove()
+    if not np.isfinite(expected.logits).all():
+        raise CheckFailedError("the network's outputs are not finite, even in PyTorch: its weights are out of range")
+
+    def make_graph(half: bool) -> onnx.ModelProto:
+        graph = _graph(net, view, half)
+        # A CPU runs an FP16 graph with FP32 intermediates, so overflow has to be looked for in PyTorch's activations.
+        if half and (layer := next((name for name, peak in peaks.items() if peak > FP16_MAX), None)):
+            raise fp16_overflow(f"the activations of {layer} reach", peaks[layer])
+        return graph
+
+    return make_graph, expected

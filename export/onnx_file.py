@@ -25,10 +25,6 @@ _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 _MAX_BYTES = 1 << 30
 
 
-def is_onnx(path: Path) -> bool:
-    return path.suffix.lower() == ".onnx"
-
-
 def last_operation(index: GraphIndex, tensor: str) -> str:
     """The tensor that this one is, but for its shape."""
     while index.made_by(tensor) in RESHAPING:

@@ -6,8 +6,10 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Literal
 
-from ..edge.bundle.manifest import Preprocessing
-from ..edge.core.errors import HanetError
+from pydantic import ValidationError
+
+from ..edge.bundle.manifest import Classes, Preprocessing
+from ..edge.core.errors import HanetError, listing, validation_message
 from ..edge.imaging.field import field_diameter
 from ..edge.imaging.frames import Image
 from .preprocessing import NAMED, Known, checked_size, known_of, view_of
@@ -76,3 +78,22 @@ class ExportOptions:
     def applied_to(self, usual: Preprocessing, pictures: Iterable[Image] = ()) -> Preprocessing:
         """For a network that is yet to be trained, so that there is nothing to find out."""
         return view_of(known_of(usual) | self.stated(known_of(usual), pictures))
+
+
+def name_classes(
+    count: int, names: Sequence[str] | None, flag: Sequence[str] | None, multi_label: bool, ulcer_index: int | None
+) -> Classes:
+    if names is None and count > 2:
+        hint = " Is this an ImageNet checkpoint?" if count == 1000 else ""
+        raise HanetError(f"the model has {count} outputs: name them in order with --classes.{hint}")
+    names = names or (["ulcer"] if count == 1 else ["ulcer", "normal"] if ulcer_index == 0 else ["normal", "ulcer"])
+    if len(names) != count:
+        raise HanetError(f"the model has {count} outputs, and {len(names)} classes are named: {listing(names, 20)}")
+    spelt = {name.casefold(): name for name in names}
+    if not flag and count > 1 and "ulcer" not in spelt:
+        raise HanetError(f"say with --flag which of these classes raise a flag: {listing(names, 20)}")
+    flagged = dict.fromkeys(spelt.get(name.casefold(), name) for name in flag or (names if count == 1 else ["ulcer"]))
+    try:
+        return Classes(names=tuple(names), flagged=tuple(flagged), multi_label=multi_label or count == 1)
+    except ValidationError as error:
+        raise HanetError(validation_message(error)) from error

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ..edge.bundle.folder import WEIGHTS, Bundle, write_manifest
-from ..edge.bundle.manifest import Graph, Manifest, Network, Precision, Preprocessing
+from ..edge.bundle.folder import WEIGHTS, Bundle
+from ..edge.bundle.manifest import Graph, Network, Precision, Preprocessing
 from ..edge.core.errors import is_installed
 from ..edge.core.files import sha256_file
 from ..edge.imaging.frames import Floats
 from .writer import NetworkWriter
+from .writing import finish_bundle
 
 SIZE = 224
 _NETWORK = Network(depth=18, variant="l23", widths=(64, 64, 96, 128), order=("l2", "l3", "l4"))
@@ -54,17 +55,6 @@ def probe_bundle(folder: Path) -> Bundle:
         from safetensors.numpy import save_file
 
         save_file({name: value.astype(np.float32) for name, value in weights.items()}, folder / WEIGHTS)
-    digest = sha256_file(folder / (WEIGHTS if is_installed("safetensors") else "fp32.onnx"))
     graphs = {precision: Graph(sha256=sha256_file(folder / f"{precision}.onnx")) for precision in precisions}
-    write_manifest(
-        folder,
-        Manifest(
-            checkpoint_sha256=digest,
-            weights_sha256=digest,
-            untrained=True,
-            network=_NETWORK,
-            preprocessing=_VIEW,
-            graphs=graphs,
-        ),
-    )
+    finish_bundle(folder, graphs, untrained=True, network=_NETWORK, preprocessing=_VIEW)
     return Bundle(folder)

@@ -11,7 +11,7 @@ from ..edge.imaging.frames import lit_pixels
 from .conventions import CLEARLY_BETTER, Trial, Trials, other_views
 from .evidence import Evidence
 from .expected import Expected
-from .foreign import ForeignModel
+from .foreign import ForeignModel, is_two_way
 from .onnx_file import open_bundle
 from .preprocessing import NAMED, SETTINGS, Known, as_options, differences, known_of, view_of
 
@@ -151,7 +151,6 @@ def check_bundle(bundle: Bundle, evidence: Evidence, progress: Progress) -> None
     is_certain = manifest.reproduced or set(manifest.origins.values()) == {"trained"}
     if is_certain or not evidence.labelled(manifest.classes, 1):
         return
-    two_way = len(manifest.classes.names) == 2 and not manifest.classes.multi_label
-    reverse = "its two classes swapped" if two_way else None
+    reverse = "its two classes swapped" if is_two_way(manifest.classes) else None
     settler = Settler(open_bundle(bundle), manifest.classes, evidence, progress, reverse=reverse)
     settler.check(manifest.preprocessing, manifest.origins, "Export the model again. ")

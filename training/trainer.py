@@ -21,7 +21,7 @@ from ..evaluation.labels import LabelledSet, Sample
 from ..evaluation.verification import refuse_overlap
 from ..export.architectures import architecture, check_size
 from ..export.checkpoint import backbone_of
-from ..export.imported import name_classes
+from ..export.options import name_classes
 from ..export.recorded import KEY, TRAINED_KEY, Recorded
 from .curves import learning_curves
 from .fitting import Fitter
