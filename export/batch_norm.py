@@ -115,24 +115,10 @@ class Statistics:
 @dataclass(frozen=True)
 class Measured:
     view: Preprocessing
-    distance: float
-    rival: Preprocessing | None
-    """The next nearest, over all the settings together."""
-    times_as_far: float
+    fits: bool
+    """Whether the statistics tell anything."""
     doubt: str | None
     """Why it cannot be relied on."""
-
-    @property
-    def fits(self) -> bool:
-        return self.distance <= _FROZEN
-
-    @property
-    def clarity(self) -> str:
-        own = f"Its distance from the statistics is {self.distance:.4f}"
-        if self.rival is None or math.isinf(self.times_as_far):
-            return f"{own}, and nothing else comes near."
-        rival = as_options(self.rival, differences(self.view, self.rival))
-        return f"{own}, and the next best, {rival}, counts as {self.times_as_far:.1f} times as far."
 
 
 class _Search:
@@ -146,7 +132,7 @@ class _Search:
         pixels = small.reshape(-1, 3) / 255
         self.own_statistics = tuple(tuple(each.round(3).tolist()) for each in (pixels.mean(0), pixels.std(0) + 1e-3))
         self._colours: list[Known] = [*USUAL_COLOURS, {"normalisation": self.own_statistics, "channels": "rgb"}]
-        self._handicaps: dict[Preprocessing, float] = {}
+        self.handicaps: dict[Preprocessing, float] = {}
         self._known: dict[Preprocessing, Known] = {}
 
     def _candidates(self, around: Known, changes: Sequence[Known]) -> Iterator[Preprocessing]:
@@ -159,7 +145,7 @@ class _Search:
                     "normalisation": known["normalisation"] in (CLIP, self.own_statistics),
                 }
                 self._known[view] = known
-                self._handicaps[view] = _HANDICAP ** sum(odd[each] for each in odd if each not in self._fixed)
+                self.handicaps[view] = _HANDICAP ** sum(odd[each] for each in odd if each not in self._fixed)
                 yield view
 
     def _neighbours(self, view: Preprocessing) -> Iterator[Preprocessing]:
@@ -168,8 +154,8 @@ class _Search:
         masks: list[Known] = [{"mask": mask} for mask in self._masks]
         return self._candidates(self._known[view], [*self._colours, *masks, *sizes])
 
-    def nearest(self, progress: Progress) -> list[tuple[float, float, Preprocessing]]:
-        """The best few, each after its distance with and without its handicap."""
+    def nearest(self, progress: Progress) -> list[tuple[Preprocessing, float]]:
+        """The best few, each with its distance times its handicap."""
         rough: dict[Preprocessing, float] = {}
         starts: list[Known] = [
             {"size": size, "mask": mask}
@@ -181,7 +167,7 @@ class _Search:
             for view in dict.fromkeys(waiting):
                 limit = _HOPELESS * min(rough.values(), default=math.inf)
                 distance = self._statistics.distance(view, _ROUGH_FRAMES, limit)
-                rough[view] = distance * self._handicaps[view]
+                rough[view] = distance * self.handicaps[view]
             ranked = sorted(rough, key=rough.__getitem__)
             unexplored = ([each for each in self._neighbours(view) if each not in rough] for view in ranked[:_EXPLORED])
             waiting = next(filter(None, unexplored), [])
@@ -191,12 +177,10 @@ class _Search:
             if frames == _ROUNDS[0][0] or (close[1:] and rough[ranked[0]] < _BEATEN * FURTHEST):
                 close = ranked[: max(len(close), 2)]
                 rough = {
-                    view: self._statistics.distance(view, frames) * self._handicaps[view]
+                    view: self._statistics.distance(view, frames) * self.handicaps[view]
                     for view in progress.track(close, f"Comparing the nearest {len(close)}", len(close))
                 }
-        return [
-            (rough[view], rough[view] / self._handicaps[view], view) for view in sorted(rough, key=rough.__getitem__)
-        ]
+        return sorted(rough.items(), key=lambda each: each[1])
 
 
 def measure(statistics: Statistics, fixed: Known, progress: Progress) -> Measured:
@@ -204,8 +188,8 @@ def measure(statistics: Statistics, fixed: Known, progress: Progress) -> Measure
     wanted: Collection[Setting] = [setting for setting in SETTINGS if setting not in fixed]
     progress.note(f"Measuring the model's {', '.join(wanted)} from its BatchNorm statistics...")
     search, pictures = _Search(statistics, fixed), statistics.pictures
-    (cost, distance, view), *others = search.nearest(progress)
-    rival, ratio = (others[0][2], others[0][0] / max(cost, 1e-9)) if others else (None, math.inf)
+    (view, cost), *others = search.nearest(progress)
+    distance, ratio = cost / search.handicaps[view], others[0][1] / max(cost, 1e-9) if others else math.inf
     doubt = None
     if len(pictures) < FEWEST_FRAMES:
         doubt = f"{len(pictures)} frames are too few to measure on, which takes {FEWEST_FRAMES}"
@@ -218,4 +202,11 @@ def measure(statistics: Statistics, fixed: Known, progress: Progress) -> Measure
         doubt = "its BatchNorm statistics fit several settings about as well on these frames"
     elif known_of(view)["normalisation"] == search.own_statistics:
         doubt = "it seems to be normalised by its training frames' own statistics, which these only come close to"
-    return Measured(view, distance, rival, ratio, doubt)
+    else:
+        clarity = "nothing else comes near"
+        if math.isfinite(ratio):
+            rival = as_options(others[0][0], differences(view, others[0][0]))
+            clarity = f"the next best, {rival}, counts as {ratio:.1f} times as far"
+        found = as_options(view, wanted)
+        progress.note(f"Found {found}. Its distance from the statistics is {distance:.4f}, and {clarity}.")
+    return Measured(view, distance <= _FROZEN, doubt)

@@ -51,9 +51,9 @@ class Trials:
     """Whether the order of a HAnet's fused layers is in doubt."""
     reverse: str | None = None
     """The option that would swap two classes, if their order is in doubt."""
-    views: dict[str, Preprocessing] = field(default_factory=dict)
+    views: dict[str, Preprocessing] = field(default_factory=dict, init=False)
     """Of the trials so far, by their options."""
-    _logits: dict[tuple[Preprocessing, Sample], dict[str, Floats]] = field(default_factory=dict)
+    _logits: dict[tuple[Preprocessing, Sample], dict[str, Floats]] = field(default_factory=dict, init=False)
 
     def _by_order(self, view: Preprocessing, picture: Image) -> dict[str, Floats]:
         if not self.reorder:
@@ -91,7 +91,7 @@ class Trials:
                 best[view] = max(judged.auc(ones) for judged in self._judged(own, view, samples).values())
         return sorted(best, key=lambda view: -best[view])[:_FINALISTS]
 
-    def run(self, own: Preprocessing, others: Iterable[Preprocessing]) -> tuple[list[Trial], str | None]:
+    def tried(self, own: Preprocessing, others: Iterable[Preprocessing]) -> tuple[list[Trial], str | None]:
         """The export's own options and then the best others; and what is amiss with its scores, if they are all alike.
 
         Of two trials within 0.01 of each other, the one with fewer changes leads.

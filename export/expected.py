@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..edge import Crop, HanetError, Progress
+from ..edge import CheckFailedError, Crop, HanetError, Progress
 from ..edge.backends.base import score_of
 from ..edge.bundle.manifest import Classes, Preprocessing, Setting
 from ..edge.core.errors import listing
@@ -20,6 +20,7 @@ from ..evaluation.locator import Locator
 from ..evaluation.tables import parse_number, read_table
 from .conventions import other_views
 from .foreign import ForeignModel, log_odds_of
+from .preprocessing import SETTINGS, as_options, differences
 
 TOLERANCE = 0.05
 """How far another way of resizing moves a score."""
@@ -42,8 +43,8 @@ def _resized(picture: Image, size: int) -> Iterator[Image]:
 class Expected:
     """A long table is sampled evenly over its scores."""
 
-    def __init__(self, path: Path, crop: Crop | None) -> None:
-        self.crop = crop
+    def __init__(self, path: Path, crop: Crop | None, model: ForeignModel) -> None:
+        self.crop, self.model = crop, model
         table = read_table(path, (*_FILE, *_SCORE))
         file, score = table.column(_FILE, "--expect"), table.column(_SCORE, "--expect")
         if file is None or score is None:
@@ -62,15 +63,15 @@ class Expected:
         rows = sorted(rows)[:: -(-len(rows) // _MOST_ROWS)]
         self.name, self.scores, self.files = table.name, np.array([row[0] for row in rows]), [row[1] for row in rows]
 
-    def _error(self, model: ForeignModel, view: Preprocessing, classes: Classes, row: int, picture: Image) -> float:
-        score = score_of(log_odds_of(model.logits(view, [picture]), classes))[0]
+    def _error(self, view: Preprocessing, classes: Classes, row: int, picture: Image) -> float:
+        score = score_of(log_odds_of(self.model.logits(view, [picture]), classes))[0]
         return float(np.nan_to_num(abs(score - self.scores[row]), nan=1))
 
     def _picture(self, row: int) -> Image:
         return full_size(cropped(read_image(self.files[row]), self.crop))
 
     def nearest(
-        self, model: ForeignModel, own: Preprocessing, classes: Sequence[Classes], doubted: Collection[Setting]
+        self, own: Preprocessing, classes: Sequence[Classes], doubted: Collection[Setting]
     ) -> tuple[Preprocessing, Classes]:
         """The usual settings that come closest on a few rows, changed one after the other."""
         pictures = {
@@ -79,32 +80,36 @@ class Expected:
         errors: dict[tuple[Preprocessing, Classes], float] = {}
         best = own, classes[0]
         for _ in range(2):
-            for view, named in itertools.product((best[0], *other_views(model, best[0], doubted)), classes):
+            for view, named in itertools.product((best[0], *other_views(self.model, best[0], doubted)), classes):
                 with suppress(HanetError):  # The model cannot take that size.
                     if (view, named) not in errors:
-                        errors[view, named] = sum(self._error(model, view, named, *row) for row in pictures.items())
+                        errors[view, named] = sum(self._error(view, named, *row) for row in pictures.items())
             best = min(errors, key=errors.__getitem__, default=best)
         return best
 
-    def is_reproduced(self, model: ForeignModel, view: Preprocessing, classes: Classes, progress: Progress) -> bool:
+    def _is_reproduced(self, view: Preprocessing, classes: Classes, progress: Progress = SILENT) -> bool:
         """Whether each score is, by some usual way of resizing."""
-        rows = progress.track(range(len(self.files)), f"Scoring {self.name}", len(self.files))
         return all(
-            any(
-                self._error(model, view, classes, row, each) <= TOLERANCE
-                for each in _resized(self._picture(row), view.size)
-            )
-            for row in rows
+            any(self._error(view, classes, row, each) <= TOLERANCE for each in _resized(self._picture(row), view.size))
+            for row in progress.track(range(len(self.files)), f"Scoring {self.name}", len(self.files))
         )
 
-    def worst(self, model: ForeignModel, view: Preprocessing, classes: Classes) -> str:
-        errors = [self._error(model, view, classes, row, self._picture(row)) for row in range(len(self.files))]
-        return f"{self.files[np.argmax(errors)].name} is off by {max(errors):.3f}, where resizing explains {TOLERANCE}"
-
-    def refuse_if_easy(self, model: ForeignModel, view: Preprocessing, classes: Classes) -> None:
-        """A model that is given wrong colours often scores every frame low, as it should score normal ones."""
-        others = other_views(model, view, ("normalisation", "channels")) if np.ptp(self.scores) < _WIDE else []
-        if any(self.is_reproduced(model, other, classes, SILENT) for other in others):
+    def check(self, view: Preprocessing, classes: Sequence[Classes], reverse: str | None, progress: Progress) -> None:
+        """`classes` are the model's, and then any that the option `reverse` would give."""
+        if not self._is_reproduced(view, classes[0], progress):
+            other, named = self.nearest(view, classes, SETTINGS)
+            options = f"{'' if named == classes[0] else reverse} {as_options(other, differences(view, other))}"
+            advice = f"With `{options.strip()}` it does"
+            if not self._is_reproduced(other, named):
+                advice = "No usual setting does: compare its size, mask and normalisation with your pipeline's"
+            errors = [self._error(view, classes[0], row, self._picture(row)) for row in range(len(self.files))]
+            raise CheckFailedError(
+                f"the model does not reproduce {self.name}: {self.files[np.argmax(errors)].name} is off by "
+                f"{max(errors):.3f}, where resizing explains {TOLERANCE}. {advice}"
+            )
+        # A model that is given wrong colours often scores every frame low, as it should score normal ones.
+        others = other_views(self.model, view, ("normalisation", "channels")) if np.ptp(self.scores) < _WIDE else []
+        if any(self._is_reproduced(other, classes[0]) for other in others):
             raise HanetError(
                 f"{self.name} proves nothing: its scores span only {self.scores[0]:.2f} to {self.scores[-1]:.2f}, "
                 "and a wrong setting gives them too. Add frames that score high, and some that score low"

@@ -112,7 +112,7 @@ class Exporter:
 
     def settle(self, evidence: Evidence) -> Settled:
         model, options, network = self._model, self._options, self._model.network
-        expected = Expected(Path(options.expect), evidence.crop) if options.expect else None
+        expected = Expected(Path(options.expect), evidence.crop, model) if options.expect else None
         recorded = dict(model.described.preprocessing)
         stated = options.stated(recorded, evidence.pictures if options.mask_diameter == "auto" else ())
         if model.shape:
@@ -128,7 +128,7 @@ class Exporter:
         origins |= {each: "stated" for each in stated if not self._recorded or stated[each] != recorded[each]}
         is_trained = self._recorded is not None and self._recorded.network == network
         reorder, reverse = bool(network and network.order[1:]) and not is_trained, None if is_trained else self._reverse
-        settler = Settler(model, self.classes, evidence, self._progress, expected, reorder, reverse, self._is_named)
+        settler = Settler(model, self.classes, evidence, self._progress, reorder, reverse, expected, self._is_named)
         view, origins = settler.find(self._path.name, recorded | stated, origins)
         if self._recorded and (not is_trained or view != self._recorded.preprocessing):
             self._progress.note("warning: the options differ from those that the checkpoint records of its training")

@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING
 
 from ..edge import Bundle, CheckFailedError, HanetError, Progress
 from ..edge.bundle.manifest import Classes, Origin, Preprocessing, Setting
-from ..edge.core.progress import SILENT
 from ..edge.imaging.frames import lit_pixels
 from .conventions import CLEARLY_BETTER, Trial, Trials, other_views
 from .evidence import Evidence
 from .expected import Expected
-from .foreign import ForeignModel, is_two_way
+from .foreign import is_two_way
 from .onnx_file import open_bundle
-from .preprocessing import NAMED, SETTINGS, Known, as_options, differences, known_of, view_of
+from .preprocessing import NAMED, SETTINGS, Known, as_options, known_of, view_of
 
 if TYPE_CHECKING:
     from .batch_norm import Statistics
@@ -34,16 +33,11 @@ class Settled:
     reproduced: int = 0
 
 
-@dataclass(frozen=True)
-class Settler:
-    model: ForeignModel
-    classes: Classes
-    evidence: Evidence
-    progress: Progress
+@dataclass
+class Settler(Trials):
+    """Weighs trials on labels together with the BatchNorm statistics, and with the user's own scores."""
+
     expected: Expected | None = None
-    reorder: bool = False
-    reverse: str | None = None
-    """These two are as `Trials` has them."""
     is_named: bool = True
     """Whether anything says which output is the lesion."""
 
@@ -54,9 +48,6 @@ class Settler:
 
         return statistics if (statistics := Statistics(self.model.module, self.evidence.pictures)).norms else None
 
-    def _trials(self) -> Trials:
-        return Trials(self.model, self.classes, self.evidence, self.progress, self.reorder, self.reverse)
-
     @property
     def _either_way(self) -> list[Classes]:
         swapped = self.classes.model_copy(update={"names": self.classes.names[::-1]})
@@ -65,10 +56,9 @@ class Settler:
     def _likeliest(self, known: Known) -> Preprocessing:
         usual, doubted = view_of(_USUAL | self.model.likeliest | known), set(SETTINGS) - set(known)
         if self.expected:
-            return self.expected.nearest(self.model, usual, self._either_way, doubted)[0]
-        trials = self._trials()
-        found = trials.run(usual, other_views(self.model, usual, doubted.intersection(_TRIED)))[0]
-        return trials.views[max(found[:2], key=lambda trial: trial.auc).options] if found else usual
+            return self.expected.nearest(usual, self._either_way, doubted)[0]
+        found = self.tried(usual, other_views(self.model, usual, doubted.intersection(_TRIED)))[0]
+        return self.views[max(found[:2], key=lambda trial: trial.auc).options] if found else usual
 
     def find(self, name: str, known: Known, origins: Origins) -> tuple[Preprocessing, Origins]:
         """The settings that are not `known` yet."""
@@ -82,7 +72,6 @@ class Settler:
 
             measured = measure(statistics, known, self.progress)
             if not measured.doubt:
-                self.progress.note(f"Found {as_options(measured.view, wanted)}. {measured.clarity}")
                 return measured.view, origins | dict.fromkeys(wanted, "measured")
         if needed := [setting for setting in wanted if setting not in _DEFAULTS]:
             likeliest = measured.view if measured and measured.fits else self._likeliest(known)
@@ -95,18 +84,6 @@ class Settler:
             )
         return view_of(_DEFAULTS | known), origins | dict.fromkeys(wanted, "default")
 
-    def _reproduce(self, expected: Expected, view: Preprocessing) -> int:
-        if expected.is_reproduced(self.model, view, self.classes, self.progress):
-            expected.refuse_if_easy(self.model, view, self.classes)
-            return len(expected.files)
-        other, classes = expected.nearest(self.model, view, self._either_way, SETTINGS)
-        options = f"{'' if classes == self.classes else self.reverse} {as_options(other, differences(view, other))}"
-        advice = f"With `{options.strip()}` it does"
-        if not expected.is_reproduced(self.model, other, classes, SILENT):
-            advice = "No usual setting does: compare its size, mask and normalisation with your pipeline's"
-        worst = expected.worst(self.model, view, self.classes)
-        raise CheckFailedError(f"the model does not reproduce {expected.name}: {worst}. {advice}")
-
     def check(self, view: Preprocessing, origins: Origins, advice: str = "") -> Settled:
         """Refuses settings that the user's own scores, or the labelled frames, speak against."""
         if set(origins.values()) == {"trained"} and not (self.expected or self.reorder or self.reverse):
@@ -116,11 +93,12 @@ class Settler:
             lit, hidden = map(sum, zip(*(lit_pixels(picture, view.mask_share) for picture in pictures), strict=True))
             self.progress.note(f"The model's mask hides {hidden / max(lit, 1):.0%} of what is lit in these frames.")
         if self.expected:
-            return Settled(view, origins, reproduced=self._reproduce(self.expected, view))
+            self.expected.check(view, self._either_way, self.reverse, self.progress)
+            return Settled(view, origins, reproduced=len(self.expected.files))
         others = other_views(self.model, view, [each for each in _TRIED if origins.get(each) not in _CERTAIN])
         if others and pictures and (statistics := self._statistics()):
             others = statistics.not_ruled_out(view, others)
-        trials, amiss = self._trials().run(view, others)
+        trials, amiss = self.tried(view, others)
         best = next((trial for trial in trials[1:2] if trial.clearly_better), None)
         if best:
             figures = f"AUC {best.auc:.3f}, against {trials[0].auc:.3f}"
