@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..edge.core.errors import HanetError, first_line, listing
+from ..edge.core.errors import HanetError, explained, listing
 from ..edge.imaging.frames import Floats, Image
 from .foreign import Described
 from .preprocessing import Known
@@ -19,10 +19,8 @@ _LEVELS = 2.5
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    try:
+    with explained(f"{path} is not valid JSON", ValueError, TypeError):
         return dict(json.loads(path.read_bytes())) if path.exists() else {}
-    except (ValueError, TypeError) as error:
-        raise HanetError(f"{path} is not valid JSON: {first_line(error)}") from error
 
 
 def _size(side: int, kept: float) -> int | HanetError:

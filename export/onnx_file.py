@@ -11,7 +11,7 @@ import numpy as np
 from ..edge.backends import runtimes
 from ..edge.bundle.folder import Bundle
 from ..edge.bundle.graphs import GraphBuilder, GraphIndex
-from ..edge.core.errors import HanetError, first_line, listing
+from ..edge.core.errors import HanetError, explained, listing
 from ..edge.core.lazy import onnx
 from ..edge.imaging.frames import Floats
 from .foreign import ForeignModel
@@ -33,10 +33,9 @@ def last_operation(index: GraphIndex, tensor: str) -> str:
 
 
 def _load(path: Path) -> onnx.ModelProto:
-    try:
+    # protobuf and the external data's reader have errors of their own.
+    with explained(f"{path} cannot be read as ONNX", Exception):
         model = onnx.load(path, format="protobuf")
-    except Exception as error:  # protobuf and the external data's reader have errors of their own.
-        raise HanetError(f"{path} cannot be read as ONNX: {first_line(error)}") from error
     if not model.graph.node:
         raise HanetError(f"{path} is not an ONNX model: it holds no graph")
     if sum(len(tensor.raw_data) for tensor in model.graph.initializer) > _MAX_BYTES:
@@ -118,18 +117,15 @@ def open_onnx(path: Path) -> ForeignModel:
         raise HanetError(
             f"{path.name} is quantised already, and the gate needs an FP32 reference: give the float model"
         )
-    try:
+    # onnxruntime's errors share no base class.
+    with explained(f"onnxruntime cannot run {path.name}", Exception):
         session = runtimes.session(model.SerializeToString())
-    except Exception as error:  # onnxruntime's errors share no base class.
-        raise HanetError(f"onnxruntime cannot run {path.name}: {first_line(error)}") from error
     given = model.graph.input[0]
 
     def run(planar: Floats) -> Floats:
         picture = np.ascontiguousarray(planar.transpose(0, 2, 3, 1) if last else planar)
-        try:
+        with explained(f"{path.name} cannot take {planar.shape[-1]} pixels", Exception):
             return np.asarray(session.run(None, {given.name: picture})[0])
-        except Exception as error:
-            raise HanetError(f"{path.name} cannot take {planar.shape[-1]} pixels: {first_line(error)}") from error
 
     def to_onnx(*sides: int) -> onnx.ModelProto:
         for dim, side in zip(given.type.tensor_type.shape.dim, (1, *sides, 3) if last else (1, 3, *sides), strict=True):

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from pydantic import ValidationError
 
 from ..edge.bundle.manifest import Preprocessing, Setting
-from ..edge.core.errors import HanetError, validation_message
+from ..edge.core.errors import explained
 
 Known: TypeAlias = dict[Setting, Any]
 """`normalisation` is a mean and a deviation. `mask` is in pixels or, as a Fraction, a share of the size.
@@ -47,10 +47,8 @@ def view_of(known: Known) -> Preprocessing:
     """From all four settings."""
     (mean, std), size, mask = known["normalisation"], known["size"], known["mask"]
     diameter = int(mask * size) if isinstance(mask, Fraction) else mask
-    try:
+    with explained("bad option", ValidationError):
         return Preprocessing(size=size, mask_diameter=diameter, channels=known["channels"], mean=mean, std=std)
-    except ValidationError as error:
-        raise HanetError(f"bad option: {validation_message(error)}") from error
 
 
 def checked_size(size: int) -> int:

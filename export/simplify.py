@@ -12,7 +12,7 @@ import numpy as np
 
 from ..edge.backends import runtimes
 from ..edge.bundle.graphs import FLOAT_SUFFIX, LINEAR_SUFFIX, GraphBuilder, GraphIndex, attribute
-from ..edge.core.errors import HanetError, first_line, listing
+from ..edge.core.errors import HanetError, explained, listing
 from ..edge.core.lazy import onnx
 from ..edge.imaging.frames import Floats
 from .onnx_file import ACTIVATIONS, last_operation
@@ -34,10 +34,8 @@ def _folded(model: onnx.ModelProto, side: int, bgr: bool) -> onnx.ModelProto:
 
     model = inliner.inline_local_functions(model) if model.functions else model
     if GraphIndex(model).opset < OPSET:
-        try:
+        with explained(f"the model cannot be brought up to opset {OPSET}", RuntimeError):
             model = version_converter.convert_version(model, OPSET)
-        except RuntimeError as error:
-            raise HanetError(f"the model cannot be brought up to opset {OPSET}: {first_line(error)}") from error
     index = GraphIndex(compose.add_prefix(model, "their."))
     (given,), builder = index.model.graph.input, GraphBuilder(index.opset)
     shape, x = [dim.dim_value for dim in given.type.tensor_type.shape.dim], "input"

@@ -17,7 +17,7 @@ import torch
 import torchvision
 from torch import Tensor, nn
 
-from ..edge.core.errors import HanetError, first_line, listing, require
+from ..edge.core.errors import HanetError, explained, first_line, listing, require
 from ..edge.core.files import sha256_file, sha256_text
 from ..edge.core.progress import Progress
 from ..edge.imaging.frames import Floats
@@ -47,11 +47,9 @@ def traced(module: nn.Module, name: str, sha256: str, **facts: Any) -> ForeignMo
     """`module` is in evaluation mode."""
 
     def run(planar: Floats) -> Floats:
-        try:
-            with torch.no_grad():
-                output = module(torch.from_numpy(planar))
-        except (AssertionError, RuntimeError, ValueError) as error:
-            raise HanetError(f"{name} cannot take frames of {planar.shape[-1]} pixels: {first_line(error)}") from error
+        problem = f"{name} cannot take frames of {planar.shape[-1]} pixels"
+        with explained(problem, AssertionError, RuntimeError, ValueError), torch.no_grad():
+            output = module(torch.from_numpy(planar))
         if not isinstance(output, Tensor):
             raise HanetError(f"{name} gives several outputs, as a detector does. It must be a classifier, with one")
         return np.asarray(output)
@@ -165,16 +163,14 @@ def from_folder(folder: Path, size: int | None, choice: str | None, progress: Pr
     import transformers
 
     local: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
-    try:
-        with _quiet():
-            transformers.logging.disable_progress_bar()
-            net, loaded = transformers.AutoModelForImageClassification.from_pretrained(
-                folder, output_loading_info=True, dtype=torch.float32, **local
-            )
-            has_processor = (folder / PROCESSOR).exists()
-            own = transformers.AutoImageProcessor.from_pretrained(folder, **local) if has_processor else None
-    except (OSError, ValueError, RuntimeError) as error:
-        raise HanetError(f"{folder} is not an image classifier that transformers knows: {first_line(error)}") from error
+    problem = f"{folder} is not an image classifier that transformers knows"
+    with explained(problem, OSError, ValueError, RuntimeError), _quiet():
+        transformers.logging.disable_progress_bar()
+        net, loaded = transformers.AutoModelForImageClassification.from_pretrained(
+            folder, output_loading_info=True, dtype=torch.float32, **local
+        )
+        has_processor = (folder / PROCESSOR).exists()
+        own = transformers.AutoImageProcessor.from_pretrained(folder, **local) if has_processor else None
     if lacking := sorted(loaded["missing_keys"]):
         raise HanetError(f"{folder} is not a whole classifier: it lacks {listing(lacking)}")
     sha256 = sha256_text(*map(sha256_file, files)) if files[1:] else sha256_file(files[0])
@@ -184,11 +180,9 @@ def from_folder(folder: Path, size: int | None, choice: str | None, progress: Pr
 
 
 def from_program(path: Path) -> ForeignModel:
-    try:
-        with _quiet():
-            program = torch.export.load(path)
-    except Exception as error:  # The loader raises nearly every kind of error on a damaged file.
-        raise HanetError(f"{path} is not a torch.export program: {first_line(error)}") from error
+    # The loader raises nearly every kind of error on a damaged file.
+    with explained(f"{path} is not a torch.export program", Exception), _quiet():
+        program = torch.export.load(path)
     names = program.graph_signature.user_inputs
     shapes = [node.meta["val"].shape for node in program.graph.nodes if node.op == "placeholder" and node.name in names]
     if len(shapes) != 1 or len(shapes[0]) != 4:

@@ -3,7 +3,8 @@
 import importlib.util
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from pydantic import ValidationError
 
@@ -70,6 +71,16 @@ def validation_message(error: ValidationError) -> str:
     problem = error.errors()[0]
     where = ".".join(str(part) for part in problem["loc"])
     return ": ".join(filter(None, (where, problem["msg"].removeprefix("Value error, "))))
+
+
+@contextmanager
+def explained(problem: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Turn these kinds of a library's error into ours, which gives the problem and then the library's words."""
+    try:
+        yield
+    except kinds as error:
+        cause = validation_message(error) if isinstance(error, ValidationError) else first_line(error)
+        raise HanetError(f"{problem}: {cause}") from error
 
 
 def counted(count: int, noun: str) -> str:
