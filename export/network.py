@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ..edge.bundle.manifest import Baseline, Layer, Network, Preprocessing
 from ..edge.imaging.frames import disc
-from .heatmap import resampling
+from ..edge.imaging.heat_maps import resampling
 
 BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3)}
 

@@ -10,7 +10,7 @@ from ..edge.bundle.graphs import GraphIndex, attribute
 from ..edge.bundle.manifest import Classes, Preprocessing
 from ..edge.core.lazy import onnx
 from ..edge.imaging.frames import Floats
-from .heatmap import resampling
+from ..edge.imaging.heat_maps import resampling
 from .onnx_file import last_operation
 from .simplify import shapes_of
 from .writer import FP16_MAX, NetworkWriter, fp16_overflow
@@ -138,11 +138,6 @@ class _Wrapper(NetworkWriter):
 
 
 def wrapped(core: GraphIndex, preprocessing: Preprocessing, classes: Classes, half: bool) -> onnx.ModelProto:
-    wrapper, size = _Wrapper(core, preprocessing, classes, half), preprocessing.size
+    wrapper = _Wrapper(core, preprocessing, classes, half)
     wrapper.backbone()
-    width, side = wrapper.logits(), wrapper.heat_map()
-    described, kinds = onnx.helper.make_tensor_value_info, onnx.TensorProto
-    return wrapper.model(
-        [described("frame", kinds.UINT8, [1, size, size, 3])],
-        [described("logits", kinds.FLOAT, [1, width]), described("cam", kinds.FLOAT, [1, side, side])],
-    )
+    return wrapper.bundle_graph(1, wrapper.logits(), wrapper.heat_map())

@@ -11,7 +11,7 @@ from ..edge.bundle.graphs import GraphBuilder
 from ..edge.bundle.manifest import Preprocessing
 from ..edge.core.lazy import onnx
 from ..edge.imaging.frames import Floats, disc
-from .heatmap import resampling
+from ..edge.imaging.heat_maps import resampling
 
 FP16_MAX = 65504.0
 
@@ -40,18 +40,15 @@ class NetworkWriter(GraphBuilder):
         x = self.node("Mul", [x, self.constant("input.gain", 1 / std)], "input")
         return self.node("Cast", [x], "input.half", to=onnx.TensorProto.FLOAT16) if self.half else x
 
-    def parameters(self, name: str, weight: Floats, bias: Floats) -> list[str]:
-        if self.half and (peak := max(np.abs(weight).max(), np.abs(bias).max())) > FP16_MAX:
-            raise fp16_overflow(f"the weights of {name} reach", peak)
-        dtype = np.float16 if self.half else np.float32
-        return [self.constant(f"{name}.weight", weight, dtype), self.constant(f"{name}.bias", bias, dtype)]
-
     def convolution(
         self, x: str, name: str, weight: Floats, bias: Floats, strides: Sequence[int], padding: Sequence[int]
     ) -> str:
         if x in ("input", "input.half") and self.preprocessing.channels == "bgr":
             weight = weight[:, ::-1]
-        inputs = [x, *self.parameters(name, weight, bias)]
+        if self.half and (peak := max(np.abs(weight).max(), np.abs(bias).max())) > FP16_MAX:
+            raise fp16_overflow(f"the weights of {name} reach", peak)
+        dtype = np.float16 if self.half else np.float32
+        inputs = [x, self.constant(f"{name}.weight", weight, dtype), self.constant(f"{name}.bias", bias, dtype)]
         return self.node("Conv", inputs, name, kernel_shape=weight.shape[2:], strides=strides, pads=[*padding] * 2)
 
     def finish(self, fused: Mapping[str, tuple[str, int, int]], weight: Floats, bias: Floats) -> onnx.ModelProto:
@@ -59,7 +56,7 @@ class NetworkWriter(GraphBuilder):
 
         `fused` gives each layer's tensor, channels and side, in the order of `weight`, whose second row is ulcer.
         """
-        grid, size = max(side for _, _, side in fused.values()), self.preprocessing.size
+        grid = max(side for _, _, side in fused.values())
         channels = self.constant("cam.channel_axis", [1], np.int64)
         pooled, cam, start = [], "", 0
         for layer, (tensor, width, side) in fused.items():
@@ -78,8 +75,12 @@ class NetworkWriter(GraphBuilder):
         features = self.node("Flatten", [self.node("Concat", pooled, "fused", axis=1)], "features")
         linear = self.constant("fc.weight", weight), self.constant("fc.bias", bias)
         self.node("Gemm", [features, *linear], "logits", transB=1)
-        described, kinds = onnx.helper.make_tensor_value_info, onnx.TensorProto
+        return self.bundle_graph("N", 2, grid)
+
+    def bundle_graph(self, batch: int | str, logits: int, grid: int) -> onnx.ModelProto:
+        """With the input and the outputs that every bundle's graphs have."""
+        described, kinds, size = onnx.helper.make_tensor_value_info, onnx.TensorProto, self.preprocessing.size
         return self.model(
-            [described("frame", kinds.UINT8, ["N", size, size, 3])],
-            [described("logits", kinds.FLOAT, ["N", 2]), described("cam", kinds.FLOAT, ["N", grid, grid])],
+            [described("frame", kinds.UINT8, [batch, size, size, 3])],
+            [described("logits", kinds.FLOAT, [batch, logits]), described("cam", kinds.FLOAT, [batch, grid, grid])],
         )

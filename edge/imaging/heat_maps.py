@@ -1,4 +1,4 @@
-"""Moving heat maps on their own grid, by parts of a cell."""
+"""Moving heat maps by parts of a cell, and from one grid to another."""
 
 import functools
 
@@ -23,3 +23,13 @@ def moved_back(maps: Floats, offset: tuple[float, float]) -> Floats:
         above = maps - maps.min((1, 2), keepdims=True)
         moved = _reading(maps.shape[1], offset[1]) @ above @ _reading(maps.shape[2], offset[0]).T
         return np.asarray(moved + (maps - moved).mean((1, 2), keepdims=True))
+
+
+def resampling(source: int, target: int) -> Floats:
+    """The target x source matrix of overlaps between two grids of cells.
+
+    Its rows sum to 1 and its columns to target / source, so `R @ map @ R.T` keeps the mean at any ratio of sizes.
+    """
+    old, new = np.linspace(0, target, source + 1), np.arange(target + 1.0)
+    overlap = np.minimum(new[1:, None], old[1:]) - np.maximum(new[:-1, None], old[:-1])
+    return np.asarray(overlap.clip(min=0), np.float32)

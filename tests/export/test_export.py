@@ -13,9 +13,9 @@ from tools import SIZE, hanet, hanet_json, some_frames
 
 from hanet.edge import CheckFailedError, HanetError, choose_engine
 from hanet.edge.imaging.frames import disc
+from hanet.edge.imaging.heat_maps import resampling
 from hanet.export import ExportOptions, export_bundle, writer
 from hanet.export.checkpoint import load_network, read_weights, recognise
-from hanet.export.heatmap import resampling
 
 VARIANTS = {"resnet": [4], "l2": [2, 4], "l3": [3, 4], "l23": [2, 3, 4]}
 WIDTH = {2: 128, 3: 256, 4: 512}
