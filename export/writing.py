@@ -62,7 +62,8 @@ def _score_error(got: Prediction, expected: Prediction, precision: Precision) ->
 def finish_bundle(folder: Path, graphs: dict[Precision, Graph], **facts: Any) -> None:
     """Write the manifest. Where no weights are kept, the FP32 graph stands for them."""
     digest = sha256_file(folder / WEIGHTS) if (folder / WEIGHTS).exists() else graphs["fp32"].sha256
-    write_manifest(folder, Manifest(graphs=graphs, weights_sha256=digest, **{"checkpoint_sha256": digest} | facts))
+    facts.setdefault("checkpoint_sha256", digest)
+    write_manifest(folder, Manifest(graphs=graphs, weights_sha256=digest, **facts))
 
 
 def write_bundle(
