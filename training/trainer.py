@@ -18,7 +18,7 @@ from ..edge.rendering.pages import new_plot, plot_png
 from ..evaluation.labels import LabelledSet, Sample
 from ..evaluation.verification import refuse_overlap
 from ..export.architectures import architecture, check_size
-from ..export.imported import name_classes
+from ..export.options import name_classes
 from .fitting import Fitter
 from .frames import TrainingSet
 from .learner import compute_type
