@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import shlex
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -14,8 +15,8 @@ from typing import Any
 import numpy as np
 import psutil
 
-from ..calibration.int8 import DEFAULT_FRAMES
-from ..calibration.sampling import sample_frames
+from ..calibration.int8 import DEFAULT_FRAMES, calibrate
+from ..calibration.sampling import MIN_FRAMES, sample_frames
 from ..edge import Bundle, HanetError, Progress, Source
 from ..edge.backends import backend_names, get_backend
 from ..edge.backends.base import Backend
@@ -32,10 +33,11 @@ from ..evaluation.labels import LabelledSet, read_labels
 from ..evaluation.scoring import Frames
 from ..evaluation.synthetic import SyntheticStudy, write_labelled_set
 from ..evaluation.verification import refuse_overlap
+from ..export import ExportOptions
 from ..export.architectures import architecture
+from ..export.exporter import export_untrained
 from . import paper
 from .accuracy import Evaluator
-from .commands import commands_for
 from .device import describe_device
 from .power import find_meter
 from .results import Cascade, Row, Run
@@ -152,9 +154,24 @@ class _Bench:
                         standing = spec.standing(bundle.threshold)
                         contender.facts |= {"standing": standing, "graph_sha256": spec.graph_sha256}
                         contender.facts["engine_mb"] = round(size / 1e6, 1)
-                        contender.facts["commands"] = commands_for(spec, standing, False)
+                        contender.facts["commands"] = _commands(spec, standing, False)
         if self.options.rivals:
             self._enter_rivals(bundle, Path(tempfile.mkdtemp(dir=self.scratch)))
+
+    def enter_paper(self, folder: Path) -> None:
+        """Each of its models, with random weights."""
+        frames, options = self.synthetic_set if self.options.wants("int8") else None, ExportOptions(size=paper.SIZE)
+        for arch in paper.MODELS:
+            facts = {"model": architecture(arch).name, "bundle": arch, "size": paper.SIZE, "precision": ""}
+            self.progress.note(f"Making an untrained {facts['model']}")
+            try:
+                bundle = export_untrained(arch, folder / arch, options, progress=self.progress).bundle
+                if frames:
+                    calibrate(bundle, frames, frames=MIN_FRAMES, progress=self.progress)
+            except Exception as error:  # Out of memory, most likely. The other models may well fit.
+                self.contenders.append(_Contender(facts | {"backend": "export", "error": first_line(error)}))
+            else:
+                self.enter(bundle, True)
 
     def enter_baselines(self, bundle: Bundle, data: LabelledSet) -> None:
         """They see frames as this bundle does."""
@@ -221,24 +238,23 @@ class _Bench:
                 self._measure_group(loaded, group)
 
     def _measure_group(self, loaded: list[_Contender], group: int) -> None:
-        frames, steps = self.options.frames, []
-        for period in (0, 1 / self.options.fps):
-            for number in range(math.ceil(frames / TURN)):
-                count = min(TURN, frames - number * TURN)
-                steps += [(contender, count, period) for contender in loaded[:: -1 if number % 2 else 1]]
-        for contender, count, period in self.progress.track(
-            steps, f"Timing {len(loaded)} engines by turns", len(steps)
-        ):
+        frames = self.options.frames
+        steps = [
+            (contender, period, number)
+            for period in (0, 1 / self.options.fps)
+            for number in range(math.ceil(frames / TURN))
+            for contender in loaded[:: -1 if number % 2 else 1]
+        ]
+        label = f"Timing {len(loaded)} engines by turns"
+        for contender, period, number in self.progress.track(steps, label, len(steps)):
             if pipeline := contender.pipeline:
                 with self.guarded(contender):
-                    pipeline.turn(count, period)
-                    if not period and pipeline.batches_timed < _TIMED_BATCHES:
+                    pipeline.turn(min(TURN, frames - number * TURN), period)
+                    if not period and number < _TIMED_BATCHES:
                         pipeline.time_a_batch()
         for contender in loaded:
             if pipeline := contender.pipeline:
                 with self.guarded(contender):
-                    for period in (0, 1 / self.options.fps):
-                        pipeline.measure_power(period)
                     contender.facts["speed"] = pipeline.speed(group)
                     if evaluator := contender.bundle and self.evaluators.get(contender.bundle):
                         label, log_odds_of = contender.label, partial(_log_odds, pipeline)
@@ -262,8 +278,16 @@ class _Bench:
         standing = alone.facts["standing"] if screen.verdict == "pass" else "unverified"
         cascade = Cascade(screen=str(screen), screen_ms=screen_ms, scored_share=1 - skipped * (1 - 1 / AUDIT_EVERY))
         facts = {"accuracy": accuracy, "cascade": cascade, "standing": standing}
-        facts["commands"] = commands_for(spec, standing, True)
+        facts["commands"] = _commands(spec, standing, True)
         self.contenders.insert(self.contenders.index(alone) + 1, _Contender(alone.facts | facts))
+
+
+def _commands(spec: EngineSpec, standing: str, screened: bool) -> list[str]:
+    """What an engineer runs to get a row of the report."""
+    bundle, engine = shlex.quote(str(spec.bundle.path)), f"--backend {spec.backend.name} --precision {spec.precision}"
+    unscreened = " --no-prefilter" if spec.bundle.manifest.screen and not screened else ""
+    gate = [] if standing == "verified" else [f"hanet verify {bundle} DATA {engine}"]
+    return [*gate, f"hanet stream {bundle} SOURCE --out STUDY {engine}{unscreened}"]
 
 
 def _log_odds(pipeline: TimedPipeline, frame: Image) -> float:
@@ -288,19 +312,7 @@ def bench(bundles: Sequence[Bundle], options: BenchOptions, progress: Progress, 
         for bundle in resized:
             run.enter(bundle, False, "resized")
         if paper_in and not bundles:
-            for arch, made in paper.paper_bundles(
-                paper_in, run.synthetic_set if options.wants("int8") else None, progress
-            ):
-                if isinstance(made, Bundle):
-                    run.enter(made, True)
-                else:
-                    facts = {
-                        "model": architecture(arch).name,
-                        "bundle": arch,
-                        "size": paper.SIZE,
-                        "error": first_line(made),
-                    }
-                    run.contenders.append(_Contender(facts | {"backend": "export", "precision": ""}))
+            run.enter_paper(paper_in)
         run.measure()
         return Run(
             device=describe_device(options.device_name),

@@ -1,15 +1,7 @@
 """The five models of the HAnet paper's headline figure (Wang et al., 2019), and what it published of them."""
 
-from collections.abc import Iterator
-from pathlib import Path
-
-from ..calibration.int8 import calibrate
-from ..calibration.sampling import MIN_FRAMES
-from ..edge import Bundle, Progress
-from ..evaluation.labels import LabelledSet
-from ..export import ExportOptions
+from ..edge import Bundle
 from ..export.architectures import architecture
-from ..export.exporter import export_untrained
 
 SIZE = 480
 METRICS = ("accuracy", "sensitivity", "specificity", "f1", "f2", "auc")
@@ -29,18 +21,3 @@ def published(bundle: Bundle) -> dict[str, float] | None:
         if manifest.untrained and manifest.preprocessing.size == SIZE and manifest.network == architecture(arch):
             return dict(zip(METRICS, figures, strict=True))
     return None
-
-
-def paper_bundles(
-    folder: Path, frames: LabelledSet | None, progress: Progress
-) -> Iterator[tuple[str, Bundle | Exception]]:
-    """Each model with random weights, or why it could not be made; in INT8 too if there are frames to calibrate on."""
-    for arch in MODELS:
-        progress.note(f"Making an untrained {architecture(arch).name}")
-        try:
-            bundle = export_untrained(arch, folder / arch, ExportOptions(size=SIZE), progress=progress).bundle
-            if frames:
-                calibrate(bundle, frames, frames=MIN_FRAMES, progress=progress)
-            yield arch, bundle
-        except Exception as error:  # Out of memory, most likely. The other models may well fit.
-            yield arch, error

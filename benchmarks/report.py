@@ -1,7 +1,7 @@
 """The report of one or several runs, as HTML, Markdown, CSV and JSON."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +16,19 @@ from .plot import plot
 from .results import RESULTS, Latency, Results, Row, Run
 
 _STAGES = ("decode", "prepare", "prefilter", "engine", "handover", "store")
-_SPREAD = "Milliseconds: median / 95th / 99th percentile / worst."
+_NOTES = {
+    "Measured accuracy": "With 95% intervals. The logit error is against the FP32 reference.",
+    "Measured accuracy with the prefilter": "Each case is replayed in the order of its files, and a skipped frame "
+    "counts as not flagged.",
+    "Published accuracy": "From Wang et al. (2019), for their trained float models on their private data. "
+    "Nothing here measured it.",
+    "Latency": "Milliseconds: median / 95th / 99th percentile / worst. From fewer than 100 frames, the 99th percentile "
+    "is little more than the worst.",
+    "Stages": "Median milliseconds, paced. A rival has no prefilter, and stores nothing.",
+    "Throughput and costs": "Of the engine's process. Power, with the energy for a frame, is given where the device "
+    "reports it.",
+}
+"""By the title of each table of measurements, in their order."""
 
 
 class ReportTable(NamedTuple):
@@ -26,59 +38,60 @@ class ReportTable(NamedTuple):
     rows: Sequence[Sequence[str]]
 
 
-def _spread(latency: Latency | None) -> str:
-    return " / ".join(f"{value:.1f}" for _, value in latency) if latency else ""
+def _spread(latency: Latency) -> str:
+    return " / ".join(f"{value:.1f}" for _, value in latency)
 
 
-def _number(value: float | None, digits: int = 1) -> str:
-    return "" if value is None else f"{value:.{digits}f}"
+def _number(value: float | None, form: str = ".1f") -> str:
+    return "" if value is None else format(value, form)
 
 
-def _latency(row: Row) -> list[str] | None:
-    if row.speed is None:
-        return ["", "", "", _spread(row.alone_ms), ""] if row.alone_ms else None
-    paced, packed = row.speed.paced, row.speed.back_to_back
-    return [*map(_spread, (paced.event_ms, paced.engine_ms, packed.event_ms, packed.engine_ms)), str(paced.frames)]
+def _measured(metrics: Mapping[str, Estimate]) -> dict[str, str]:
+    return {name: str(metrics.get(name, "")) for name in METRICS}
 
 
-def _costs(row: Row) -> list[str] | None:
-    if (speed := row.speed) is None:
-        return None
-    power = (
-        f"{t.watts:.1f} W, {t.joules_per_frame:.3g} J" if t.watts else "" for t in (speed.paced, speed.back_to_back)
-    )
-    sizes = _number(speed.memory_mb, 0), _number(speed.gpu_memory_mb, 0), _number(row.engine_mb)
-    return [f"{speed.frames_per_s:.1f}, in batches of {speed.batch}", _number(speed.startup_s), *sizes, *power]
-
-
-def _measured(metrics: Mapping[str, Estimate]) -> list[str]:
-    return [str(metrics.get(name, "")) for name in METRICS]
-
-
-def _accuracy(row: Row) -> list[str] | None:
-    if (found := row.accuracy) is None:
-        return None
-    margin_error = (
-        "" if found.margin_shift is None else f"{found.margin_shift:+.2f}",
-        _number(found.margin_deviation, 2),
-    )
-    return [found.data, f"{found.threshold:.3g}", *_measured(found.metrics), *margin_error]
+def _measurements(row: Row) -> dict[str, dict[str, str]]:
+    """A row's cells, by their table and column."""
+    cells = {}
+    if found := row.accuracy:
+        cells["Measured accuracy"] = {
+            "data": found.data,
+            "threshold": f"{found.threshold:.3g}",
+            **_measured(found.metrics),
+            "logit shift": _number(found.margin_shift, "+.2f"),
+            "logit deviation": _number(found.margin_deviation, ".2f"),
+        }
+    if row.cascade:  # Its other figures are those of the engine alone.
+        return cells
+    if found and found.with_prefilter:
+        skipped = {"skipped": f"{found.skipped_share:.1%}"}
+        cells["Measured accuracy with the prefilter"] = skipped | _measured(found.with_prefilter)
+    if row.published:
+        cells["Published accuracy"] = {name: _number(row.published.get(name), ".4f") for name in METRICS}
+    if speed := row.speed:
+        paces = {"paced": speed.paced, "back to back": speed.back_to_back}
+        cells["Latency"] = {
+            f"{span}, {pace}": _spread(latency)
+            for pace, timing in paces.items()
+            for span, latency in (("frame to event", timing.event_ms), ("engine", timing.engine_ms))
+        } | {"frames": str(speed.paced.frames)}
+        cells["Stages"] = {name: _number(speed.paced.stages_ms.get(name), ".2f") for name in _STAGES}
+        cells["Throughput and costs"] = {
+            "frames a second": f"{speed.frames_per_s:.1f}, in batches of {speed.batch}",
+            "start-up (s)": _number(speed.startup_s),
+            "memory (MB)": _number(speed.memory_mb, ".0f"),
+            "GPU memory (MB)": _number(speed.gpu_memory_mb, ".0f"),
+            "size (MB)": _number(row.engine_mb),
+            **{pace: f"{t.watts:.1f} W, {t.joules_per_frame:.3g} J" if t.watts else "" for pace, t in paces.items()},
+        }
+    elif row.alone_ms:
+        cells["Latency"] = {"engine, back to back": _spread(row.alone_ms)}
+    return cells
 
 
 def tables(listed: Sequence[NumberedRow]) -> list[ReportTable]:
     """A column or a table with nothing in it is left out."""
     front = {entry.number for group in by_basis(listed).values() for entry in pareto_front(group)}
-
-    def table(title: str, note: str, header: Sequence[str], cells: Callable[[Row], list[str] | None]) -> ReportTable:
-        rows = [
-            [f"{e.number}. {e.row.label}", *found]
-            for e in listed
-            if (not e.row.cascade or cells is _accuracy) and (found := cells(e.row))
-        ]
-        filled = [place for place in range(len(header) + 1) if any(row[place] for row in rows)]
-        return ReportTable(
-            title, note, [["", *header][place] for place in filled], [[row[p] for p in filled] for row in rows]
-        )
 
     def remarks(entry: NumberedRow) -> str:
         row = entry.row
@@ -106,57 +119,13 @@ def tables(listed: Sequence[NumberedRow]) -> list[ReportTable]:
         ]
         for e in listed
     ]
-    made = [
-        ReportTable(
-            "Contenders", "", ["", "bundle", "device", "frame to event, paced (ms)", "standing", "remarks"], overview
-        ),
-        table(
-            "Measured accuracy",
-            "With 95% intervals. The logit error is against the FP32 reference.",
-            ["data", "threshold", *METRICS, "logit shift", "logit deviation"],
-            _accuracy,
-        ),
-        table(
-            "Measured accuracy with the prefilter",
-            "Each case is replayed in the order of its files, and a skipped frame counts as not flagged.",
-            ["skipped", *METRICS],
-            lambda row: (
-                [f"{a.skipped_share:.1%}", *_measured(a.with_prefilter)]
-                if (a := row.accuracy) and a.with_prefilter
-                else None
-            ),
-        ),
-        table(
-            "Published accuracy",
-            "From Wang et al. (2019), for their trained float models on their private data. Nothing here measured it.",
-            METRICS,
-            lambda row: [_number(row.published.get(name), 4) for name in METRICS] if row.published else None,
-        ),
-        table(
-            "Latency",
-            f"{_SPREAD} From fewer than 100 frames, the 99th percentile is little more than the worst.",
-            [
-                "frame to event, paced",
-                "engine, paced",
-                "frame to event, back to back",
-                "engine, back to back",
-                "frames",
-            ],
-            _latency,
-        ),
-        table(
-            "Stages",
-            "Median milliseconds, paced. A rival has no prefilter, and stores nothing.",
-            _STAGES,
-            lambda row: [_number(row.speed.paced.stages_ms.get(name), 2) for name in _STAGES] if row.speed else None,
-        ),
-        table(
-            "Throughput and costs",
-            "Of the engine's process. Power, with the energy for a frame, is given where the device reports it.",
-            ["frames a second", "start-up (s)", "memory (MB)", "GPU memory (MB)", "size (MB)", "paced", "back to back"],
-            _costs,
-        ),
-    ]
+    header = ["", "bundle", "device", "frame to event, paced (ms)", "standing", "remarks"]
+    made = [ReportTable("Contenders", "", header, overview)]
+    measured = {f"{e.number}. {e.row.label}": _measurements(e.row) for e in listed}
+    for title, note in _NOTES.items():
+        rows = [{"": name} | cells[title] for name, cells in measured.items() if title in cells]
+        header = [column for column in max(rows, key=len, default={}) if any(row.get(column) for row in rows)]
+        made.append(ReportTable(title, note, header, [[row.get(column, "") for column in header] for row in rows]))
     return [each for each in made if each.rows]
 
 

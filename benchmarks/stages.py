@@ -46,22 +46,6 @@ class _TimedPrefilter(Prefilter):
         return reason
 
 
-class _Pace:
-    def __init__(self) -> None:
-        self.stages: defaultdict[str, list[float]] = defaultdict(list)
-        self.power: tuple[float, float] | None = None
-
-    def timing(self) -> Timing:
-        return Timing(
-            frames=len(self.stages["engine"]),
-            engine_ms=Latency.of(self.stages["engine"]),
-            event_ms=Latency.of([sum(frame) for frame in zip(*self.stages.values(), strict=True)]),
-            stages_ms={name: round(1000 * statistics.median(taken), 3) for name, taken in self.stages.items()},
-            watts=round(self.power[0], 2) if self.power else None,
-            joules_per_frame=round(self.power[1], 4) if self.power else None,
-        )
-
-
 class TimedPipeline(ExitStack):
     """A rival is charged for decoding, preparing and its engine alone: it has no prefilter, and stores nothing."""
 
@@ -76,7 +60,9 @@ class TimedPipeline(ExitStack):
     ) -> None:
         super().__init__()
         self._job, self._preprocessing, self._source, self._rival = job, preprocessing, source, rival
-        self._paces, self._meter = {paced: _Pace() for paced in (False, True)}, meter
+        self._meter = meter
+        self._taken: defaultdict[float, list[dict[str, float]]] = defaultdict(list)
+        """By period: each timed frame's seconds in each stage."""
         self._decode_s = self._startup_s = self._memory_mb = 0.0
         self._rates: list[float] = []
         self._entries: list[Entry] = []
@@ -131,18 +117,16 @@ class TimedPipeline(ExitStack):
 
     def turn(self, frames: int, period: float) -> None:
         """With a period of 0, back to back. The first frame refills the caches, and is not counted."""
-        for number in range(frames + 1):
-            for name, seconds in self._paced_frame(period).items():
-                if number:
-                    self._paces[period > 0].stages[name].append(seconds)
+        self._paced_frame(period)
+        self._taken[period] += [self._paced_frame(period) for _ in range(frames)]
 
     def _paced_frame(self, period: float) -> dict[str, float]:
         due, stages = time.perf_counter() + period, self._frame()
         time.sleep(max(0.0, due - time.perf_counter()))
         return stages
 
-    def measure_power(self, period: float) -> None:
-        """In a run of its own: a fast engine's turn is over before a meter has noticed it."""
+    def _timing(self, period: float) -> Timing:
+        """Power is measured now, in a run of its own: a fast engine's turn is over before a meter has noticed it."""
 
         def work(seconds: float) -> int:
             end, frames = time.perf_counter() + seconds, 0
@@ -151,12 +135,15 @@ class TimedPipeline(ExitStack):
                 frames += 1
             return frames
 
-        if self._meter:
-            self._paces[period > 0].power = mean_watts(self._meter, work)
-
-    @property
-    def batches_timed(self) -> int:
-        return len(self._rates)
+        frames, power = self._taken[period], mean_watts(self._meter, work) if self._meter else None
+        return Timing(
+            frames=len(frames),
+            engine_ms=Latency.of([frame["engine"] for frame in frames]),
+            event_ms=Latency.of([sum(frame.values()) for frame in frames]),
+            stages_ms={name: round(1000 * statistics.median(each[name] for each in frames), 3) for name in frames[0]},
+            watts=round(power[0], 2) if power else None,
+            joules_per_frame=round(power[1], 4) if power else None,
+        )
 
     def time_a_batch(self) -> None:
         """The bare engine on a full batch. Its memory is read first, since `stream` sends none."""
@@ -169,8 +156,8 @@ class TimedPipeline(ExitStack):
 
     def speed(self, group: int) -> Speed:
         return Speed(
-            back_to_back=self._paces[False].timing(),
-            paced=self._paces[True].timing(),
+            back_to_back=self._timing(0),
+            paced=self._timing(max(self._taken)),
             frames_per_s=round(statistics.median(self._rates), 2),
             batch=self._worker.max_batch,
             startup_s=round(self._startup_s, 2),
