@@ -45,7 +45,7 @@ def ward(
     notify: Notify = None,
 ) -> int:
     """Monitor several beds with one engine, behind one port. Ctrl-C ends it; examinations go on at its next start."""
-    from ..edge.ward.site import ward_site
+    from ..edge.ward.site import WardSite
     from ..edge.web.server import serving_site
 
     settings, done = read_config(config), threading.Event()
@@ -63,7 +63,7 @@ def ward(
         running = stack.enter_context(Ward(settings, policy, notifier, heard, terminal))
         running.metrics.watch(settings.studies, notifier)
         stack.enter_context(ending_cleanly(done.set))
-        stack.enter_context(serving_site(partial(ward_site, running), access, listener))
+        stack.enter_context(serving_site(partial(WardSite, running), access, listener))
         stack.callback(running.stop)  # While the pages can still say so.
         announce(terminal, access, listener)
         stack.enter_context(watchdog(running.metrics))

@@ -1,15 +1,13 @@
 """The ward's pages: the overview, and below it the worklist and each study's own."""
 
 import asyncio
-from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
 from typing import Annotated, Any
 
 from aiohttp import web
 from pydantic import BaseModel, Field
 
-from ..web.routes import ASSET, asset, posted, redirect
+from ..web.routes import page_routes, posted, redirect
 from ..web.study_site import StudySite
 from ..web.worklist import Row
 from .bed import Bed
@@ -46,17 +44,15 @@ def _with_studies(bed: Bed, rows: list[Row]) -> dict[str, Any]:
     }
 
 
-class _Pages:
+class WardSite(StudySite):
     def __init__(self, ward: Ward) -> None:
+        super().__init__(ward.metrics, ward.studies, lambda: filter(None, [b.page_state for b in ward.beds.values()]))
         self._ward = ward
         # A start can take minutes, which no bed's pictures may wait for.
         self.threads = ThreadPoolExecutor(len(ward.beds))
-        self.studies = StudySite(
-            ward.metrics,
-            lambda: [state for bed in ward.beds.values() if (state := bed.page_state)],
-            ward.studies,
-            lambda: [_in_brief(bed) for bed in ward.beds.values()],
-        )
+
+    def surroundings(self) -> dict[str, Any]:
+        return super().surroundings() | {"beds": [_in_brief(bed) for bed in self._ward.beds.values()]}
 
     def _bed(self, request: web.Request) -> Bed:
         if (bed := self._ward.beds.get(request.match_info["bed"])) is None:
@@ -66,18 +62,15 @@ class _Pages:
     def _rows(self) -> dict[str, list[Row]]:
         """Each bed's studies, from the newest."""
         rows: dict[str, list[Row]] = {name: [] for name in self._ward.beds}
-        for row in self.studies.worklist.rows() if self.studies.worklist else ():
+        for row in self.worklist.rows() if self.worklist else ():
             if "study" in row:
                 rows.get(row["folder"].partition("/")[0], []).append(row)
         return rows
 
-    async def overview(self, request: web.Request) -> web.Response:
-        return asset(request.match_info.get("name", "ward.html"))
-
     async def state(self, request: web.Request) -> web.Response:
-        await self.studies.keep_up(request)
+        await self.keep_up(request)
         beds = [_with_studies(self._ward.beds[name], rows) for name, rows in self._rows().items()]
-        return web.json_response({"beds": beds, "warnings": self.studies.warnings()})
+        return web.json_response({"beds": beds, "warnings": self.warnings()})
 
     async def start(self, request: web.Request) -> web.Response:
         bed, asked = self._bed(request), await posted(request, _Start)
@@ -92,24 +85,21 @@ class _Pages:
     async def latest_study(self, request: web.Request) -> web.StreamResponse:
         bed = self._bed(request)
         if not bed.page_state:
-            await self.studies.listed()
+            await self.listed()
         if not (latest := _with_studies(bed, self._rows()[bed.name])["latest"]):
             raise web.HTTPNotFound(text=f"{bed.name} has had no examination")
         return await redirect(f"../../studies/{latest['study']}/")(request)
 
+    def home(self) -> list[web.RouteDef]:
+        return [
+            *page_routes("", "ward.html"),
+            web.get("/state", self.state),
+            web.get(_BED, redirect("{bed}/")),
+            web.get(f"{_BED}/", self.latest_study),
+            web.post(f"{_BED}/start", self.start),
+            web.post(f"{_BED}/end", self.end),
+        ]
 
-@asynccontextmanager
-async def ward_site(ward: Ward) -> AsyncIterator[list[web.RouteDef]]:
-    pages = _Pages(ward)
-    yield [
-        web.get("/", pages.overview),
-        web.get(ASSET, pages.overview),
-        web.get("/state", pages.state),
-        web.get(_BED, redirect("{bed}/")),
-        web.get(f"{_BED}/", pages.latest_study),
-        web.post(f"{_BED}/start", pages.start),
-        web.post(f"{_BED}/end", pages.end),
-        *pages.studies.routes(),
-    ]
-    pages.threads.shutdown(wait=False)
-    await pages.studies.close()
+    async def close(self) -> None:
+        self.threads.shutdown(wait=False)
+        await super().close()

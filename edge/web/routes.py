@@ -9,11 +9,9 @@ from importlib.resources import files
 from typing import Annotated, Any, TypeVar
 
 from aiohttp import web
-from prometheus_client.exposition import choose_encoder
 from pydantic import BaseModel, Field, ValidationError
 
 from ..core.errors import HanetError, validation_message
-from ..hospital.metrics import Metrics
 from ..study.changes import Change, Index
 from ..study.database import NotStoredError
 from .page_state import PageState
@@ -23,7 +21,7 @@ HEARTBEAT_S = 1.0
 _PAUSE_S = 0.1
 """However fast frames come, a page costs no more than one answer in this time. A hidden tab's own timers are slowed."""
 _MOST_FRAMES = 500
-ASSET = r"/{name:[\w-]+\.(?:js|css|txt)}"
+_ASSET = r"/{name:[\w-]+\.(?:js|css|txt)}"
 _TYPES = {"js": "text/javascript", "css": "text/css", "html": "text/html"}
 _Body = TypeVar("_Body", bound=BaseModel)
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -59,11 +57,17 @@ def _assets() -> dict[str, bytes]:
     return {file.name: file.read_bytes() for file in (*(files(__package__) / "static").iterdir(), shared)}
 
 
-def asset(name: str) -> web.Response:
+async def asset(page: str, request: web.Request) -> web.Response:
+    """The file that the route names, or else the page itself."""
+    name = request.match_info.get("name", page)
     if name not in _assets():
         raise web.HTTPNotFound
     kind = _TYPES.get(name.rpartition(".")[2], "text/plain")
     return web.Response(body=_assets()[name], content_type=kind, charset="utf-8")
+
+
+def page_routes(prefix: str, page: str) -> list[web.RouteDef]:
+    return [web.get(prefix + path, functools.partial(asset, page)) for path in ("/", _ASSET)]
 
 
 def redirect(address: str) -> Handler:
@@ -129,7 +133,7 @@ class StudyPage:
         return {tab: sent for tab, sent in self._tabs.items() if time.monotonic() - sent[1] < 3 * HEARTBEAT_S}
 
     async def page(self, request: web.Request) -> web.Response:
-        return asset(request.match_info.get("name", "live.html"))
+        return await asset("live.html", request)
 
     async def state(self, request: web.Request, site: Callable[[], dict[str, Any]]) -> web.Response:
         since = 0
@@ -206,7 +210,7 @@ def study_routes(
 
     return [
         route("GET", "/", StudyPage.page),
-        route("GET", ASSET, StudyPage.page),
+        route("GET", _ASSET, StudyPage.page),
         route("GET", "/state", functools.partial(StudyPage.state, site=site)),
         route("GET", "/frames", StudyPage.frames),
         route("GET", "/frame-at", StudyPage.frame_at),
@@ -216,15 +220,3 @@ def study_routes(
         route("POST", "/groups", StudyPage.groups),
         route("POST", "/changes", StudyPage.change),
     ]
-
-
-def monitoring_routes(metrics: Metrics) -> list[web.RouteDef]:
-    async def health(request: web.Request) -> web.Response:
-        found = metrics.health()
-        return web.json_response(found, status=200 if found["status"] == "ok" else 503)
-
-    async def exposition(request: web.Request) -> web.Response:
-        encode, kind = choose_encoder(request.headers.get("Accept", ""))
-        return web.Response(body=encode(metrics.registry), headers={"Content-Type": kind})
-
-    return [web.get("/healthz", health), web.get("/metrics", exposition)]

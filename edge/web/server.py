@@ -3,8 +3,8 @@
 import asyncio
 import socket
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, AsyncExitStack, contextmanager
 from pathlib import Path
 
 from aiohttp import web
@@ -14,7 +14,7 @@ from ..hospital.metrics import Metrics
 from ..rendering.pages import render
 from .access import Access
 from .page_state import PageState
-from .routes import HEARTBEAT_S, Handler, StudyPage, explaining, redirect, study_routes
+from .routes import HEARTBEAT_S, Handler, explaining
 from .study_site import StudySite
 
 _HEADERS = {
@@ -24,7 +24,6 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _POLICY = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
-Site = Callable[[], AbstractAsyncContextManager[list[web.RouteDef]]]
 
 
 class _Guard:
@@ -66,14 +65,15 @@ class _Guard:
 
 
 @contextmanager
-def serving_site(site: Site, access: Access, listener: socket.socket) -> Iterator[None]:
+def serving_site(site: Callable[[], StudySite], access: Access, listener: socket.socket) -> Iterator[None]:
     loop, opened = asyncio.new_event_loop(), AsyncExitStack()
     guard = _Guard(access, listener.getsockname()[1]).guard
     app = web.Application(middlewares=[guard, explaining], client_max_size=16 << 10)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
 
     async def start() -> None:
-        app.add_routes(await opened.enter_async_context(site()))
+        app.add_routes((studies := site()).routes())
+        opened.push_async_callback(studies.close)
         await runner.setup()
         await web.SockSite(runner, listener, ssl_context=access.tls()).start()
 
@@ -95,29 +95,11 @@ def serving_site(site: Site, access: Access, listener: socket.socket) -> Iterato
         loop.close()
 
 
-@contextmanager
 def serving(
     page_state: PageState, access: Access, listener: socket.socket, metrics: Metrics | None = None
-) -> Iterator[None]:
-    """One study. `/` leads to its own address, so that a tab stays with it when another is served on this port."""
-
-    @asynccontextmanager
-    async def site() -> AsyncIterator[list[web.RouteDef]]:
-        studies = StudySite(metrics or Metrics(), lambda: [page_state])
-
-        async def page(request: web.Request) -> StudyPage:
-            return studies.page_of(page_state)
-
-        for_scripts = [route for route in study_routes("", page, studies.surroundings) if route.path != "/"]
-        yield [web.get("/", redirect(f"studies/{page_state.study.id}/")), *for_scripts, *studies.routes()]
-        await studies.close()
-
-    with serving_site(site, access, listener):
-        yield
+) -> AbstractContextManager[None]:
+    return serving_site(lambda: StudySite(metrics or Metrics(), None, lambda: [page_state]), access, listener)
 
 
-@asynccontextmanager
-async def folder_site(folder: Path) -> AsyncIterator[list[web.RouteDef]]:
-    studies = StudySite(Metrics(), folder=folder)
-    yield [web.get("/", redirect("studies/")), *studies.routes()]
-    await studies.close()
+def folder_site(folder: Path) -> StudySite:
+    return StudySite(Metrics(), folder)

@@ -2,21 +2,23 @@
 
 import asyncio
 import math
+import tempfile
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from aiohttp import web
+from prometheus_client.exposition import choose_encoder
 from pydantic import BaseModel, Field
 
 from ..hospital.metrics import Metrics
 from ..report.pictures import decode_jpeg, shrunk
+from ..report.writing import write_report
 from ..study.database import Study
 from .gallery import FrameGallery
 from .page_state import PageState
-from .report_route import report_route
-from .routes import ASSET, StudyPage, asset, monitoring_routes, redirect, study_routes
+from .routes import StudyPage, page_routes, redirect, study_routes
 from .worklist import Worklist
 
 PAUSE_S = 0.4
@@ -26,6 +28,7 @@ KEPT = 3
 _FRESH_S = 2.0
 _THUMBNAIL = 240
 _STUDY = "/studies/{study:[0-9a-f]{12}}"
+_REPORT_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'; frame-ancestors 'none'"
 
 
 class _WorklistRequest(BaseModel):
@@ -34,24 +37,32 @@ class _WorklistRequest(BaseModel):
     most: Annotated[int, Field(ge=0)] = 100
 
 
+class _ReportRequest(BaseModel):
+    sort: Literal["score", "time"] = "score"
+    confirmed_only: bool = False
+
+
+def _written(study: Study, asked: _ReportRequest, kind: str) -> bytes:
+    """For the request that asks for it. Nothing of it stays on the disk."""
+    with tempfile.TemporaryDirectory() as scratch:
+        page = Path(scratch) / "report.html"
+        write_report(study, page, asked.sort, confirmed_only=asked.confirmed_only, pdf=kind == "pdf")
+        return page.with_suffix(f".{kind}").read_bytes()
+
+
 class StudySite:
     """Made and used on the server's thread. `held` gives the studies that are in memory anyway, such as a run's.
 
-    `beds` says, in a ward, what a study's page should tell of every bed.
+    With no `folder`, it serves the one study that is held.
     """
 
-    def __init__(
-        self,
-        metrics: Metrics,
-        held: Callable[[], Iterable[PageState]] = tuple,
-        folder: Path | None = None,
-        beds: Callable[[], list[dict[str, Any]]] | None = None,
-    ) -> None:
-        self._metrics, self._held, self._beds = metrics, held, beds
+    def __init__(self, metrics: Metrics, folder: Path | None, held: Callable[[], Iterable[PageState]] = tuple) -> None:
+        self._metrics, self._held = metrics, held
         self.worklist = Worklist(folder) if folder else None
         self._pages: dict[str, StudyPage] = {}
         """The one that was asked for last comes last."""
         self._opening = asyncio.Lock()
+        self._reporting = asyncio.Lock()  # Or reports could take every thread from the marks and the pictures.
         self._listing: asyncio.Future[None] | None = None
         self._listed = -math.inf
         self._list()
@@ -61,7 +72,7 @@ class StudySite:
         return self._metrics.warnings()
 
     def surroundings(self) -> dict[str, Any]:
-        return {"worklist": bool(self.worklist), "beds": self._beds and self._beds(), "warnings": self.warnings()}
+        return {"worklist": bool(self.worklist), "beds": None, "warnings": self.warnings()}
 
     def _list(self) -> asyncio.Future[None] | None:
         if self.worklist and (self._listing is None or self._listing.done()):
@@ -149,8 +160,23 @@ class StudySite:
             raise web.HTTPNotFound
         return web.Response(body=content, content_type="image/jpeg")
 
-    async def _worklist_page(self, request: web.Request) -> web.Response:
-        return asset(request.match_info.get("name", "worklist.html"))
+    async def _report(self, request: web.Request) -> web.Response:
+        asked, kind = _ReportRequest.model_validate(dict(request.query)), request.match_info["kind"]
+        async with self._reporting:
+            content = await asyncio.to_thread(_written, study := await self._study(request), asked, kind)
+        if kind == "pdf":
+            saved = {"Content-Disposition": f'attachment; filename="report-{study.id}.pdf"'}
+            return web.Response(body=content, content_type="application/pdf", headers=saved)
+        policy = {"Content-Security-Policy": _REPORT_POLICY}
+        return web.Response(body=content, content_type="text/html", charset="utf-8", headers=policy)
+
+    async def _health(self, request: web.Request) -> web.Response:
+        found = self._metrics.health()
+        return web.json_response(found, status=200 if found["status"] == "ok" else 503)
+
+    async def _exposition(self, request: web.Request) -> web.Response:
+        encode, kind = choose_encoder(request.headers.get("Accept", ""))
+        return web.Response(body=encode(self._metrics.registry), headers={"Content-Type": kind})
 
     async def _worklist_state(self, request: web.Request) -> web.Response:
         asked = _WorklistRequest.model_validate(dict(request.query))
@@ -160,20 +186,33 @@ class StudySite:
         listed = {"examinations": found[: asked.most], "found": len(found), "unread": unread}
         return web.json_response(listed | {"site": self.surroundings()})
 
+    def home(self) -> list[web.RouteDef]:
+        """`/` leads to a lone study's own address, so that a tab stays with it when another is served on this port."""
+        if self.worklist:
+            return [web.get("/", redirect("studies/"))]
+        (state,) = self._held()
+
+        async def page(request: web.Request) -> StudyPage:
+            return self.page_of(state)
+
+        for_scripts = [route for route in study_routes("", page, self.surroundings) if route.path != "/"]
+        return [web.get("/", redirect(f"studies/{state.study.id}/")), *for_scripts]
+
     def routes(self) -> list[web.RouteDef]:
         listing = [
             web.get("/studies", redirect("studies/")),
-            web.get("/studies/", self._worklist_page),
-            web.get(f"/studies{ASSET}", self._worklist_page),
+            *page_routes("/studies", "worklist.html"),
             web.get("/studies/state", self._worklist_state),
         ]
         return [
+            *self.home(),
             *(listing if self.worklist else []),
             web.get(_STUDY, redirect("{study}/")),
             web.get(_STUDY + r"/thumbnails/{index:\d{1,9}|latest}.jpg", self._thumbnail),
-            report_route(_STUDY, self._study),
+            web.get(_STUDY + "/report.{kind:html|pdf}", self._report),
             *study_routes(_STUDY, self._page, self.surroundings),
-            *monitoring_routes(self._metrics),
+            web.get("/healthz", self._health),
+            web.get("/metrics", self._exposition),
         ]
 
     async def close(self) -> None:

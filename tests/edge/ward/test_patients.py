@@ -26,7 +26,7 @@ from hanet.edge.study.overview import Overview
 from hanet.edge.study.patient import confirm, joined
 from hanet.edge.ward import engines, history
 from hanet.edge.ward.config import BedConfig, WardConfig
-from hanet.edge.ward.site import ward_site
+from hanet.edge.ward.site import WardSite
 from hanet.edge.ward.ward import Ward
 from hanet.edge.web.access import Access
 from hanet.edge.web.server import serving_site
@@ -52,7 +52,7 @@ class World:
         self.ward = Ward(self.config, Policy(), None, lambda bed, event: None, Progress())
         self.bed = self.ward.beds["bed"]
         listener = self.ward.enter_context((access := Access(port=0)).listen())
-        self.ward.enter_context(serving_site(partial(ward_site, self.ward), access, listener))
+        self.ward.enter_context(serving_site(partial(WardSite, self.ward), access, listener))
         self.url = access.url(listener, with_token=False)
         self.ward.wake()
 
