@@ -138,10 +138,11 @@ class Study:
         (boot, now), row = since_boot(), self._latest("last_written")
         return now - row[2] if row and row[1] == boot and row[2] <= now else math.inf
 
-    def dated_events(self, after: int = 0) -> Iterator[tuple[Event, str]]:
-        """Every event with its UTC time, but for the first `after`."""
+    def dated_events(self, after: int = 0, *, quiet_frames: bool = True) -> Iterator[tuple[Event, str]]:
+        """Every event with its UTC time, but for the first `after`, and perhaps the frames that were not flagged."""
+        only = "" if quiet_frames else """AND (type != 'frame' OR json LIKE '%"flagged":true%')"""
         with self.reading() as database:
-            for text, utc in database.execute("SELECT json, utc FROM events WHERE id > ? ORDER BY id", (after,)):
+            for text, utc in database.execute(f"SELECT json, utc FROM events WHERE id > ? {only} ORDER BY id", [after]):
                 yield parse_event(text), utc
 
     def events(self) -> Iterator[Event]:

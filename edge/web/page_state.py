@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from datetime import datetime
 from typing import Any
 
 from ..core.errors import HanetError
@@ -37,16 +38,36 @@ from ..study.patient import confirm
 from ..study.pictures import Picture
 from .gallery import FrameGallery
 from .recording import Playback
-from .study_row import is_unreviewed, standing, whose
 
 _RECENT_S = 300.0
 _GAPS_LISTED = 100
 
 
-class PageState:
-    """Live if it is given the diameter to mask frames with; otherwise it follows the study as it is stored."""
+def _whose(study: Study) -> dict[str, Any]:
+    """`earlier` names the study that this one may be joined to."""
+    patient, folder, earlier = study.patient(), study.path.absolute().parent, None
+    if patient.after:
+        with suppress(HanetError):  # It has been moved away, so only a name can be given.
+            earlier = Study(folder.with_name(patient.after)).title or "the study before"
+    in_ward = (folder.parents[1] / ".lock").exists() if len(folder.parents) > 1 else False
+    return {
+        "title": patient.title,
+        "bed": patient.bed or (folder.parent.name if in_ward or folder.with_name("bed.json").exists() else None),
+        "confirmed": patient.confirmed,
+        "earlier": earlier,
+        "joined_to": patient.after if patient.same else None,
+    }
 
-    def __init__(self, study: Study, mask_diameter: int | None = None, playback: Playback | None = None) -> None:
+
+class PageState:
+    """Live if it is given the diameter to mask frames with; otherwise it follows the study as it is stored.
+
+    A `brief` one is good for its `row` alone. Frames that were not flagged change no finding, so it parses none.
+    """
+
+    def __init__(
+        self, study: Study, mask_diameter: int | None = None, playback: Playback | None = None, brief: bool = False
+    ) -> None:
         self.study, self.boot, self.version = study, uuid.uuid4().hex, 1
         self.changed: Callable[[], object] = lambda: None
         self.marking: Callable[[int], object] = lambda finding: None
@@ -66,7 +87,7 @@ class PageState:
         self._heard = time.monotonic()
         self._latencies: deque[float] = deque(maxlen=60)
         self._drawn: tuple[object, dict[str, Any]] = None, {}
-        self._read(events=True)
+        self._read(events=True, brief=brief)
 
     @classmethod
     def following(cls, monitor: Monitor) -> "PageState":
@@ -85,7 +106,9 @@ class PageState:
     def _touch(self, finding: FindingId) -> None:
         self._touched[finding] = self.version
         if isinstance(finding, int):
-            waits = is_unreviewed(self._overview, finding, self._review)
+            overview, review = self._overview, self._review
+            known = finding in overview.findings
+            waits = known and not (finding in review.marks and marked(overview, finding, review)["mark"])
             (self._unreviewed.add if waits else self._unreviewed.discard)(finding)
 
     def hear(self, entries: Sequence[Entry], picture: Picture | None) -> None:
@@ -108,12 +131,12 @@ class PageState:
         with suppress(HanetError):  # The page has other ways to learn that the disk has failed.
             self._read(events=not self.live)
 
-    def _read(self, events: bool) -> None:
+    def _read(self, events: bool, brief: bool = False) -> None:
         with self._refreshing:
             changes = self._review.unread(self.study)
             recording = not self.live and self.study.is_recording()
-            news = list(self.study.dated_events(self._events_read)) if events else []
-            budgets, patient = self.study.budgets_reached(), whose(self.study)
+            news = list(self.study.dated_events(self._events_read, quiet_frames=not brief)) if events else []
+            budgets, patient = self.study.budgets_reached(), _whose(self.study)
             with self._lock:
                 same = patient == self._whose and (self.live or recording == (self._state == "recording"))
                 if same and not (changes or news):
@@ -163,7 +186,18 @@ class PageState:
     def row(self) -> dict[str, Any]:
         """What a list says of the study."""
         with self._lock:
-            return self._whose | standing(self.study, self._state, self._overview, self._unreviewed)
+            overview, unreviewed = self._overview, self._unreviewed
+            summary = overview.runs[-1].summary if overview.runs else None
+            return self._whose | {
+                "study": self.study.id,
+                "created": self.study.created,
+                "began": f"{datetime.fromisoformat(self.study.created).astimezone():%Y-%m-%d %H:%M}",
+                "state": self._state,
+                "complete": bool(summary and summary.complete),
+                "finding_count": len(overview.findings),
+                "to_review": len(unreviewed),
+                "newest_unreviewed": overview.findings[max(unreviewed)].model_dump() if unreviewed else None,
+            }
 
     def status(self) -> dict[str, Any]:
         """Whether a quiet page can be trusted. It holds no picture."""

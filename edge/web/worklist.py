@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 from ..core.errors import first_line
 from ..study.database import Study
 from .page_state import PageState
-from .study_row import read_row
 
 Row: TypeAlias = dict[str, Any]
 _Stamp: TypeAlias = tuple[tuple[int, int], ...]
@@ -33,6 +32,10 @@ def study_folders(folder: str, depth: int = 2) -> Iterator[tuple[str, _Stamp]]:
                 yield child.path, stamp
             elif depth > 1 and child.is_dir():
                 yield from study_folders(child.path, depth - 1)
+
+
+def read_row(study: Study) -> Row:
+    return PageState(study, brief=True).row()
 
 
 def _waits(row: Row) -> bool:

@@ -21,8 +21,7 @@ from hanet.edge.web import routes, study_site, worklist
 from hanet.edge.web.access import Access
 from hanet.edge.web.page_state import PageState
 from hanet.edge.web.server import folder_site, serving_site
-from hanet.edge.web.study_row import read_row
-from hanet.edge.web.worklist import Worklist
+from hanet.edge.web.worklist import Worklist, read_row
 
 expect.set_options(timeout=30_000)
 FORMATS = sorted((Path(__file__).parents[2] / "formats").glob("study-*.sql"))
@@ -144,7 +143,7 @@ def no_collector():
 def test_only_a_few_stored_studies_stay_in_memory(tmp_path, monkeypatch, no_collector):
     studies, alive = [stored(tmp_path / str(number)) for number in range(8)], weakref.WeakSet()
     opening = PageState.__init__
-    monkeypatch.setattr(PageState, "__init__", lambda state, study: alive.add(state) or opening(state, study))
+    monkeypatch.setattr(PageState, "__init__", lambda state, *a, **k: alive.add(state) or opening(state, *a, **k))
     monkeypatch.setattr(routes.StudyPage, "open_tabs", lambda page: {})
     with served(tmp_path) as url:
         assert {ask(f"{url}studies/{study.id}/state")[0] for study in studies} == {200}
