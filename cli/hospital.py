@@ -8,7 +8,7 @@ from typer import Option
 
 from ..edge import HanetError, Study
 from ..edge.core.errors import counted, require
-from ..edge.hospital.archive import Archive, ArchiveTls
+from ..edge.hospital.archive import Archive
 from ..edge.report.identity import Identity, identify
 from .command import Group
 from .terminal import Terminal
@@ -66,9 +66,10 @@ def hospital_options(
     given = {name: value.strip() for name, value in named.items() if value and value.strip()}
     if (given or source) and not (dicom or send):
         raise HanetError("the patient's identifiers go with --dicom or --send")
-    if (tls := ArchiveTls(ca, cert, key, no_tls)) != ArchiveTls() and not send:
+    if (ca or cert or key or no_tls) and not send:
         raise HanetError("--ca, --cert, --key and --no-tls go with --send")
-    return Hospital(dicom or bool(send), given, source, Archive.at(send, called_ae, calling_ae, tls) if send else None)
+    archive = Archive(send, called_ae, calling_ae, (cert, key, ca), no_tls) if send else None
+    return Hospital(dicom or bool(send), given, source, archive)
 
 
 HospitalOption = Annotated[Hospital, Group(hospital_options)]

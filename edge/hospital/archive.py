@@ -4,7 +4,6 @@ import logging
 import re
 import ssl
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,23 +11,6 @@ from ..core.errors import CheckFailedError, HanetError
 from ..core.network import is_loopback, tls_context
 
 _TIMEOUT_S = 15
-
-
-@dataclass(frozen=True)
-class ArchiveTls:
-    ca: Path | None = None
-    cert: Path | None = None
-    key: Path | None = None
-    off: bool = False
-
-    def context(self, host: str) -> ssl.SSLContext | None:
-        """It checks the archive's certificate and name. An archive on this device needs none."""
-        files = self.ca or self.cert or self.key
-        if self.off and files:
-            raise HanetError("--no-tls contradicts --ca, --cert and --key: give one or the other")
-        if self.off or (not files and is_loopback(host)):
-            return None
-        return tls_context(ssl.Purpose.SERVER_AUTH, self.cert, self.key, self.ca)
 
 
 def _status(answer: Any) -> str:
@@ -39,24 +21,21 @@ def _status(answer: Any) -> str:
     return f"the status {answer.Status:#06x}" + (f" ({said})" if said else "")
 
 
-@dataclass(frozen=True)
 class Archive:
-    host: str
-    port: int
-    called: str
-    calling: str
-    tls: ssl.SSLContext | None
-
-    @classmethod
-    def at(cls, address: str, called: str, calling: str, tls: ArchiveTls) -> "Archive":
+    def __init__(self, address: str, called: str, calling: str, pems: Sequence[Path | None], no_tls: bool) -> None:
+        """`pems` are --cert, --key and --ca. TLS checks the archive's certificate and name."""
         found = re.fullmatch(r"(?:\[([\da-fA-F:]+)\]|([\w.-]+)):(\d{1,5})", address.strip())
         if not found or not 0 < int(found[3]) < 65536:
             raise HanetError(f"--send is {address!r}; expected HOST:PORT, such as archive:104")
         for title in (called, calling):
             if not re.fullmatch(r"[ -\[\]-~]{1,16}", title.strip()):
                 raise HanetError(f"{title!r} is not an AE title, which is up to 16 ASCII characters")
-        host = found[1] or found[2]
-        return cls(host, int(found[3]), called.strip(), calling.strip(), tls.context(host))
+        if no_tls and any(pems):
+            raise HanetError("--no-tls contradicts --ca, --cert and --key: give one or the other")
+        self.host, self.port = found[1] or found[2], int(found[3])
+        self.called, self.calling = called.strip(), calling.strip()
+        plain = no_tls or (not any(pems) and is_loopback(self.host))  # An archive on this device needs no TLS.
+        self.tls = None if plain else tls_context(ssl.Purpose.SERVER_AUTH, *pems)
 
     def __str__(self) -> str:
         return f"{self.host}:{self.port}"

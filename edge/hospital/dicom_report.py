@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -10,7 +11,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import counted
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from ..core.errors import HanetError, counted
 from ..report.identity import Identity
 from ..report.pictures import decode_jpeg
 from ..report.words import author_in_words, caecum_in_words, incomplete_in_words
@@ -18,7 +21,6 @@ from ..sources.dicom import identifiers, identity_hash
 from ..study.database import Study
 from ..study.events import explain
 from ..study.reading_time import clock_time, duration
-from .dicom_versions import ReportVersion, ReportVersions
 
 _MAKER = "hanet-edge"
 _UTF8 = "ISO_IR 192"
@@ -28,6 +30,22 @@ _TIMES = (
 )
 _UNNAMED = "1.2"
 """An object's UID until its content is settled."""
+
+
+class ReportVersion(BaseModel, frozen=True):
+    """A structured report that a study has given, so that a corrected one can name those that it replaces."""
+
+    identity: str
+    """A hash of the patient and the DICOM study, since a study keeps no patient's field."""
+    series_uid: str
+    instance_uid: str
+    content: str = ""
+    """A hash of all but its time and its predecessors."""
+    written: str = ""
+    """As a DICOM date and time."""
+
+
+_VERSIONS = TypeAdapter(list[ReportVersion])
 
 
 def _uid(*parts: object) -> str:
@@ -173,13 +191,23 @@ def _reference(earlier: ReportVersion, report: Any) -> Any:
     return study
 
 
-def _add_version(report: Any, identity: Identity, versions: ReportVersions, created: str) -> None:
-    """A report that says something new names every earlier one, since the archive may hold any of them."""
+def _add_version(report: Any, identity: Identity, study: Study, replaced: Path) -> dict[Path, bytes]:
+    """A report that says something new names every earlier one, since the archive may hold any of them.
+
+    Returns the study's new list of them, if that can be written.
+    """
+    path, writable = study.path.with_name("dicom-reports.json"), os.access(study.path.parent, os.W_OK)
+    try:
+        versions = _VERSIONS.validate_json(path.read_bytes()) if path.exists() else []
+    except ValidationError:
+        raise HanetError(f"{path} is damaged: without it, a report names none that it replaces") from None
+    if writable and not versions:
+        versions = _unrecorded(replaced)
     whose, content = identity_hash(identity), _digest(report)
-    earlier = [each for each in versions.all if each.identity == whose]
+    earlier = [each for each in versions if each.identity == whose]
     same = earlier.pop() if earlier and earlier[-1].content == content else None
     # On a read-only disk the time cannot be kept, and another time would make another report.
-    now = datetime.now() if versions.writable else datetime.fromisoformat(created).astimezone()
+    now = datetime.now() if writable else datetime.fromisoformat(study.created).astimezone()
     written = same.written if same else f"{now:%Y%m%d%H%M%S}"
     report.update({"ContentDate": written[:8], "ContentTime": written[8:], "InstanceNumber": len(earlier) + 1})
     if earlier:
@@ -187,7 +215,8 @@ def _add_version(report: Any, identity: Identity, versions: ReportVersions, crea
     _named(report)
     if not same:
         uids = {"series_uid": report.SeriesInstanceUID, "instance_uid": report.SOPInstanceUID}
-        versions.all.append(ReportVersion(identity=whose, content=content, written=written, **uids))
+        versions.append(ReportVersion(identity=whose, content=content, written=written, **uids))
+    return {path: _VERSIONS.dump_json(versions, indent=1)} if writable else {}
 
 
 def _unrecorded(file: Path) -> list[ReportVersion]:
@@ -206,7 +235,7 @@ def dicom_files(studies: Sequence[Study], identity: Identity, facts: dict[str, A
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They quote the patient's fields.
         objects: dict[Path, Any] = {}
-        shown, versions = [], ReportVersions(studies[0])
+        shown = []
         confirmed = (finding for finding in facts["findings"] if finding["mark"] == "confirmed")
         for finding in sorted(confirmed, key=lambda finding: (finding["part"], finding["peak_index"])):
             part, index = finding["part"], finding["peak_index"]
@@ -215,7 +244,5 @@ def dicom_files(studies: Sequence[Study], identity: Identity, facts: dict[str, A
             image = stored and objects.setdefault(path, _key_frame(stored[0], finding, identity, study))
             shown.append((finding, image))
         report = objects[folder / "report.dcm"] = _report(facts, shown, identity)
-        if versions.writable and not versions.all:
-            versions.all += _unrecorded(folder / "report.dcm")
-        _add_version(report, identity, versions, facts["created"])
-        return {path: _encoded(dataset) for path, dataset in objects.items()} | versions.files()
+        versions = _add_version(report, identity, studies[0], folder / "report.dcm")
+        return {path: _encoded(dataset) for path, dataset in objects.items()} | versions

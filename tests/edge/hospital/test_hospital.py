@@ -19,7 +19,7 @@ from station import START, Station, frame, mark
 from tools import hanet, hanet_events, hanet_json, snapshot, some_frames
 
 from hanet.edge import FaultEvent, HanetError, Study
-from hanet.edge.hospital.archive import Archive, ArchiveTls
+from hanet.edge.hospital.archive import Archive
 from hanet.edge.hospital.metrics import Metrics
 from hanet.edge.hospital.notifier import Notifier
 from hanet.edge.report.pictures import decode_jpeg
@@ -207,8 +207,8 @@ def test_an_archive_that_takes_no_structured_report_still_gets_the_images(archiv
 
 
 def test_another_host_gets_tls_unless_it_is_turned_off():
-    def tls(address, **options):
-        return Archive.at(address, "A", "B", ArchiveTls(**options)).tls
+    def tls(address, off=False):
+        return Archive(address, "A", "B", [None] * 3, off).tls
 
     assert (tls("archive:104").verify_mode, tls("archive:104").check_hostname) == (ssl.CERT_REQUIRED, True)
     assert [tls("archive:104", off=True), tls("127.0.0.1:104"), tls("[::1]:104")] == [None] * 3
