@@ -5,8 +5,8 @@ import math
 import os
 import re
 import threading
-from collections.abc import Generator
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from ..imaging.frames import MAX_PIXELS, check_pixels
 from .asf import asf_damage, asf_length_s
 from .base import FAULT_AFTER_S, MAX_FRAMES, Capture, Part, SourceLostError, WrongSourceError, redact
 from .decoder import UNSTATED, Decoder, hdr_problem
-from .receiver import Received, Receiver
+from .receiver import Received, receiving
 from .tracks import choose_track
 
 _OPEN_TIMEOUT_S = 5.0
@@ -177,20 +177,25 @@ class Video(Part):
             # The error itself is left off: its text holds the whole URL.
             raise kind(f"{self.label} {what}: {cause}") from None
 
-    def _receiver(self, period: float, stop: threading.Event) -> Receiver:
+    def _receiver(self, period: float, stop: threading.Event) -> AbstractContextManager[tuple[Any, Iterator[Received]]]:
         datagrams = self._location.lower().startswith(("udp:", "rtp:"))
         self._timeout_s = max(_DATAGRAM_TIMEOUT_S if datagrams else FAULT_AFTER_S, 4 * period)
         if self._remote:  # FFmpeg's own timeout comes first, and may take two reads.
-            return Receiver(self._checked, stop, 2 * max(_OPEN_TIMEOUT_S, self._timeout_s) + 1, self._timeout_s)
-        return Receiver(self._checked, stop, self._timeout_s + 1 if self.reopens else math.inf, math.inf)
+            return receiving(self._checked, stop, 2 * max(_OPEN_TIMEOUT_S, self._timeout_s) + 1, self._timeout_s)
+        return receiving(self._checked, stop, self._timeout_s + 1 if self.reopens else math.inf, math.inf)
 
     def captures(self, period: float, stop: threading.Event) -> Generator[Capture, None, None]:
         import av
 
-        decoder, receiver = None, self._receiver(period, stop) if self.live else None
+        decoder = None
         try:
-            with receiver or self._checked() as container:
-                yield from (decoder := Decoder(container, self._track, receiver or map(Received, container.demux())))
+            with ExitStack() as opened:
+                if self.live:
+                    container, packets = opened.enter_context(self._receiver(period, stop))
+                else:
+                    container = opened.enter_context(self._checked())
+                    packets = map(Received, container.demux())
+                yield from (decoder := Decoder(container, self._track, packets))
         except WrongSourceError:
             raise
         except HanetError as error:
