@@ -213,12 +213,9 @@ class _Bench:
         assert contender.bundle
         on_cpu = contender.facts["processor"] == machine.cpu_name()
         meter = None if self.meter and self.meter.gpu_only and on_cpu else self.meter
-        view, rival = contender.bundle.manifest.preprocessing, contender.facts.get("rival", False)
-        profiles = contender.bundle.manifest.profiles.values()
-        contender.pipeline = stack.enter_context(
-            TimedPipeline(contender.job, view, self.source, meter, rival, profiles)
-        )
-        contender.pipeline.load()
+        manifest, rival = contender.bundle.manifest, contender.facts.get("rival", False)
+        contender.pipeline = stack.enter_context(TimedPipeline(self.source, meter, rival))
+        contender.pipeline.load(contender.job, manifest.preprocessing, () if rival else manifest.profiles.values())
 
     def measure(self) -> None:
         """As many as fit in memory are loaded together, and make one group."""

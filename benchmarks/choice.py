@@ -61,16 +61,12 @@ class NumberedRow:
 def entries(runs: Sequence[Run]) -> list[NumberedRow]:
     """Two runs on devices of one name, perhaps in two power modes, are told apart by their place."""
     names = Counter(run.device.name for run in runs)
-    rows = [
-        (
-            f"{run.device.name} (run {place})" if names[run.device.name] > 1 else run.device.name,
-            row,
-            run.deadline_ms or 1000 / run.fps,
-        )
-        for place, run in enumerate(runs, 1)
-        for row in run.rows
-    ]
-    return [NumberedRow(number, *row) for number, row in enumerate(rows, 1)]
+    listed: list[NumberedRow] = []
+    for place, run in enumerate(runs, 1):
+        device = f"{run.device.name} (run {place})" if names[run.device.name] > 1 else run.device.name
+        for row in run.rows:
+            listed.append(NumberedRow(len(listed) + 1, device, row, run.deadline_ms or 1000 / run.fps))
+    return listed
 
 
 def by_basis(listed: Sequence[NumberedRow]) -> dict[str, list[NumberedRow]]:

@@ -49,40 +49,28 @@ class _TimedPrefilter(Prefilter):
 class TimedPipeline(ExitStack):
     """A rival is charged for decoding, preparing and its engine alone: it has no prefilter, and stores nothing."""
 
-    def __init__(
-        self,
-        job: Job,
-        preprocessing: Preprocessing,
-        source: Source,
-        meter: Meter | None,
-        rival: bool,
-        profiles: Iterable[Profile] = (),
-    ) -> None:
+    def __init__(self, source: Source, meter: Meter | None, rival: bool) -> None:
         super().__init__()
-        self._job, self._preprocessing, self._source, self._rival = job, preprocessing, source, rival
-        self._meter = meter
+        self._source, self._meter, self._rival = source, meter, rival
         self._taken: defaultdict[float, list[dict[str, float]]] = defaultdict(list)
         """By period: each timed frame's seconds in each stage."""
         self._decode_s = self._startup_s = self._memory_mb = 0.0
         self._rates: list[float] = []
         self._entries: list[Entry] = []
-        self._familiarity = Familiarity(() if rival else profiles)
 
-    def load(self) -> None:
+    def load(self, job: Job, preprocessing: Preprocessing, profiles: Iterable[Profile] = ()) -> None:
         start = time.perf_counter()
-        self.engine = Supervisor(
-            lambda: Worker(self._job), realtime=False, waits=True, clock=Clock(), stop=threading.Event()
-        )
+        self.engine = Supervisor(lambda: Worker(job), realtime=False, waits=True, clock=Clock(), stop=threading.Event())
         self.callback(self.engine.close)
         self.engine.ready()
         assert self.engine.worker is not None
         self._worker, self._startup_s = self.engine.worker, time.perf_counter() - start
-        self._prefilter = _TimedPrefilter(_NEVER_SKIPS, 1.0, 0.5, self._preprocessing.mask_share)
-        stages = Stages(RunningModel(self.engine, Classes()), Alarm(1.0), self._familiarity, self._prefilter)
+        self._prefilter = _TimedPrefilter(_NEVER_SKIPS, 1.0, 0.5, preprocessing.mask_share)
+        stages = Stages(RunningModel(self.engine, Classes()), Alarm(1.0), Familiarity(profiles), self._prefilter)
         self._scorer = Scorer(stages, self._entries.extend, key_frames=KeyFrameSelector(0))
         self._study = Study.create(self.enter_context(tempfile.TemporaryDirectory()))
         self.callback(self._study.close)
-        self._arrivals = arrivals(self._source, Reading(), self._preprocessing, captures=self._round_and_round())
+        self._arrivals = arrivals(self._source, Reading(), preprocessing, captures=self._round_and_round())
 
     def _round_and_round(self) -> Iterator[Capture]:
         start = time.perf_counter()

@@ -64,11 +64,6 @@ def study_warnings(overview: Overview) -> list[str]:
     return list(dict.fromkeys(warnings))
 
 
-def describe(study: Study, overview: Overview) -> dict[str, Any]:
-    """All that a report of this study alone says, but for its pictures."""
-    return _describe(study, [StudyPart(study, overview)], overview)
-
-
 def _reviewed(parts: Sequence[StudyPart]) -> dict[str, Any]:
     """The findings, and what the reader made of them, with their times from the examination's start."""
     landmarks: dict[LandmarkName, dict[str, Any]] = {}
@@ -105,7 +100,9 @@ def _reviewed(parts: Sequence[StudyPart]) -> dict[str, Any]:
     }
 
 
-def _describe(study: Study, parts: Sequence[StudyPart], overview: Overview) -> dict[str, Any]:
+def describe(study: Study, overview: Overview, parts: Sequence[StudyPart] = ()) -> dict[str, Any]:
+    """All that a report says, but for its pictures. With no `parts`, it is of this study alone."""
+    parts = parts or [StudyPart(study, overview)]
     first, patient = parts[0].study, study.patient()
     frames, state = overview.counts.total(), study_state(any(part.study.is_recording() for part in parts), overview)
     unscored = frames - overview.counts["scored"] - overview.counts["skipped"]
@@ -223,7 +220,7 @@ def write_report(
     earlier = earlier_files(page, studies, ",".join(_COLUMNS[:4]).encode())
     pdf_path = _pdf_path(page, pdf, earlier)
     parts, overview = join(studies)
-    facts = _describe(study, parts, overview)
+    facts = describe(study, overview, parts)
     marks = Counter(finding["mark"] or "unreviewed" for finding in facts["findings"])
     facts["marks"] = {mark: marks[mark] for mark in ("confirmed", "dismissed", "unreviewed")}
     if confirmed_only:

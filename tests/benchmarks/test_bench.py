@@ -108,8 +108,8 @@ def test_each_stage_is_charged_the_time_that_it_takes(tmp_path, monkeypatch):
     ):
         monkeypatch.setattr(owner, name, taking(seconds, getattr(owner, name)))
     source = Source(write_images(tmp_path, some_frames(3)))
-    with stages.TimedPipeline(None, Preprocessing(size=96, mask_diameter=84), source, None, rival=False) as pipeline:
-        pipeline.load()
+    with stages.TimedPipeline(source, None, rival=False) as pipeline:
+        pipeline.load(None, Preprocessing(size=96, mask_diameter=84))
         for period in (0, 0.5):
             pipeline.turn(3, period)
         pipeline.time_a_batch()
