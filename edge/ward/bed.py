@@ -11,10 +11,11 @@ from typing import Any
 
 from ..core.errors import HanetError, first_line
 from ..hospital.metrics import Vitals
+from ..hospital.notifier import Notifier
 from ..pipeline.monitor import Monitor
 from ..sources import Source, redact
 from ..sources.watch import is_picture
-from ..study.database import Patient, Study
+from ..study.database import Patient, Study, entries
 from ..study.events import Event, FaultEvent, SummaryEvent
 from ..study.overview import Overview
 from ..study.patient import confirm
@@ -22,16 +23,9 @@ from ..web.page_state import PageState
 from .config import BedConfig
 from .history import History, Latest
 
-
-@dataclass(frozen=True)
-class Services:
-    """What a bed has from its ward."""
-
-    open: Callable[[BedConfig, Source, Path, Path | Patient], Monitor]
-    """Given a study's folder; and its patient or, if it is resumed, the release that it began with."""
-    heard: Callable[["Bed", Event], None]
-    tell: Callable[["Bed", FaultEvent], None]
-    """Of a fault that no run can report."""
+Opener = Callable[[BedConfig, Source, Path, Path | Patient], Monitor]
+"""Is given a study's folder; and its patient or, if it is resumed, the release that it began with."""
+Hearer = Callable[["Bed", Event], None]
 
 
 @dataclass(frozen=True)
@@ -52,8 +46,11 @@ def _written(file: Path) -> float:
 
 
 class Bed:
-    def __init__(self, config: BedConfig, folder: Path, vitals: Vitals, services: Services) -> None:
-        self.config, self.name, self.vitals, self._services = config, config.name, vitals, services
+    def __init__(
+        self, config: BedConfig, folder: Path, vitals: Vitals, opener: Opener, heard: Hearer, notifier: Notifier | None
+    ) -> None:
+        self.config, self.name, self.vitals = config, config.name, vitals
+        self._open, self._heard, self._notifier = opener, heard, notifier
         self.page_state: PageState | None = None
         self.problem: str | None = None
         self.lost_frames = False
@@ -106,7 +103,7 @@ class Bed:
                 raise HanetError("the folder has changed")
             before = self._history.read_before(latest.studies[:-1], files)
             source.leave_out(before.present, before.contents)
-        self._follow(self._services.open(self.config, source, folder / latest.study, latest.bundle))
+        self._follow(self._open(self.config, source, folder / latest.study, latest.bundle))
 
     def start(self, title: str | None, resume: bool = False) -> None:
         """`resume` says that the patient of the study under way is that of the one before."""
@@ -140,7 +137,7 @@ class Bed:
 
             def opened(source: Source, patient: Patient) -> Monitor:
                 folder = history.folder / history.new_name()
-                return undo.enter_context(self._services.open(self.config, source, folder, patient))
+                return undo.enter_context(self._open(self.config, source, folder, patient))
 
             aside = None
             if unread and source.watched and (other := self.config.open()).watched:
@@ -179,7 +176,7 @@ class Bed:
     def _hear(self, monitor: Monitor, is_main: bool) -> None:
         try:
             for event in monitor.events():
-                self._services.heard(self, event)
+                self._heard(self, event)
             assert isinstance(event, SummaryEvent)
             self.lost_frames |= not event.complete
             if is_main and event.ended == "source_lost":
@@ -190,8 +187,9 @@ class Bed:
             self._fail(error)
 
     def _fail(self, error: Exception) -> None:
-        if not self.problem:
-            self._services.tell(self, FaultEvent(kind="source_lost", state="began", message=""))
+        if self._notifier and not self.problem:  # No run can report this fault.
+            fault = FaultEvent(kind="source_lost", state="began", message="")
+            self._notifier.listener(bed=self.name)(entries([fault]), None)
         self.problem, self.vitals.failed = redact(first_line(error)), True
 
     def _end(self) -> None:

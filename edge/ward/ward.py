@@ -1,7 +1,6 @@
 """A ward: its beds, and what they share."""
 
 import threading
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -20,9 +19,8 @@ from ..inference.policy import Policy
 from ..pipeline.monitor import Monitor
 from ..pipeline.plan import Plan, resolve_plan
 from ..sources import Source
-from ..study.database import Patient, entries
-from ..study.events import Event, FaultEvent
-from .bed import Bed, Services
+from ..study.database import Patient
+from .bed import Bed, Hearer
 from .config import BedConfig, WardConfig
 from .engines import EnginePool
 
@@ -47,12 +45,7 @@ class Ward(ExitStack):
     """A new examination takes the release that is installed then, and keeps it. `heard` gets every bed's events."""
 
     def __init__(
-        self,
-        config: WardConfig,
-        policy: Policy,
-        notifier: Notifier | None,
-        heard: Callable[[Bed, Event], None],
-        progress: Progress,
+        self, config: WardConfig, policy: Policy, notifier: Notifier | None, heard: Hearer, progress: Progress
     ) -> None:
         super().__init__()
         self._config, self._notifier, self._progress = config, notifier, progress
@@ -62,9 +55,8 @@ class Ward(ExitStack):
         self._installed = ExitStack()
         """The installed release's engines, which stay loaded between examinations."""
         self.studies, self.metrics = config.studies, Metrics("bed")
-        services = Services(self._open, heard, self._tell)
         self.beds = {
-            bed.name: Bed(bed, config.studies / bed.name, self.metrics.vitals(bed.name), services)
+            bed.name: Bed(bed, config.studies / bed.name, self.metrics.vitals(bed.name), self._open, heard, notifier)
             for bed in config.beds
         }
         with ExitStack() as opened:
@@ -107,10 +99,6 @@ class Ward(ExitStack):
         if self._notifier:
             monitor.listen(self._notifier.listener(study=monitor.study.id, bed=bed.name))
         return monitor
-
-    def _tell(self, bed: Bed, fault: FaultEvent) -> None:
-        if self._notifier:
-            self._notifier.listener(bed=bed.name)(entries([fault]), None)
 
     def wake(self) -> None:
         """Start the beds that should be running, side by side, since a source may take seconds to answer."""
