@@ -4,7 +4,7 @@ import asyncio
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 
 from aiohttp import web
@@ -95,10 +95,12 @@ def serving_site(site: Callable[[], StudySite], access: Access, listener: socket
         loop.close()
 
 
+@contextmanager
 def serving(
     page_state: PageState, access: Access, listener: socket.socket, metrics: Metrics | None = None
-) -> AbstractContextManager[None]:
-    return serving_site(lambda: StudySite(metrics or Metrics(), None, lambda: [page_state]), access, listener)
+) -> Iterator[None]:
+    with serving_site(lambda: StudySite(metrics or Metrics(), None, lambda: [page_state]), access, listener):
+        yield
 
 
 def folder_site(folder: Path) -> StudySite:
