@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError
 
 from ..edge.bundle.manifest import Record
 from ..edge.core.clock import utc_now
-from ..edge.core.errors import HanetError, validation_message
+from ..edge.core.errors import HanetError, explained
 from ..evaluation.metrics import Estimate
 
 RESULTS = "bench.json"
@@ -148,9 +148,7 @@ def read_runs(paths: Sequence[Path]) -> list[Run]:
     for path in (path / RESULTS if path.is_dir() else path for path in paths):
         if path.stat().st_size > _MAX_BYTES:
             raise HanetError(f"{path} is past the limit of {_MAX_BYTES >> 20} MB for a result file")
-        try:
+        with explained(f"{path} is not a result of this `hanet bench`", ValidationError):
             results = Results.model_validate_json(path.read_bytes(), extra="ignore")
-        except ValidationError as error:
-            raise HanetError(f"{path} is not a result of this `hanet bench`: {validation_message(error)}") from error
         runs += [run for run in results.runs if run not in runs]
     return runs

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal, TypeAlias
 
 from ..edge.bundle.manifest import Classes
-from ..edge.core.errors import HanetError, listing
+from ..edge.core.errors import HanetError, explained, listing
 from ..edge.core.files import sha256_file, sha256_text
 from ..edge.imaging.frames import Crop, Image, cropped
 from ..edge.imaging.image_files import read_image
@@ -86,10 +86,8 @@ class Sample:
     def read(self) -> Image:
         if self.path is None:
             raise HanetError(f"the image of {self} is missing")
-        try:
+        with explained(self.where, HanetError):
             return read_image(self.path)
-        except HanetError as error:
-            raise HanetError(f"{self.where}: {error}") from error
 
 
 def _counts(samples: Iterable[Sample]) -> dict[str, int]:
@@ -216,10 +214,8 @@ def chosen_kinds(options: LabelOptions) -> list[Kind]:
 
 
 def _cases_from_names(rows: list[LabelRow], pattern: str) -> list[LabelRow]:
-    try:
+    with explained(f"--case-pattern {pattern!r} is not a regular expression", re.error):
         compiled = re.compile(pattern)
-    except re.error as error:
-        raise HanetError(f"--case-pattern {pattern!r} is not a regular expression: {error}") from error
     found = [compiled.search(PurePosixPath(row.file).name) or compiled.search(row.file) for row in rows]
     if unmatched := [f"{row.where} ({row.file})" for row, match in zip(rows, found, strict=True) if not match]:
         raise HanetError(f"--case-pattern {pattern!r} finds no case in {listing(unmatched, 3)}")

@@ -33,8 +33,10 @@ def test_fp32_reproduces_the_checkpoints_figures(real):
     assert {name: round(found[name], 4) for name in expected} == expected
 
 
-def test_int8_keeps_the_margins_in_both_cpu_backends(real, real_data):
+def test_int8_keeps_the_margins_in_both_cpu_backends(real, real_data, monkeypatch):
     bundle, frames, reference = real
+    # No score depends on the profile, which at this size would take longer than all the rest.
+    monkeypatch.setattr("hanet.calibration.int8.fit_profile", lambda *arguments: (None, np.zeros(0)))
     calibrate(bundle, read_labels(real_data / "crohnipi/train.csv"), frames=48)
     for backend in ("openvino", "onnxruntime"):
         errors = frames.log_odds(choose_engine(bundle, backend, "int8").open(), "", Progress()) - reference()

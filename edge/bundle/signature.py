@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import HanetError, first_line, listing, require
+from ..core.errors import HanetError, explained, first_line, listing, require
 from ..core.files import sha256_file, staged_file, write_atomically
 from .folder import MANIFEST, WEIGHTS, Bundle
 from .formats import parse_manifest
@@ -65,11 +65,11 @@ def sign(bundle: Bundle, key: Path, password: str | None = None) -> None:
         write_atomically(
             part.path / SIGNED, part.manifest.model_dump_json(indent=1, exclude=_ON_THE_DEVICE).encode(), public=True
         )
-    with staged_file(bundle.path / SIGNATURE, public=True) as staged:
-        try:
-            signer.set_hashing_config(_hashing(bundle)).sign(bundle.path, staged)
-        except ValueError as error:
-            raise HanetError(f"{bundle.path} cannot be signed: {first_line(error)}") from error
+    with (
+        staged_file(bundle.path / SIGNATURE, public=True) as staged,
+        explained(f"{bundle.path} cannot be signed", ValueError),
+    ):
+        signer.set_hashing_config(_hashing(bundle)).sign(bundle.path, staged)
 
 
 def _differences(signed: Any, found: Any, name: str = "") -> list[str]:

@@ -29,5 +29,10 @@ def utc_now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="milliseconds")
 
 
+def clock_was_set(utc: str) -> bool:
+    """A machine with no battery for its clock starts in 1970, or in 2000."""
+    return utc >= "2020"
+
+
 def seconds_between(earlier: str, later: str) -> float:
     return max(0.0, (datetime.fromisoformat(later) - datetime.fromisoformat(earlier)).total_seconds())

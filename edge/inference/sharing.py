@@ -89,7 +89,7 @@ class EngineShare:
     period: float
     waits: bool
     stop: threading.Event
-    release: Callable[[], None]
+    close: Callable[[], None]
     _due: float = 0.0
     _failed: bool = False
 
@@ -114,6 +114,3 @@ class EngineShare:
             return prediction
 
         return answer
-
-    def close(self) -> None:
-        self.release()

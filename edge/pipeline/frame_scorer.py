@@ -1,5 +1,6 @@
 """Scoring single pictures, for a program that has its own source and keeps its own record."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -33,7 +34,7 @@ class FrameScore:
     """Why it is unlike the frames that the bundle knows. Its flag counts, but its low score shows nothing."""
 
 
-class FrameScorer:
+class FrameScorer(AbstractContextManager["FrameScorer"]):
     """A bundle's engine in this process, chosen as `stream` chooses it. One thread may use it at a time."""
 
     def __init__(
@@ -85,9 +86,6 @@ class FrameScorer:
 
     def close(self) -> None:
         self._engine.close()
-
-    def __enter__(self) -> "FrameScorer":
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

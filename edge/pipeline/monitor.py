@@ -4,7 +4,7 @@ import math
 import queue
 import threading
 from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeAlias
@@ -53,7 +53,7 @@ def _claimed(study: Study, opened: ExitStack) -> Study:
     return study
 
 
-class Monitor:
+class Monitor(AbstractContextManager["Monitor"]):
     """Flags the frames of a source and records them in a study.
 
     With `realtime` a file is replayed at the capsule's rate and the oldest waiting frame gives way under overload;
@@ -191,9 +191,6 @@ class Monitor:
         self._unused.close()
         for thread, timeout in zip(self._threads, (None, 1, 1), strict=False):  # A disk or a source may hang.
             thread.join(timeout)
-
-    def __enter__(self) -> "Monitor":
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from ..bundle.manifest import Manifest, Preprocessing
-from ..core.clock import seconds_between, utc_now
+from ..core.clock import clock_was_set, seconds_between, utc_now
 from ..core.errors import HanetError
 from ..core.files import storable
 from ..sources import Source, SourceLostError
@@ -22,7 +22,6 @@ from .feed import Reading, arrivals
 
 PROVEN_SHORT_S = 120.0
 """No receiver passes to another patient in a shorter break."""
-_CLOCK_WAS_SET = "2020"
 _SLACK_S = 600.0
 """A last file that seems further than this from when it was read shows that the clock has been set."""
 
@@ -118,7 +117,7 @@ def _gap_s(study: Study, last_heard: str) -> float:
     """After a new boot only the time of day tells, and not if it was never set."""
     if math.isfinite(gap_s := study.break_s()):
         return gap_s
-    return seconds_between(last_heard, utc_now()) if last_heard >= _CLOCK_WAS_SET else 0.0
+    return seconds_between(last_heard, utc_now()) if clock_was_set(last_heard) else 0.0
 
 
 def _after_a_gap(overview: Overview, source: Source, gap_s: float) -> Position:

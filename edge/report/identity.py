@@ -6,13 +6,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import TypeAlias
 
+from ..core.clock import clock_was_set
 from ..core.errors import HanetError, missing
 from ..sources import Source
 from ..sources.dicom import IDENTIFIERS, SEVERAL_STUDIES, identifiers, identity_hash
 from ..study.database import Study
 from ..study.events import StartEvent
 from ..study.patient import joined
-from .dates import examined_utc
 
 Identity: TypeAlias = dict[str, str]
 """By DICOM's keywords."""
@@ -81,6 +81,12 @@ def source_patient(studies: Sequence[Study]) -> Identity | None:
 
 def _comparable(name: str, value: str) -> str:
     return value.rstrip("^ ").casefold() if name == "PatientName" else value.strip()
+
+
+def examined_utc(study: Study) -> str | None:
+    """When the examination began, if the study saw that. A recording may be scored on any later day."""
+    start = next((event for event in study.events() if isinstance(event, StartEvent)), None)
+    return study.created if start and start.live and clock_was_set(study.created) else None
 
 
 def identify(study: Study, given: Mapping[str, str], moved_to: Path | None) -> Identity:

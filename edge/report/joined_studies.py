@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..core.clock import seconds_between
+from ..core.clock import clock_was_set, seconds_between
 from ..study.database import Study
 from ..study.events import Event, FaultEvent, FrameEvent, StartEvent, SummaryEvent
 from ..study.overview import Overview
 from ..study.reading_time import duration
-from .dates import clock_was_set
 
 
 @dataclass(frozen=True)

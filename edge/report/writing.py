@@ -10,7 +10,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from ..core.clock import utc_now
+from ..core.clock import clock_was_set, utc_now
 from ..core.errors import counted, missing, require
 from ..core.files import refuse_existing
 from ..core.progress import SILENT, Progress
@@ -24,9 +24,8 @@ from ..study.overview import Overview
 from ..study.patient import UNCONFIRMED, joined
 from ..study.reading_time import SECONDS_PER_FLAG, clock_time, duration, manual_seconds
 from . import words as report_words
-from .dates import UNSET_CLOCK, clock_was_set, examined_utc
 from .files import dicom_folder, earlier_files, replace_files
-from .identity import Identity, source_patient
+from .identity import Identity, examined_utc, source_patient
 from .illustrations import illustrated
 from .joined_studies import StudyPart, join
 from .marks import all_findings
@@ -36,6 +35,7 @@ from .transit import Transit
 ILLUSTRATED, ILLUSTRATED_IN_PRINT = 300, 100
 """The findings that get a heat map and neighbours. The others get a small key frame, or the file would open slowly."""
 GAPS_LISTED = 200
+UNSET_CLOCK = "this machine's clock was not set, so the study's dates and the length of any pause may be wrong"
 SCREEN_FAULT = "the screen had a fault, so frames that it skipped may show lesions"
 UNTIMED_BREAK = "a break is of unknown length, so the times after it are too early"
 UNTIMED_GAP = "a gap is of unknown length, so the times after it may be too early"

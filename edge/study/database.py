@@ -15,7 +15,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from ..core.clock import since_boot, utc_now
-from ..core.errors import HanetError
+from ..core.errors import HanetError, explained
 from ..core.files import make_file, make_folder, refuse_occupied, sha256_text, storable
 from ..core.locks import is_locked, locked
 from ..imaging.frames import Floats
@@ -112,12 +112,10 @@ class Study:
         # On an archive's read-only disk SQLite cannot make the files through which readers and writers meet.
         frozen = not os.access(self.path.parent, os.W_OK) and not Path(f"{self.path}-wal").exists()
         address = f"{self.path.absolute().as_uri()}?{'immutable=1' if frozen else 'mode=rw'}"
-        try:
-            with closing(sqlite3.connect(address, uri=True)) as database:
-                begin_reading(database)
-                yield database
-        except (sqlite3.Error, ValueError) as error:
-            raise HanetError(f"{self.path} is damaged: {error}") from error
+        damaged = explained(f"{self.path} is damaged", sqlite3.Error, ValueError)
+        with damaged, closing(sqlite3.connect(address, uri=True)) as database:
+            begin_reading(database)
+            yield database
 
     def _latest(self, table: str) -> tuple[Any, ...] | None:
         with self.reading() as database:

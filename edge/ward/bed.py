@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import HanetError, first_line
+from ..core.errors import HanetError, explained, first_line
 from ..hospital.metrics import Vitals
 from ..hospital.notifier import Notifier
 from ..pipeline.monitor import Monitor
@@ -114,10 +114,8 @@ class Bed:
                 raise HanetError(f"{self.name} has no examination to go on with")
             if self.running or self._closing:
                 raise HanetError(f"{self.name} has an examination under way: end that first")
-            try:
+            with explained(f"{self.name} cannot start", OSError):
                 return self._begin(self._history.latest(), Patient(title=title, bed=self.name), since=math.inf)
-            except OSError as error:
-                raise HanetError(f"{self.name} cannot start: {first_line(error)}") from error
 
     def _begin(self, latest: Latest | None, patient: Patient, since: float = -math.inf) -> None:
         """Nothing in a file says whose it is. So unread ones from before `since` get a study of their own."""

@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Field, ValidationError
 
 from ..bundle.record import Record
-from ..core.errors import HanetError, first_line, validation_message
+from ..core.errors import HanetError, explained
 from ..imaging.frames import Crop
 from ..pipeline.feed import Reading
 from ..sources import Source, redact
@@ -75,12 +75,8 @@ def read_config(path: Path) -> WardConfig:
     """Its paths are relative to the file."""
     if path.stat().st_size > _MAX_BYTES:
         raise HanetError(f"{path} is past the limit of 1 MB for a ward's configuration")
-    try:
+    with explained(f"{path} is not TOML in UTF-8", ValueError), explained(str(path), ValidationError):
         config = WardConfig.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
-    except ValidationError as error:
-        raise HanetError(f"{path}: {validation_message(error)}") from None
-    except ValueError as error:
-        raise HanetError(f"{path} is not TOML in UTF-8: {first_line(error)}") from None
     folder = path.absolute().parent
     beds = [bed.model_copy(update={"source": _placed(bed.source, folder)}) for bed in config.beds]
     addresses = {}

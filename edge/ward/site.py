@@ -92,7 +92,7 @@ class WardSite(StudySite):
 
     def home(self) -> list[web.RouteDef]:
         return [
-            *page_routes("", "ward.html"),
+            *page_routes("", "ward"),
             web.get("/state", self.state),
             web.get(_BED, redirect("{bed}/")),
             web.get(f"{_BED}/", self.latest_study),

@@ -31,14 +31,14 @@ _OPTIONS = {"backend", "precision", "prefilter"}
 class _Remembering(Policy):
     """Hashing a release for each new examination would take a core from those that are under way."""
 
-    checked: list[tuple[Bundle, str | None]] = field(default_factory=list)
+    checked: dict[Bundle, str | None] = field(default_factory=dict)
 
     def signer(self, bundle: Bundle) -> str | None:
-        if not any(known is bundle for known, _ in self.checked):
-            self.checked.append((bundle, Policy.signer(self, bundle)))
+        if bundle not in self.checked:
+            self.checked[bundle] = Policy.signer(self, bundle)
         if self.trust:
             check_manifest(bundle)  # Its screen's is read from the disk each time.
-        return next(signer for known, signer in self.checked if known is bundle)
+        return self.checked[bundle]
 
 
 class Ward(ExitStack):

@@ -12,6 +12,7 @@ from aiohttp import web
 from pydantic import BaseModel, Field, ValidationError
 
 from ..core.errors import HanetError, validation_message
+from ..rendering.pages import render
 from ..study.changes import Change, Index
 from ..study.database import NotStoredError
 from .page_state import PageState
@@ -22,7 +23,7 @@ _PAUSE_S = 0.1
 """However fast frames come, a page costs no more than one answer in this time. A hidden tab's own timers are slowed."""
 _MOST_FRAMES = 500
 _ASSET = r"/{name:[\w-]+\.(?:js|css|txt)}"
-_TYPES = {"js": "text/javascript", "css": "text/css", "html": "text/html"}
+_TYPES = {"js": "text/javascript", "css": "text/css", "txt": "text/plain"}
 _Body = TypeVar("_Body", bound=BaseModel)
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -59,11 +60,11 @@ def _assets() -> dict[str, bytes]:
 
 async def asset(page: str, request: web.Request) -> web.Response:
     """The file that the route names, or else the page itself."""
-    name = request.match_info.get("name", page)
+    if not (name := request.match_info.get("name")):
+        return web.Response(body=render("hanet.edge.web", "shell.html", page=page), content_type="text/html")
     if name not in _assets():
         raise web.HTTPNotFound
-    kind = _TYPES.get(name.rpartition(".")[2], "text/plain")
-    return web.Response(body=_assets()[name], content_type=kind, charset="utf-8")
+    return web.Response(body=_assets()[name], content_type=_TYPES[name.rpartition(".")[2]], charset="utf-8")
 
 
 def page_routes(prefix: str, page: str) -> list[web.RouteDef]:
@@ -133,7 +134,7 @@ class StudyPage:
         return {tab: sent for tab, sent in self._tabs.items() if time.monotonic() - sent[1] < 3 * HEARTBEAT_S}
 
     async def page(self, request: web.Request) -> web.Response:
-        return await asset("live.html", request)
+        return await asset("live", request)
 
     async def state(self, request: web.Request, site: Callable[[], dict[str, Any]]) -> web.Response:
         since = 0

@@ -201,7 +201,7 @@ class StudySite:
     def routes(self) -> list[web.RouteDef]:
         listing = [
             web.get("/studies", redirect("studies/")),
-            *page_routes("/studies", "worklist.html"),
+            *page_routes("/studies", "worklist"),
             web.get("/studies/state", self._worklist_state),
         ]
         return [

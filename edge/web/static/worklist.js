@@ -68,6 +68,7 @@ function show(next) {
 }
 
 history.replaceState(null, "", location.pathname);
+document.title = "Worklist";
 root.replaceChildren();
 setInterval(draw, 1000);
 link.follow(() => `state?${new URLSearchParams(asked)}${list ? "&again" : ""}`, show, draw);

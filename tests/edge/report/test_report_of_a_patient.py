@@ -9,8 +9,8 @@ import pytest
 from station import START, Station, mark
 from tools import hanet, hanet_json, snapshot
 
-from hanet.edge.report.dates import UNSET_CLOCK
 from hanet.edge.report.pictures import decode_jpeg
+from hanet.edge.report.writing import UNSET_CLOCK
 from hanet.edge.study.changes import LandmarkChange, store_change
 from hanet.edge.study.database import Patient, Study
 from hanet.edge.study.patient import UNCONFIRMED, confirm
