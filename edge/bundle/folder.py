@@ -7,9 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
-from ..core.errors import HanetError, first_line, validation_message
+from ..core.errors import HanetError, explained
 from ..core.files import sha256_file, sha256_text, staged_folder, write_atomically
 from ..core.locks import locked
 from .formats import parse_manifest
@@ -55,11 +53,8 @@ def _read_manifest(folder: Path) -> Manifest:
         raise HanetError(f"{folder} is not a bundle: {cause}. `hanet export` makes one")
     if (folder / MANIFEST).stat().st_size > MAX_MANIFEST_BYTES:
         raise HanetError(f"{folder} is damaged: {MANIFEST} is past the limit of {MAX_MANIFEST_BYTES >> 20} MB")
-    try:
+    with explained(f"{folder} is damaged, so copy it again. {MANIFEST} is not valid", ValueError, RecursionError):
         return parse_manifest(folder / MANIFEST)
-    except (ValueError, RecursionError) as error:
-        cause = validation_message(error) if isinstance(error, ValidationError) else first_line(error)
-        raise HanetError(f"{folder} is damaged: {MANIFEST} is not valid ({cause}). Copy it again") from error
 
 
 class Bundle:

@@ -65,10 +65,8 @@ def sign(bundle: Bundle, key: Path, password: str | None = None) -> None:
         write_atomically(
             part.path / SIGNED, part.manifest.model_dump_json(indent=1, exclude=_ON_THE_DEVICE).encode(), public=True
         )
-    with (
-        staged_file(bundle.path / SIGNATURE, public=True) as staged,
-        explained(f"{bundle.path} cannot be signed", ValueError),
-    ):
+    refused = explained(f"{bundle.path} cannot be signed", ValueError)
+    with staged_file(bundle.path / SIGNATURE, public=True) as staged, refused:
         signer.set_hashing_config(_hashing(bundle)).sign(bundle.path, staged)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...edge import Bundle, HanetError, Progress, Reading, Source
-from ...edge.core.errors import first_line, require
+from ...edge.core.errors import explained, require
 from ...edge.core.files import make_folder, sha256_text, write_atomically
 from ...edge.pipeline.plan import Plan, resolve_plan
 from ...edge.sources import redact, visible_files
@@ -31,10 +31,8 @@ def _on_a_cluster(address: str, jobs: Mapping[Path, ScoringJob], progress: Progr
     require("cluster")
     from distributed import Client, as_completed
 
-    try:
+    with explained(f"no Dask scheduler answers at {redact(address)}", OSError, ValueError):
         client = Client(address, timeout=_CONNECT_S, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise HanetError(f"no Dask scheduler answers at {redact(address)}: {first_line(error)}") from error
     with client:
         if not client.nthreads():
             progress.note("The cluster has no workers yet: waiting for one.")
