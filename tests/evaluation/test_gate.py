@@ -101,5 +101,6 @@ def test_another_network_is_judged_against_the_labels(signal, frames, cases, ver
     found = compare(truth, teacher, 2 * student, threshold=0.5, cases=names, reference_threshold=0.5, limits=limits)
     assert (found.verdict, found.losses.ulcers_lost > 0.03 * found.losses.reference_found) == (verdict, True)
     assert ("too few cases" in " ".join(found.reasons)) == (verdict == "inconclusive")
+    assert found.inferior == (verdict == "fail")
     expected = roc_auc_score(truth, student) - roc_auc_score(truth, teacher)
     assert found.non_inferiority["AUC"].value == pytest.approx(expected)
