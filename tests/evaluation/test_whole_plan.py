@@ -25,7 +25,7 @@ FEWER = "--max-ulcer-loss", 0.1, "--precision", "fp32"
 
 
 def assembled(folder, spikes):
-    """Two synthetic recordings. Views rest, a lesion lasts three frames, and a spike is one frame that looks like it."""
+    """Two synthetic recordings. Views rest, a lesion lasts three frames, and a spike is one frame like those."""
     drawn = list(labelled_frames(31, 8, 16, SIZE))
     ulcers = iter(image for image, _, area in drawn if area > 0.01)
     normals = iter([image for image, _, area in drawn if not area] * 2)
