@@ -55,6 +55,7 @@ def fit_command(
     ] = None,
 ) -> int:
     """Fit the limits that skip most and keep the findings, and check them on the last third of the recordings."""
+    Bundle(bundle).require_changeable()
     if screen:
         if labels:
             raise HanetError("--labels does not go with --screen, which keeps all of the full model's flags")

@@ -1,6 +1,7 @@
 """The folder that is copied to the device, and the rules for what a redone step invalidates."""
 
 import hashlib
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -35,6 +36,9 @@ WEIGHTS = "weights.safetensors"
 CURRENT = "current"
 """In a folder that `hanet install` keeps: the link to the release that runs."""
 RELEASES = "releases"
+RELEASE_NAME = re.compile(r"\d{4}-[0-9a-f]{12}")
+KEYED = ".keyed"
+"""In a release that was installed with a key, so that the loss of the key does not end the checks."""
 ON_THE_DEVICE = {"format_version", "engines", "verdicts", "gated", "gate_profiles", "split"}
 """The part of a manifest that each device adds to. No signature covers it."""
 UNTUNED_THRESHOLD = 0.5
@@ -79,13 +83,18 @@ class Bundle:
     def installed(self) -> str | None:
         """The release's name, if it lies in a folder that `hanet install` keeps."""
         path = self.path.resolve()
-        return path.name if path.parent.name == RELEASES and (path.parent.with_name(CURRENT)).is_symlink() else None
+        return path.name if path.parent.name == RELEASES and RELEASE_NAME.fullmatch(path.name) else None
 
     @property
     def installed_key(self) -> Path | None:
         """The public key that it was installed with."""
-        key = self.path.resolve().with_name(f"{self.installed}.pub") if self.installed else None
-        return key if key and key.exists() else None
+        if not self.installed:
+            return None
+        if (key := self.path.resolve().with_name(f"{self.installed}.pub")).exists():
+            return key
+        if (self.path / KEYED).exists():
+            raise HanetError(f"{key} is missing, and {self.installed} was installed with it: put that public key back")
+        return None
 
     def require_changeable(self) -> None:
         if self.installed:

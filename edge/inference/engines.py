@@ -236,8 +236,13 @@ def choose_engine(
         elif spec.precision == "int8" != precision and verdict and (verdict.speedup or 0) <= 1:
             passed_over.append(f"; {spec} is no faster")
         else:
-            progress.note(f"auto chose {spec} on {spec.backend.processor()}{''.join(passed_over)}")
-            return spec
+            chosen = spec
+            if bundle.installed and not verdict:  # It was accepted with whichever engine had passed.
+                others = candidates(bundle, backend, precision)
+                chosen = next((other for other in others if other.standing(threshold) == "verified"), spec)
+            why = "".join(passed_over) if chosen is spec else "; it is the one that has passed"
+            progress.note(f"auto chose {chosen} on {chosen.backend.processor()}{why}")
+            return chosen
     raise HanetError(
         f"`auto` has nothing to run: {' and '.join(failed)} failed verification. "
         "Mend the bundle, or name both --backend and --precision to run one anyway"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..bundle.folder import Bundle
-from ..bundle.signature import check_signature
+from ..bundle.signature import check_manifest, check_signature, is_signed
 
 
 @dataclass(frozen=True)
@@ -16,4 +16,6 @@ class Policy:
 
     def signer(self, bundle: Bundle) -> str | None:
         key = Path(self.trust) if self.trust else bundle.installed_key
+        if not key and bundle.installed and is_signed(bundle):
+            check_manifest(bundle)
         return check_signature(bundle, key) if key else None

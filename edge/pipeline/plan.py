@@ -8,6 +8,7 @@ from ..bundle.folder import Bundle, check_threshold
 from ..bundle.manifest import AlarmRule, Shortcut, Threshold, VerdictRecord
 from ..bundle.prefilter_records import PrefilterRecord, ScreenRecord
 from ..bundle.profile import Profile
+from ..bundle.signature import is_signed
 from ..core import machine
 from ..core.errors import HanetError
 from ..core.progress import SILENT, Progress
@@ -88,6 +89,8 @@ class Plan:
             warnings.append(
                 f"this engine gives no pooled features, so another camera's frames may pass as familiar{cure}"
             )
+        if self.bundle.installed and is_signed(self.bundle) and not self.signer:
+            warnings.append("the release's signature was not checked, as its folder holds no key: give --trust")
         if problem := machine.gpu_problem():
             warnings.append(problem)
         return warnings
@@ -190,6 +193,7 @@ def resolve_plan(
     prefilter: bool = True,
     policy: Policy | None = None,
     trial: bool = False,
+    build: bool = True,
     progress: Progress = SILENT,
 ) -> Plan:
     """Its engines are built if need be. A shortcut runs only where it has passed, unless this is its `trial`."""
@@ -200,11 +204,12 @@ def resolve_plan(
             f"a signature holds a run to the signed threshold, {bundle.threshold:.4g}: leave out --threshold"
         )
     engine = choose_engine(bundle, backend, precision, threshold, progress)
-    engine.built(progress)
+    if build:
+        engine.built(progress)
     plan = replace(_with_fitted_shortcuts(engine, threshold, reading or Reading(), prefilter), signer=signer)
     plan = plan if trial else _with_passed_shortcuts(plan)
     if policy.require_verified:
         _require_verified(plan)
-    for each in plan.engines:
+    for each in plan.engines if build else ():
         each.built(progress)
     return plan
