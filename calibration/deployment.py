@@ -3,18 +3,18 @@
 import functools
 import shutil
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..edge import Bundle, CheckFailedError, Crop, HanetError, Progress, Reading
+from ..edge import Bundle, Crop, HanetError, Progress, Reading
 from ..edge.bundle.manifest import Calibration, Part
 from ..edge.core.errors import counted
 from ..edge.core.files import refuse_occupied, staged_folder
 from ..edge.core.progress import SILENT
 from ..edge.imaging.frames import lit_pixels
-from ..edge.inference.engines import candidates, time_backends, usable_backends
+from ..edge.inference.engines import EngineSpec, usable_backends
 from ..evaluation import LabelOptions, Limits, read_labels
 from ..evaluation.criteria import criteria_for
 from ..evaluation.labels import LabelledSet
@@ -27,6 +27,8 @@ from ..export import ExportOptions
 from ..export.evidence import Evidence
 from ..export.exporter import Exporter
 from ..export.settling import check_bundle
+from ..release.gate_data import check_destination, write_gate_data
+from ..release.precisions import gate_precisions
 from ..release.record import write_record
 from .int8 import DEFAULT_FRAMES, check_frames, quantise, scratch_folder
 from .sampling import DARKNESS_FLOOR, StoredFrame, calibration_data, sample_frames, used
@@ -67,13 +69,14 @@ def deploy(
     labels: LabelOptions | None = None,
     limits: Limits | None = None,
     records: Path | None = None,
+    gate_data: Path | None = None,
     darkness_floor: float = DARKNESS_FLOOR,
     progress: Progress = SILENT,
 ) -> Deployment:
     """From a checkpoint or a bundle to a verified engine. `data` is split by case for each step with no set of its own.
 
     Input is checked first, and a new bundle appears only once it is ready for the gate. Without `out`, a bundle is
-    changed in place.
+    changed in place. `gate_data` is a new folder for a copy of the gate's frames, which `install` can be given.
     """
     check_frames(frames)
     check_sensitivity(DEFAULT_SENSITIVITY if sensitivity is None else sensitivity)
@@ -85,6 +88,8 @@ def deploy(
         raise HanetError("give --out, the folder for the new bundle")
     if not in_place:
         refuse_occupied(out)
+    if gate_data:
+        check_destination(gate_data, out, records)
     if given:
         criteria_for(given, limits)
     if given and in_place:
@@ -143,6 +148,8 @@ def deploy(
             calibrated = quantise(bundle, chosen, frames, scratch, crop, progress) if chosen else None
             tuned = tune_on(bundle, tuning, wanted, Reading().period, progress) if tuning else None
             bundle.store_split({**split, **bundle.manifest.split})
+    if gate_data:
+        write_gate_data(gate, gate_data)
     done = Deployment(Bundle(out), calibrated, tuned)
     warnings = [*_hidden_field(gate), *(tuned.warnings if tuned else [])]
     warnings += _verify(done, gate, backend, precision, limits, progress)
@@ -193,28 +200,13 @@ def _split(
 def _verify(
     done: Deployment, frames: Frames, backend: str, precision: str, limits: Limits | None, progress: Progress
 ) -> list[str]:
-    """Verify the precisions, fastest first, up to the one that `auto` will run. Returns why any was passed over."""
-    if backend == "auto":
-        with suppress(CheckFailedError):  # An engine that cannot be built is dealt with below.
-            time_backends(done.bundle, precision, progress)
-    best = next(candidates(done.bundle, backend, precision)).backend.name
-    specs, setbacks = list(candidates(done.bundle, best, precision)), []
+    """Returns why any precision was passed over."""
     reference, criteria = reference_scores(done.bundle, frames, progress), criteria_for(done.bundle, limits)
-    for spec, following in zip(specs, [*specs[1:], None], strict=True):
-        try:
-            plan = trial_plan(done.bundle, best, spec.precision, None, Reading(crop=frames.crop), True, progress)
-            gate = verify_engine(plan, frames, reference, criteria, progress)
-        except CheckFailedError as error:
-            if following is None:
-                raise
-            setback = str(error)
-        else:
-            done.verifications.append(gate)
-            slower = gate.verdict == "pass" and gate.record.speedup is not None and gate.record.speedup <= 1
-            hopeless = gate.record.weak_reference or gate.comparison.reference_falls_short
-            if following is None or not (gate.verdict == "fail" or slower) or hopeless:
-                break
-            setback = f"{spec} passed, but is no faster" if slower else f"{spec} failed the gate"
-        setbacks.append(f"{setback}; {following} was verified instead")
-        progress.note(f"{setback}: verifying {following}")
+
+    def gate(spec: EngineSpec) -> Verification:
+        reading = Reading(crop=frames.crop)
+        plan = trial_plan(done.bundle, spec.backend.name, spec.precision, None, reading, True, progress)
+        return verify_engine(plan, frames, reference, criteria, progress)
+
+    done.verifications, setbacks = gate_precisions(done.bundle, backend, precision, gate, progress)
     return setbacks

@@ -1,6 +1,7 @@
 """`hanet deploy`."""
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -18,20 +19,25 @@ from .options import Criteria, CropOption, DarknessFloor, Frames, Labels, Record
 from .terminal import Terminal
 
 
+def show_gates(terminal: Terminal, gates: Sequence[Verification], warnings: Sequence[str] = ()) -> None:
+    """The figures of each precision that was tried, and the verdict of the last."""
+    *passed_over, last = gates
+    for gate in passed_over:
+        show_comparison(terminal, gate)
+        terminal.say(f"{gate.spec} is passed over: {'; '.join(gate.comparison.reasons) or 'it is no faster'}.")
+    show_comparison(terminal, last)
+    terminal.warn(warning for warning in warnings if warning not in last.warnings)
+    terminal.say("")
+    show_verdict(terminal, last)
+
+
 def show_deployment(terminal: Terminal, done: Deployment) -> None:
     show_export(terminal, done.bundle.manifest)
     if done.calibration:
         show_calibration(terminal, done.calibration)
     if done.tuning:
         show_tuning(terminal, done.tuning, done.bundle.manifest.classes)
-    *passed_over, last = done.verifications
-    for gate in passed_over:
-        show_comparison(terminal, gate)
-        terminal.say(f"{gate.spec} is passed over: {'; '.join(gate.comparison.reasons) or 'it is no faster'}.")
-    show_comparison(terminal, last)
-    terminal.warn(warning for warning in done.record["warnings"] if warning not in last.warnings)
-    terminal.say("")
-    show_verdict(terminal, last)
+    show_gates(terminal, done.verifications, done.record["warnings"])
     terminal.say(f"Bundle: {done.bundle.path}\nRelease record: {done.record['record_html']}")
 
 
@@ -72,6 +78,9 @@ def deploy_command(
     frames: Frames = DEFAULT_FRAMES,
     darkness_floor: DarknessFloor = DARKNESS_FLOOR,
     records: Records = None,
+    gate_data: Annotated[
+        Path | None, Option(metavar="DIR", help="Copy the gate's frames and labels here, for `install --verify`.")
+    ] = None,
 ) -> int:
     """Turn a model into a verified bundle. It exports, calibrates, tunes and verifies, and writes the record."""
     done = deploy(
@@ -90,9 +99,12 @@ def deploy_command(
         limits=limits,
         darkness_floor=darkness_floor,
         records=records,
+        gate_data=gate_data,
         progress=terminal,
     )
     show_deployment(terminal, done)
+    if gate_data:
+        terminal.say(f"The gate's frames, for `hanet install --verify`: {gate_data}")
     terminal.say(f"Next, {next_step(done.verifications[-1], target)}")
-    terminal.result({"bundle": str(done.bundle.path), **done.record})
+    terminal.result({"bundle": str(done.bundle.path), "gate_data": gate_data and str(gate_data), **done.record})
     return 0 if done.verdict == "pass" else 1

@@ -36,7 +36,7 @@ OWN_OPTIONS = {
     "calibrate": {USUAL: "frames darkness_floor repair_data"},
     "tune": {USUAL: "sensitivity false_findings_per_hour"},
     "verify": {USUAL: "backend precision threshold against"},
-    "install": {USUAL: "into verify trust require_verified"},
+    "install": {USUAL: "into verify trust unverified allow_worse"},
     "ward": {USUAL: "notify"},
     "evaluate": {USUAL: "out threshold"},
     "compare": {USUAL: "out sensitivity"},
@@ -73,7 +73,7 @@ SHARED_OPTIONS = {
     "mask_diameter order ulcer_index arch classes multi_label expect",
     "Whole recordings": "alarm_rule rest times frame_numbers skip_missing cache scheduler",
     "Reading labels": "root sheet file_column label_column case_column area_column case_pattern ulcer normal",
-    "Output": "records notify as_json debug",
+    "Output": "records gate_data notify as_json debug",
 }
 
 

@@ -7,10 +7,11 @@ from ..edge import Bundle, HanetError, Progress
 from ..evaluation.criteria import Limits
 from ..evaluation.examinations.cache import ScoringPlan
 from ..evaluation.examinations.gate import verify_recordings
-from ..evaluation.examinations.lesions import read_examinations
+from ..evaluation.examinations.lesions import Examinations, read_examinations
 from ..evaluation.examinations.rows import LesionOptions, names_recordings
-from ..evaluation.labels import read_labels
+from ..evaluation.labels import LabelledSet
 from ..evaluation.verification import Verification, verify
+from .gate_data import read_gate_data
 
 
 @dataclass(frozen=True)
@@ -23,26 +24,34 @@ class Gate:
     against: Bundle | None = None
     prefilter: bool = True
 
-    def run(self, bundle: Bundle, progress: Progress) -> Verification:
-        scoring = self.scoring
+    def read(self, bundle: Bundle, progress: Progress) -> LabelledSet | Examinations:
         if not names_recordings(self.data, self.lesions.labels):
-            return verify(
-                bundle,
-                read_labels(self.data, self.lesions.labels),
-                backend=scoring.backend,
-                precision=scoring.precision,
-                threshold=self.threshold,
-                limits=self.limits,
-                crop=scoring.reading.crop,
-                against=self.against,
-                progress=progress,
-                prefilter=self.prefilter,
-            )
+            return read_gate_data(self.data, self.lesions.labels, bundle.manifest, progress)
         if self.against:
             raise HanetError("--against takes labelled frames. On recordings, use `hanet compare`")
-        exams = read_examinations(self.data, bundle.manifest.classes, scoring.reading, self.lesions)
+        exams = read_examinations(self.data, bundle.manifest.classes, self.scoring.reading, self.lesions)
         for note in exams.notes:
             progress.note(note)
-        return verify_recordings(
-            bundle, exams, scoring, progress, threshold=self.threshold, limits=self.limits, prefilter=self.prefilter
+        return exams
+
+    def judge(self, bundle: Bundle, data: LabelledSet | Examinations, progress: Progress) -> Verification:
+        scoring = self.scoring
+        if isinstance(data, Examinations):
+            return verify_recordings(
+                bundle, data, scoring, progress, threshold=self.threshold, limits=self.limits, prefilter=self.prefilter
+            )
+        return verify(
+            bundle,
+            data,
+            backend=scoring.backend,
+            precision=scoring.precision,
+            threshold=self.threshold,
+            limits=self.limits,
+            crop=scoring.reading.crop,
+            against=self.against,
+            progress=progress,
+            prefilter=self.prefilter,
         )
+
+    def run(self, bundle: Bundle, progress: Progress) -> Verification:
+        return self.judge(bundle, self.read(bundle, progress), progress)
