@@ -2,17 +2,20 @@
 
 import os
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from ..edge import Bundle
+from ..edge import Bundle, Reading
 from ..edge.bundle.signature import SIGNATURE, sign
-from ..evaluation.labels import read_labels
-from ..release.installation import Acceptance, Switch, install, rollback
+from ..release.acceptance import Acceptance
+from ..release.gate import Gate
+from ..release.installation import Switch, install, rollback
 from .command import command
-from .options import BundlePath, CropOption, Labels, PolicyOption, TargetOption
+from .deploy import show_gates
+from .options import BundlePath, CropOption, Lesions, PolicyOption, Scoring, TargetOption
 from .terminal import Terminal
 
 
@@ -33,27 +36,39 @@ def sign_command(
 
 
 def _show_switch(terminal: Terminal, folder: Path, switch: Switch) -> None:
+    for line in switch.compared:
+        terminal.say(line)
     terminal.warn(switch.warnings)
     instead = f", in the place of {switch.previous}" if switch.previous else ""
     terminal.say(f"{folder} now runs the release {switch.release}{instead}.")
     terminal.say(f"Its engine, {switch.engine}, has passed its self-test, and is {switch.standing}.")
+    if switch.record_html:
+        terminal.say(f"Release record: {switch.record_html}")
     terminal.result({"bundle": str(folder), **asdict(switch)})
 
 
-@command("hanet install bundle --into /opt/hanet/model --trust release.pub")
+@command("hanet install bundle --into /opt/hanet/model --trust release.pub --verify test.csv")
 def install_command(
     terminal: Terminal,
     bundle: BundlePath,
     into: Annotated[Path, Option(metavar="DIR", help="The folder of releases. Runs are given it as their BUNDLE.")],
     policy: PolicyOption,
-    target: TargetOption,
-    labels: Labels,
-    crop: CropOption,
-    verify: Annotated[Path | None, Option(metavar="DATA", help="Also pass the gate here, on these frames.")] = None,
+    scoring: Scoring,
+    lesions: Lesions,
+    verify: Annotated[
+        Path | None, Option(metavar="DATA", help="Pass the gate here, on these labelled frames or recordings.")
+    ] = None,
+    unverified: Annotated[
+        bool, Option("--unverified", help="Install without a pass here, unless it has failed.")
+    ] = False,
+    allow_worse: Annotated[
+        bool, Option("--allow-worse", help="Install even if it is clearly worse than the present release.")
+    ] = False,
 ) -> None:
-    """Switch to a bundle, once it and its engine are checked. A running examination keeps its own."""
-    wanted = Acceptance(policy, **target, gate=read_labels(verify, labels) if verify else None, crop=crop)
-    _show_switch(terminal, into, install(Bundle(bundle), into, wanted, terminal))
+    """Switch to a bundle, once it meets its criteria here. A running examination keeps its own."""
+    gate = Gate(verify, scoring, lesions) if verify else None
+    wanted = Acceptance(policy, scoring.backend, scoring.precision, scoring.reading, gate, unverified, allow_worse)
+    _show_switch(terminal, into, install(Bundle(bundle), into, wanted, terminal, partial(show_gates, terminal)))
 
 
 @command("hanet rollback /opt/hanet/model")
@@ -65,4 +80,4 @@ def rollback_command(
     crop: CropOption,
 ) -> None:
     """Switch back to the release before the present one."""
-    _show_switch(terminal, folder, rollback(folder, Acceptance(policy, **target, crop=crop), terminal))
+    _show_switch(terminal, folder, rollback(folder, Acceptance(policy, **target, reading=Reading(crop=crop)), terminal))

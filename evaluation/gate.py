@@ -15,7 +15,7 @@ from ..edge.imaging.frames import Floats
 from .metrics import Estimate, Flags, Judged, estimate, ratio
 
 _ROUNDING = 1e-12
-_FEWEST_CASES = 5
+FEWEST_CASES = 5
 """With fewer, a bootstrap over cases is no guide."""
 
 
@@ -254,8 +254,8 @@ def non_inferior(differences: Mapping[str, Estimate], limits: Criteria, cases: S
             found &= Judgement("fail", [f"{said}, which is clearly past the limit of {limit:g}"])
         elif each.low is None or each.low < -limit - _ROUNDING:
             found &= Judgement("inconclusive", [f"{said}: there are too few cases to tell a loss of {limit:g}"])
-    if count < _FEWEST_CASES:
-        few = f"the set names {counted(count, 'case')}: too few cases to tell, since it takes {_FEWEST_CASES}"
+    if count < FEWEST_CASES:
+        few = f"the set names {counted(count, 'case')}: too few cases to tell, since it takes {FEWEST_CASES}"
         found &= Judgement("inconclusive", [few])
     return found
 

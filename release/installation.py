@@ -6,31 +6,36 @@ to a release that has passed its checks.
 
 import os
 import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from ..edge import Bundle, CheckFailedError, Crop, HanetError, Progress, Reading
-from ..edge.bundle.folder import CURRENT, RELEASES, write_manifest
+from ..edge import Bundle, CheckFailedError, HanetError, Policy, Progress
+from ..edge.bundle.folder import CURRENT, KEYED, RELEASES, write_manifest
+from ..edge.bundle.manifest import Used
 from ..edge.bundle.signature import check_files, check_manifest, is_signed
-from ..edge.core.files import staged_folder, write_atomically
+from ..edge.core.files import naming, write_atomically
 from ..edge.core.locks import locked
+from ..edge.imaging.frames import crop_text
 from ..edge.inference.engines import candidates
-from ..edge.inference.policy import Policy
-from ..edge.pipeline.plan import resolve_plan
+from ..edge.pipeline.plan import Plan
 from ..evaluation.labels import LabelledSet
-from ..evaluation.verification import verify
+from ..evaluation.verification import Verification
+from .acceptance import Acceptance, rebuild_passed_engines, unfailed_plan
+from .history import (
+    HistoryEntry,
+    failures_here,
+    linked,
+    previous_of,
+    read_history,
+    releases_in,
+    subject_of,
+    write_history,
+)
 from .self_test import require_self_test
-
-
-@dataclass(frozen=True)
-class Acceptance:
-    """What a release must pass on this device."""
-
-    policy: Policy = field(default_factory=Policy)
-    backend: str = "auto"
-    precision: str = "auto"
-    gate: LabelledSet | None = None
-    crop: Crop | None = None
+from .trial import RECORDS, Trial
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,11 @@ class Switch:
     engine: str
     standing: str
     warnings: list[str]
+    compared: list[str] = field(default_factory=list)
+    """With the release that it replaces."""
+    record_html: str | None = None
+    record_json: str | None = None
+    verifications: list[dict[str, Any]] = field(default_factory=list)
 
 
 def _checked_signature(bundle: Bundle, policy: Policy) -> list[str]:
@@ -48,31 +58,6 @@ def _checked_signature(bundle: Bundle, policy: Policy) -> list[str]:
         check_manifest(bundle)
     check_files(bundle)
     return [] if signer else ["no signature was checked: give --trust PUBLIC_KEY"]
-
-
-def _accepted(bundle: Bundle, wanted: Acceptance, progress: Progress) -> tuple[str, str]:
-    if wanted.gate:
-        gate = verify(
-            bundle, wanted.gate, backend=wanted.backend, precision=wanted.precision, crop=wanted.crop, progress=progress
-        )
-        if gate.verdict != "pass":
-            raise CheckFailedError(f"{gate.spec} did not pass the gate: {'; '.join(gate.comparison.reasons)}")
-    # Whether a verdict that came with the bundle holds is known only once its engine has been built again.
-    passed = {verdict.key for verdict in bundle.manifest.verdicts if verdict.verdict == "pass"}
-    for each in candidates(bundle, wanted.backend, wanted.precision):
-        if (each.graph_sha256, each.backend.name, each.backend.processor()) in passed:
-            each.built(progress)
-    plan = resolve_plan(
-        bundle,
-        reading=Reading(crop=wanted.crop),
-        policy=wanted.policy,
-        progress=progress,
-        backend=wanted.backend,
-        precision=wanted.precision,
-    )
-    for each in plan.engines:
-        require_self_test(each)
-    return str(plan.engine), plan.standing
 
 
 def _sync(*paths: Path) -> None:
@@ -91,59 +76,136 @@ def _link(link: Path, target: str) -> None:
     _sync(link.parent)
 
 
-def _target(link: Path) -> str | None:
-    return link.readlink().name if link.is_symlink() else None
-
-
 def _with_key(wanted: Acceptance, folder: Path, release: str | None) -> Acceptance:
     """Each release keeps the key that it was checked with, so one rename switches both."""
-    if wanted.policy.trust or not (key := folder / RELEASES / f"{release}.pub").exists():
+    key = folder / RELEASES / f"{release}.pub"
+    if wanted.policy.trust or not (key.exists() or (folder / RELEASES / str(release) / KEYED).exists()):
         return wanted
+    if not key.exists():
+        raise HanetError(f"{key} is missing, and {release} was installed with it: put it back, or give --trust")
     return replace(wanted, policy=replace(wanted.policy, trust=key))
 
 
-def install(bundle: Bundle, folder: Path, wanted: Acceptance, progress: Progress) -> Switch:
-    """No signature covers an engine, so those that came with the bundle are left behind, and built here."""
-    releases, wanted = folder / RELEASES, _with_key(wanted, folder, _target(folder / CURRENT))
-    if folder.exists() and not releases.is_dir() and (not folder.is_dir() or any(folder.iterdir())):
-        raise HanetError(f"{folder} holds other files than releases: give --into a new or an empty folder")
-    if folder.resolve().is_relative_to(bundle.path.resolve()):
-        raise HanetError(f"{folder} is inside the bundle: give --into another folder")
-    _checked_signature(bundle, wanted.policy)
-    releases.mkdir(parents=True, exist_ok=True)
-    with locked(folder, f"another install or rollback is changing {folder}"):
-        for abandoned in releases.glob(".*.partial"):
-            abandoned.unlink() if abandoned.is_symlink() else shutil.rmtree(abandoned)
-        number = 1 + max((int(path.name[:4]) for path in releases.glob("[0-9]" * 4 + "-*")), default=0)
-        name, previous = f"{number:04}-{bundle.manifest.model_sha256[:12]}", _target(folder / CURRENT)
-        with staged_folder(releases / name, public=True) as staged:
-            left_behind = shutil.ignore_patterns(".*", "engines")
-            shutil.copytree(bundle.path, staged, dirs_exist_ok=True, copy_function=shutil.copyfile, ignore=left_behind)
+@contextmanager
+def _staged(bundle: Bundle, release: Path) -> Iterator[Bundle]:
+    """A copy that has the release's name, and is as read-only, so that it is judged just as it will run.
+
+    No signature covers an engine, so those that came with the bundle are left behind, and built here.
+    """
+    for abandoned in release.parent.glob(".*.partial"):
+        shutil.rmtree(abandoned) if abandoned.is_dir() and not abandoned.is_symlink() else abandoned.unlink()
+    scratch = release.with_name(f".{release.name}.partial")
+    staged, left_behind = scratch / RELEASES / release.name, shutil.ignore_patterns(".*", "engines")
+    try:
+        with naming(release, staged):
+            shutil.copytree(bundle.path, staged, copy_function=shutil.copyfile, ignore=left_behind)
             for part in (staged, *staged.glob("screen-*")):
                 part.chmod(0o755)  # It may have come from a medium that cannot be written.
                 write_manifest(part, Bundle(part).manifest.model_copy(update={"engines": ()}))
-            warnings = _checked_signature(copy := Bundle(staged), wanted.policy)
-            engine, standing = _accepted(copy, wanted, progress)
+            yield Bundle(staged)
             _sync(staged, *staged.rglob("*"))
-        _sync(releases)
+            staged.replace(release)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    _sync(release.parent)
+
+
+def _warnings(plan: Plan, wanted: Acceptance) -> list[str]:
+    warnings = [*plan.bundle.manifest.warnings, *([] if plan.tuning else ["untuned"]), *plan.stage_warnings]
+    if plan.passes and (crop := crop_text(plan.reading.crop)):
+        warnings.append(f"it is verified only for runs that are given --crop {crop}")
+    if not {wanted.backend, wanted.precision} <= {"auto", plan.engine.backend.name, plan.engine.precision}:
+        warnings.append(f"the engine that was named has not passed here, so a run with no options takes {plan.engine}")
+    return warnings
+
+
+def _ran(plan: Plan) -> dict[str, Any]:
+    return {"engine": str(plan.engine), "standing": plan.standing}
+
+
+def _next_name(bundle: Bundle, folder: Path, history: list[HistoryEntry]) -> str:
+    """Studies name their release, so the number of one that was deleted is not used again."""
+    taken = [path.name for path in releases_in(folder)] + [each.release for each in history if each.action != "refusal"]
+    return f"{1 + max((int(name[:4]) for name in taken), default=0):04}-{bundle.manifest.model_sha256[:12]}"
+
+
+def _check_folder(folder: Path, bundle: Bundle) -> None:
+    if folder.exists() and not (folder / RELEASES).is_dir() and (not folder.is_dir() or any(folder.iterdir())):
+        raise HanetError(f"{folder} holds other files than releases: give --into a new or an empty folder")
+    if folder.resolve().is_relative_to(bundle.path.resolve()):
+        raise HanetError(f"{folder} is inside the bundle: give --into another folder")
+
+
+def install(
+    bundle: Bundle,
+    folder: Path,
+    wanted: Acceptance,
+    progress: Progress,
+    show: Callable[[Sequence[Verification]], None] = lambda gates: None,
+) -> Switch:
+    """`show` is given the gates as soon as they have run. Their record is written whether or not it is installed."""
+    releases, data = folder / RELEASES, None
+    _check_folder(folder, bundle)
+    _checked_signature(bundle, _with_key(wanted, folder, linked(folder / CURRENT)).policy)
+    next(candidates(bundle, wanted.backend, wanted.precision))
+    if gate := wanted.gate:
+        scoring = replace(gate.scoring, cache=gate.scoring.cache or folder / RECORDS / "scores")
+        wanted, data = replace(wanted, gate=replace(gate, scoring=scoring)), gate.read(bundle, progress)
+        if isinstance(data, LabelledSet):
+            data.for_classes(bundle.manifest.classes).judged()
+    releases.mkdir(parents=True, exist_ok=True)
+    with locked(folder, f"another install or rollback is changing {folder}"):
+        history, previous = read_history(folder), linked(folder / CURRENT)
+        name, wanted = _next_name(bundle, folder, history), _with_key(wanted, folder, previous)
+        with _staged(bundle, releases / name) as copy:
+            warnings = _checked_signature(copy, wanted.policy)
+            for failure in failures_here(folder, history, subject_of(copy.manifest)):
+                if failure not in copy.manifest.verdicts:
+                    copy.store_verdict(failure, Used())
+            (trial := Trial(copy, wanted, data, progress)).run_gate()
+            if trial.gates:
+                show(trial.gates)
+            try:
+                plan = trial.accept(releases / previous if previous else None)
+            except CheckFailedError as error:
+                if not (record := trial.filed(folder, f"not installed: {error}")):
+                    raise
+                write_history(folder, [*history, trial.entry(record, action="refusal", reason=str(error))])
+                page = record["record_html"]
+                raise CheckFailedError(f"{error}. Nothing was switched. Release record: {page}") from error
+            record = trial.filed(folder)
+            if wanted.policy.trust:
+                (copy.path / KEYED).touch()
         if previous:
             _link(releases / f"{name}.previous", previous)
         if wanted.policy.trust:
             write_atomically(releases / f"{name}.pub", Path(wanted.policy.trust).read_bytes(), public=True)
         _link(folder / CURRENT, f"{RELEASES}/{name}")
-    return Switch(name, previous, engine, standing, copy.manifest.warnings + warnings)
+        entry = trial.entry(record, action="install", previous=previous, reason=trial.despite, **_ran(plan))
+        write_history(folder, [*history, entry])
+    warnings = [*_warnings(plan, wanted), *warnings, *trial.notes]
+    return Switch(name, previous, **_ran(plan), warnings=warnings, compared=trial.succession.figures, **record)
 
 
 def rollback(folder: Path, wanted: Acceptance, progress: Progress) -> Switch:
-    """To the release that ran when the present one was installed, if that still passes its checks."""
+    """To the release that ran when the present one was installed, if that is whole and has not failed since."""
     if not (folder / CURRENT).is_symlink():
         raise HanetError(f"nothing is installed in {folder}: give the folder that `hanet install --into` was given")
     with locked(folder, f"another install or rollback is changing {folder}"):
-        present = _target(folder / CURRENT)
-        if not (earlier := _target(folder / RELEASES / f"{present}.previous")):
+        history, present = read_history(folder), linked(folder / CURRENT)
+        if not (earlier := previous_of(folder, present)):
             raise HanetError(f"{present} is the first release in {folder}, so there is none to go back to")
         bundle, wanted = Bundle(folder / RELEASES / earlier), _with_key(wanted, folder, earlier)
         warnings = _checked_signature(bundle, wanted.policy)
-        engine, standing = _accepted(bundle, wanted, progress)
+        rebuild_passed_engines(bundle, wanted, progress)
+        plan = unfailed_plan(bundle, wanted, progress)
+        for each in plan.engines:
+            require_self_test(each)
+        if wanted.policy.trust and not (key := folder / RELEASES / f"{earlier}.pub").exists():
+            write_atomically(key, Path(wanted.policy.trust).read_bytes(), public=True)
         _link(folder / CURRENT, f"{RELEASES}/{earlier}")
-    return Switch(earlier, present, engine, standing, bundle.manifest.warnings + warnings)
+        entry = HistoryEntry(
+            action="rollback", release=earlier, previous=present, model=bundle.manifest.model_name, **_ran(plan)
+        )
+        write_history(folder, [*history, entry])
+    return Switch(earlier, present, str(plan.engine), plan.standing, _warnings(plan, wanted) + warnings)

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 from functools import reduce
 from pathlib import Path
@@ -120,10 +121,13 @@ def test_install_switches_a_run_keeps_its_release_and_rollback_returns(
     assert "is not signed" in hanet("install", float_bundle.path, "--into", into, status=2).stderr  # It keeps the key.
     hanet("sign", float_bundle.path, "--key", keys / "release.key")
     before = snapshot(into)
-    assert "is unverified" in hanet("install", float_bundle.path, "--into", into, "--require-verified", status=2).stderr
+    assert "is unverified" in hanet("install", float_bundle.path, "--into", into, "--require-verified", status=1).stderr
+    assert re.search(
+        "add --verify DATA.* or --unverified", hanet("install", float_bundle.path, "--into", into, status=1).stderr
+    )
     assert snapshot(into) == before
     with Monitor(running := Bundle(into / "current"), Source(video), tmp_path / "study", realtime=False) as monitor:
-        assert hanet_json("install", float_bundle.path, "--into", into)["previous"] == first["release"]
+        assert hanet_json("install", float_bundle.path, "--into", into, "--unverified")["previous"] == first["release"]
         assert (running.path.name, Bundle(into).threshold, list(monitor.events())[-1].complete) == (
             first["release"],
             0.5,
@@ -131,6 +135,12 @@ def test_install_switches_a_run_keeps_its_release_and_rollback_returns(
         )
     assert hanet_json("rollback", into).items() >= {"release": first["release"], "standing": "verified"}.items()
     assert Bundle(into).threshold == running.threshold
+    written = hanet_json("info", into)["history"]
+    (into / "history.json").unlink()  # An earlier hanet-edge wrote none.
+    for history in (written, hanet_json("info", into)["history"]):
+        steps = [(each["action"], each["release"][:4]) for each in history]
+        assert steps == [("install", "0001"), ("install", "0002"), ("rollback", "0001")]
+        assert [each["time"] for each in history] == sorted(each["time"] for each in history)
 
 
 def test_an_engine_that_fails_its_self_test_is_not_installed(float_bundle, tmp_path, monkeypatch):
@@ -141,7 +151,10 @@ def test_an_engine_that_fails_its_self_test_is_not_installed(float_bundle, tmp_p
         return lambda: prediction
 
     monkeypatch.setattr(self_test.Worker, "submit", wrong)
-    assert "failed its self-test" in hanet("install", float_bundle.path, "--into", tmp_path / "device", status=1).stderr
+    assert (
+        "failed its self-test"
+        in hanet("install", float_bundle.path, "--into", tmp_path / "device", "--unverified", status=1).stderr
+    )
     assert not snapshot(tmp_path / "device")
 
 
@@ -149,7 +162,7 @@ def test_a_power_cut_at_any_step_of_install_leaves_a_release_that_runs(float_bun
     """What a killed process leaves is what the disk holds at that moment, so it is copied before each change to it."""
     into, cuts = tmp_path / "device", []
     hanet("sign", float_bundle.path, "--key", keys / "release.key")
-    hanet("install", float_bundle.path, "--into", into, "--trust", keys / "release.pub")
+    hanet("install", float_bundle.path, "--into", into, "--trust", keys / "release.pub", "--unverified")
 
     def copying_first(change):
         def changed(*arguments, **options):
@@ -161,11 +174,14 @@ def test_a_power_cut_at_any_step_of_install_leaves_a_release_that_runs(float_bun
     with monkeypatch.context() as patch:
         for owner, name in ((Path, "replace"), (Path, "symlink_to"), (shutil, "copyfile")):
             patch.setattr(owner, name, copying_first(getattr(owner, name)))
-        hanet("install", float_bundle.path, "--into", into)
+        hanet("install", float_bundle.path, "--into", into, "--unverified")
+    switched = cuts.pop()  # The history alone is written after the switch.
+    assert [each["release"][:4] for each in hanet_json("info", switched)["history"]] == ["0001", "0002"]
     assert len(cuts) > 12
     for cut in cuts:
         with FrameScorer(bundle := Bundle(cut), policy=Policy(keys / "release.pub")):
             assert bundle.path.name.startswith("0001-")
     for cut in (cuts[2], cuts[-1]):
-        assert hanet_json("install", float_bundle.path, "--into", cut)["previous"].startswith("0001-")
+        assert hanet_json("install", float_bundle.path, "--into", cut, "--unverified")["previous"].startswith("0001-")
+        assert [each["action"] for each in hanet_json("info", cut)["history"]] == ["install", "install"]
         assert not list(cut.glob("**/*.partial"))

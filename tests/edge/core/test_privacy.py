@@ -42,7 +42,7 @@ def test_what_is_written_is_its_owners_alone_unless_a_setgid_folder_shares_it(ar
 
 
 def test_a_study_and_its_report_are_private_and_a_service_can_read_a_release(bundle, video, tmp_path):
-    hanet("install", bundle.path, "--into", tmp_path / "installed")
+    hanet("install", bundle.path, "--into", tmp_path / "installed", "--unverified")
     hanet("scan", tmp_path / "installed" / "current", video, "--out", tmp_path / "study")
     write_report(Study(tmp_path / "study"), tmp_path / "study" / "report.html")
     assert modes(tmp_path / "study") == {0o600}
