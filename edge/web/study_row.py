@@ -49,11 +49,16 @@ def standing(study: Study, state: str, overview: Overview, unreviewed: set[int])
     }
 
 
-def read_row(study: Study) -> dict[str, Any]:
-    """Frames that were not flagged change no finding, so they are not parsed."""
-    recording, overview, review = study.is_recording(), Overview(), Review.read(study)
+def read_findings(study: Study) -> Overview:
+    """Frames that were not flagged change no finding, so they are not parsed. Its counts and gaps mean nothing."""
+    overview = Overview()
     with study.reading() as database:
         for text, utc in database.execute(f"{_WITHOUT_QUIET_FRAMES} ORDER BY id"):
             overview.add(parse_event(text), utc)
+    return overview
+
+
+def read_row(study: Study) -> dict[str, Any]:
+    recording, review, overview = study.is_recording(), Review.read(study), read_findings(study)
     unreviewed = {number for number in overview.findings if is_unreviewed(overview, number, review)}
     return whose(study) | standing(study, study_state(recording, overview), overview, unreviewed)

@@ -62,7 +62,7 @@ def test_info_says_what_is_left_to_do(float_bundle, video, tmp_path):
     assert "warning: this engine is unverified: it has not passed hanet verify" in said
     hanet("report", tmp_path / "study")
     assert hanet("info", tmp_path / "study").stdout.endswith(f"3 findings, run: hanet review {tmp_path / 'study'}\n")
-    assert "neither a bundle nor a study" in hanet("info", tmp_path, status=2).stderr
+    assert "neither a bundle nor a study" in hanet("info", float_bundle.path / "engines", status=2).stderr
 
 
 def test_progress_in_a_log_is_one_line_a_step(capsys):
