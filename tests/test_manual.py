@@ -19,9 +19,10 @@ from hanet.evaluation.synthetic import SyntheticStudy, write_labelled_set, write
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RELEASES = ROOT / "docs/releases.md"
 NAMESPACE = "unshare", "--map-root-user", "--net"
 IN_THE_README = ["demo", "test", "deploy", "stream", "report", "bench"]
-IN_ORDER = ["doctor", "data", "export", "calibrate", "tune", "verify", "info", "scan", "evaluate", "sign", "install"]
+IN_ORDER = ["doctor", "data", "export", "calibrate", "tune", "verify", "info", "scan", "evaluate"]
 """The other commands whose output the manual shows. Each finds the bundle as those before it left it."""
 MAY_DIFFER = {
     r"(?<= on ).*?\(\w+: [\w ]*\)": "PROCESSOR",
@@ -45,10 +46,15 @@ def commands(page):
     return [command for block in blocks(page, "sh") for command in commands_in(block)]
 
 
+def steps(page):
+    """Each block of commands, and the output block just below it, which is that of its last command."""
+    found = re.findall(r"```sh\n((?:(?!```).*\n)+)```\n(?:```text\n((?s:.*?))```)?", page.read_text())
+    return [(commands_in(above), shown) for above, shown in found]
+
+
 def outputs(names):
-    """The output blocks of these commands. Each belongs to the last command of the block just above it."""
-    pairs = (re.findall(r"```sh\n((?:(?!```).*\n)+)```\n```text\n((?s:.*?))```", page.read_text()) for page in PAGES)
-    found = [(commands_in(above)[-1], shown) for page in pairs for above, shown in page]
+    """The output blocks of these commands, but for the page of releases, which is run from top to bottom."""
+    found = [(above[-1], shown) for page in PAGES if page != RELEASES for above, shown in steps(page) if shown]
     return [(command, shown) for name in names for command, shown in found if command[1] == name]
 
 
@@ -76,17 +82,39 @@ def test_an_output_may_differ_in_its_figures_and_not_in_its_words():
 def test_every_output_block_is_one_that_a_test_produces():
     languages = [name for page in PAGES for name in re.findall(r"^ *```(.*)", page.read_text(), re.MULTILINE)[::2]]
     assert set(languages) <= {"sh", "text", "python", "csv", "toml", "ini"}
-    assert len(outputs(IN_THE_README + IN_ORDER)) == languages.count("text")
+    of_a_release = sum(bool(shown) for _, shown in steps(RELEASES))
+    assert len(outputs(IN_THE_README + IN_ORDER)) + of_a_release == languages.count("text")
 
 
-def test_the_manuals_other_commands_print_what_it_shows(bundle, sets, study, video, keys, tmp_path, monkeypatch):
+def test_a_release_goes_from_deploy_to_rollback_as_its_page_shows(calibrated, study, video, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "120")
+    monkeypatch.setattr("hanet.evaluation.verification.median_latencies", lambda engines: [1, 2])
+    write_labelled_set(tmp_path, 14, 14, 16, study.size)
+    Path("model.pt").symlink_to(calibrated.path)  # The README's test deploys a model's own file.
+    Path("exam.mp4").symlink_to(video)
+    for block, shown in steps(RELEASES):
+        for program, *words in block:
+            if "next-bundle" in words:
+                shutil.copytree("bundle", "next-bundle")
+            here = [word.lstrip("/") for word in words] + ["--sensitivity=0.99"] * (words[0] == "deploy")
+            said = hanet(*here).output if program == "hanet" else subprocess.check_output([program, *here], text=True)
+        assert not not_said(shown, said), said
+    assert {path.stat().st_mode & 0o077 for path in Path("gate").rglob("*")} == {0}
+    deployed, *installed = (json.loads(path.read_text()) for path in sorted(Path().glob("**/release-*.json")))
+    assert [record["data"] for record in installed] == [deployed["data"]] * 2
+    whole = hanet("verify", "opt/hanet/model", "labels.csv", "--json")
+    assert "takes its recorded part" in whole.stderr
+    assert json.loads(whole.stdout)["frames_sha256"] == deployed["data"]["verify"]["sha256"]
+
+
+def test_the_manuals_other_commands_print_what_it_shows(bundle, sets, study, video, tmp_path, monkeypatch):
     """They run as they are written, but with absolute paths moved into the test's folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "120")
     for name, labels in {"train.csv": sets["calibration"], "val.csv": sets["tune"], "test.csv": sets["verify"]}.items():
         Path(name).write_text(labels.read_text().replace("frames/", f"{labels.parent}/frames/"))
-    for name, path in {"exam.mp4": video, **{key.name: key for key in keys.glob("release.*")}}.items():
-        Path(name).symlink_to(path)
+    Path("exam.mp4").symlink_to(video)
     write_three_classes(bundle, "model.onnx")
     write_recordings(tmp_path, (SyntheticStudy(seed, 40, size=study.size, ulcer_every=20) for seed in (1, 2)))
     Path("ulcers.csv").rename("lesions.csv")
