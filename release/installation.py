@@ -35,7 +35,7 @@ from .history import (
     write_history,
 )
 from .self_test import require_self_test
-from .trial import RECORDS, Trial
+from .trial import RECORDS, ReleaseTrial
 
 
 @dataclass(frozen=True)
@@ -162,7 +162,7 @@ def install(
             for failure in failures_here(folder, history, subject_of(copy.manifest)):
                 if failure not in copy.manifest.verdicts:
                     copy.store_verdict(failure, Used())
-            (trial := Trial(copy, wanted, data, progress)).run_gate()
+            (trial := ReleaseTrial(copy, wanted, data, progress)).run_gate()
             if trial.gates:
                 show(trial.gates)
             try:

@@ -24,7 +24,7 @@ RECORDS = "records"
 
 
 @dataclass
-class Trial:
+class ReleaseTrial:
     bundle: Bundle
     wanted: Acceptance
     data: LabelledSet | Examinations | None
