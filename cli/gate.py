@@ -203,7 +203,7 @@ def verify_command(
     ] = None,
     prefilter: Annotated[bool, Option(help="Judge the bundle's prefilter and screen too.")] = True,
 ) -> int:
-    """The release gate: does what will run meet the criteria? `auto` verifies INT8 if the bundle has it."""
+    """Judge what will run by the criteria: the release gate. `auto` verifies INT8 if the bundle has it."""
     opened, folder = Bundle(bundle), record_folder(bundle, records)
     asked = Gate(data, scoring, lesions, limits, threshold, Bundle(against) if against else None, prefilter)
     gate = asked.run(opened, terminal)
