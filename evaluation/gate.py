@@ -15,7 +15,7 @@ from ..edge.imaging.frames import Floats
 from .metrics import Estimate, Flags, Judged, estimate, ratio
 
 _ROUNDING = 1e-12
-_FEWEST_CASES = 5
+FEWEST_CASES = 5
 """With fewer, a bootstrap over cases is no guide."""
 
 
@@ -207,13 +207,14 @@ class Comparison:
     weak_reference: bool
     class_losses: Sequence[ClassLoss] = ()
     reference_falls_short: bool = False
-    """The model fails, so no other precision would do."""
+    """Of a floor, so no other precision would do."""
     reference_threshold: float | None = None
     """If the reference is another bundle, which has a threshold of its own."""
     reached: dict[str, float] = field(default_factory=dict)
     """The figures that the criteria were held to."""
     non_inferiority: dict[str, Estimate] = field(default_factory=dict)
     """Against another network: the paired differences that were judged."""
+    inferior: bool = False
 
     @property
     def judgement(self) -> Judgement:
@@ -264,8 +265,8 @@ def non_inferior(differences: Mapping[str, Estimate], limits: Criteria, cases: S
             found &= Judgement("fail", [f"{said}, which is clearly past the limit of {limit:g}"])
         elif each.low is None or each.low < -limit - _ROUNDING:
             found &= Judgement("inconclusive", [f"{said}: there are too few cases to tell a loss of {limit:g}"])
-    if count < _FEWEST_CASES:
-        few = f"the set names {counted(count, 'case')}: too few cases to tell, since it takes {_FEWEST_CASES}"
+    if count < FEWEST_CASES:
+        few = f"the set names {counted(count, 'case')}: too few cases to tell, since it takes {FEWEST_CASES}"
         found &= Judgement("inconclusive", [few])
     return found
 
@@ -341,11 +342,12 @@ def compare(
         reference=expected,
         engine=found,
         difference=unchanged if itself else after.differences(before, cases),
-        reference_falls_short=judgement.verdict == "fail" if paired else falls_short,
+        reference_falls_short=falls_short and not paired,
         weak_reference=weak,
         class_losses=class_losses,
         reference_threshold=reference_threshold,
         intervals_over=counted(len(set(cases)), "case") if any(cases) else over_frames,
         reached=reached,
         non_inferiority=paired,
+        inferior=bool(paired) and non_inferior(paired, limits, cases).verdict == "fail",
     )

@@ -242,6 +242,8 @@ class VerdictRecord(Record):
     """The figures that were judged, so that stricter criteria can void a pass."""
     falls_short: bool = False
     """The failure was the model's at this threshold, so there it holds for every engine."""
+    inferior: bool = False
+    """To the network that it was judged against. That holds for every engine and threshold."""
     seal: Sha256 | None = None
     """A hash of the verdict with what it judged, so that an edit of either voids it."""
     sealed_by_gate: bool = True
@@ -258,7 +260,8 @@ class VerdictRecord(Record):
         return {name for name, sha256 in fitted.items() if self.shortcuts.get(name) == (sha256, "pass")}
 
     def bears_on(self, key: tuple[str, str, str], threshold: float) -> bool:
-        return self.weak_reference or (self.threshold == threshold if self.falls_short else self.key == key)
+        everywhere = self.weak_reference or self.inferior
+        return everywhere or (self.threshold == threshold if self.falls_short else self.key == key)
 
     def overturns(self, earlier: "VerdictRecord") -> bool:
         """A failure revokes the passes that it bears on. A pass lifts a failure whose every figure it measured."""

@@ -10,7 +10,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from ..core.clock import utc_now
+from ..core.clock import clock_was_set, utc_now
 from ..core.errors import counted, missing, require
 from ..core.files import refuse_existing
 from ..core.progress import SILENT, Progress
@@ -24,9 +24,8 @@ from ..study.overview import Overview
 from ..study.patient import UNCONFIRMED, joined
 from ..study.reading_time import SECONDS_PER_FLAG, clock_time, duration, manual_seconds
 from . import words as report_words
-from .dates import UNSET_CLOCK, clock_was_set, examined_utc
 from .files import dicom_folder, earlier_files, replace_files
-from .identity import Identity, source_patient
+from .identity import Identity, examined_utc, source_patient
 from .illustrations import illustrated
 from .joined_studies import StudyPart, join
 from .marks import all_findings
@@ -36,6 +35,7 @@ from .transit import Transit
 ILLUSTRATED, ILLUSTRATED_IN_PRINT = 300, 100
 """The findings that get a heat map and neighbours. The others get a small key frame, or the file would open slowly."""
 GAPS_LISTED = 200
+UNSET_CLOCK = "this machine's clock was not set, so the study's dates and the length of any pause may be wrong"
 SCREEN_FAULT = "the screen had a fault, so frames that it skipped may show lesions"
 UNTIMED_BREAK = "a break is of unknown length, so the times after it are too early"
 UNTIMED_GAP = "a gap is of unknown length, so the times after it may be too early"
@@ -62,11 +62,6 @@ def study_warnings(overview: Overview) -> list[str]:
     if not all(clock_was_set(run.began) for run in overview.runs):
         warnings.append(UNSET_CLOCK)
     return list(dict.fromkeys(warnings))
-
-
-def describe(study: Study, overview: Overview) -> dict[str, Any]:
-    """All that a report of this study alone says, but for its pictures."""
-    return _describe(study, [StudyPart(study, overview)], overview)
 
 
 def _reviewed(parts: Sequence[StudyPart]) -> dict[str, Any]:
@@ -105,7 +100,9 @@ def _reviewed(parts: Sequence[StudyPart]) -> dict[str, Any]:
     }
 
 
-def _describe(study: Study, parts: Sequence[StudyPart], overview: Overview) -> dict[str, Any]:
+def describe(study: Study, overview: Overview, parts: Sequence[StudyPart] = ()) -> dict[str, Any]:
+    """All that a report says, but for its pictures. With no `parts`, it is of this study alone."""
+    parts = parts or [StudyPart(study, overview)]
     first, patient = parts[0].study, study.patient()
     frames, state = overview.counts.total(), study_state(any(part.study.is_recording() for part in parts), overview)
     unscored = frames - overview.counts["scored"] - overview.counts["skipped"]
@@ -223,7 +220,7 @@ def write_report(
     earlier = earlier_files(page, studies, ",".join(_COLUMNS[:4]).encode())
     pdf_path = _pdf_path(page, pdf, earlier)
     parts, overview = join(studies)
-    facts = _describe(study, parts, overview)
+    facts = describe(study, overview, parts)
     marks = Counter(finding["mark"] or "unreviewed" for finding in facts["findings"])
     facts["marks"] = {mark: marks[mark] for mark in ("confirmed", "dismissed", "unreviewed")}
     if confirmed_only:

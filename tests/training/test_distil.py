@@ -6,7 +6,7 @@ import torch
 from tools import hanet, hanet_json, some_frames
 
 from hanet.edge import Bundle, FrameScorer
-from hanet.edge.bundle.manifest import Classes, Preprocessing
+from hanet.edge.bundle.manifest import Classes, Preprocessing, Used
 from hanet.edge.pipeline.prefilter import logit
 from hanet.export.architectures import architecture
 from hanet.export.network import new_network
@@ -37,7 +37,10 @@ def test_a_student_is_gated_on_what_its_teacher_finds_at_the_teachers_threshold(
     gate = hanet_json(*against, "--threshold", 1, status=1)
     assert gate["losses"]["reference_found"] == gate["losses"]["ulcers_lost"] == len(gate["lost_frames"]) == found
     assert (gate["against"], gate["compared_with_itself"]) == (bundle.manifest.model_sha256, False)
-    # Matching its own reference does not lift what it lost against the teacher.
+    assert gate["non_inferiority"]["AUC"]["low"] is not None
+    # Matching its own reference does not lift a failure to keep up with the teacher.
+    (failure,) = Bundle(small.path).manifest.verdicts
+    Bundle(small.path).store_verdict(failure.model_copy(update={"inferior": True}), Used())
     assert "that stands" in hanet("verify", small.path, sets["verify"], "--precision=fp32").output
     for part, step in (("tune", "tune"), ("calibration", "train")):
         assert f"used to {step}" in hanet("verify", small.path, sets[part], "--against", bundle.path, status=2).stderr

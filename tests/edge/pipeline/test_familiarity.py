@@ -4,6 +4,7 @@ from PIL import Image
 from tools import frame_event, hanet, hanet_events, hanet_json, some_frames, write_images
 
 from hanet.edge import Bundle, FrameScorer, Study, choose_engine
+from hanet.edge.bundle.criteria import Criteria
 from hanet.edge.core.lazy import cv2
 from hanet.edge.pipeline.familiarity import UNLIKE, Familiarity
 from hanet.edge.pipeline.faults import Faults
@@ -58,15 +59,17 @@ def test_unfamiliar_frames_are_never_skipped_nor_quiet(prefiltered, tmp_path):
     assert ("22 frames with no flag were UNFAMILIAR" in page, "banner pass" in page) == (True, False)
 
 
-def test_tuning_widens_the_profile(bundle, sets, tmp_path):
+@pytest.mark.parametrize("least", [0, 1])
+def test_tuning_makes_its_frames_familiar_only_if_they_meet_the_criteria(least, bundle, sets, tmp_path):
     (tmp_path / "frames").mkdir()
     for path in (sets["tune"].parent / "frames").iterdir():
         Image.fromarray(grey(np.array(Image.open(path)))).save(tmp_path / "frames" / path.name, quality=95)
     (tmp_path / "labels.csv").write_text(sets["tune"].read_text())
+    bundle.store_criteria(Criteria(min_sensitivity=least, min_specificity=least))
     hanet("tune", bundle.path, tmp_path / "labels.csv")
     with FrameScorer(Bundle(bundle.path)) as scorer:
-        for frames in (FRAMES, map(grey, FRAMES)):
-            assert sum(scorer.score(frame).unfamiliar is None for frame in frames) >= 20
+        colour, greys = (sum(not scorer.score(f).unfamiliar for f in frames) for frames in (FRAMES, map(grey, FRAMES)))
+    assert (greys >= 20, colour >= 20) == (not least, bool(least))
 
 
 def changes(faults, **columns):
