@@ -206,9 +206,10 @@ def compare_on_recordings(
     metrics = _paired([measure(own) for own in counts], [exam.case for exam in exams.items])
     shares, rates, hours = metrics["lesions found"], metrics["false findings an hour"], float(counts[0][2].sum())
     shares |= {side: shares[side].as_share_of(int(lesions.sum())) for side in "ab"}
-    shares["difference"] = shares["difference"].as_difference_over(int(lesions.sum()))
     rates |= {side: rates[side].as_rate_over(hours) for side in "ab"}
-    rates["difference"] = rates["difference"].as_difference_over(hours, rate=True)
+    if not all(np.array_equal(*(cache[exam].scores for cache in caches), equal_nan=True) for exam in exams.items):
+        shares["difference"] = shares["difference"].as_difference_over(int(lesions.sum()))
+        rates["difference"] = rates["difference"].as_difference_over(hours, rate=True)
     differing = [each for exam in exams.items for each in _disagreements(caches, thresholds, exam)]
     differing.sort(key=lambda each: each[0]["label"] == "normal")
     rows = [row for row, _ in differing]

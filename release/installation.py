@@ -49,6 +49,7 @@ class Switch:
     """With the release that it replaces."""
     record_html: str | None = None
     record_json: str | None = None
+    record_csv: str | None = None
     verifications: list[dict[str, Any]] = field(default_factory=list)
 
 

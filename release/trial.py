@@ -71,7 +71,7 @@ class ReleaseTrial:
     def filed(self, folder: Path, *notes: str) -> dict[str, Any]:
         """Write its record, if a gate ran."""
         record = write_record(self.bundle, self.gates, folder / RECORDS, [*self.notes, *notes]) if self.gates else {}
-        return {key: record[key] for key in ("record_html", "record_json", "verifications") if record}
+        return {key: record[key] for key in ("record_html", "record_json", "record_csv", "verifications") if record}
 
     def entry(self, record: dict[str, Any], **fields: Any) -> HistoryEntry:
         return HistoryEntry(

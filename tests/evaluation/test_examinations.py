@@ -467,5 +467,5 @@ def test_two_bundles_are_compared_at_one_sensitivity(float_bundle, checkpoint, s
     assert any(row["label"] == "normal" and ", frames " in row["file"] for row in rows)
     same = hanet_json("compare", float_bundle.path, float_bundle.path, archive, "--sensitivity", 0.8)
     difference = same["metrics"]["false findings an hour"]["difference"]
-    assert (same["disagreements"], difference["value"], difference["high"] > 0) == ([], 0, True)
+    assert (same["disagreements"], difference["value"], difference["high"]) == ([], 0, 0)
     assert (same["outcome"], same["conclusion"].startswith("The cases are too few")) == ("inconclusive", True)

@@ -138,15 +138,16 @@ def test_random_commands_never_reach_verified_for_a_plan_that_misses_its_criteri
     def run(*words):
         return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).exit_code
 
-    for _ in range(36):
+    rest = ["verify"] * 6 + ["install"] * 4 + ["threshold"] * 3 + ["rollback", "on the device"] * 2
+    for step, action in enumerate(["install", "install", *chance.sample(rest, len(rest))]):
         backend = "--backend", chance.choice(["auto", "auto", "onnxruntime"])
-        match chance.choice(["verify"] * 4 + ["install"] * 3 + ["threshold", "rollback", "on the device"]):
+        match action:
             case "verify":
                 asked, loosen = chance.choice([None, None, 0.4, 0.6, 0.8]), ["--loosen-criteria"] * chance.randint(0, 1)
                 if run("verify", bundle, data, *backend, *loosen, *(["--min-specificity", asked] if asked else [])) < 2:
                     least = asked or least or 0.5
             case "install":
-                how = chance.choice([["--verify", data], ["--unverified"], []])
+                how = [["--unverified"], ["--verify", data], []][step if step < 2 else chance.randrange(3)]
                 if run("install", bundle, "--into", device, *backend, *how) == 0:
                     installed[Bundle(device).installed] = least or 0.5
             case "threshold":
