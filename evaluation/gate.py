@@ -272,7 +272,7 @@ def non_inferior(differences: Mapping[str, Estimate], limits: Criteria, cases: S
 
 
 def _floors(
-    found: Mapping[str, Estimate], limits: Criteria, tuned: Threshold | None, on_recordings: bool
+    found: Mapping[str, Estimate], limits: Criteria, tuned: Threshold | None, on_recordings: bool, lesions: int
 ) -> tuple[Judgement, dict[str, float]]:
     """What the scores must reach in themselves. Returns the figures that were judged too."""
     reached = {name: found[name].value or 0.0 for name in ("sensitivity", "specificity", "auc")}
@@ -280,9 +280,11 @@ def _floors(
     if by_findings:
         low = limits.unmet({"sensitivity": reached.pop("sensitivity")})
         doubts += [f"{each}. It was tuned for false findings, so verify it on recordings" for each in low]
+    if tuned and tuned.alarm:
+        doubts.append("its threshold was tuned with an alarm rule, which frames cannot show: verify it on recordings")
     if limits.max_false_findings_per_hour is not None:
         doubts.append("frames cannot show --max-false-findings-per-hour, so verify it on recordings")
-    failures, sensitivity = limits.unmet(reached), found["sensitivity"]
+    failures, sensitivity = limits.unmet(reached), found["sensitivity"].exactly().as_share_of(lesions)
     wanted = tuned.wanted_sensitivity if tuned and not by_findings else None
     if wanted and sensitivity.high is not None and sensitivity.high < wanted:
         failures.append(f"the sensitivity is {sensitivity}, clearly below the {wanted:g} that was tuned for")
@@ -314,7 +316,7 @@ def compare(
     itself = reference_threshold is None and np.array_equal(reference, engine)
     expected = before.estimates(cases)
     found = expected if itself else after.estimates(cases)
-    judgement, reached = _floors(found, limits, tuned, on_recordings)
+    judgement, reached = _floors(found, limits, tuned, on_recordings, losses.ulcer_frames)
     paired = paired_with_labels(truth, reference, engine, threshold, cases) if reference_threshold else {}
     if paired:
         unscored = Judgement.of([f"{losses.unscored} frames got no finite score"] if losses.unscored else [])
@@ -323,14 +325,16 @@ def compare(
     else:
         judgement = _agreement(losses, limits, lesion) & judgement
         reached |= losses.reached
-    judgement &= Judgement.of([str(loss) for loss in class_losses if loss.exceeds(limits)])
+    for loss in (loss for loss in class_losses if loss.exceeds(limits)):
+        by_chance = paired and loss.lost <= 2 * math.sqrt(loss.found)  # Two networks' counts differ by about so much.
+        judgement &= Judgement("inconclusive" if by_chance and loss.lost < loss.found else "fail", [str(loss)])
 
     problem = reference_problem(truth, reference)
     # On a handful of frames no reference can show that it beats chance, but an inverted one still shows itself.
     enough = min(losses.ulcer_frames, losses.normal_frames) >= frames_needed(1)
     if weak := problem is not None and (enough or problem.inverted):
         judgement = Judgement("fail", [str(problem)])
-    falls_short = _floors(expected, limits, tuned, on_recordings)[0].verdict == "fail"
+    falls_short = _floors(expected, limits, tuned, on_recordings, losses.ulcer_frames)[0].verdict == "fail"
     unchanged = {name: Estimate(None) if each.value is None else Estimate(0.0) for name, each in found.items()}
     over_frames = "frames, as the set names no cases: they are too narrow"
     return Comparison(

@@ -42,6 +42,10 @@ class Estimate:
             return self
         return Estimate(self.value, min(self.low, low), max(self.high, high))
 
+    def exactly(self) -> "Estimate":
+        """One case gives no interval. This one's is then widened to the exact one."""
+        return self if self.low is not None else Estimate(self.value, self.value, self.value)
+
     def as_share_of(self, trials: int) -> "Estimate":
         """No narrower than the exact binomial interval. Draws of 45 found out of 45 would all say 1."""
         if self.value is None or not trials:

@@ -84,7 +84,7 @@ class Verification:
     @property
     def warnings(self) -> list[str]:
         if self.verdict == "pass" and self.spec.standing(self.record.threshold) == "failed verification":
-            wider = "on recordings, or against another network"
+            wider = "on recordings, against another network, or with another --crop"
             return [
                 f"{self.spec} has failed a gate that judged more ({wider}), and that stands: `auto` will not run it"
             ]
@@ -318,6 +318,8 @@ def concluded(
         prefilter=shortcuts.get("prefilter"),
         screen=shortcuts.get("screen"),
         alarm=shortcuts.get("alarm"),
+        needs_shortcuts=verdict == "pass" != alone.verdict,
+        fps=plan.reading.fps if gate.findings else None,
         speedup=speedup,
         crop=crop_text(plan.reading.crop),
     )

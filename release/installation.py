@@ -137,6 +137,12 @@ def _check_folder(folder: Path, bundle: Bundle) -> None:
         raise HanetError(f"{folder} is inside the bundle: give --into another folder")
 
 
+def _recall_failures(bundle: Bundle, folder: Path, history: list[HistoryEntry]) -> None:
+    for failure in failures_here(folder, history, subject_of(bundle.manifest)):
+        if failure not in bundle.manifest.verdicts:
+            bundle.store_verdict(failure, Used())
+
+
 def install(
     bundle: Bundle,
     folder: Path,
@@ -160,9 +166,7 @@ def install(
         name, wanted = _next_name(bundle, folder, history), _with_key(wanted, folder, previous)
         with _staged(bundle, releases / name) as copy:
             warnings = _checked_signature(copy, wanted.policy)
-            for failure in failures_here(folder, history, subject_of(copy.manifest)):
-                if failure not in copy.manifest.verdicts:
-                    copy.store_verdict(failure, Used())
+            _recall_failures(copy, folder, history)
             (trial := ReleaseTrial(copy, wanted, data, progress)).run_gate()
             if trial.gates:
                 show(trial.gates)
@@ -198,6 +202,7 @@ def rollback(folder: Path, wanted: Acceptance, progress: Progress) -> Switch:
             raise HanetError(f"{present} is the first release in {folder}, so there is none to go back to")
         bundle, wanted = Bundle(folder / RELEASES / earlier), _with_key(wanted, folder, earlier)
         warnings = _checked_signature(bundle, wanted.policy)
+        _recall_failures(bundle, folder, history)
         rebuild_passed_engines(bundle, wanted, progress)
         plan = unfailed_plan(bundle, wanted, progress)
         for each in plan.engines:

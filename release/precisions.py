@@ -28,7 +28,8 @@ def gate_precisions(
             record = gate.record  # An engine that passes alone will run, whatever became of its shortcuts.
             slower = record.verdict == "pass" and record.speedup is not None and record.speedup <= 1
             hopeless = record.weak_reference or record.falls_short
-            if following is None or not (record.verdict == "fail" or slower) or hopeless:
+            failed = spec.standing(record.threshold) == "failed verification"  # Perhaps in a gate that judged more.
+            if following is None or not (failed or slower) or hopeless:
                 break
             setback = f"{spec} passed, but is no faster" if slower else f"{spec} failed the gate"
         setbacks.append(f"{setback}; {following} was verified instead")

@@ -39,7 +39,6 @@ KEYED = ".keyed"
 """In a release that was installed with a key, so that the loss of the key does not end the checks."""
 ON_THE_DEVICE = {"format_version", "engines", "verdicts", "gated", "gate_profiles", "split"}
 """The part of a manifest that each device adds to. No signature covers it."""
-UNTUNED_THRESHOLD = 0.5
 MAX_MANIFEST_BYTES = 64 << 20
 """Room for the hashes of two million frames."""
 
@@ -63,6 +62,12 @@ def _read_manifest(folder: Path) -> Manifest:
         raise HanetError(f"{folder} is damaged: {MANIFEST} is past the limit of {MAX_MANIFEST_BYTES >> 20} MB")
     with explained(f"{folder} is damaged, so copy it again. {MANIFEST} is not valid", ValueError, RecursionError):
         return parse_manifest(folder / MANIFEST)
+
+
+def _criteria_to_keep(manifest: Manifest) -> Criteria | None:
+    """Before passes are dropped, since on a signed bundle only they hold what a gate has asked beyond its own."""
+    in_force = manifest.criteria_in_force
+    return in_force if manifest.criteria or in_force != Criteria() else None
 
 
 class Bundle:
@@ -100,8 +105,7 @@ class Bundle:
 
     @property
     def threshold(self) -> float:
-        tuned, teacher = self.manifest.threshold, self.manifest.teacher
-        return tuned.value if tuned else teacher.threshold if teacher else UNTUNED_THRESHOLD
+        return self.manifest.own_threshold
 
     def is_tuned_to(self, threshold: float) -> bool:
         return self.manifest.threshold is not None and self.manifest.threshold.value == threshold
@@ -169,6 +173,7 @@ class Bundle:
             self._write(
                 graphs=floats,
                 calibration=None,
+                criteria=_criteria_to_keep(old),
                 engines=tuple(engine for engine in old.engines if engine.graph_sha256 in kept),
                 verdicts=tuple(v for v in old.verdicts if v.graph_sha256 in kept or v.verdict == "fail"),
                 prefilter=old.prefilter if old.prefilter and old.prefilter.graph_sha256 in kept else None,
@@ -193,7 +198,9 @@ class Bundle:
         with self._locked() as old:
             if threshold != old.threshold:
                 failures = tuple(verdict for verdict in old.verdicts if verdict.verdict == "fail")
-                self._write(threshold=threshold, prefilter=None, screen=None, verdicts=failures)
+                self._write(
+                    threshold=threshold, prefilter=None, screen=None, verdicts=failures, criteria=_criteria_to_keep(old)
+                )
                 self._remove_unused_screens()
 
     def store_verdict(self, verdict: VerdictRecord, frames: Used, profile: Profile | None = None) -> None:

@@ -18,6 +18,7 @@ from .record import Sha256
 from .record import Used as Used
 
 FORMAT_VERSION = 4
+UNTUNED_THRESHOLD = 0.5
 SYNTHETIC_MODEL = "synthetic model"
 
 Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
@@ -237,6 +238,10 @@ class VerdictRecord(Record):
     prefilter: tuple[Sha256, Verdict] | None = None
     alarm: tuple[Sha256, Verdict] | None = None
     """Each shortcut that was gated with the engine, and the verdict on them all together."""
+    needs_shortcuts: bool = False
+    """It passed with them, and did not without."""
+    fps: float | None = None
+    """Of the recordings that it was earned on. None if they were single frames."""
     criteria: Criteria | None = None
     reached: dict[str, float] = Field(default_factory=dict)
     """The figures that were judged, so that stricter criteria can void a pass."""
@@ -263,11 +268,14 @@ class VerdictRecord(Record):
         everywhere = self.weak_reference or self.inferior
         return everywhere or (self.threshold == threshold if self.falls_short else self.key == key)
 
+    def as_wide_as(self, earlier: "VerdictRecord") -> bool:
+        """Whether it judged all that the other did. Single frames say nothing of what failed on recordings."""
+        return (self.against, self.crop) == (earlier.against, earlier.crop) and earlier.fps in (None, self.fps)
+
     def overturns(self, earlier: "VerdictRecord") -> bool:
-        """A failure revokes the passes that it bears on. A pass lifts a failure whose every figure it measured."""
+        """A failure revokes the passes that it bears on, and a pass lifts the failures that bear on it."""
         if (self.verdict, earlier.verdict) == ("pass", "fail"):
-            as_wide = self.against == earlier.against and earlier.reached.keys() <= self.reached.keys()
-            return earlier.weak_reference or (as_wide and earlier.bears_on(self.key, self.threshold))
+            return self.as_wide_as(earlier) and earlier.bears_on(self.key, self.threshold)
         return (self.verdict, earlier.verdict) == ("fail", "pass") and self.bears_on(earlier.key, earlier.threshold)
 
     @property
@@ -358,10 +366,25 @@ class Manifest(Record):
         if not reached and verdict.specificity is not None:  # Before criteria, a gate recorded no more than this.
             reached["specificity"] = verdict.specificity
         if not verdict.reached and tuned and tuned.sensitivity is not None and tuned.false_findings_per_hour is None:
-            reached["sensitivity"] = tuned.sensitivity
+            reached["sensitivity"] = max(tuned.sensitivity, verdict.minimums[0])
         criteria = self.criteria_in_force
         unmeasured = criteria.max_false_findings_per_hour is not None and "false_findings_per_hour" not in reached
         return verdict.seal == self.sealed(verdict).seal and not (unmeasured or criteria.unmet(reached))
+
+    @property
+    def own_threshold(self) -> float:
+        return self.threshold.value if self.threshold else self.teacher.threshold if self.teacher else UNTUNED_THRESHOLD
+
+    @property
+    def failed_shortcuts(self) -> set[str]:
+        """By their hashes. A failure holds behind every engine, until a pass that judged as much."""
+        failures: list[tuple[str, VerdictRecord]] = []
+        for verdict in self.verdicts:
+            for sha256, said in verdict.shortcuts.values():
+                if said == "pass":
+                    failures = [(own, old) for own, old in failures if own != sha256 or not verdict.as_wide_as(old)]
+                failures += [(sha256, verdict)] * (said == "fail")
+        return {sha256 for sha256, _ in failures}
 
     @property
     def criteria_in_force(self) -> Criteria:
@@ -377,7 +400,11 @@ class Manifest(Record):
 
         Nothing shows that the model works on unlabelled frames, so the calibration's serves only while alone.
         """
-        passed = {verdict.frames_sha256 for verdict in self.verdicts if verdict.verdict == "pass"}
+        passed = {
+            verdict.frames_sha256
+            for verdict in self.verdicts
+            if (verdict.verdict, verdict.threshold) == ("pass", self.own_threshold)
+        }
         gated = {name: each for name, each in self.gate_profiles.items() if name in passed}
         gated |= {frames_sha256: profile} if profile else {}
         tuned = (each for source, each in self.profiles.items() if source != "calibration")

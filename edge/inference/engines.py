@@ -219,15 +219,20 @@ def choose_engine(
     precision: str = "auto",
     threshold: float | None = None,
     progress: Progress = SILENT,
+    crop: str | None = None,
 ) -> EngineSpec:
     """The engine to run. `auto` passes over failed engines, and takes FP16 or INT8 only once it has passed."""
     threshold = bundle.threshold if threshold is None else threshold
+
+    def passed(spec: EngineSpec) -> VerdictRecord | None:
+        return next((verdict for verdict in reversed(spec.passes(threshold)) if verdict.crop == crop), None)
+
     failed: list[str] = []
     passed_over = [f"; {problem}"] if backend == "auto" and (problem := machine.gpu_problem()) else []
     for spec in candidates(bundle, backend, precision):
         if "auto" not in (backend, precision):
             return spec
-        verdict = spec.passing_verdict(threshold)
+        verdict = passed(spec)
         if spec.under_suspicion(threshold):
             failed.append(str(spec))
             passed_over.append(f"; {spec} failed verification")
@@ -237,9 +242,11 @@ def choose_engine(
             passed_over.append(f"; {spec} is no faster")
         else:
             chosen = spec
-            if bundle.installed and not verdict:  # It was accepted with whichever engine had passed.
+            if not verdict and any(each.verdict == "pass" for each in bundle.manifest.verdicts):
                 others = candidates(bundle, backend, precision)
-                chosen = next((other for other in others if other.standing(threshold) == "verified"), spec)
+                chosen = next(
+                    (other for other in others if passed(other) and not other.under_suspicion(threshold)), spec
+                )
             why = "".join(passed_over) if chosen is spec else "; it is the one that has passed"
             progress.note(f"auto chose {chosen} on {chosen.backend.processor()}{why}")
             return chosen

@@ -63,11 +63,17 @@ class Plan:
         return {name: record.sha256 for name, record in records.items() if record}
 
     @property
+    def passes_here(self) -> list[VerdictRecord]:
+        """Its engine's, with this crop and at this rate."""
+        crop, fps = crop_text(self.reading.crop), self.reading.fps
+        return [v for v in self.engine.passes(self.threshold) if v.crop == crop and v.fps in (None, fps)]
+
+    @property
     def passes(self) -> list[VerdictRecord]:
-        """Those that cover all of it. Skipping less can only add flags, but a pass with an alarm rule needs it."""
-        own, crop = self.shortcuts, crop_text(self.reading.crop)
-        covering = (v for v in self.engine.passes(self.threshold) if v.crop == crop and v.passed(own) == own.keys())
-        return [v for v in covering if self.alarm or not v.alarm or v.alarm[1] != "pass"]
+        """Those that cover all of it. One that was earned with more shortcuts does, unless it needed them."""
+        own = self.shortcuts
+        covering = (verdict for verdict in self.passes_here if verdict.passed(own) == own.keys())
+        return [verdict for verdict in covering if not verdict.needs_shortcuts or len(own) == len(verdict.shortcuts)]
 
     @property
     def standing(self) -> Standing:
@@ -148,11 +154,10 @@ def _with_fitted_shortcuts(engine: EngineSpec, threshold: float, reading: Readin
 
 
 def _with_passed_shortcuts(plan: Plan) -> Plan:
-    """Those that have passed together, behind this engine. A failure holds behind every engine, until a later pass."""
-    fitted, crop, verdicts = plan.shortcuts, crop_text(plan.reading.crop), plan.bundle.manifest.verdicts
-    latest = {sha256: said for v in verdicts for sha256, said in v.shortcuts.values() if said != "inconclusive"}
-    sound = {name: sha256 for name, sha256 in fitted.items() if latest.get(sha256) != "fail"}
-    passes = (verdict.passed(sound) for verdict in plan.engine.passes(plan.threshold) if verdict.crop == crop)
+    """Those that have passed together, behind this engine."""
+    fitted, failed = plan.shortcuts, plan.bundle.manifest.failed_shortcuts
+    sound = {name: sha256 for name, sha256 in fitted.items() if sha256 not in failed}
+    passes = (verdict.passed(sound) for verdict in plan.passes_here)
     passed, warnings = max(passes, key=len, default=set()), list(plan.stage_warnings)
     for name in fitted:
         words = "alarm rule" if name == "alarm" else name
@@ -172,9 +177,10 @@ def _require_verified(plan: Plan) -> None:
         return
     elif plan.passes:
         cause = "has a verdict from an earlier release, which does not show that nothing was edited since"
-    elif others := plan.engine.passes(plan.threshold):
-        same_crop = any(verdict.crop == crop_text(plan.reading.crop) for verdict in others)
-        cause = f"was verified with {'its alarm rule, which is off' if same_crop else 'another --crop'}"
+    elif plan.passes_here:
+        cause = "passed only with a shortcut that is now off"
+    elif plan.engine.passes(plan.threshold):
+        cause = "was verified with another --crop or --fps"
     else:
         cause = "is unverified"
     raise HanetError(
@@ -203,7 +209,9 @@ def resolve_plan(
         raise HanetError(
             f"a signature holds a run to the signed threshold, {bundle.threshold:.4g}: leave out --threshold"
         )
-    engine = choose_engine(bundle, backend, precision, threshold, progress)
+    engine = choose_engine(
+        bundle, backend, precision, threshold, progress, crop_text(reading.crop) if reading else None
+    )
     if build:
         engine.built(progress)
     plan = replace(_with_fitted_shortcuts(engine, threshold, reading or Reading(), prefilter), signer=signer)

@@ -139,7 +139,8 @@ def _counted(
 
 def judge_findings(counts: FindingCounts, criteria: Criteria, plan: Plan) -> Judgement:
     reasons, tuned = criteria.unmet(counts.reached), plan.tuning
-    wanted, rate = tuned.false_findings_per_hour if tuned else None, counts.false_findings_per_hour
+    wanted = tuned.false_findings_per_hour if tuned else None
+    rate = counts.false_findings_per_hour.exactly().as_rate_over(counts.hours)
     if wanted is not None and (rate.low or 0) > wanted:
         reasons.append(f"there are {rate:.1f} false findings an hour, clearly above the {wanted:g} that was tuned for")
     if reasons:
@@ -195,7 +196,7 @@ def verify_recordings(
     comparison = compared(frames, expected, scored, plan, criteria, on_recordings=True)
     counts = _counted(cache, reference, exams, None, False)
     alone = comparison.judgement & judge_findings(counts, criteria, plan)
-    whole, staged = None, counts
+    whole, staged, rule = None, counts, Judgement.of([])
     if plan.shortcuts:
         staged = _counted(cache, reference, exams, plan.alarm, True)
         whole = comparison.judgement & judge_findings(staged, criteria, plan)
@@ -203,10 +204,10 @@ def verify_recordings(
             flagged = (scored.flags(plan.threshold) & ~skipped)[frames.truth].mean()
             whole &= Judgement.of(criteria.unmet({"sensitivity": float(flagged)}))
         if plan.alarm:
-            whole &= _earns_its_place(staged, cache, exams)
-    falls_short = (
-        judge_findings(_counted(reference, reference, exams, plan.alarm, False), criteria, plan).verdict == "fail"
-    )
+            whole &= (rule := _earns_its_place(staged, cache, exams))
+        alone = whole if whole.verdict == "inconclusive" else alone  # It may well need its shortcuts.
+    by_reference = judge_findings(_counted(reference, reference, exams, plan.alarm, False), criteria, plan)
+    falls_short = (by_reference & rule).verdict == "fail"
     comparison = replace(comparison, reference_falls_short=comparison.reference_falls_short or falls_short)
     holds = staged if whole and whole.verdict == "pass" else counts
     gate = Verification(

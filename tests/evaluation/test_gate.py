@@ -82,9 +82,10 @@ def tuned(**fields):
         (28, tuned(false_findings_per_hour=10), "inconclusive", "verify it on recordings"),
     ],
 )
-def test_the_sensitivity_must_reach_its_floor_and_not_fall_clearly_below_the_tuned_one(missed, tuning, verdict, reason):
+@pytest.mark.parametrize("cases", [1, 10])
+def test_the_sensitivity_must_reach_its_floor_and_be_near_the_tuned_one(missed, tuning, verdict, reason, cases):
     scores = np.where(np.arange(300) < missed, -0.1, REFERENCE)
-    found = compare(TRUTH, scores, scores, threshold=0.5, cases=[f"{n % 10}" for n in range(300)], tuned=tuning)
+    found = compare(TRUTH, scores, scores, threshold=0.5, cases=[f"{n % cases}" for n in range(300)], tuned=tuning)
     assert (found.verdict, reason in " ".join(found.reasons)) == (verdict, True)
 
 

@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from tools import SIZE, hanet, hanet_events, hanet_json, write_images
+from tools import SIZE, as_passed, hanet, hanet_events, hanet_json, write_images
 from typer.testing import CliRunner
 
 from hanet.cli.main import app
-from hanet.edge import Bundle, FrameScorer, HanetError
+from hanet.edge import Bundle, FrameScorer, HanetError, Reading
 from hanet.edge.backends import get_backend
+from hanet.edge.bundle.criteria import Criteria
 from hanet.edge.bundle.manifest import AlarmRule, Threshold, Used
 from hanet.edge.bundle.prefilter_records import PrefilterCost, PrefilterLimits, PrefilterRecord
 from hanet.edge.inference.engines import choose_engine
@@ -59,8 +60,8 @@ def test_the_records_counts_are_those_of_scans_and_shortcuts_run_only_once_they_
     labels = assembled(tmp_path / "recordings", spikes=1)
     before = resolve_plan(Bundle(shortened))
     assert (before.shortcuts, len(before.stage_warnings), before.standing) == ({}, 3, "unverified")
-    assert "only recordings can pass those" in hanet("verify", shortened, sets["verify"], *FEWER).stdout
-    assert list(resolve_plan(Bundle(shortened)).shortcuts) == ["screen"]
+    said = hanet("verify", shortened, sets["verify"], *FEWER, status=1).stdout
+    assert ("INCONCLUSIVE" in said, "only recordings can pass those" in said) == (True, True)
 
     record = json.loads(Path(hanet_json("verify", shortened, labels)["record_json"]).read_text())
     counts, reasons = dict.fromkeys(("skipped", "findings", "false_findings", "lesions_found"), 0), set()
@@ -80,6 +81,38 @@ def test_the_records_counts_are_those_of_scans_and_shortcuts_run_only_once_they_
         assert (bool(start["alarm"]), "unverified" in start["warnings"]) == (True, False)
     assert {name: record["verifications"][0]["findings"][name] for name in counts} == counts
     assert (reasons, counts["lesions_found"] > 20) == ({"still", "screen"}, True)
+
+
+def stored(bundle, **changes):
+    """Another gate's verdict on the engine of the last."""
+    bundle = Bundle(bundle.path)
+    bundle.store_verdict(bundle.manifest.verdicts[-1].model_copy(update=changes), Used())
+    return bundle
+
+
+@pytest.mark.parametrize("failure", [{"fps": 2}, {"fps": 2, "weak_reference": True}, {"crop": "0,0,90,90"}])
+def test_a_pass_lifts_no_failure_that_judged_something_else(failure, float_bundle):
+    passed = as_passed(float_bundle).manifest.verdicts[-1]
+    stored(float_bundle, verdict="fail", **failure).store_verdict(passed, Used())
+    with pytest.raises(HanetError, match="failed verification"):
+        resolve_plan(Bundle(float_bundle.path))
+
+
+def test_a_pass_covers_only_its_rate_and_the_shortcuts_that_it_needed(prefiltered):
+    (passed,) = prefiltered.manifest.verdicts
+    prefiltered.store_criteria(Criteria(), ["as the test says"])
+    prefiltered.store_verdict(passed.model_copy(update={"needs_shortcuts": True, "fps": 2}), Used())
+    plans = (resolve_plan(prefiltered, **each) for each in ({}, {"prefilter": False}, {"reading": Reading(fps=6)}))
+    assert [plan.standing for plan in plans] == ["verified", "unverified", "unverified"]
+    stored(prefiltered, prefilter=(passed.prefilter[0], "fail"))
+    assert not resolve_plan(stored(prefiltered, prefilter=passed.prefilter, fps=None)).shortcuts
+
+
+def test_criteria_that_only_a_pass_held_outlast_a_new_tuning(float_bundle):
+    as_passed(float_bundle)
+    bundle = stored(float_bundle, criteria=Criteria(min_specificity=0.8))
+    bundle.store_threshold(Threshold(value=0.1, wanted_sensitivity=1, sensitivity=1, specificity=0.6, used=Used()))
+    assert (bundle.manifest.verdicts, bundle.manifest.criteria_in_force.min_specificity) == ((), 0.8)
 
 
 def test_an_alarm_rule_that_gains_nothing_on_other_recordings_stays_off(shortened, tmp_path):
