@@ -207,7 +207,7 @@ def compare_on_recordings(
     shares, rates, hours = metrics["lesions found"], metrics["false findings an hour"], float(counts[0][2].sum())
     shares |= {side: shares[side].as_share_of(int(lesions.sum())) for side in "ab"}
     rates |= {side: rates[side].as_rate_over(hours) for side in "ab"}
-    if not all(np.array_equal(*(cache[exam].scores for cache in caches), equal_nan=True) for exam in exams.items):
+    if not all(np.array_equal(caches[0][each].scores, caches[1][each].scores, equal_nan=True) for each in exams.items):
         shares["difference"] = shares["difference"].as_difference_over(int(lesions.sum()))
         rates["difference"] = rates["difference"].as_difference_over(hours, rate=True)
     differing = [each for exam in exams.items for each in _disagreements(caches, thresholds, exam)]

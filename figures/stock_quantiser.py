@@ -11,7 +11,8 @@ from hanet.calibration.int8 import DEFAULT_FRAMES
 from hanet.calibration.sampling import sample_frames
 from hanet.edge.backends import runtimes
 from hanet.edge.backends.onnxruntime import OnnxRuntimeEngine
-from hanet.edge.bundle.folder import UNTUNED_THRESHOLD, Bundle
+from hanet.edge.bundle.folder import Bundle
+from hanet.edge.bundle.manifest import UNTUNED_THRESHOLD
 from hanet.edge.core.progress import SILENT
 from hanet.evaluation.gate import compare
 from hanet.evaluation.labels import read_labels
