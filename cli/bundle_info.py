@@ -138,7 +138,10 @@ def describe_bundle(path: Path) -> Description:
         runs = {"engine": str(plan.engine), "shortcuts": list(plan.shortcuts), "options": given.split()}
         fastest, state = next(iter(engines.items()))
         if plan.standing != "verified" and not manifest.untrained:
-            data = "RECORDINGS" if manifest.criteria_in_force.max_false_findings_per_hour is not None else "DATA"
+            by_findings = manifest.criteria_in_force.max_false_findings_per_hour is not None or (tuned and tuned.alarm)
+            data = "RECORDINGS" if by_findings else "DATA"
+            if state == "verified" and fastest != str(plan.engine):  # It has passed, and is no faster.
+                data += f" --precision {plan.engine.precision}"
             left[f"hanet verify {name} {data}{given}"] = "pass the gate on this machine"
         elif state == "unverified" and not manifest.untrained:
             left[f"hanet verify {name} DATA{given}"] = f"pass the gate with {fastest}"

@@ -227,6 +227,10 @@ def choose_engine(
     def passed(spec: EngineSpec) -> VerdictRecord | None:
         return next((verdict for verdict in reversed(spec.passes(threshold)) if verdict.crop == crop), None)
 
+    def no_faster(spec: EngineSpec) -> bool:
+        verdict = passed(spec)
+        return spec.precision == "int8" != precision and verdict is not None and (verdict.speedup or 0) <= 1
+
     failed: list[str] = []
     passed_over = [f"; {problem}"] if backend == "auto" and (problem := machine.gpu_problem()) else []
     for spec in candidates(bundle, backend, precision):
@@ -238,15 +242,13 @@ def choose_engine(
             passed_over.append(f"; {spec} failed verification")
         elif spec.precision not in ("fp32", precision) and not verdict:
             passed_over.append(f"; {spec} is not verified here at this threshold, and runs once `hanet verify` passes")
-        elif spec.precision == "int8" != precision and verdict and (verdict.speedup or 0) <= 1:
+        elif no_faster(spec):
             passed_over.append(f"; {spec} is no faster")
         else:
             chosen = spec
             if not verdict and any(each.verdict == "pass" for each in bundle.manifest.verdicts):
-                others = candidates(bundle, backend, precision)
-                chosen = next(
-                    (other for other in others if passed(other) and not other.under_suspicion(threshold)), spec
-                )
+                others = (each for each in candidates(bundle, backend, precision) if passed(each))
+                chosen = next((e for e in others if not (e.under_suspicion(threshold) or no_faster(e))), spec)
             why = "".join(passed_over) if chosen is spec else "; it is the one that has passed"
             progress.note(f"auto chose {chosen} on {chosen.backend.processor()}{why}")
             return chosen

@@ -185,7 +185,7 @@ def _require_verified(plan: Plan) -> None:
         cause = "is unverified"
     raise HanetError(
         f"--require-verified: on {plan.engine.backend.processor()}, at the threshold {plan.threshold:.4g}, "
-        f"{plan.engine} of {plan.bundle.path} {cause}. Run `hanet verify` here"
+        f"{plan.engine} of {plan.bundle.path} {cause}. Run `hanet verify` here, on that precision"
     )
 
 

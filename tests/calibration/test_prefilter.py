@@ -79,8 +79,8 @@ def test_the_gate_refuses_a_fitted_recording_under_any_name(filtered, recordings
 
 
 def test_neither_fit_begins_on_an_installed_release(exported, tmp_path):
-    shutil.copytree(exported.path, tmp_path / "releases/one")
-    (tmp_path / "current").symlink_to("releases/one")
+    shutil.copytree(exported.path, tmp_path / "releases/0001-0123456789ab")
+    (tmp_path / "current").symlink_to("releases/0001-0123456789ab")
     for options in ((), ("--screen", exported.path)):
         assert "is read-only" in hanet("prefilter", "fit", tmp_path, "absent.mp4", *options, status=2).stderr
 

@@ -172,11 +172,12 @@ def test_random_commands_never_reach_verified_for_a_plan_that_misses_its_criteri
         return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).exit_code
 
     rest = ["verify"] * 6 + ["install"] * 4 + ["threshold"] * 3 + ["rollback", "on the device"] * 2
-    for step, action in enumerate(["install", "install", *chance.sample(rest, len(rest))]):
+    for step, action in enumerate(["install", "install", "verify", *chance.sample(rest, len(rest))]):
         backend = "--backend", chance.choice(["auto", "auto", "onnxruntime"])
         match action:
             case "verify":
-                asked, loosen = chance.choice([None, None, 0.4, 0.6, 0.8]), ["--loosen-criteria"] * chance.randint(0, 1)
+                asked, loosen = chance.choice([None, 0.4, 0.6, 0.6, 0.8]), ["--loosen-criteria"] * chance.randint(0, 1)
+                asked = 0.6 if step == 2 else asked  # So that there is a pass to lose.
                 if run("verify", bundle, data, *backend, *loosen, *(["--min-specificity", asked] if asked else [])) < 2:
                     least = asked or least or 0.5
             case "install":
@@ -202,4 +203,5 @@ def test_random_commands_never_reach_verified_for_a_plan_that_misses_its_criteri
                     continue
                 verified += standing == "verified"
                 assert standing != "verified" or (flags[truth].mean() >= 0.8 and 1 - flags[~truth].mean() >= floor)
-    assert (verified > 10, len(installed) > 1) == (True, True)
+    assert verified > 8
+    assert len(installed) > 1

@@ -131,7 +131,7 @@ DAMAGE = {
     "does not exist": lambda bundle: shutil.rmtree(bundle.path),
     "has no manifest.json": lambda bundle: (bundle.path / "manifest.json").unlink(),
     "manifest.json is not valid": lambda bundle: (bundle.path / "manifest.json").write_text('{"format_ver'),
-    "(network.Network: ": lambda bundle: edit_manifest(bundle, network=None),
+    "not valid: network.Network: ": lambda bundle: edit_manifest(bundle, network=None),
     "newer release": lambda bundle: edit_manifest(bundle, format_version=5, novelty=1),
     "fp32.onnx is missing": lambda bundle: (bundle.path / "fp32.onnx").unlink(),
     "fp32.onnx is not the file": lambda bundle: (bundle.path / "fp32.onnx").write_bytes(b"x"),
