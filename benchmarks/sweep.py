@@ -41,7 +41,7 @@ def _as_exported(bundle: Bundle) -> ExportOptions:
 
 def _inherited(manifest: Manifest) -> dict[str, object]:
     criteria = manifest.criteria_in_force if manifest.criteria or manifest.verdicts else None
-    return {"trained": manifest.trained, "criteria": criteria, "loosened": manifest.loosened}
+    return {"criteria": criteria} | {name: getattr(manifest, name) for name in ("trained", "validated", "loosened")}
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from .foreign import Described, ForeignModel, is_two_way
 from .onnx_file import open_onnx
 from .options import ExportOptions, name_classes
 from .preprocessing import NAMED, checked_size, known_of
-from .recorded import Recorded, read_recorded, read_trained
+from .recorded import Recorded, read_recorded, read_trained, read_validated
 from .settling import Origins, Settled, Settler
 from .writing import write_bundle
 
@@ -62,7 +62,12 @@ class Exporter:
         self._options, self._progress, self._path = options, progress, model
         self.trained = read_trained(model)
         self._recorded: Recorded | None = None
-        self._facts: dict[str, Any] = {"trained": self.trained, "name": options.name, "version": options.version}
+        self._facts: dict[str, Any] = {
+            "trained": self.trained,
+            "validated": read_validated(model),
+            "name": options.name,
+            "version": options.version,
+        }
         if foreign := _open_foreign(model, options, progress):
             described = foreign.likeliest | foreign.described.preprocessing
             sizes = max(foreign.shape or [0]), options.size, described.get("size")

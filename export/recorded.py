@@ -10,6 +10,7 @@ from ..edge.core.errors import HanetError, require, validation_message
 
 KEY = "hanet"
 TRAINED_KEY = "hanet_trained"
+VALIDATED_KEY = "hanet_validated"
 _Kind = TypeVar("_Kind", bound=Record)
 
 
@@ -47,3 +48,8 @@ def read_recorded(checkpoint: Path) -> Recorded | None:
 def read_trained(checkpoint: Path) -> Used:
     """The frames and cases that shaped its weights, as far as `hanet train` knows them."""
     return _read(checkpoint, TRAINED_KEY, Used) or Used()
+
+
+def read_validated(checkpoint: Path) -> Used:
+    """Those of them that only chose an epoch."""
+    return _read(checkpoint, VALIDATED_KEY, Used) or Used()

@@ -116,7 +116,8 @@ def distil(
         with choose_engine(teacher, progress=progress).open(progress) as engine, torch.random.fork_rng(devices=[]):
             weights, losses = _teach(student, engine, frames, title)
         checkpoint, synthetic = scratch / "student.safetensors", manifest.synthetic or student.start.synthetic
-        checkpoint.write_bytes(student.checkpoint(weights, manifest.trained | used(frames), synthetic))
+        learnt = (manifest.trained - manifest.validated) | used(frames)
+        checkpoint.write_bytes(student.checkpoint(weights, learnt, manifest.validated, synthetic))
         exported = export_bundle(checkpoint, folder, progress=progress).bundle.manifest
         named = Teacher(name=manifest.title, model_sha256=manifest.model_sha256, threshold=teacher.threshold)
         write_manifest(folder, exported.model_copy(update={"teacher": named}))

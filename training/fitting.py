@@ -21,7 +21,7 @@ from ..edge.imaging.frames import Floats
 from ..evaluation.gate import judge
 from ..evaluation.metrics import Flags
 from ..export.checkpoint import backbone_of
-from ..export.recorded import KEY, TRAINED_KEY, Recorded
+from ..export.recorded import KEY, TRAINED_KEY, VALIDATED_KEY, Recorded
 from .frames import TrainingSet, batch_count
 from .learner import Learner
 from .settings import Settings, Stage
@@ -132,9 +132,12 @@ class Fitter:
             self.progress.note(epoch_summary(row, left * (time.perf_counter() - start)))
         return state["best"], history
 
-    def checkpoint(self, weights: dict[str, Tensor], used: Used, synthetic: bool) -> bytes:
+    def checkpoint(self, weights: dict[str, Tensor], learnt: Used, watched: Used, synthetic: bool) -> bytes:
         """It records how it is to be used, and the frames that shaped it or its starting weights."""
-        metadata = {KEY: self.recorded.model_dump_json(), TRAINED_KEY: (self.start.trained | used).model_dump_json()}
+        learnt |= self.start.trained - self.start.validated
+        trained = learnt | watched | self.start.trained
+        records = {KEY: self.recorded, TRAINED_KEY: trained, VALIDATED_KEY: trained - learnt}
+        metadata = {key: record.model_dump_json() for key, record in records.items()}
         return save(weights, metadata | ({"synthetic": "true"} if synthetic else {}))
 
 

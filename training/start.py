@@ -18,7 +18,7 @@ from ..edge.core.files import sha256_file
 from ..export.architectures import timm_name
 from ..export.checkpoint import backbone_of, read_weights
 from ..export.network import Net, layer_width, new_network
-from ..export.recorded import Recorded, read_recorded, read_trained
+from ..export.recorded import Recorded, read_recorded, read_trained, read_validated
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Start:
     sha256: str | None = None
     synthetic: bool = False
     trained: Used = field(default_factory=Used)
+    validated: Used = field(default_factory=Used)
 
     def fitted(self, network: Network | Baseline) -> Network | Baseline:
         """The network with these weights' widths."""
@@ -86,7 +87,7 @@ def _from_a_bundle(bundle: Bundle, progress: Progress) -> Start:
         classes = Classes(names=(other, lesion) if network.ulcer_index else (lesion, other), flagged=(lesion,))
         recorded = Recorded(network=network, preprocessing=manifest.preprocessing, classes=classes)
         start = replace(start, classes=classes, recorded=recorded)
-    return replace(start, synthetic=manifest.synthetic, trained=manifest.trained)
+    return replace(start, synthetic=manifest.synthetic, trained=manifest.trained, validated=manifest.validated)
 
 
 def _from_a_file(path: Path, progress: Progress) -> Start:
@@ -94,7 +95,9 @@ def _from_a_file(path: Path, progress: Progress) -> Start:
     (backbone, linear), recorded = backbone_of(weights), read_recorded(path)
     classes = recorded.classes if recorded else Classes() if len(weights.get(f"{linear}.weight", ())) == 2 else None
     synthetic = metadata.get("synthetic") == "true"
-    return Start(weights, backbone, classes, recorded, sha256_file(path), synthetic, read_trained(path))
+    return Start(
+        weights, backbone, classes, recorded, sha256_file(path), synthetic, read_trained(path), read_validated(path)
+    )
 
 
 def read_start(given: str | None, network: Network | Baseline, progress: Progress) -> Start:

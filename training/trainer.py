@@ -133,9 +133,7 @@ def train(fitter: Fitter, data: LabelledSet, val: LabelledSet | None, out: Path,
     weights, history = fitter.fit(fitted, watched, work)
     synthetic = is_synthetic(fitted.samples) or fitter.start.synthetic
     write_atomically(plot, _learning_curves(history, synthetic))
-    write_atomically(
-        out, fitter.checkpoint(weights, sets[0].frames.used | sets[-1].frames.used, synthetic), public=True
-    )
+    write_atomically(out, fitter.checkpoint(weights, sets[0].frames.used, sets[-1].frames.used, synthetic), public=True)
     shutil.rmtree(work)
     return {
         "checkpoint": str(out),

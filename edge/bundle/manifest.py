@@ -313,6 +313,8 @@ class Manifest(Record):
     """Which one was exported, if the checkpoint holds several."""
     trained: Used = Used()
     """What `hanet train` learnt from, or chose its epoch on."""
+    validated: Used = Used()
+    """The part of that which only chose the epoch, so that a threshold may still be tuned on it."""
     synthetic: bool = False
     untrained: bool = False
     network: Network | Baseline | Imported

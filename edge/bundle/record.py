@@ -36,6 +36,11 @@ class Used(Record):
     def __or__(self, other: "Used") -> "Used":
         return Used.of(self.frames + other.frames, self.cases + other.cases, self.videos + other.videos)
 
+    def __sub__(self, other: "Used") -> "Used":
+        return Used.of(
+            {*self.frames} - {*other.frames}, {*self.cases} - {*other.cases}, {*self.videos} - {*other.videos}
+        )
+
     @property
     def sha256(self) -> str:
         return sha256_text(*sorted(self.frames))

@@ -90,6 +90,21 @@ def test_a_checkpoint_records_its_preprocessing_so_export_needs_no_options(devic
     )
 
 
+def test_the_val_set_may_tune_but_never_verify_and_tunes_no_more_once_it_is_learnt(train, sets, tmp_path):
+    hanet(*train("net", "--val", sets["verify"]))
+    hanet("export", tmp_path / "net", "--out", tmp_path / "bundle")
+    assert "used to train" in hanet("tune", tmp_path / "bundle", sets["tune"], status=2).stderr
+    assert "used to train" in hanet("verify", tmp_path / "bundle", sets["verify"], status=2).stderr
+    hanet("tune", tmp_path / "bundle", sets["verify"])
+    assert Bundle(tmp_path / "bundle").manifest.threshold.used.frames
+
+    _, _, *options = train("again", "--weights", tmp_path / "bundle", "--val", sets["tune"])
+    hanet("train", sets["verify"], *options)
+    hanet("export", tmp_path / "again", "--out", tmp_path / "second")
+    for part in ("tune", "verify"):
+        assert "used to train" in hanet("tune", tmp_path / "second", sets[part], status=2).stderr
+
+
 def test_fc_only_changes_the_linear_layer_alone(train, checkpoint, tmp_path):
     hanet(*train("net", "--weights", checkpoint))
     before, after = load_file(checkpoint), load_file(tmp_path / "net")
