@@ -8,7 +8,7 @@ from typing import Any
 from ..edge import Bundle, Crop, HanetError, Reading
 from ..edge.bundle.criteria import CRITERIA
 from ..edge.bundle.folder import CURRENT
-from ..edge.bundle.signature import is_signed
+from ..edge.bundle.signature import check_manifest, is_signed
 from ..edge.inference.engines import candidates
 from ..edge.pipeline.plan import Plan, resolve_plan
 from ..release.history import HistoryEntry, linked, previous_of, read_history
@@ -79,6 +79,14 @@ def _about(bundle: Bundle) -> list[str]:
     return said + [f"They were loosened: {each}." for each in manifest.loosened]
 
 
+def _has_changed(bundle: Bundle) -> bool:
+    try:
+        check_manifest(bundle)
+    except HanetError:
+        return True
+    return False
+
+
 def _to_mend(bundle: Bundle, plan: Plan | None, off: set[str], name: str) -> dict[str, str]:
     """The commands that would change the bundle."""
     manifest, left = bundle.manifest, {}
@@ -114,7 +122,9 @@ def describe_bundle(path: Path) -> Description:
         plan = _plan(bundle)
     except HanetError as error:
         problem = str(error)
-    if is_signed(bundle) and plan:
+    if stale := is_signed(bundle) and not bundle.installed and _has_changed(bundle):
+        said.append("It has changed since it was signed, so its signature no longer holds.")
+    elif is_signed(bundle) and plan:
         checked = "every run checks with the installed key" if plan.signer else "a run checks if it is given --trust"
         said.append(f"It has a signature, which {checked}.")
     backend = (plan.engine if plan else next(candidates(bundle))).backend.name
@@ -134,6 +144,8 @@ def describe_bundle(path: Path) -> Description:
         given = (f" --crop {crop}" if crop else "") + (f" --fps {fps:g}" if fps != Reading().fps else "")
         stages = "".join(f", with {_SHORTCUTS[each]}" for each in plan.shortcuts)
         said.append(f"A run with{given or ' no options'} takes {plan.engine}{stages}, and is {plan.standing}.")
+        if plan.passes and not any("lesions_found" in verdict.reached for verdict in plan.passes):
+            said.append("It passed on single frames, so --min-lesions-found was not judged: that takes recordings.")
         said += [f"{warning[0].upper()}{warning[1:]}." for warning in plan.stage_warnings]
         runs = {"engine": str(plan.engine), "shortcuts": list(plan.shortcuts), "options": given.split()}
         fastest, state = next(iter(engines.items()))
@@ -150,6 +162,8 @@ def describe_bundle(path: Path) -> Description:
             left[f"hanet verify {name} {data}{given}"] = f"pass the gate with {' and '.join(words)}"
     else:
         said.append(f"A run with no options is refused: {problem}.")
+    if stale:
+        left[f"hanet sign {name} --key KEY"] = "sign it again"
     facts = {
         "kind": "bundle",
         "model": manifest.model_name,

@@ -22,6 +22,7 @@ from ..evaluation.record_folder import record_folder
 from ..evaluation.verification import Verification
 from ..release.gate import Gate
 from ..release.record import write_record
+from ..release.trial import RECORDS
 from .command import command
 from .options import (
     BundlePath,
@@ -182,7 +183,8 @@ def show_verdict(terminal: Terminal, gate: Verification) -> None:
     where = f"{gate.spec} on {gate.record.processor}, at the threshold {gate.comparison.threshold:.4g}"
     if gate.spec.bundle.manifest.synthetic:
         where += " (synthetic model)"
-    lines = [*gate.statement, *gate.comparison.reasons]
+    loosened = [f"The criteria were loosened: {each}." for each in gate.spec.bundle.manifest.loosened]
+    lines = [*gate.statement, *loosened, *gate.comparison.reasons]
     colour = {"pass": "bold green", "fail": "bold red"}.get(gate.verdict, "bold yellow")
     terminal.say(f"{gate.verdict.upper()}: {where}" + "".join(f"\n  {line}" for line in lines), colour)
     terminal.warn(gate.warnings)
@@ -204,7 +206,9 @@ def verify_command(
     prefilter: Annotated[bool, Option(help="Judge the bundle's prefilter and screen too.")] = True,
 ) -> int:
     """Judge what will run by the criteria: the release gate. `auto` verifies INT8 if the bundle has it."""
-    opened, folder = Bundle(bundle), record_folder(bundle, records)
+    if (opened := Bundle(bundle)).installed:
+        bundle, records = opened.path, records or opened.path.resolve().parents[1] / RECORDS
+    folder = record_folder(bundle, records)
     asked = Gate(data, scoring, lesions, limits, threshold, Bundle(against) if against else None, prefilter)
     gate = asked.run(opened, terminal)
     show_comparison(terminal, gate)

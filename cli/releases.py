@@ -28,6 +28,8 @@ def sign_command(
     """Sign all that decides a flag. An encrypted key's password goes in `HANET_KEY_PASSWORD`."""
     sign(opened := Bundle(bundle), key, os.environ.get("HANET_KEY_PASSWORD") or None)
     warnings = opened.manifest.warnings + ([] if opened.manifest.threshold else ["untuned"])
+    if (verdicts := opened.manifest.verdicts) and all(each.verdict == "fail" for each in verdicts):
+        warnings.append("it has failed the gate, so no device will install it")
     terminal.warn(warnings)
     terminal.say(
         f"Signed {opened.manifest.title}, with the threshold {opened.threshold:.4g}: {opened.path / SIGNATURE}"

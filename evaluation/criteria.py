@@ -43,14 +43,14 @@ def criteria_for(bundle: Bundle, limits: Limits | None, another_network: bool = 
     limits, present = limits or Limits(), bundle.manifest.criteria_in_force
     given = {"auc_against" if another_network and name == "auc" else name: v for name, v in limits.given.items()}
     asked = present.model_copy(update=given)
-    is_set = bundle.manifest.criteria or is_signed(bundle) or bundle.installed
-    if is_set and (looser := asked.loosenings(present)):
+    if asked != present:
         bundle.require_changeable()
-        if not limits.loosen:
-            raise HanetError(
-                f"that would loosen the criteria of {bundle.path}: {listing(looser)}. If it is meant, add "
-                "--loosen-criteria, which the record will show, and sign the bundle again"
-            )
+    is_set = bundle.manifest.criteria or is_signed(bundle)
+    if is_set and (looser := asked.loosenings(present)) and not limits.loosen:
+        raise HanetError(
+            f"that would loosen the criteria of {bundle.path}: {listing(looser)}. If it is meant, add "
+            "--loosen-criteria, which the record will show, and sign the bundle again"
+        )
     return asked
 
 

@@ -108,7 +108,7 @@ class Verification:
     def statement(self) -> list[str]:
         """What the verdict is about, and how good the engine is in itself. A pass alone does not say that."""
         reached, bundle = self.comparison.engine, self.spec.bundle.path.resolve().name
-        rate = f"{self.false_flags_per_hour:.0f} false flags an hour"
+        manifest, rate = self.spec.bundle.manifest, f"{self.false_flags_per_hour:.0f} false flags an hour"
         said = [
             f"{bundle} on {self.frames.name}: sensitivity {reached['sensitivity']},",
             f"specificity {reached['specificity']}, or {rate} at 2 frames a second.",
@@ -123,8 +123,8 @@ class Verification:
                 f"or {found.false_findings_per_hour:.1f} an hour.",
             ]
         else:
-            manifest = self.spec.bundle.manifest
             fitted = {"prefilter": manifest.prefilter, "alarm": manifest.threshold and manifest.threshold.alarm}
+            said.append("Lesions found and false findings were not judged: that takes recordings.")
             if unjudged := " and ".join(named[name] for name, record in fitted.items() if record):
                 said.append(f"These are single frames, without {unjudged}: only recordings can pass those.")
         if self.against:

@@ -72,7 +72,7 @@ class Trials:
         """By the options that differ from the export's own."""
         changed = as_options(view, differences(own, view))
         new = [sample for sample in samples if (view, sample) not in self._logits]
-        for sample in self.progress.track(new, f"Trying {changed or 'it on labelled frames'}", len(new)):
+        for sample in self.progress.track(new, f"Trying {changed or 'its settings on labelled frames'}", len(new)):
             self._logits[view, sample] = self._by_order(view, self.evidence.read(sample))
         truth, found = np.array([sample.kind == "lesion" for sample in samples]), {}
         for order in self._logits[view, samples[0]]:

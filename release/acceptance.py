@@ -48,7 +48,7 @@ def unfailed_plan(bundle: Bundle, wanted: Acceptance, progress: Progress) -> Pla
         unmet = "; ".join(bundle.manifest.criteria_in_force.unmet(failed[-1].reached)) if failed else ""
         raise CheckFailedError(
             f"{bundle.manifest.model_name} has failed verification{f' ({unmet})' if unmet else ''}, "
-            "and no option overrides that: mend it, and pass the gate"
+            "and no option overrides that: `hanet info` on the bundle says how to mend it"
         )
     return resolve_plan(
         bundle,
@@ -88,8 +88,9 @@ def accepted_plan(bundle: Bundle, wanted: Acceptance, gates: Sequence[Verificati
     if named.standing == "verified" and str(plan.engine) != str(named.engine):
         raise CheckFailedError(f"a run with no options would take {plan.engine}, not {named.engine}: add --verify DATA")
     if not (wanted.unverified or any(verdict.sealed_by_gate for verdict in plan.passes)):
+        rebuilt = ". An engine that is built again needs a pass of its own" if bundle.manifest.verdicts else ""
         raise CheckFailedError(
             f"{plan.engine} is unverified on {plan.engine.backend.processor()}: add --verify DATA to pass the gate "
-            "here, or --unverified to install without"
+            f"here, or --unverified to install without{rebuilt}"
         )
     return plan

@@ -86,7 +86,8 @@ def check_manifest(bundle: Bundle) -> None:
             raise HanetError(f"{part.path / SIGNED} is missing or damaged, so the signature does not hold") from error
         before, now = (each.model_dump(exclude=ON_THE_DEVICE) for each in (signed, part.manifest))
         if changed := _differences(before, now):
-            raise HanetError(f"{part.path / MANIFEST} has changed since it was signed, in {listing(changed)}")
+            cure = "Roll back, or install it again" if bundle.installed else "If that is meant, run `hanet sign` again"
+            raise HanetError(f"{part.path / MANIFEST} has changed since it was signed, in {listing(changed)}. {cure}")
 
 
 def check_signature(bundle: Bundle, public_key: Path) -> str:

@@ -180,11 +180,26 @@ def test_an_installed_release_refuses_every_change_at_once(device, good, sets, k
             ("sign", ["--key", keys / "other.key"]),
             ("deploy", [sets["verify"]]),
             ("verify", [sets["verify"], "--min-specificity=0.1", "--loosen-criteria"]),
+            ("verify", [sets["verify"], "--min-specificity=0.99"]),
         ):
             said = hanet(*command.split(), path, *arguments, status=2).stderr
             assert re.fullmatch("error: .* is read-only.*\n", said), command
     assert not re.search("calibrate|hanet tune|`tune|fit", hanet("info", device).stdout)
     assert snapshot(device) == before
+
+
+def test_a_later_gate_on_a_device_files_its_record_there_and_says_what_it_did_not_judge(device, sets):
+    assert "false findings were not judged" in hanet("verify", device, sets["verify"]).stdout
+    assert len(list(device.glob("records/*.html"))) == 2
+    assert "--min-lesions-found was not judged" in hanet("info", device).stdout
+
+
+def test_loosening_shows_under_the_verdict_and_info_asks_for_a_new_signature(good, sets, tmp_path):
+    bundle = shutil.copytree(good, tmp_path / "bundle")
+    assert "hanet sign" not in hanet("info", bundle).stdout
+    said = hanet("verify", bundle, sets["verify"], "--min-specificity=0.1", "--loosen-criteria").stdout
+    assert "The criteria were loosened: --min-specificity from 0.5 to 0.1" in said
+    assert re.search("signature no longer holds.*hanet sign", hanet("info", bundle).stdout, re.S)
 
 
 @pytest.mark.parametrize(("harm", "cause"), [("edit", "has changed since it was signed"), ("key", r"\.pub is missing")])
