@@ -8,12 +8,11 @@ from typing import Any
 from ..edge import Bundle, Crop, HanetError, Reading
 from ..edge.bundle.criteria import CRITERIA
 from ..edge.bundle.folder import CURRENT
+from ..edge.bundle.manifest import SHORTCUT_WORDS
 from ..edge.bundle.signature import check_manifest, is_signed
 from ..edge.inference.engines import candidates
 from ..edge.pipeline.plan import Plan, resolve_plan
 from ..release.history import HistoryEntry, linked, previous_of, read_history
-
-_SHORTCUTS = {"prefilter": "the prefilter", "screen": "the screen", "alarm": "the alarm rule"}
 
 
 @dataclass
@@ -142,7 +141,7 @@ def describe_bundle(path: Path) -> Description:
     if plan:
         crop, fps = plan.reading.crop and plan.passes and plan.passes[-1].crop, plan.reading.fps
         given = (f" --crop {crop}" if crop else "") + (f" --fps {fps:g}" if fps != Reading().fps else "")
-        stages = "".join(f", with {_SHORTCUTS[each]}" for each in plan.shortcuts)
+        stages = "".join(f", with {SHORTCUT_WORDS[each]}" for each in plan.shortcuts)
         said.append(f"A run with{given or ' no options'} takes {plan.engine}{stages}, and is {plan.standing}.")
         if plan.passes and not any("lesions_found" in verdict.reached for verdict in plan.passes):
             said.append("It passed on single frames, so --min-lesions-found was not judged: that takes recordings.")
@@ -158,7 +157,7 @@ def describe_bundle(path: Path) -> Description:
         elif state == "unverified" and not manifest.untrained:
             left[f"hanet verify {name} DATA{given}"] = f"pass the gate with {fastest}"
         if off:
-            data, words = "DATA" if off == {"screen"} else "RECORDINGS", [_SHORTCUTS[each] for each in sorted(off)]
+            data, words = "DATA" if off == {"screen"} else "RECORDINGS", [SHORTCUT_WORDS[each] for each in sorted(off)]
             left[f"hanet verify {name} {data}{given}"] = f"pass the gate with {' and '.join(words)}"
     else:
         said.append(f"A run with no options is refused: {problem}.")

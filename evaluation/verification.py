@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 from ..edge.backends.base import score_of
 from ..edge.bundle.criteria import Criteria
 from ..edge.bundle.folder import Bundle, check_threshold
-from ..edge.bundle.manifest import Classes, Manifest, Used, VerdictRecord
+from ..edge.bundle.manifest import SHORTCUT_WORDS, Classes, Manifest, Used, VerdictRecord
 from ..edge.bundle.profile import Profile
 from ..edge.core.errors import CheckFailedError, HanetError, counted, listing
 from ..edge.core.progress import SILENT, Progress
@@ -113,9 +113,8 @@ class Verification:
             f"{bundle} on {self.frames.name}: sensitivity {reached['sensitivity']},",
             f"specificity {reached['specificity']}, or {rate} at 2 frames a second.",
         ]
-        named = {"prefilter": "the prefilter", "screen": "the screen", "alarm": "the alarm rule"}
         if found := self.findings:
-            stages = " and ".join(named[name] for name in self.plan.shortcuts)
+            stages = " and ".join(SHORTCUT_WORDS[name] for name in self.plan.shortcuts)
             said += [
                 f"{f'With {stages}, it' if stages else 'It'} finds {found.lesions_found} of {found.lesions} lesions in "
                 f"{counted(found.recordings, 'recording')}: {found.share_found:.3f}.",
@@ -125,7 +124,7 @@ class Verification:
         else:
             fitted = {"prefilter": manifest.prefilter, "alarm": manifest.threshold and manifest.threshold.alarm}
             said.append("Lesions found and false findings were not judged: that takes recordings.")
-            if unjudged := " and ".join(named[name] for name, record in fitted.items() if record):
+            if unjudged := " and ".join(SHORTCUT_WORDS[name] for name, record in fitted.items() if record):
                 said.append(f"These are single frames, without {unjudged}: only recordings can pass those.")
         if self.against:
             teacher = f"{self.against.manifest.title}, at its threshold {self.against.threshold:.4g}"
@@ -134,7 +133,7 @@ class Verification:
             said.append(f"That is behind the screen, which skips {self.skipped} of {len(self.engine)} frames.")
             said.append("A skipped frame counts as not flagged. The AUC is still nearly the engine's own.")
         if self.verdict != "pass" == self.record.verdict:
-            without = " or ".join(named[name] for name in self.plan.shortcuts)
+            without = " or ".join(SHORTCUT_WORDS[name] for name in self.plan.shortcuts)
             said.append(f"The engine alone passes, so it will run without {without}.")
         if self.compared_with_itself:
             said.append("This engine is the FP32 reference, so it was only compared with itself.")

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..edge import Bundle
 from ..edge.bundle.criteria import CRITERIA
-from ..edge.bundle.manifest import Manifest, Shortcut, Used
+from ..edge.bundle.manifest import SHORTCUT_WORDS, Manifest, Shortcut, Used
 from ..edge.core.files import sha256_text
 from ..edge.pipeline.plan import resolve_plan
 from ..evaluation.labels import case_hash
@@ -60,7 +60,7 @@ def shortcut_rows(bundle: Bundle, gate: Verification) -> Rows:
             "words": words,
             "verdict": judged[name][1] if name in judged else None,
             "runs": name in running.shortcuts,
-            "why_off": next((said for said in running.stage_warnings if said.startswith(f"the {name} ")), None),
+            "why_off": next((said for said in running.stage_warnings if said.startswith(SHORTCUT_WORDS[name])), None),
         }
         for name, words in _fitted(bundle.manifest).items()
     ]

@@ -26,6 +26,7 @@ Variant: TypeAlias = Literal["resnet", "l2", "l3", "l23"]
 Layer: TypeAlias = Literal["l2", "l3", "l4"]
 BaselineArch: TypeAlias = Literal["vgg16", "densenet121", "inception_resnet_v2"]
 Shortcut: TypeAlias = Literal["prefilter", "screen", "alarm"]
+SHORTCUT_WORDS: dict[str, str] = {"prefilter": "the prefilter", "screen": "the screen", "alarm": "the alarm rule"}
 Part: TypeAlias = Literal["calibration", "tune", "verify"]
 Setting: TypeAlias = Literal["normalisation", "channels", "size", "mask"]
 Origin: TypeAlias = Literal["stated", "recorded", "measured", "default", "trained"]

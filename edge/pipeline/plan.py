@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..bundle.folder import Bundle, check_threshold
-from ..bundle.manifest import AlarmRule, Shortcut, Threshold, VerdictRecord
+from ..bundle.manifest import SHORTCUT_WORDS, AlarmRule, Shortcut, Threshold, VerdictRecord
 from ..bundle.prefilter_records import PrefilterRecord, ScreenRecord
 from ..bundle.profile import Profile
 from ..bundle.signature import is_signed
@@ -160,12 +160,12 @@ def _with_passed_shortcuts(plan: Plan) -> Plan:
     passes = (verdict.passed(sound) for verdict in plan.passes_here)
     passed, warnings = max(passes, key=len, default=set()), list(plan.stage_warnings)
     for name in fitted:
-        words = "alarm rule" if name == "alarm" else name
+        words = SHORTCUT_WORDS[name]
         if name not in sound:
-            warnings.append(f"the {words} is off: it has failed verification")
+            warnings.append(f"{words} is off: it has failed verification")
         elif name not in passed:
             data = "frames or recordings" if name == "screen" else "recordings"
-            warnings.append(f"the {words} is off until `hanet verify` passes with it here, on labelled {data}")
+            warnings.append(f"{words} is off until `hanet verify` passes with it here, on labelled {data}")
     off: dict[str, Any] = dict.fromkeys(fitted.keys() - passed)
     return replace(plan, **off, stage_warnings=tuple(warnings))
 

@@ -13,7 +13,7 @@ from hanet.edge import FrameEvent, StartEvent, Study
 from hanet.edge.pipeline.findings import Findings
 from hanet.edge.pipeline.tally import Tally
 from hanet.edge.study.changes import CHANGE, Review, store_change
-from hanet.edge.study.database import Entry, entries
+from hanet.edge.study.database import Entry, Patient, entries
 from hanet.edge.study.key_frames import KeyFrameSelector
 from hanet.edge.study.overview import Overview
 from hanet.edge.study.pictures import Picture
@@ -154,3 +154,12 @@ class Station:
 
     def marks(self):
         return marks_of(self.study)
+
+
+def stored(folder, findings=1, **patient):
+    station = Station(folder, live=False)
+    for _ in range(findings):
+        station.finding(0.9)
+    station.end()
+    station.study.store_patient(Patient(**patient))
+    return station.study

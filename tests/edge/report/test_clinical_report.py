@@ -7,7 +7,7 @@ import pydicom
 import pytest
 from media import write_dicom
 from pypdfium2 import PdfDocument
-from station import FRAMES, START, Station, change, decision, store
+from station import FRAMES, START, Station, change, decision, store, stored
 from tools import hanet, hanet_json
 
 from hanet.edge import Progress, Source
@@ -17,15 +17,6 @@ from hanet.edge.study.patient import confirm
 
 CONCLUSION = "Two <b>ulcers</b> & no stricture.\nRepeat in a year."
 DICOM = "--dicom", "--patient-id", "1"
-
-
-def examined(folder, findings=2, **patient):
-    station = Station(folder, live=False)
-    for _ in range(findings):
-        station.finding(0.9)
-    station.end()
-    station.study.store_patient(Patient(**patient))
-    return station.study
 
 
 def sheets(pdf):
@@ -64,7 +55,7 @@ def test_one_page_holds_all_that_a_physician_needs_however_many_gaps_there_are(t
 
 
 def test_what_the_reader_has_not_recorded_does_not_read_as_no(tmp_path):
-    store(examined(tmp_path), change("conclusion", "study", "soon"), change("conclusion", "study", " \n"))
+    store(stored(tmp_path, 2), change("conclusion", "study", "soon"), change("conclusion", "study", " \n"))
     facts = hanet_json("report", tmp_path)
     assert (facts["caecum_reached"], facts["conclusions"]) == (None, [])
     for words in ("Not recorded", "has written no conclusion", "Not known: no duodenal or caecal frame is marked"):
@@ -72,7 +63,7 @@ def test_what_the_reader_has_not_recorded_does_not_read_as_no(tmp_path):
 
 
 def test_each_parts_conclusion_is_in_the_page_the_json_and_a_new_version_of_the_dicom(tmp_path):
-    first, later = examined(tmp_path / "a", title="Jo"), examined(tmp_path / "b", confirmed=False, after="a")
+    first, later = stored(tmp_path / "a", 2, title="Jo"), stored(tmp_path / "b", 2, confirmed=False, after="a")
     confirm(later, same=True)
     before = pydicom.dcmread(hanet_json("report", tmp_path / "a", *DICOM)["dicom"][-1])
     store(first, change("conclusion", "study", CONCLUSION, reviewer="Dr Ito"))
@@ -91,7 +82,7 @@ def test_a_dicom_sources_patient_is_on_the_page_alone_and_never_in_the_studys_fo
         tmp_path / "a.dcm", FRAMES[0], PatientName="Ito^Jo", PatientID="P7", PatientBirthDate="19701231"
     )
     monkeypatch.setattr("station.START", START.model_copy(update={"dicom": Source(source).dicom_origin}))
-    examined(study := tmp_path / "study")
+    stored(study := tmp_path / "study", 2)
     hanet("report", study)
     assert ("Ito" in front(study), "as with --out" in front(study)) == (False, True)
     said = hanet("report", study, "--json", "--out", out := tmp_path / "out").output
@@ -104,7 +95,7 @@ def test_a_dicom_sources_patient_is_on_the_page_alone_and_never_in_the_studys_fo
 
 def test_every_finding_is_in_the_pdf_and_its_progress_is_shown(tmp_path, monkeypatch):
     monkeypatch.setattr(reports, "ILLUSTRATED_IN_PRINT", 2)
-    study, steps = examined(tmp_path, 11), []
+    study, steps = stored(tmp_path, 11), []
     store(study, *(decision(study, number, "confirmed") for number in (1, 2, 3)), decision(study, 4, "dismissed"))
 
     class Counting(Progress):
@@ -120,7 +111,7 @@ def test_every_finding_is_in_the_pdf_and_its_progress_is_shown(tmp_path, monkeyp
 
 @pytest.mark.parametrize("name", ["x.pdf", "x.PDF"])
 def test_out_names_a_pdf_which_a_later_report_keeps_up_to_date(name, tmp_path):
-    study, out = examined(tmp_path / "study", 0), tmp_path / "out" / name
+    study, out = stored(tmp_path / "study", 0), tmp_path / "out" / name
     hanet("report", tmp_path / "study", "--out", out)
     assert {path.name for path in out.parent.iterdir()} == {name, "x.html", "x.csv", "x.json"}
     store(study, change("conclusion", "study", "Normal."))
@@ -134,13 +125,13 @@ def test_out_names_a_pdf_which_a_later_report_keeps_up_to_date(name, tmp_path):
 
 @pytest.mark.parametrize("name", ["x.docx", "x.CSV", "x.dcm"])
 def test_out_makes_no_folder_of_a_files_name(name, tmp_path):
-    examined(tmp_path / "study", 0)
+    stored(tmp_path / "study", 0)
     assert f"names a {name[1:]} file" in hanet("report", tmp_path / "study", "--out", tmp_path / name, status=2).stderr
     assert not (tmp_path / name).exists()
 
 
 def test_letters_that_no_font_has_are_named_in_the_terminal_and_in_the_pdf(tmp_path):
-    study = examined(tmp_path, 0, title="Zoë Ångström")
+    study = stored(tmp_path, 0, title="Zoë Ångström")
     assert hanet_json("report", tmp_path, "--pdf")["pdf_warning"] is None
     store(study, change("conclusion", "study", "Normal \u0378"))  # Unicode has not assigned it.
     for said in (hanet("report", tmp_path).stdout, sheets(tmp_path / "report.pdf")[0]):

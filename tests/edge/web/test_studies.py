@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from live import ask, eventually
 from playwright.sync_api import expect
-from station import Station, change, look, mark, marks_of
+from station import Station, change, look, mark, marks_of, stored
 from tools import hanet
 
 from hanet.edge import Monitor, Source, Study
@@ -25,15 +25,6 @@ from hanet.edge.web.worklist import Worklist, read_row
 
 expect.set_options(timeout=30_000)
 FORMATS = sorted((Path(__file__).parents[2] / "formats").glob("study-*.sql"))
-
-
-def stored(folder, findings=1, **patient):
-    station = Station(folder, live=False)
-    for _ in range(findings):
-        station.finding(0.9)
-    station.end()
-    station.study.store_patient(Patient(**patient))
-    return station.study
 
 
 @contextmanager
