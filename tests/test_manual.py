@@ -89,7 +89,6 @@ def test_every_output_block_is_one_that_a_test_produces():
 def test_a_release_goes_from_deploy_to_rollback_as_its_page_shows(calibrated, study, video, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "120")
-    monkeypatch.setattr("hanet.evaluation.verification.median_latencies", lambda engines: [1, 2])
     write_labelled_set(tmp_path, 14, 14, 16, study.size)
     Path("model.pt").symlink_to(calibrated.path)  # The README's test deploys a model's own file.
     Path("exam.mp4").symlink_to(video)

@@ -258,14 +258,15 @@ def choose_engine(
     )
 
 
-def median_latencies(engines: Sequence[Engine], rounds: int = 7) -> list[float]:
-    """Seconds a frame for each engine. They take turns, so that a busy moment slows them all alike."""
-    times: list[list[float]] = [[] for _ in engines]
-    for _ in range(rounds):
-        for engine, taken in zip(engines, times, strict=True):
-            frame = np.random.default_rng(0).integers(0, 256, (1, engine.size, engine.size, 3), np.uint8)
-            engine.infer(frame)  # Lets the other engine's threads go idle, and fills the caches.
-            start = time.perf_counter()
-            engine.infer(frame)
-            taken.append(time.perf_counter() - start)
-    return [statistics.median(taken) for taken in times]
+def frame_seconds(engine: Engine, rows: int = 1) -> float:
+    frames = np.random.default_rng(0).integers(0, 256, (rows, engine.size, engine.size, 3), np.uint8)
+    engine.infer(frames)  # Lets another engine's threads go idle, and fills the caches.
+    start = time.perf_counter()
+    engine.infer(frames)
+    return (time.perf_counter() - start) / rows
+
+
+def median_latencies(engines: Sequence[Engine], rounds: int = 7, rows: int = 1) -> list[float]:
+    """Seconds a frame for each engine, in batches of `rows`. They take turns, so a busy moment slows them all alike."""
+    times = [[frame_seconds(engine, rows) for engine in engines] for _ in range(rounds)]
+    return [statistics.median(taken) for taken in zip(*times, strict=True)]

@@ -18,12 +18,6 @@ def whole_set(tmp_path_factory):
     return write_labelled_set(tmp_path_factory.mktemp("whole"), 14, 20, 16, SIZE)
 
 
-@pytest.fixture(autouse=True)
-def int8_is_faster(monkeypatch):
-    """A model this small takes a millisecond either way, so which is faster would be chance."""
-    monkeypatch.setattr("hanet.evaluation.verification.median_latencies", lambda engines: [1, 2])
-
-
 def test_one_command_on_the_workstation_and_one_on_the_board(checkpoint, whole_set, video, tmp_path, monkeypatch):
     record = hanet_json(
         "deploy",

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -29,6 +30,8 @@ class Absent:
         if name in self.modules:
             raise ModuleNotFoundError(name)
 sys.meta_path.insert(0, Absent())
+sys.path.append(sys.argv.pop(1))
+import steady_times
 from hanet.cli.main import main
 main()
 """
@@ -51,7 +54,7 @@ def hanet_events(*arguments, status=0):
 
 def hanet_without(modules, *arguments):
     """Run the command in a process where these modules are not installed."""
-    command = [sys.executable, "-c", _WITHOUT, ",".join(modules), *map(str, arguments)]
+    command = [sys.executable, "-c", _WITHOUT, ",".join(modules), str(Path(__file__).parent), *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
