@@ -101,13 +101,8 @@ class _Wrapper(NetworkWriter):
         return self._sum_of_maps([each for each in maps if each], evidence) if all(maps) else self._no_heat_map()
 
     def _before_transposes(self, vector: str) -> str:
-        """PyTorch also writes a change of memory layout as a Gather of every element in order."""
         while node := self.core.producer.get(vector := last_operation(self.core, vector)):
-            in_order = node.op_type == "Gather" and node.input[1] in self.core.constants
-            in_order = in_order and np.array_equal(
-                self.core.array(node.input[1]).ravel(), range(np.prod(self.shapes[node.input[0]]))
-            )
-            if node.op_type != "Transpose" and not in_order:
+            if node.op_type != "Transpose" and not self.core.gathers_in_order(node, self.shapes.get(node.input[0], ())):
                 break
             vector = node.input[0]
         return vector
@@ -118,16 +113,16 @@ class _Wrapper(NetworkWriter):
         for number, ((tensor, last), (width, rows, columns)) in enumerate(zip(maps, shapes, strict=True)):
             x, name = self.in_float(tensor), f"cam.{number}"
             x = self.node("Transpose", [x], f"{name}.planar", perm=[0, 3, 1, 2]) if last else x
-            x = self.node("Reshape", [x, self._integers(f"{name}.flat", width, -1)], f"{name}.places")
+            x = self.node("Reshape", [x, self._integers(f"{name}.flat", 1, width, -1)], f"{name}.places")
             x = self.node("MatMul", [self.constant(f"{name}.evidence", evidence[:, start : start + width]), x], name)
-            x = self.node("Reshape", [x, self._integers(f"{name}.cells", -1, rows, columns)], f"{name}.map")
+            x = self.node("Reshape", [x, self._integers(f"{name}.cells", 1, -1, rows, columns)], f"{name}.map")
             if (rows, columns) != (grid, grid):
                 x = self.node(
                     "MatMul", [x, self.constant(f"{name}.across", resampling(columns, grid).T)], f"{name}.wide"
                 )
                 x = self.node("MatMul", [self.constant(f"{name}.down", resampling(rows, grid)), x], f"{name}.full")
             total, start = self.node("Add", [total, x], f"{name}.sum") if total else x, start + width
-        self.node("ReduceMax", [total, self._integers("cam.axis", 0)], "cam")
+        self.node("ReduceMax", [total, self._integers("cam.axis", 1)], "cam", keepdims=0)
         return grid
 
     def _no_heat_map(self) -> int:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from ..core.lazy import onnx
 from .base import largest_batch
+from .batch_axis import with_batch_axis
 from .embedding import with_embedding
 
 _TYPES = {"int8": "int8", "half": "fp16", "fp16": "fp16", "float": "fp32", "fp32": "fp32"}
@@ -63,13 +64,14 @@ def kernels_in_inspector(information: str) -> Iterator[Kernel]:
 
 
 def layer_precisions(kernels: Iterable[Kernel]) -> dict[str, str]:
-    """For each ONNX node that went into a convolution's kernel, that kernel's precision."""
+    """For each ONNX node that went into a convolution's kernel, that kernel's precision: its widest in any profile."""
     precisions: dict[str, str] = {}
     for kernel in kernels:
         found = _precision(kernel.input_type)
         # A 1 x 1 convolution may become a matrix product inside a kernel of another kind.
         if found and (re.search("conv|correlation|gemm", kernel.kind.lower()) or "gemm_from_conv" in kernel.metadata):
-            precisions |= dict.fromkeys(re.findall(r"\[ONNX Layer: ([^\]]+)\]", kernel.metadata), found)
+            for name in re.findall(r"\[ONNX Layer: ([^\]]+)\]", kernel.metadata):
+                precisions[name] = max(found, precisions.get(name, found), key=("int8", "fp16", "fp32").index)
     return precisions
 
 
@@ -89,16 +91,16 @@ def build(module: str, graph: str, precision: str, size: int, plan: str, timing_
 
     loaders.util.TRT_LOGGER = Logger()
     typed = is_strongly_typed(trt.__version__, rtx)
-    network = loaders.network_from_onnx_bytes(
-        with_embedding(onnx.load(graph)).SerializeToString(), strongly_typed=typed
-    )
-    lane = 1 if network[1].get_input(0).shape[0] == 1 else largest_batch(size) // 2
-    one, most = (1, size, size, 3), (lane, size, size, 3)
+    model = with_embedding(with_batch_axis(onnx.load(graph)))
+    network = loaders.network_from_onnx_bytes(model.SerializeToString(), strongly_typed=typed)
+    # Kernels are tuned for one shape a profile, so a live frame and a scan's batch each get their own.
+    one, fixed = (1, size, size, 3), network[1].get_input(0).shape[0] == 1
+    tuned = [one] if fixed else [one, (largest_batch(size) // 2, *one[1:])]
     cache = None if rtx else timing_cache
     config = loaders.CreateConfig(
         tf32=False,
         memory_pool_limits={trt.MemoryPoolType.WORKSPACE: _WORKSPACE_BYTES},
-        profiles=[loaders.Profile().add("frame", one, one, most)],
+        profiles=[loaders.Profile().add("frame", one, shape, shape) for shape in tuned],
         profiling_verbosity=trt.ProfilingVerbosity.DETAILED,
         load_timing_cache=cache,
         **({} if typed or precision == "fp32" else {precision: True}),
@@ -108,12 +110,15 @@ def build(module: str, graph: str, precision: str, size: int, plan: str, timing_
     if rtx:
         return {"precisions": layer_precisions(logged)}
     engine = loaders.engine_from_bytes(serialised)
-    # Without a context that has its shapes, the inspector gives every format as "N/A due to dynamic shapes".
-    context, inspector = engine.create_execution_context(), engine.create_engine_inspector()
-    context.set_input_shape("frame", one)
-    inspector.execution_context = context
-    information = inspector.get_engine_information(trt.LayerInformationFormat.JSON)
-    return {"precisions": layer_precisions(kernels_in_inspector(information)), "inspector": information}
+    inspector, accounts = engine.create_engine_inspector(), []
+    for profile, shape in enumerate(tuned):
+        # Without a context that has its shapes, the inspector gives every format as "N/A due to dynamic shapes".
+        inspector.execution_context = context = engine.create_execution_context()
+        context.set_optimization_profile_async(profile, 0)
+        context.set_input_shape("frame", shape)
+        accounts.append(inspector.get_engine_information(trt.LayerInformationFormat.JSON))
+    kernels = (kernel for account in accounts for kernel in kernels_in_inspector(account))
+    return {"precisions": layer_precisions(kernels), "inspector": accounts[0]}
 
 
 def main() -> None:

@@ -48,7 +48,8 @@ class TensorRtEngine(Engine):
         if engine is None:
             raise HanetError(f"TensorRT refuses {plan.name}: it is for another GPU or version. Run `hanet build` here")
         fixed = engine.get_tensor_shape("frame")[0] == 1
-        self._rows = 1 if fixed else engine.get_tensor_profile_shape("frame", 0)[2][0]
+        self._batch_profile = engine.num_optimization_profiles - 1
+        self._rows = 1 if fixed else engine.get_tensor_profile_shape("frame", self._batch_profile)[2][0]
         self.max_batch = 2 * self._rows
         tensors = [engine.get_tensor_name(place) for place in range(engine.num_io_tensors)]
         self._outputs = [name for name in ("logits", "cam", EMBEDDING) if name in tensors]
@@ -76,7 +77,8 @@ class TensorRtEngine(Engine):
         if context is None:
             raise CudaError("TensorRT could not create an execution context: the GPU may be out of memory")
         self._contexts.append(context)
-        accepted = [context.set_input_shape("frame", (rows, self.size, self.size, 3))]
+        accepted = [context.set_optimization_profile_async(self._batch_profile if rows > 1 else 0, cuda.stream)]
+        accepted += [context.set_input_shape("frame", (rows, self.size, self.size, 3))]
         accepted += [context.set_tensor_address(name, buffer.device) for name, buffer in buffers.items()]
         if not all(accepted):
             raise CudaError(f"the TensorRT engine does not take {rows} frames of {self.size} x {self.size}")

@@ -38,6 +38,13 @@ class GraphIndex:
     def made_by(self, tensor: str) -> str | None:
         return self.producer[tensor].op_type if tensor in self.producer else None
 
+    def gathers_in_order(self, node: onnx.NodeProto, given: Sequence[int]) -> bool:
+        """PyTorch also writes a change of memory layout as a Gather of every element. `given` is its input's shape."""
+        places = (
+            self.array(node.input[1]).ravel() if node.op_type == "Gather" and node.input[1] in self.constants else None
+        )
+        return places is not None and np.array_equal(places, range(np.prod(given, dtype=int)))
+
     def layers(self) -> list[onnx.NodeProto]:
         """The nodes that INT8 is for. Each reads an activation, weights with the outputs on axis 0, and a bias."""
         return [node for node in self.nodes if is_layer(node)]

@@ -17,8 +17,9 @@ from tools import SIZE, hanet, hanet_events, hanet_json, hanet_without, some_fra
 from hanet.calibration import calibrate
 from hanet.edge import Bundle, FrameScorer, HanetError, Progress, choose_engine
 from hanet.edge.backends import get_backend, runtimes
+from hanet.edge.backends.batch_axis import with_batch_axis
 from hanet.edge.backends.onnxruntime import OnnxRuntimeEngine
-from hanet.edge.bundle.graphs import GraphIndex
+from hanet.edge.bundle.graphs import GraphBuilder, GraphIndex
 from hanet.edge.core import machine
 from hanet.evaluation import read_labels
 from hanet.export import ExportOptions, export_bundle
@@ -72,6 +73,19 @@ def own_outputs(path, last=False):
     return np.concatenate([session.run(None, {"picture": picture[None].copy()})[0] for picture in pictures])
 
 
+def assert_takes_batches(bundle, precision="fp32"):
+    """As TensorRT's builder gets it."""
+    (options := runtimes.session_options()).add_session_config_entry("session.disable_quant_qdq", "1")
+    alone = OnnxRuntimeEngine(
+        runtimes.session(str(path := bundle.graph_path(precision)), options), bundle.manifest.preprocessing
+    )
+    logits, cam = runtimes.session(with_batch_axis(onnx.load(path)).SerializeToString(), options).run(
+        None, {"frame": FRAMES}
+    )
+    np.testing.assert_allclose(logits, alone.infer(FRAMES).logits, atol=2e-3)
+    np.testing.assert_allclose(cam, alone.infer(FRAMES).cam, atol=0.05 if precision == "int8" else 1e-4)
+
+
 def scored(bundle):
     with FrameScorer(bundle, precision="fp32") as scorer:
         return [scorer.score(frame) for frame in FRAMES]
@@ -98,6 +112,19 @@ def test_an_onnx_file_scores_as_it_does_by_itself(form, tmp_path):
     assert [result.score for result in results] == pytest.approx(expected, abs=1e-5)
     assert [result.label for result in results] == [("bleed", "ulcer")[place] for place in flagged.argmax(1)]
     assert (results[0].heat_map.shape, bundle.manifest.preprocessing.mask_diameter) == ((24, 24), 0)
+    assert_takes_batches(bundle)
+
+
+def test_a_graph_that_would_mix_its_frames_keeps_to_one():
+    graph = GraphBuilder()
+    x = graph.node("Cast", ["frame"], "floats", to=TensorProto.FLOAT)
+    x = graph.node("Reshape", [x, graph.constant("rows", [-1, 3], np.int64)], "pixels")
+    graph.node("Softmax", [x], "shares", axis=0)
+    given, made = (
+        helper.make_tensor_value_info("frame", TensorProto.UINT8, [1, 2, 2, 3]),
+        helper.make_tensor_value_info("shares", 1, [4, 3]),
+    )
+    assert with_batch_axis(model := graph.model([given], [made])) is model
 
 
 def test_one_output_is_a_sigmoid_whose_heat_map_averages_to_its_logit_and_bgr_is_followed(tmp_path):
@@ -161,6 +188,7 @@ def test_int8_covers_depthwise_and_grouped_convolutions_and_has_8_bits_where_the
     as_stored = runtimes.session(str(bundle.graph_path("int8")), options)
     for engine in (*engines, OnnxRuntimeEngine(as_stored, bundle.manifest.preprocessing)):
         assert engine.infer(FRAMES).log_odds == pytest.approx(exact.log_odds, abs=0.03)
+    assert_takes_batches(bundle, "int8")
     assert hanet_json("build", bundle.path, "--backend=tensorrt-rtx")["convolutions"]["int8"] == 3
     for saturates, top in ((True, 63), (False, 127)):
         monkeypatch.setattr(machine, "saturates_int8", lambda saturates=saturates: saturates)
@@ -226,6 +254,7 @@ def test_a_transformer_in_a_timm_folder_has_no_heat_map_and_all_else_works(sets,
     assert [(r.score, r.heat_map) for r in scored(bundle)] == [(pytest.approx(e, abs=1e-5), None) for e in expected]
     calibrate(bundle, read_labels(sets["calibration"]), frames=64)
     assert len(GraphIndex(onnx.load(bundle.graph_path("int8"))).layers()) == 5
+    assert_takes_batches(bundle, "int8")
     options = "--out", tmp_path / "study", "--precision=int8", "--threshold=1e-6"
     events = hanet_events("scan", bundle.path, write_images(tmp_path / "frames", FRAMES), *options)
     assert [event["score"] for event in events if event["type"] == "frame"] == pytest.approx(expected, abs=0.02)
@@ -255,6 +284,7 @@ def test_a_torchvision_network_and_a_program_are_opened(tmp_path):
     torch.export.save(torch.export.export(net.half(), (torch.zeros(1, 3, 64, SIZE).half(),)), tmp_path / "half.pt2")
     results = scored(export_bundle(tmp_path / "half.pt2", tmp_path / "half", options).bundle)
     assert [result.score for result in results] == pytest.approx(expected, abs=0.01)
+    assert_takes_batches(Bundle(tmp_path / "half"))
 
 
 def test_the_weights_of_a_loss_are_listed_and_left_out(checkpoint, tmp_path):

@@ -208,12 +208,21 @@ class IRuntimeConfig:
 class IExecutionContext:
     def __init__(self, engine):
         self._engine, self._shape, self._addresses, self._warm = engine, None, {}, False
+        self._profile = 0
+
+    def set_optimization_profile_async(self, profile_index, stream_handle):
+        assert self._shape is None, "the profile must be chosen before the shape"
+        assert stream_handle in self._engine._driver.streams
+        self._profile = profile_index
+        return 0 <= profile_index < self._engine.num_optimization_profiles
 
     def set_input_shape(self, name, shape):
         assert name == "frame"
         assert self._shape is None, "a graph that was captured for the old shape would now be wrong"
         self._shape = tuple(shape)
-        return 1 <= shape[0] <= 8 and self._shape[1:] == self._engine.get_tensor_shape(name)[1:]
+        assert shape[0] > 1 or not self._profile, "a lone frame has a profile of its own"
+        most = self._engine.get_tensor_profile_shape(name, self._profile)[2][0]
+        return 1 <= shape[0] <= most and self._shape[1:] == self._engine.get_tensor_shape(name)[1:]
 
     def set_tensor_address(self, name, address):
         assert address in self._engine._driver.memory, "not a device address"
@@ -239,6 +248,8 @@ class IExecutionContext:
 
 
 class ICudaEngine:
+    num_optimization_profiles = 2
+
     def __init__(self, driver, model):
         self._driver, self._model, size = driver, model, model.size
         self._shapes = {"frame": (size, size, 3), "logits": (2,), "cam": (size // 8, size // 8), "embedding": (144,)}
@@ -254,7 +265,7 @@ class ICudaEngine:
         return (-1, *self._shapes[name])
 
     def get_tensor_profile_shape(self, name, profile_index):
-        return [(rows, *self._shapes[name]) for rows in (1, 1, 8)]
+        return [(rows, *self._shapes[name]) for rows in [(1, 1, 1), (1, 8, 8)][profile_index]]
 
     def create_runtime_config(self):
         return IRuntimeConfig()

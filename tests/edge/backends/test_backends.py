@@ -171,6 +171,7 @@ def test_precisions_are_read_from_the_engine_inspector():
         layer("CaskConvolution", "Format/Datatype", "N/A due to dynamic shapes", "d") | {"Weights": {"Type": "Int8"}},
         layer("runtime_fusion", "Datatype", "Half") | {"Metadata": "[ONNX Layer: e]__gemm_from_conv1x1"},
         layer("Reformat", "Format/Datatype", "Row major linear FP32", "conv1"),
+        layer("correlation", "Datatype", "Int8", "b"),  # In the other profile.
     ]
     got = tensorrt_builder.layer_precisions(tensorrt_builder.kernels_in_inspector(json.dumps({"Layers": layers})))
     assert got == {"conv1": "int8", "relu": "int8", "a": "fp16", "b": "fp32", "d": "int8", "e": "fp16"}
