@@ -26,10 +26,11 @@ from ..edge.imaging.frames import Image
 from ..edge.inference.engines import EngineSpec, median_latencies, usable_backends
 from ..edge.inference.screens import screen_for
 from ..edge.inference.worker import Job
+from ..edge.pipeline.plan import resolve_plan
 from ..edge.pipeline.screen import AUDIT_EVERY
 from ..evaluation.baselines import HAND_CRAFTED, BagOfWords
 from ..evaluation.labels import LabelledSet, read_labels
-from ..evaluation.scoring import Frames
+from ..evaluation.scoring import Frames, reference_spec
 from ..evaluation.synthetic import SyntheticStudy, write_labelled_set
 from ..evaluation.verification import refuse_overlap
 from ..export import ExportOptions
@@ -37,17 +38,18 @@ from ..export.architectures import architecture
 from ..export.exporter import export_untrained
 from . import paper
 from .accuracy import Evaluator
+from .choice import in_doubt
 from .commands import plan_facts
 from .device import describe_device
+from .monitoring import TimedMonitor
 from .power import find_meter
 from .results import Cascade, Row, Run
 from .rivals import COMPILED, EAGER, RIVALS, make_rival, trtexec_latency
-from .stages import TimedPipeline
 from .sweep import Sweep
 
 TURN = 5
 """Frames in a row for one contender: enough for its clocks to settle, and few enough for all to meet the same load."""
-_TIMED_BATCHES = 3
+_TIMED_BATCHES, _MOST_REPEATS = 3, 2
 _ROOM_FACTOR, _ROOM_MB = 6, 1500
 _SPARE_SHARE = 0.25
 """Of the memory, for what loaded engines take once they are given batches."""
@@ -93,7 +95,7 @@ class _Contender:
     facts: dict[str, Any]
     bundle: Bundle | None = None
     job: Job | None = None
-    pipeline: TimedPipeline | None = field(default=None, repr=False)
+    pipeline: TimedMonitor | None = field(default=None, repr=False)
 
     @property
     def label(self) -> str:
@@ -212,9 +214,10 @@ class _Bench:
         assert contender.bundle
         on_cpu = contender.facts["processor"] == machine.cpu_name()
         meter = None if self.meter and self.meter.gpu_only and on_cpu else self.meter
-        manifest, rival = contender.bundle.manifest, contender.facts.get("rival", False)
-        contender.pipeline = stack.enter_context(TimedPipeline(self.source, meter, rival))
-        contender.pipeline.load(contender.job, manifest.preprocessing, () if rival else manifest.known_profiles)
+        spec = contender.job if isinstance(contender.job, EngineSpec) else reference_spec(contender.bundle)
+        plan = resolve_plan(contender.bundle, backend=spec.backend.name, precision=spec.precision, prefilter=False)
+        contender.pipeline = stack.enter_context(TimedMonitor(self.source, meter))
+        contender.pipeline.load(contender.job, plan)
 
     def measure(self) -> None:
         """As many as fit in memory are loaded together, and make one group."""
@@ -233,21 +236,28 @@ class _Bench:
                         self._load(loaded[-1], stack)
                 self._measure_group(loaded, group)
 
-    def _measure_group(self, loaded: list[_Contender], group: int) -> None:
+    def _take_turns(self, loaded: list[_Contender], periods: Sequence[float], label: str) -> None:
         frames = self.options.frames
         steps = [
             (contender, period, number)
-            for period in (0, 1 / self.options.fps)
+            for period in periods
             for number in range(math.ceil(frames / TURN))
             for contender in loaded[:: -1 if number % 2 else 1]
         ]
-        label = f"Timing {len(loaded)} engines by turns"
         for contender, period, number in self.progress.track(steps, label, len(steps)):
             if pipeline := contender.pipeline:
                 with self.guarded(contender):
                     pipeline.turn(min(TURN, frames - number * TURN), period)
                     if not period and number < _TIMED_BATCHES:
                         pipeline.time_a_batch()
+
+    def _measure_group(self, loaded: list[_Contender], group: int) -> None:
+        period = 1 / self.options.fps
+        self._take_turns(loaded, (0, period), f"Timing {len(loaded)} engines by turns")
+        for _ in range(_MOST_REPEATS):
+            spans = {each: each.pipeline.median_between(period) for each in loaded if each.pipeline}
+            if doubtful := in_doubt(spans):
+                self._take_turns(doubtful, [period], f"Timing {len(doubtful)} again, to tell them apart")
         for contender in loaded:
             if pipeline := contender.pipeline:
                 with self.guarded(contender):
@@ -277,7 +287,7 @@ class _Bench:
         self.contenders.insert(self.contenders.index(alone) + 1, _Contender(alone.facts | facts))
 
 
-def _log_odds(pipeline: TimedPipeline, frame: Image) -> float:
+def _log_odds(pipeline: TimedMonitor, frame: Image) -> float:
     return float(pipeline.engine.submit([frame])().log_odds[0])
 
 

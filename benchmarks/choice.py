@@ -1,8 +1,9 @@
 """Which rows can be compared, which are on the Pareto front, and which one to take."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from ..calibration.threshold import check_sensitivity, lesions_needed
 from ..edge.core.errors import HanetError, counted
@@ -10,6 +11,18 @@ from ..evaluation.metrics import Estimate
 from .results import Row, Run
 
 PUBLISHED = "published"
+ROOM = 2.0
+"""The headroom that leaves room for a hot board, or another program."""
+_LEVEL = 1.1
+"""Times that are known to lie this close are level, and need no more turns."""
+_Key = TypeVar("_Key")
+
+
+def in_doubt(spans: Mapping[_Key, tuple[float, float]]) -> list[_Key]:
+    """Those whose interval overlaps another's, while the two may yet differ."""
+    pairs = [(key, own, other) for key, own in spans.items() for name, other in spans.items() if name != key]
+    overlapping = ((key, (*own, *other)) for key, own, other in pairs if own[0] <= other[1] and other[0] <= own[1])
+    return list(dict.fromkeys(key for key, ends in overlapping if max(ends) > _LEVEL * min(ends)))
 
 
 @dataclass(frozen=True)
@@ -49,6 +62,27 @@ class NumberedRow:
         saved = (1 - cascade.scored_share) * paced.engine_ms.p50 - cascade.screen_ms if cascade else 0
         return paced.event_ms.p50 - saved
 
+    def faster_than(self, other: "NumberedRow") -> bool:
+        """Beyond the doubt in both times."""
+        assert self.row.speed
+        assert other.row.speed
+        (_, later), (sooner, _) = (
+            [end - each.event_ms.p50 for end in each.median_between_ms or [each.event_ms.p50] * 2]
+            for each in (self.row.speed.paced, other.row.speed.paced)
+        )
+        return self.ms + later < other.ms + sooner
+
+    @property
+    def headroom(self) -> float:
+        """How many times the deadline holds the 99th percentile from frame to event."""
+        assert self.row.speed
+        slowest = self.row.speed.paced.event_ms.p99 + (self.row.cascade.screen_ms if self.row.cascade else 0)
+        return self.deadline_ms / max(slowest, 1e-3)
+
+    def measured(self, metric: str) -> float:
+        found = self.row.accuracy.metrics.get(metric) if self.row.accuracy else None
+        return (found and found.value) or 0.0
+
     @property
     def accuracy(self) -> float:
         return (
@@ -58,14 +92,14 @@ class NumberedRow:
         )
 
 
-def entries(runs: Sequence[Run]) -> list[NumberedRow]:
+def entries(runs: Sequence[Run], deadline_ms: float | None = None) -> list[NumberedRow]:
     """Two runs on devices of one name, perhaps in two power modes, are told apart by their place."""
     names = Counter(run.device.name for run in runs)
     listed: list[NumberedRow] = []
     for place, run in enumerate(runs, 1):
         device = f"{run.device.name} (run {place})" if names[run.device.name] > 1 else run.device.name
         for row in run.rows:
-            listed.append(NumberedRow(len(listed) + 1, device, row, run.deadline_ms or 1000 / run.fps))
+            listed.append(NumberedRow(len(listed) + 1, device, row, deadline_ms or run.deadline_ms or 1000 / run.fps))
     return listed
 
 
@@ -78,12 +112,19 @@ def by_basis(listed: Sequence[NumberedRow]) -> dict[str, list[NumberedRow]]:
 
 
 def pareto_front(group: Sequence[NumberedRow]) -> list[NumberedRow]:
-    """Those than which nothing is both at least as fast and at least as accurate, fastest first."""
-    front: list[NumberedRow] = []
-    for entry in sorted(group, key=lambda entry: (entry.ms, -entry.accuracy)):
-        if not front or entry.accuracy > front[-1].accuracy:
-            front.append(entry)
-    return front
+    """Fastest first, those that no other beats: by being more accurate and no slower, or faster and as accurate."""
+
+    def beats(one: NumberedRow, other: NumberedRow) -> bool:
+        if one.accuracy == other.accuracy:
+            return one.faster_than(other)
+        return one.accuracy > other.accuracy and not other.faster_than(one)
+
+    return sorted((entry for entry in group if not any(beats(each, entry) for each in group)), key=lambda e: e.ms)
+
+
+def auc_lost(entry: NumberedRow, listed: Sequence[NumberedRow]) -> float:
+    """Against the best row on the same frames."""
+    return max(each.measured("auc") for each in listed if each.basis == entry.basis) - entry.measured("auc")
 
 
 def _sensitivity(row: Row) -> Estimate:
@@ -112,15 +153,21 @@ def objection(entry: NumberedRow, needs: Needs) -> str | None:
         return "the set has too few lesion frames to show that sensitivity"
     if (row.accuracy.metrics["specificity"].value or 0) < needs.specificity:
         return "the specificity is too low"
-    slowest = row.speed.paced.event_ms.p99 + (row.cascade.screen_ms if row.cascade else 0)
-    late = slowest > (needs.deadline_ms or entry.deadline_ms)
-    return "frames miss the deadline" if late else None
+    return "frames miss the deadline" if entry.headroom < 1 else None
+
+
+def _preference(entry: NumberedRow) -> tuple[float, ...]:
+    """Time decides last, so that its noise chooses only among rows that are as good as each other."""
+    at_threshold = (_sensitivity(entry.row).value or 0) + entry.measured("specificity")
+    loss = -round(entry.measured("auc"), 3), -round(at_threshold, 2)
+    return entry.row.standing != "verified", entry.headroom < ROOM, *loss, entry.ms
 
 
 def recommend(listed: Sequence[NumberedRow], needs: Needs) -> tuple[NumberedRow | None, str]:
-    """The fastest verified row that meets the needs, and a sentence that says so, or why there is none."""
+    """Of the rows that meet the needs with room, the one that loses least; and why, or why there is none."""
+    listed = [replace(entry, deadline_ms=needs.deadline_ms or entry.deadline_ms) for entry in listed]
     ours = [entry for entry in listed if not entry.row.rival]
-    deadlines = " or ".join(f"{ms:g}" for ms in sorted({needs.deadline_ms or entry.deadline_ms for entry in listed}))
+    deadlines = " or ".join(f"{ms:g}" for ms in sorted({entry.deadline_ms for entry in listed}))
     wanted = (
         f"a sensitivity of {needs.sensitivity:.1%}, a specificity of {needs.specificity:.1%} and, "
         f"for 99% of paced frames, a deadline of {deadlines} ms"
@@ -130,18 +177,20 @@ def recommend(listed: Sequence[NumberedRow], needs: Needs) -> tuple[NumberedRow 
         reasons = Counter(objection(entry, needs) for entry in ours).most_common()
         causes = (f" {counted(n, 'row')} cannot be recommended, because {why}." for why, n in reasons)
         return None, f"No verified choice meets {wanted}.{''.join(causes)}"
-    best = min(fit, key=lambda entry: entry.ms)
+    best = min(fit, key=_preference)
     assert best.row.accuracy
     caveats = list(best.row.warnings)
     if len({entry.basis for entry in fit}) > 1:
         caveats.append("the candidates were measured on different sets")
     verified = best.row.standing == "verified"
     caveats += [] if verified else ["it has yet to pass the gate"]
+    caveats += [] if best.headroom >= ROOM else [f"it has little room: under {ROOM:g} times"]
     run = f" To get it, run: {'; then '.join(best.row.commands)}" if best.row.commands else ""
     return best, (
         f"Take row {best.number}: {best.row.label} ({best.row.bundle}) on {best.device}. "
-        f"It is the fastest{' verified' if verified else ''} "
-        f"choice that meets {wanted}: {best.ms:.1f} ms from frame to event, a sensitivity of "
+        f"Of the {'verified ' * verified}choices that meet {wanted}{', with room' * (best.headroom >= ROOM)}, it loses "
+        f"least. It takes {best.ms:.1f} ms from frame to event, with {best.headroom:.1f} times headroom. "
+        f"It has an AUC of {best.measured('auc'):.3f}, a sensitivity of "
         f"{_sensitivity(best.row)} and a specificity of {best.row.accuracy.metrics['specificity']} "
         f"on {best.row.accuracy.data}." + "".join(f" Warning: {caveat}." for caveat in caveats) + run
     )

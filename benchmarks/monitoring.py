@@ -1,117 +1,141 @@
-"""One contender, loaded, with the product's own path from a video to a stored event. Its stages run one by one."""
+"""One contender in a running `Monitor`, which is given its frames by turns. Times are from decoding to the event."""
 
 import itertools
+import math
+import queue
 import statistics
 import tempfile
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import psutil
 
-from ..edge import FrameEvent, HanetError, Reading, Source, Study
-from ..edge.bundle.manifest import Classes, Preprocessing
-from ..edge.bundle.prefilter_records import PrefilterLimits
-from ..edge.bundle.profile import Profile
+from ..edge import FrameEvent, HanetError, Monitor, Reading, Source
+from ..edge.backends.base import Prediction
 from ..edge.core.clock import Clock
 from ..edge.imaging.frames import Image
+from ..edge.inference.running import Answer
 from ..edge.inference.supervisor import Supervisor
 from ..edge.inference.worker import Job, Worker
-from ..edge.pipeline.alarm import Alarm
-from ..edge.pipeline.batching import RunningModel
-from ..edge.pipeline.familiarity import Familiarity
-from ..edge.pipeline.feed import arrivals
-from ..edge.pipeline.prefilter import Prefilter
-from ..edge.pipeline.scorer import Scorer, Stages
+from ..edge.pipeline.plan import Plan
 from ..edge.sources import Capture
-from ..edge.study import Entry
-from ..edge.study.key_frames import KeyFrameSelector
+from ..edge.sources.base import Part
 from .power import Meter, gpu_megabytes, mean_watts
 from .results import Latency, Speed, Timing
 
-_OUR_OWN = ("prefilter", "handover", "store")
-_NEVER_SKIPS = PrefilterLimits(local_change=0, global_change=0, guard_band=1e9)
 _MOST_UNREADABLE = 200
 
 
-class _TimedPrefilter(Prefilter):
-    seconds = 0.0
+class _Replay(Part):
+    """A recording, round and round. It decodes each frame when it is told to, as a live source would get it."""
 
-    def skip(self, small: Image, time_s: float, finding_open: bool) -> str | None:
-        start = time.perf_counter()
-        reason = super().skip(small, time_s, finding_open)
-        self.seconds = time.perf_counter() - start
-        return reason
+    label, live = "bench", True
+
+    def __init__(self, source: Source) -> None:
+        self._source, self.go_on, self.decoded = source, queue.SimpleQueue[bool](), 0.0
+
+    def captures(self, period: float, stop: threading.Event) -> Generator[Capture, None, None]:
+        frames = (capture for _ in itertools.count() for capture in self._source.captures())
+        while self.go_on.get():
+            capture, self.decoded = next(frames), time.perf_counter()
+            yield capture
 
 
-class TimedPipeline(ExitStack):
-    """A rival is charged for decoding, preparing and its engine alone: it has no prefilter, and stores nothing."""
+class _Replayed(Source):
+    def __init__(self, replay: _Replay) -> None:
+        self._consist_of([replay])
 
-    def __init__(self, source: Source, meter: Meter | None, rival: bool) -> None:
+
+class _WatchedEngine(Supervisor):
+    """It notes when a frame went in and came out."""
+
+    sent = answered = 0.0
+    latest: Sequence[Image] = ()
+
+    def submit(self, frames: list[Image]) -> Answer:
+        self.sent, self.latest = time.perf_counter(), frames
+        pending = super().submit(frames)
+
+        def answer() -> Prediction:
+            prediction, self.answered = pending(), time.perf_counter()
+            return prediction
+
+        return answer
+
+
+def median_between(turns: Sequence[Sequence[float]]) -> tuple[float, float]:
+    """A 95% interval. Frames of one turn meet the same load, so it is over the turns' medians, if there are several."""
+    from scipy.stats import t
+
+    logs = np.log([statistics.median(turn) for turn in turns] if len(turns) > 1 else turns[0])
+    reach = t.ppf(0.975, len(logs) - 1) * logs.std(ddof=1) / math.sqrt(len(logs)) if len(logs) > 1 else 1.0
+    median = statistics.median(itertools.chain(*turns))
+    return median * math.exp(-reach), median * math.exp(reach)
+
+
+class TimedMonitor(ExitStack):
+    """Nothing is skipped or flagged, so that every contender has the same work."""
+
+    def __init__(self, source: Source, meter: Meter | None) -> None:
         super().__init__()
-        self._source, self._meter, self._rival = source, meter, rival
-        self._taken: defaultdict[float, list[dict[str, float]]] = defaultdict(list)
-        """By period: each timed frame's seconds in each stage."""
-        self._decode_s = self._startup_s = self._memory_mb = 0.0
+        self._replay, self._meter = _Replay(source), meter
+        self._taken: defaultdict[float, list[list[dict[str, float]]]] = defaultdict(list)
+        """By period, turn and frame: the seconds in each stage."""
+        self._startup_s = self._memory_mb = 0.0
         self._rates: list[float] = []
-        self._entries: list[Entry] = []
 
-    def load(self, job: Job, preprocessing: Preprocessing, profiles: Iterable[Profile] = ()) -> None:
-        start = time.perf_counter()
-        self.engine = Supervisor(lambda: Worker(job), realtime=False, waits=True, clock=Clock(), stop=threading.Event())
+    def load(self, job: Job, plan: Plan) -> None:
+        """`job` stands for the plan's engine."""
+        start, stop = time.perf_counter(), threading.Event()
+        self.engine = _WatchedEngine(lambda: Worker(job), realtime=False, waits=True, clock=Clock(), stop=stop)
         self.callback(self.engine.close)
         self.engine.ready()
         assert self.engine.worker is not None
         self._worker, self._startup_s = self.engine.worker, time.perf_counter() - start
-        self._prefilter = _TimedPrefilter(_NEVER_SKIPS, 1.0, 0.5, preprocessing.mask_share)
-        stages = Stages(RunningModel(self.engine, Classes()), Alarm(1.0), Familiarity(profiles), self._prefilter)
-        self._scorer = Scorer(stages, self._entries.extend, key_frames=KeyFrameSelector(0))
-        self._study = Study.create(self.enter_context(tempfile.TemporaryDirectory()))
-        self.callback(self._study.close)
-        self._arrivals = arrivals(self._source, Reading(), preprocessing, captures=self._round_and_round())
-
-    def _round_and_round(self) -> Iterator[Capture]:
-        start = time.perf_counter()
-        while True:
-            for capture in self._source.captures():
-                self._decode_s = time.perf_counter() - start
-                yield capture
-                start = time.perf_counter()
+        plan = replace(plan, threshold=1.0, reading=Reading(), alarm=None, prefilter=None, screen=None)
+        study = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        monitor = Monitor(plan, _Replayed(self._replay), study, realtime=True, open_engine=lambda *_: self.engine)
+        self._events: Iterator[object] = self.enter_context(monitor).events()
+        self.callback(self._replay.go_on.put, False)
+        next(self._events)
 
     def _frame(self) -> dict[str, float]:
         for _ in range(_MOST_UNREADABLE):
             start = time.perf_counter()
-            if (arrival := next(self._arrivals)).frame is not None:
+            self._replay.go_on.put(True)
+            event = next((event for event in self._events if isinstance(event, FrameEvent)), None)
+            if event is None or event.status != "unreadable":
                 break
-        prepared = time.perf_counter()
-        self._entries.clear()
-        self._scorer.process(arrival)
-        scored = time.perf_counter()
-        self._study.append(self._entries)
-        stored, worker = time.perf_counter(), self._worker
-        if failed := [e.event for e in self._entries if isinstance(e.event, FrameEvent) and e.event.status != "scored"]:
-            raise HanetError(str(failed[0].reason))
-        stages = {
-            "decode": self._decode_s,
-            "prepare": prepared - start - self._decode_s + worker.preparing_s,
-            "prefilter": self._prefilter.seconds,
+        shown, engine, worker = time.perf_counter(), self.engine, self._worker
+        if event is None or event.status != "scored":
+            raise HanetError(str(event.reason) if event else "the source was lost")
+        return {
+            "decode": self._replay.decoded - start,
+            "prepare": engine.sent - self._replay.decoded + worker.preparing_s,
             "engine": worker.engine_s,
-            "handover": scored - prepared - self._prefilter.seconds - worker.engine_s - worker.preparing_s,
-            "store": stored - scored,
+            "handover": engine.answered - engine.sent - worker.engine_s - worker.preparing_s,
+            "store": shown - engine.answered,
         }
-        return {name: seconds for name, seconds in stages.items() if not (self._rival and name in _OUR_OWN)}
 
     def turn(self, frames: int, period: float) -> None:
         """With a period of 0, back to back. The first frame refills the caches, and is not counted."""
         self._paced_frame(period)
-        self._taken[period] += [self._paced_frame(period) for _ in range(frames)]
+        self._taken[period].append([self._paced_frame(period) for _ in range(frames)])
 
     def _paced_frame(self, period: float) -> dict[str, float]:
         due, stages = time.perf_counter() + period, self._frame()
         time.sleep(max(0.0, due - time.perf_counter()))
         return stages
+
+    def median_between(self, period: float) -> tuple[float, float]:
+        """In milliseconds."""
+        return median_between([[1000 * sum(frame.values()) for frame in turn] for turn in self._taken[period]])
 
     def _timing(self, period: float) -> Timing:
         """Power is measured now, in a run of its own: a fast engine's turn is over before a meter has noticed it."""
@@ -123,12 +147,14 @@ class TimedPipeline(ExitStack):
                 frames += 1
             return frames
 
-        frames, power = self._taken[period], mean_watts(self._meter, work) if self._meter else None
+        frames = [frame for turn in self._taken[period] for frame in turn]
+        power = mean_watts(self._meter, work) if self._meter else None
         return Timing(
             frames=len(frames),
             engine_ms=Latency.of([frame["engine"] for frame in frames]),
             event_ms=Latency.of([sum(frame.values()) for frame in frames]),
             stages_ms={name: round(1000 * statistics.median(each[name] for each in frames), 3) for name in frames[0]},
+            median_between_ms=self.median_between(period),
             watts=round(power[0], 2) if power else None,
             joules_per_frame=round(power[1], 4) if power else None,
         )
@@ -136,8 +162,7 @@ class TimedPipeline(ExitStack):
     def time_a_batch(self) -> None:
         """The bare engine on a full batch. Its memory is read first, since `stream` sends none."""
         self._memory_mb = self._memory_mb or round(psutil.Process(self._worker.pid).memory_info().rss / 1e6)
-        frames = (arrival.frame for arrival in self._arrivals if arrival.frame is not None)
-        batch = list(itertools.islice(frames, self._worker.max_batch))
+        batch = [self.engine.latest[0]] * self._worker.max_batch
         for _ in range(1 if self._rates else 2):
             self.engine.submit(batch)()
         self._rates.append(len(batch) / self._worker.engine_s)

@@ -5,17 +5,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..edge.core.errors import listing
 from ..edge.core.files import write_atomically
 from ..edge.rendering.markdown import escaped, markdown_table
 from ..edge.rendering.pages import render
 from ..edge.rendering.spreadsheets import csv_bytes
 from ..evaluation.metrics import Estimate
-from .choice import Needs, NumberedRow, by_basis, entries, pareto_front, recommend
+from .choice import Needs, NumberedRow, auc_lost, by_basis, entries, pareto_front, recommend
 from .paper import METRICS
 from .plot import plot
 from .results import RESULTS, Latency, Results, Row, Run
 
-_STAGES = ("decode", "prepare", "prefilter", "engine", "handover", "store")
+_OVERVIEW = (
+    "Times are paced medians. Headroom is the deadline over the 99th percentile. AUC is lost against the best row on "
+    "the same frames."
+)
 _NOTES = {
     "Measured accuracy": "With 95% intervals. The logit error is against the FP32 reference.",
     "Measured accuracy with the prefilter": "Each case is replayed in the order of its files, and a skipped frame "
@@ -24,7 +28,7 @@ _NOTES = {
     "Nothing here measured it.",
     "Latency": "Milliseconds: median / 95th / 99th percentile / worst. From fewer than 100 frames, the 99th percentile "
     "is little more than the worst.",
-    "Stages": "Median milliseconds, paced. A rival has no prefilter, and stores nothing.",
+    "Stages": "Median milliseconds, paced. A rival's engine runs in the same monitor as ours.",
     "Throughput and costs": "Of the engine's process. Power, with the energy for a frame, is given where the device "
     "reports it.",
 }
@@ -75,7 +79,7 @@ def _measurements(row: Row) -> dict[str, dict[str, str]]:
             for pace, timing in paces.items()
             for span, latency in (("frame to event", timing.event_ms), ("engine", timing.engine_ms))
         } | {"frames": str(speed.paced.frames)}
-        cells["Stages"] = {name: _number(speed.paced.stages_ms.get(name), ".2f") for name in _STAGES}
+        cells["Stages"] = {name: _number(ms, ".2f") for name, ms in speed.paced.stages_ms.items()}
         cells["Throughput and costs"] = {
             "frames a second": f"{speed.frames_per_s:.1f}, in batches of {speed.batch}",
             "start-up (s)": _number(speed.startup_s),
@@ -106,6 +110,9 @@ def tables(listed: Sequence[NumberedRow]) -> list[ReportTable]:
             said.append(
                 f"a mean: {cascade.screen} takes {cascade.screen_ms:.1f} ms, and passes {cascade.scored_share:.0%}"
             )
+        others = (e for e in listed if row.speed and e.row.speed and e.device == entry.device and e is not entry)
+        if level := [e.number for e in others if not (e.faster_than(entry) or entry.faster_than(e))]:
+            said.append(f"its time cannot be told from that of row {listing(level)}")
         if row.speed and row.speed.heat > 1:
             said.append(f"timed in group {row.speed.heat}")
         return "; ".join(said + row.warnings)
@@ -116,13 +123,27 @@ def tables(listed: Sequence[NumberedRow]) -> list[ReportTable]:
             f"{e.row.bundle}, {e.row.size} px",
             e.device,
             _number(e.ms if e.row.speed else None),
+            f"{e.headroom:.1f}x" if e.row.speed else "",
+            _number(auc_lost(e, listed) if e.row.accuracy else None, ".3f"),
+            *(_number(e.measured(name) if e.row.accuracy else None, ".3f") for name in ("sensitivity", "specificity")),
             "a rival" if e.row.rival else e.row.standing,
             remarks(e),
         ]
         for e in listed
     ]
-    header = ["", "bundle", "device", "frame to event, paced (ms)", "standing", "remarks"]
-    made = [ReportTable("Contenders", "", header, overview)]
+    header = [
+        "",
+        "bundle",
+        "device",
+        "frame to event (ms)",
+        "headroom",
+        "AUC lost",
+        "sensitivity",
+        "specificity",
+        "standing",
+        "remarks",
+    ]
+    made = [ReportTable("Contenders", _OVERVIEW, header, overview)]
     measured = {f"{e.number}. {e.row.label}": _measurements(e.row) for e in listed}
     for title, note in _NOTES.items():
         rows = [{"": name} | cells[title] for name, cells in measured.items() if title in cells]
@@ -164,9 +185,16 @@ def _flat(value: Any, name: str = "") -> dict[str, Any]:
     return {} if value is None else {name: "; ".join(value) if isinstance(value, list) else value}
 
 
+def _judged(entry: NumberedRow, listed: Sequence[NumberedRow]) -> dict[str, float | None]:
+    return {
+        "headroom": round(entry.headroom, 2) if entry.row.speed else None,
+        "auc_lost": round(auc_lost(entry, listed), 5) if entry.row.accuracy else None,
+    }
+
+
 def write_report(runs: Sequence[Run], needs: Needs, out: Path) -> dict[str, Any]:
     """Returns what the JSON holds. That is written first, since all the rest can be made from it."""
-    listed = entries(runs)
+    listed = entries(runs, needs.deadline_ms)
     best, advice = recommend(listed, needs)
     groups = by_basis(listed)
     result = Results(runs=list(runs)).model_dump(mode="json") | {
@@ -176,13 +204,14 @@ def write_report(runs: Sequence[Run], needs: Needs, out: Path) -> dict[str, Any]
             "commands": best.row.commands if best else [],
             **vars(needs),
         },
+        "comparison": [{"row": entry.number} | _judged(entry, listed) for entry in listed],
         "pareto_front": {basis: [entry.number for entry in pareto_front(group)] for basis, group in groups.items()},
     }
     out.mkdir(parents=True, exist_ok=True)
     write_atomically(out / RESULTS, json.dumps(result, indent=1).encode())
     plots = {f"plot-{place}.png": plot(group) for place, group in enumerate(groups.values(), 1)}
     shown = [*tables(listed), _devices(runs)]
-    flat = [{"row": e.number, "device": e.device} | _flat(e.row.model_dump()) for e in listed]
+    flat = [{"row": e.number, "device": e.device} | _flat(_judged(e, listed) | e.row.model_dump()) for e in listed]
     files = plots | {
         "bench.html": render("hanet.benchmarks", "bench.html", advice=advice, chosen=best, plots=plots, tables=shown),
         "bench.md": "\n".join(_markdown(advice, list(plots), shown)).encode(errors="replace"),

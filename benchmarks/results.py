@@ -37,6 +37,8 @@ class Timing(Record):
     event_ms: Latency
     stages_ms: dict[str, float]
     """Medians."""
+    median_between_ms: tuple[Milliseconds, Milliseconds] | None = None
+    """The 95% interval of the median from frame to event, over the turns."""
     watts: float | None = None
     joules_per_frame: float | None = None
 

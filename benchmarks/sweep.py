@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..calibration.int8 import calibrate
 from ..calibration.threshold import tune
-from ..edge import Bundle, HanetError, Progress
+from ..edge import Bundle, Crop, HanetError, Progress, Source
 from ..edge.bundle.folder import write_manifest
 from ..edge.bundle.manifest import Imported, Manifest, Network
 from ..evaluation.labels import LabelledSet
@@ -55,7 +55,9 @@ class Sweep:
     tuning: LabelledSet | None
     sensitivity: float
 
-    def bundles(self, calibration: LabelledSet | None, progress: Progress) -> Iterator[Bundle]:
+    def bundles(
+        self, calibration: LabelledSet | Source | None, progress: Progress, crop: Crop | None = None
+    ) -> Iterator[Bundle]:
         given = Bundle(self.model) if (self.model / "manifest.json").exists() else None
         options = _as_exported(given) if given else self.options
         weights = given.weights_path() if given else self.model
@@ -70,7 +72,7 @@ class Sweep:
             write_manifest(folder, manifest.model_copy(update=_inherited(given.manifest) if given else {}))
             bundle = Bundle(folder)
             if calibration:
-                calibrate(bundle, calibration, progress=progress)
+                calibrate(bundle, calibration, crop=crop, progress=progress)
             if self.tuning:
                 tune(bundle, self.tuning, sensitivity=self.sensitivity, progress=progress)
             yield bundle

@@ -101,8 +101,9 @@ def bench_command(
         run = bench(bundles, options, terminal, paper_in=out / "bundles" if paper else None)
         runs = [run.model_copy(update={"deadline_ms": needs.deadline_ms})]
     result = write_report(runs, needs, out)
-    rows = tables(entries(runs))[0].rows
-    terminal.table(["", "frame to event (ms)", "gate"], [[name, ms, status] for name, _, _, ms, status, _ in rows])
+    _, _, header, rows = tables(entries(runs, needs.deadline_ms))[0]
+    shown = [place for place in (0, 3, 4, 5, 8) if any(row[place] for row in rows)]
+    terminal.table([header[place] for place in shown], [[row[place] for place in shown] for row in rows])
     for name, *_, remarks in (row for row in rows if row[-1]):
         terminal.say(f"Row {name.partition('.')[0]}: {remarks}.")
     terminal.say(f"{result['recommendation']['text']}\nReport: {out / 'bench.html'}")

@@ -22,6 +22,7 @@ class EagerEngine(Engine):
             raise HanetError("the bundle holds this model as ONNX alone")
         net = load_network(read_weights(bundle.weights_path())[0], bundle.manifest.network)
         self._normalise = FrameModel(net, bundle.manifest.preprocessing).normalise
+        torch.backends.cudnn.allow_tf32 = False  # By default a GPU's FP32 convolutions keep only 10 bits.
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         net, self._ulcer = net.to(self._device), net.network.ulcer_index
         self._net = torch.compile(net, mode="reduce-overhead") if compiled else net

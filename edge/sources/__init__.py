@@ -64,6 +64,9 @@ class Source:
     video tracks, from 0. A camera can be asked for a format such as `mjpeg`, a size such as `640x480`, and a rate.
     """
 
+    watched: WatchedFolder | None = None
+    address_id: str | None = None
+
     def __init__(
         self,
         *locations: str | Path,
@@ -78,17 +81,20 @@ class Source:
             raise HanetError("no source was given")
         self.watched = WatchedFolder(Path(locations[0])) if watch else None
         root, camera = _common_folder(locations), CameraMode(camera_format, camera_size, camera_rate)
-        self._parts: Sequence[Part] = (
+        parts: Sequence[Part] = (
             [self.watched] if self.watched else [_part(str(at), root, keep_trying, track, camera) for at in locations]
         )
-        videos = [part for part in self._parts if isinstance(part, Video)]
+        videos = [part for part in parts if isinstance(part, Video)]
         if camera.options and not any(video.camera for video in videos):
             raise HanetError("--camera-format, --camera-size and --camera-rate are for a camera, such as /dev/video0")
         if track is not None and not videos:
             raise HanetError("--track is for a video file or a URL")
         self.address_id = _address_id(str(locations[0]), track) if "://" in str(locations[0]) else None
-        self.live = any(part.live for part in self._parts)
-        if self.live and len(locations) > 1:
+        self._consist_of(parts)
+
+    def _consist_of(self, parts: Sequence[Part]) -> None:
+        self._parts, self.live = parts, any(part.live for part in parts)
+        if self.live and len(parts) > 1:
             raise HanetError("a camera, live URL or watched folder cannot be one of several parts: give it alone")
         self.labels = [part.label for part in self._parts]
         counts = [part.count or 0 for part in self._parts]

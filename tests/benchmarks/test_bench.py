@@ -7,32 +7,47 @@ from types import SimpleNamespace
 import pytest
 from tools import FakeClock, InlineWorker, ScriptedEngine, as_passed, hanet, hanet_json, some_frames, write_images
 
-from hanet.benchmarks import paper, power, stages
-from hanet.benchmarks.choice import Needs, by_basis, entries, pareto_front, recommend
+from hanet.benchmarks import monitoring, paper, power
+from hanet.benchmarks.choice import Needs, by_basis, entries, in_doubt, pareto_front, recommend
 from hanet.benchmarks.commands import plan_facts
 from hanet.benchmarks.device import describe_device
+from hanet.benchmarks.report import write_report
 from hanet.benchmarks.results import Accuracy, Latency, Results, Row, Run, Speed, Timing
 from hanet.edge import Bundle, Source, Study, choose_engine
 from hanet.edge.bundle.criteria import Criteria
-from hanet.edge.bundle.manifest import Preprocessing, Used
+from hanet.edge.bundle.manifest import Used
 from hanet.edge.pipeline import feed
-from hanet.edge.pipeline.prefilter import Prefilter
+from hanet.edge.pipeline.plan import resolve_plan
 from hanet.edge.rendering.markdown import escaped
 from hanet.edge.sources import images
 from hanet.evaluation.metrics import Estimate
 
 QUICK = "--frames", 2, "--fps", 50, "--deadline", 60_000
+STAGES = ["decode", "prepare", "engine", "handover", "store"]
 TRICKY = "=<b>$\\x$|*"
 
 
 def row(
-    ms, accuracy, sensitivity=0.95, slowest=None, fitted_on=False, frames="a", specificity=0.9, ulcers=500, **facts
+    ms,
+    accuracy,
+    sensitivity=0.95,
+    slowest=None,
+    fitted_on=False,
+    frames="a",
+    specificity=0.9,
+    ulcers=500,
+    auc=0.9,
+    doubt=0,
+    **facts,
 ):
     latency = Latency(p50=ms, p95=ms, p99=slowest or ms, worst=slowest or ms)
-    timing = Timing(frames=9, engine_ms=latency, event_ms=latency, stages_ms={})
+    timing = Timing(
+        frames=9, engine_ms=latency, event_ms=latency, stages_ms={}, median_between_ms=(ms - doubt, ms + doubt)
+    )
     speed = Speed(back_to_back=timing, paced=timing, frames_per_s=1, batch=1, startup_s=1, memory_mb=1)
     metrics = {
         "accuracy": Estimate(accuracy),
+        "auc": Estimate(auc),
         "sensitivity": Estimate(sensitivity),
         "specificity": Estimate(specificity),
     }
@@ -62,7 +77,7 @@ def run_of(*rows, name="board"):
 
 
 def test_every_engine_is_measured_and_a_failing_one_ends_nothing(prefiltered, sets, tmp_path):
-    bundle = prefiltered
+    (bundle := prefiltered).store_criteria(Criteria(), ["which voids the fixture's pass"])
     verdict = hanet_json("verify", bundle.path, sets["verify"], "--backend=openvino", "--precision=int8")
     built = hanet_json("build", bundle.path, "--backend=onnxruntime", "--precision=fp32")
     (bundle.path / built["file"]).write_bytes(b"junk")
@@ -74,11 +89,11 @@ def test_every_engine_is_measured_and_a_failing_one_ends_nothing(prefiltered, se
     assert ours["accuracy"]["metrics"] == ours["accuracy"]["with_prefilter"] == verdict["engine"]
     assert (rows["openvino", "fp32"]["accuracy"]["margin_deviation"], ours["published"]) == (0, None)
     for timing in (ours["speed"]["paced"], ours["speed"]["back_to_back"]):
-        assert list(timing["stages_ms"]) == ["decode", "prepare", "prefilter", "engine", "handover", "store"]
-        assert (timing["frames"], timing["watts"] is None) == (
-            2,
-            power.find_meter() is None or power.find_meter().gpu_only,
-        )
+        assert list(timing["stages_ms"]) == STAGES
+        assert (timing["watts"] is None) == (power.find_meter() is None or power.find_meter().gpu_only)
+    assert ours["speed"]["back_to_back"]["frames"] == 2
+    assert ours["speed"]["paced"]["frames"] in (2, 4, 6)  # It is timed again while another row is close.
+    assert [key for key, row in rows.items() if row["standing"] == "verified"] == [("openvino", "int8")]
     assert "openvino INT8" in result["recommendation"]["text"]
     assert result["recommendation"]["commands"] == [
         f"hanet stream {bundle.path} SOURCE --out STUDY --backend openvino --precision int8 --fps 50 --no-prefilter"
@@ -119,7 +134,7 @@ def test_a_resized_row_is_recommended_only_if_it_meets_the_criteria():
         assert bool(recommend(entries([run_of(own)]), Needs())[0]) == (verdict == "pass")
 
 
-def test_each_stage_is_charged_the_time_that_it_takes(tmp_path, monkeypatch):
+def test_each_stage_is_charged_the_time_that_it_takes(float_bundle, tmp_path, monkeypatch):
     """On a clock that only the stages move, each by a different amount."""
     clock = FakeClock()
 
@@ -132,24 +147,44 @@ def test_each_stage_is_charged_the_time_that_it_takes(tmp_path, monkeypatch):
 
     worker = InlineWorker(ScriptedEngine(taking(0.008 + 0.016, lambda frame: -3)))
     worker.engine_s, worker.preparing_s, worker.pid = 0.008, 0, os.getpid()
-    monkeypatch.setattr(stages, "Worker", lambda job: worker)
-    monkeypatch.setattr(stages, "time", SimpleNamespace(perf_counter=clock.now, sleep=lambda seconds: None))
-    for owner, name, seconds in (
-        (images, "read_image", 0.001),
-        (feed, "small_copy", 0.002),
-        (Prefilter, "skip", 0.004),
-        (Study, "append", 0.032),
-    ):
+    monkeypatch.setattr(monitoring, "Worker", lambda job: worker)
+    monkeypatch.setattr(monitoring, "time", SimpleNamespace(perf_counter=clock.now, sleep=lambda seconds: None))
+    for owner, name, seconds in ((images, "read_image", 0.001), (feed, "small_copy", 0.002), (Study, "append", 0.032)):
         monkeypatch.setattr(owner, name, taking(seconds, getattr(owner, name)))
-    source = Source(write_images(tmp_path, some_frames(3)))
-    with stages.TimedPipeline(source, None, rival=False) as pipeline:
-        pipeline.load(None, Preprocessing(size=96, mask_diameter=84))
+    source = Source(write_images(tmp_path / "frames", some_frames(3)))
+    with monitoring.TimedMonitor(source, None) as monitor:
+        monitor.load(None, resolve_plan(float_bundle))
         for period in (0, 0.5):
-            pipeline.turn(3, period)
-        pipeline.time_a_batch()
-        timing = pipeline.speed(1).paced
-    assert timing.stages_ms == {"decode": 1, "prepare": 2, "prefilter": 4, "engine": 8, "handover": 16, "store": 32}
-    assert timing.event_ms.p50 == 63
+            monitor.turn(3, period)
+        monitor.time_a_batch()
+        timing = monitor.speed(1).paced
+    assert timing.stages_ms == {"decode": 1, "prepare": 2, "engine": 8, "handover": 16, "store": 32}
+    assert (timing.event_ms.p50, timing.median_between_ms) == (59, pytest.approx((59, 59)))
+
+
+def test_rows_are_timed_again_only_while_they_may_yet_differ():
+    assert monitoring.median_between([[9, 10, 99], [10, 10, 11], [10, 10, 10]]) == pytest.approx((10, 10))
+    assert monitoring.median_between([[10], [20], [40]]) == pytest.approx((20 / 5.595, 20 * 5.595), rel=1e-3)
+    assert in_doubt({"a": (8, 12), "b": (11, 15), "apart": (16, 30), "c": (50, 52), "level": (51, 53)}) == ["a", "b"]
+
+
+def test_noise_neither_chooses_a_row_nor_puts_it_on_the_front(tmp_path):
+    quick, good = row(10, 0.85, specificity=0.77, auc=0.95, doubt=2), row(11, 0.9, specificity=0.84, auc=0.96, doubt=2)
+    listed = entries(
+        [run_of(quick, good, row(300, 0.95, auc=0.99), row(5, 0.8, auc=0.99, role="resized", standing=""))]
+    )
+    assert [entry.number for entry in pareto_front(listed[:3])] == [2, 3]
+    assert [recommend(listed, Needs(deadline_ms=ms))[0].number for ms in (500, 600, 10.5)] == [2, 3, 1]
+    assert "little room" in recommend(listed, Needs(deadline_ms=10.5))[1]
+    result = write_report([run_of(quick, good)], Needs(), tmp_path)
+    assert result["comparison"] == [
+        {"row": 1, "headroom": 50, "auc_lost": 0.01},
+        {"row": 2, "headroom": 45.45, "auc_lost": 0},
+    ]
+    assert (
+        "| 10.0 | 50.0x | 0.010 | 0.950 | 0.770 | verified | its time cannot be told from that of row 2"
+        in (tmp_path / "bench.md").read_text()
+    )
 
 
 def test_markdown_escapes_only_what_it_would_act_on():
@@ -173,7 +208,7 @@ def test_the_rivals_run_the_same_network(bundle, sets, tmp_path, monkeypatch):
         (name, None) for name in ("PyTorch eager", "stock onnxruntime", "stock onnxruntime", "OpenVINO with NNCF")
     ]
     assert [row["accuracy"]["margin_deviation"] < 1e-3 for row in rivals] == [True, True, False, False]
-    assert all(list(row["speed"]["paced"]["stages_ms"]) == ["decode", "prepare", "engine"] for row in rivals)
+    assert all(list(row["speed"]["paced"]["stages_ms"]) == STAGES for row in rivals)
     assert (nvidia["backend"], nvidia["alone_ms"]["p50"]) == ("trtexec", 2.5)
 
 
@@ -194,8 +229,8 @@ def test_the_front_and_the_recommendation():
         [
             run_of(
                 row(10, 0.90, standing="unverified"),
-                row(11, 0.89, sensitivity=0.8),
-                row(12, 0.89, slowest=600),
+                row(11, 0.89, sensitivity=0.8, auc=0.93),
+                row(12, 0.89, slowest=600, auc=0.92),
                 row(13, 0.89, fitted_on=True),
                 row(14, 0.89, rival=True),
                 row(30, 0.92),
@@ -207,7 +242,7 @@ def test_the_front_and_the_recommendation():
     )
     fronts = {basis: [entry.ms for entry in pareto_front(group)] for basis, group in by_basis(listed).items()}
     assert fronts == {"a": [10, 30], "another set": [1], "published": [2]}
-    assert [recommend(listed, needs)[0].ms for needs in (Needs(), Needs(0.8), Needs(deadline_ms=600))] == [20, 11, 12]
+    assert [recommend(listed, needs)[0].ms for needs in (Needs(), Needs(0.8), Needs(deadline_ms=1200))] == [20, 11, 12]
     assert "No verified choice" in recommend(listed, Needs(0.99))[1]
 
 
