@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -55,7 +55,7 @@ def check_frames(frames: int) -> None:
 
 def calibrate(
     bundle: Bundle,
-    data: LabelledSet | Source,
+    data: LabelledSet | Source | Sequence[LabelledSet | Source],
     *,
     frames: int = DEFAULT_FRAMES,
     crop: Crop | None = None,

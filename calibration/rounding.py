@@ -1,4 +1,4 @@
-"""Fitting one convolution's integer weights to what the FP32 network computes."""
+"""Fitting one convolution's weights, as integers or in float, to what the FP32 network computes."""
 
 from dataclasses import dataclass
 
@@ -29,7 +29,7 @@ class IntegerConv:
 
 
 class ConvFit:
-    """Least squares from the input patches that the INT8 network really has to the outputs that FP32 has.
+    """Least squares from the input patches that an INT8 or a pruned network really has to the original's outputs.
 
     Each layer thereby undoes what it can of the error made before it. Only sums are kept, never the patches.
     """
@@ -67,27 +67,40 @@ class ConvFit:
         self._error_sum += errors.sum(0, dtype=np.float64)
         self._count += len(patches)
 
+    def _bias(self, weight: Floats) -> Floats:
+        """That which leaves these weights no mean error."""
+        moved = self._product(self._patch_sum[None] / self._count, self._weight - weight)[0]
+        return np.asarray(self._error_sum / self._count + moved, np.float32)
+
+    def refitted(self) -> tuple[Floats, Floats]:
+        """The weights in float, and the bias."""
+        self._accumulate()
+        weight = self._weight.copy()
+        if self._fitted:
+            order, _, wanted = self._least_squares()
+            weight[order] = wanted
+        return np.ascontiguousarray(weight.T).reshape(self._shape), self._bias(weight)
+
     def solve(self) -> IntegerConv:
         self._accumulate()
-        patch_mean, error_mean = self._patch_sum / self._count, self._error_sum / self._count
         if self._fitted:
-            both, scales = self._fit(patch_mean, error_mean)
+            both, scales = self._rounded(*self._least_squares())
         else:
             scales = _scales(self._weight)
             both = np.rint(np.hstack([2 * self._weight, self._weight]) / np.tile(scales, 2)).astype(np.int8)
 
         def layer(integers: NDArray[np.int8], steps: Floats, narrow: IntegerConv | None) -> IntegerConv:
-            bias = error_mean + self._product(patch_mean[None], self._weight - integers * steps)[0]
             shaped = np.ascontiguousarray(integers.T).reshape(self._shape)
-            return IntegerConv(shaped, steps, bias.astype(np.float32), narrow)
+            return IntegerConv(shaped, steps, self._bias(integers * steps), narrow)
 
         wide, narrow = np.hsplit(both, 2)
         return layer(wide, scales / 2, layer(narrow, scales, None))
 
-    def _fit(self, patch_mean: Floats, error_mean: Floats) -> tuple[NDArray[np.int8], Floats]:
-        """The 8-bit and the 7-bit weights side by side, and the scales of the second."""
+    def _least_squares(self) -> tuple[NDArray[np.intp], Floats, Floats]:
+        """An order of the inputs and, in that order, their covariance's Cholesky factor and the best weights."""
         from scipy.linalg import cho_solve, cholesky
 
+        patch_mean, error_mean = self._patch_sum / self._count, self._error_sum / self._count
         covariance = self._gram
         covariance -= np.outer(self._patch_sum, patch_mean)
         cross = self._cross - np.outer(self._patch_sum, error_mean)
@@ -99,7 +112,11 @@ class ConvFit:
         # Rounding runs from the last row up, so the inputs that vary most get the most rows to make up for them.
         order = np.argsort(variances, kind="stable")
         factor = cholesky(covariance[np.ix_(order, order)].T, lower=True, overwrite_a=True, check_finite=False)
-        wanted = self._weight[order] + cho_solve((factor, True), cross[order], check_finite=False)
+        return order, factor, self._weight[order] + cho_solve((factor, True), cross[order], check_finite=False)
+
+    @staticmethod
+    def _rounded(order: NDArray[np.intp], factor: Floats, wanted: Floats) -> tuple[NDArray[np.int8], Floats]:
+        """The 8-bit and the 7-bit weights side by side, and the scales of the second."""
         steps = wanted / (scales := _scales(wanted))
         integers, tops = np.empty((len(steps), 2 * len(scales)), np.int8), np.repeat([127, WEIGHT_TOP], len(scales))
         integers[order] = round_with_compensation(np.hstack([2 * steps, steps]), factor, tops)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..edge import Crop, HanetError, Progress, Source, prepare
+from ..edge import Crop, HanetError, Progress, Source
 from ..edge.bundle.manifest import Preprocessing, Used
 from ..edge.imaging.descriptors import cells, change, describe
 from ..edge.imaging.frames import Image, blank_reason, cropped, frame_hash, small_copy
@@ -94,7 +94,7 @@ def sample_frames(
             if seen is None:
                 break
             continue
-        frame = prepare(cropped(image, crop), preprocessing.size)
+        frame = preprocessing.prepare(cropped(image, crop))
         small = small_copy(frame)
         if blank_reason(small, share):
             left_out["black or blank"] += 1

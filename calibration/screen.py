@@ -73,11 +73,15 @@ def _captures(data: LabelledSet | Source, name: str, learnt: Used, digests: list
         yield capture
 
 
-def _open(paths: Sequence[str | Path], learnt: Used, reading: Reading) -> dict[Path, LabelledSet | Source]:
+def _open(
+    given: Sequence[str | Path | LabelledSet], learnt: Used, reading: Reading
+) -> dict[Path, LabelledSet | Source]:
+    sets = {Path(each.name): each for each in given if isinstance(each, LabelledSet)}
+    paths = [each for each in given if not isinstance(each, LabelledSet)]
     tables = [Path(path) for path in paths if Path(path).suffix.lower() in TABLE_SUFFIXES]
     recordings = [path for path in paths if Path(path) not in tables]
-    sources = open_recordings(recordings) if recordings or not tables else {}
-    sets = {path: read_labels(path) for path in tables}
+    sources = open_recordings(recordings) if recordings or not (tables or sets) else {}
+    sets |= {path: read_labels(path) for path in tables}
     for source in sources.values():
         reading.check(source)
     for path, data in sets.items():
@@ -93,7 +97,7 @@ def _open(paths: Sequence[str | Path], learnt: Used, reading: Reading) -> dict[P
 def fit_screen(
     bundle: Bundle,
     small: Bundle,
-    recordings: Sequence[str | Path],
+    recordings: Sequence[str | Path | LabelledSet],
     *,
     backend: str = "auto",
     precision: str = "auto",
@@ -122,7 +126,7 @@ def fit_screen(
     with spec.open(progress) as full_engine, screen.open(progress) as small_engine:
         with nullcontext(full_engine) if fastest.precision == spec.precision else fastest.open(progress) as timed:
             full_s, small_s = median_latencies([timed, small_engine])
-        full, front = Direct(full_engine, manifest.classes), Direct(small_engine, own.classes)
+        full, front = Direct(full_engine, manifest), Direct(small_engine, own)
         for path, data in given.items():
             digests: list[str] = []
             frames = prepared_frames(_captures(data, path.name, learnt, digests), manifest.preprocessing, reading.crop)

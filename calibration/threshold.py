@@ -63,7 +63,7 @@ def tune(
 def tune_on(bundle: Bundle, frames: Frames, sensitivity: float, period: float, progress: Progress) -> Tuning:
     from scipy.stats import beta
 
-    refuse_overlap(frames, bundle.manifest.trained - bundle.manifest.validated, "train", "Tuning")
+    refuse_overlap(frames, bundle.manifest.learnt, "train", "Tuning")
     truth, (log_odds, _, profile) = frames.truth, reference_scores(bundle, frames, progress)
     problem = reference_problem(truth, log_odds)
     if problem and problem.inverted:

@@ -61,7 +61,7 @@ def _about(bundle: Bundle) -> list[str]:
         f"It is a bundle of the model {manifest.model_name}, for frames of {manifest.preprocessing.size} pixels.",
         *([f"It is the installed release {bundle.installed}, and is read-only."] if bundle.installed else []),
         f"Its threshold is {bundle.threshold:.4g}, and it has {'a' if manifest.prefilter else 'no'} prefilter.",
-        *([f"It was distilled from {manifest.teacher.name}."] if manifest.teacher else []),
+        *([f"It was made from {manifest.teacher.name}."] if manifest.teacher else []),
         *([f"Its screen is {manifest.screen.name}."] if manifest.screen else []),
         *([f"A flag takes {manifest.threshold.alarm}."] if manifest.threshold and manifest.threshold.alarm else []),
     ]

@@ -18,7 +18,7 @@ def screened_out(screen: ScreenSpec, known: Familiarity, frames: Frames, progres
     own = screen.engine.bundle.manifest
     known_to_small = Familiarity(own.known_profiles)
     with screen.engine.open(progress) as engine:
-        small, cut = Direct(engine, own.classes), screen.record.cut
+        small, cut = Direct(engine, own), screen.record.cut
         return np.array(
             [
                 clears(small.of_frame(frame), cut, known_to_small) and not known.of_picture(small_copy(frame))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..edge import Bundle, Crop, HanetError, Progress, prepare
+from ..edge import Bundle, Crop, HanetError, Progress
 from ..edge.backends import cpu_backend
 from ..edge.backends.base import Engine, score_of
 from ..edge.bundle.manifest import Classes, Preprocessing, Used
@@ -70,7 +70,7 @@ class Frames:
         self.hashes, blank = [], []
         for sample in progress.track(self.samples, f"Checking {data.name}", len(self.samples)):
             self.hashes.append(frame_hash(image := sample.read()))
-            frame = prepare(cropped(image, crop), preprocessing.size)
+            frame = preprocessing.prepare(cropped(image, crop))
             if blank_reason(small_copy(frame), preprocessing.mask_share):
                 blank.append(sample)
             if len(self.hashes) * frame.size <= room:
@@ -83,7 +83,7 @@ class Frames:
         frame = np.empty((side, side, 3), np.uint8)
         if os.preadv(self._kept.fileno(), [frame.data], int(place) * frame.size) == frame.size:
             return frame
-        return prepare(cropped(self.samples[place].read(), self.crop), side)
+        return self.preprocessing.prepare(cropped(self.samples[place].read(), self.crop))
 
     def __iter__(self) -> Iterator[Image]:
         return (self[place] for place in range(len(self.samples)))

@@ -17,7 +17,7 @@ from ..edge.bundle.manifest import Baseline, BaselineArch, Network
 from ..edge.core.errors import HanetError, first_line, listing
 from ..edge.core.progress import SILENT, Progress
 from .architectures import FUSED
-from .network import BLOCKS, Net, layer_width, new_network
+from .network import BLOCKS, Net, new_network
 from .recorded import is_safetensors
 
 _NESTS = ("state_dict", "model", "model_state_dict", "model_state", "net")
@@ -26,6 +26,7 @@ _DEEPEST = 4
 _OUTSIDE = "."
 """Begins the name of a tensor that lies beside the network, and not under its prefix."""
 _LAYER_WORDS = re.compile("attention|attn|block|bn|classifier|conv|fc|head|layer|linear|norm|proj")
+_CONV = re.compile(r"(conv1|layer([1-4])\.\d+\.(conv[123]|downsample\.0))\.weight")
 _WRAPPERS = ("module", "_orig_mod")
 # A weight that each family alone has, and the name of its linear layer.
 _RESNET_SIGN = "layer1.0.conv1.weight"
@@ -152,7 +153,24 @@ def backbone_of(weights: Mapping[str, Tensor]) -> tuple[Network | Baseline, str]
     widths = tuple(first.shape[0] for first in firsts if first is not None and first.ndim == 4)
     if depth is None or len(widths) != 4:
         raise HanetError(f"the checkpoint's stages have {listing(blocks)} blocks; a HAnet is a ResNet-18, 34 or 50")
-    return Network.model_validate({"depth": depth, "variant": "resnet", "widths": widths, "order": ["l4"]}), "fc"
+    shape = {"depth": depth, "widths": widths, "pruned": _pruned(weights, widths, 4 if bottleneck else 1)}
+    return Network.model_validate(shape | {"variant": "resnet", "order": ["l4"]}), "fc"
+
+
+def _pruned(weights: Mapping[str, Tensor], widths: Sequence[int], expansion: int) -> dict[str, int]:
+    """Every convolution's width, if they do not follow from each stage's first and none is wider than ImageNet's."""
+    convs = {found[1]: (found, len(weights[name])) for name in sorted(weights) if (found := _CONV.fullmatch(name))}
+
+    def usual(found: re.Match[str], stages: Sequence[int]) -> int:
+        return stages[int(found[2]) - 1] * (1 if found[3] in ("conv1", "conv2") else expansion) if found[2] else 64
+
+    follow = all(width == usual(found, widths) for found, width in convs.values())
+    follow &= ("layer1.0.downsample.0" in convs) == (widths[0] * expansion != 64)
+    narrow = all(0 < width <= usual(found, (64, 128, 256, 512)) for found, width in convs.values())
+    whole = len(convs) - sum("downsample" in name for name in convs) == 1 + (2 + (expansion > 1)) * sum(
+        name.endswith(".conv1") for name in convs
+    )
+    return {name: width for name, (_, width) in convs.items()} if narrow and whole and not follow else {}
 
 
 def recognise(weights: Mapping[str, Tensor], order: Sequence[str] | None, ulcer_index: int) -> Network | Baseline:
@@ -165,9 +183,9 @@ def recognise(weights: Mapping[str, Tensor], order: Sequence[str] | None, ulcer_
         if order not in (None, ["l4"], ("l4",)):
             raise HanetError(f"--order does not apply: {backbone.name} fuses no layers")
         return Baseline.model_validate({"arch": backbone.arch, "ulcer_index": ulcer_index})
-    depth, widths = backbone.depth, backbone.widths
-    inputs = {variant: sum(layer_width(depth, widths, layer) for layer in fused) for variant, fused in FUSED.items()}
+    inputs = {variant: sum(map(backbone.width_of, fused)) for variant, fused in FUSED.items()}
     variants = [variant for variant, width in inputs.items() if width == fc.shape[1]]
+    variants = [variant for variant in variants if list(FUSED[variant]) == sorted(order or ())] or variants
     if len(variants) != 1:
         known = ", ".join(f"{width} ({variant})" for variant, width in inputs.items())
         raise HanetError(f"fc.weight has {fc.shape[1]} columns, which names no one variant of this ResNet: {known}")
@@ -175,7 +193,7 @@ def recognise(weights: Mapping[str, Tensor], order: Sequence[str] | None, ulcer_
     if order is not None and sorted(order) != list(fused):
         raise HanetError(f"--order is {','.join(order)}, but this checkpoint fuses {','.join(fused)}: list each once")
     return Network.model_validate(
-        {"depth": depth, "variant": variants[0], "widths": widths, "order": order or fused, "ulcer_index": ulcer_index}
+        dict(backbone) | {"variant": variants[0], "order": order or fused, "ulcer_index": ulcer_index}
     )
 
 

@@ -135,6 +135,7 @@ class Exporter:
         reorder, reverse = bool(network and network.order[1:]) and not is_trained, None if is_trained else self._reverse
         settler = Settler(model, self.classes, evidence, self._progress, reorder, reverse, expected, self._is_named)
         view, origins = settler.find(self._path.name, recorded | stated, origins)
+        view = options.scaled(view, self._recorded.preprocessing if self._recorded else view)
         if self._recorded and (not is_trained or view != self._recorded.preprocessing):
             self._progress.note("warning: the options differ from those that the checkpoint records of its training")
         return settler.check(view, origins)

@@ -11,7 +11,7 @@ import numpy as np
 from ..edge.bundle.manifest import Baseline, Classes, Network, Preprocessing
 from ..edge.core.errors import HanetError
 from ..edge.core.lazy import cv2, onnx
-from ..edge.imaging.frames import Floats, Image, disc, prepare
+from ..edge.imaging.frames import Floats, Image, disc
 from .preprocessing import Known
 
 
@@ -68,7 +68,7 @@ class ForeignModel:
 
 def normalised(picture: Image, view: Preprocessing) -> Floats:
     """As the model's own framework takes it, by arithmetic that shares nothing with the graph's."""
-    pixels = prepare(picture, view.size) * disc(view.size, view.size, view.mask_diameter)[..., None]
+    pixels = view.prepare(picture) * disc(view.size, view.size, view.mask_diameter)[..., None]
     planar = pixels.transpose(2, 0, 1)[None, :: -1 if view.channels == "bgr" else 1].astype(np.float32, order="C") / 255
     mean, std = np.array([view.mean, view.std], np.float32)[..., None, None]
     return np.asarray((planar - mean) / std)

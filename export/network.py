@@ -1,5 +1,6 @@
 """The networks in PyTorch. HAnet is a ResNet whose linear layer reads the pooled outputs of up to three stages."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import timm
@@ -12,10 +13,6 @@ from ..edge.imaging.frames import disc
 from ..edge.imaging.heat_maps import resampling
 
 BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3)}
-
-
-def layer_width(depth: int, widths: tuple[int, ...], layer: Layer) -> int:
-    return widths[int(layer[1]) - 1] * (4 if depth == 50 else 1)
 
 
 class Net(nn.Module):
@@ -51,15 +48,42 @@ class Net(nn.Module):
 class HAnet(Net, ResNet):
     """Its weights have torchvision's names."""
 
+    network: Network
+
     def __init__(self, network: Network, classes: int = 2) -> None:
         block = Bottleneck if network.depth == 50 else BasicBlock
         ResNet.__init__(self, block, BLOCKS[network.depth], channels=network.widths, num_classes=2)  # type: ignore[arg-type]
         self.network = network
-        self.fc = nn.Linear(sum(layer_width(network.depth, network.widths, layer) for layer in network.order), classes)
+        self.fc = nn.Linear(sum(map(network.width_of, network.order)), classes)
+        if network.pruned:
+            self._set_widths(network.pruned)
+
+    def _set_widths(self, widths: Mapping[str, int]) -> None:
+        def layers(name: str, inputs: int, like: Any) -> tuple[nn.Conv2d, nn.BatchNorm2d]:
+            conv = nn.Conv2d(inputs, widths[name], like.kernel_size, like.stride, like.padding, bias=False)
+            return conv, nn.BatchNorm2d(widths[name])
+
+        self.conv1, self.bn1 = layers("conv1", 3, self.conv1)  # type: ignore[assignment]
+        inputs = widths["conv1"]
+        for name, block in self.blocks():
+            like = block.downsample[0] if block.downsample else nn.Conv2d(1, 1, 1)
+            skip = f"{name}.downsample.0"
+            block.downsample = nn.Sequential(*layers(skip, inputs, like)) if skip in widths else None
+            for number in range(1, 3 + hasattr(block, "conv3")):
+                conv, norm = layers(f"{name}.conv{number}", inputs, block.get_submodule(f"conv{number}"))
+                block.add_module(f"conv{number}", conv)
+                block.add_module(f"bn{number}", norm)
+                inputs = conv.out_channels
+
+    def blocks(self) -> list[tuple[str, Any]]:
+        return [(name, module) for name, module in self.named_modules() if isinstance(module, BasicBlock | Bottleneck)]
+
+    def stem(self, x: Tensor) -> Tensor:
+        pooled: Tensor = self.maxpool(self.act1(self.bn1(self.conv1(x))))
+        return pooled
 
     def fused_maps(self, x: Tensor) -> list[Tensor]:
-        x = self.maxpool(self.act1(self.bn1(self.conv1(x))))
-        maps = {}
+        x, maps = self.stem(x), {}
         for stage in range(1, 5):
             x = maps[f"l{stage}"] = self.get_submodule(f"layer{stage}")(x)
         return [maps[layer] for layer in self.network.order]

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import ValidationError
 
 from ..edge.bundle.manifest import Classes, Preprocessing
 from ..edge.core.errors import HanetError, listing, validation_message
 from ..edge.imaging.field import field_diameter
-from ..edge.imaging.frames import Image
+from ..edge.imaging.frames import Image, Scaling
 from .preprocessing import NAMED, Known, checked_size, known_of, view_of
 
 _LONGEST_NAME = 80
@@ -45,6 +45,8 @@ class ExportOptions:
     version: str | None = None
     allow_code: bool = False
     """Consent to load a `torch.export` program, which can run code."""
+    scaling: str | None = None
+    """`area`, as by default, or `bilinear`, which is quicker."""
 
     def __post_init__(self) -> None:
         if self.ulcer_index not in (None, 0, 1):
@@ -53,6 +55,8 @@ class ExportOptions:
             checked_size(self.size)
         if self.preprocessing not in (None, *NAMED):
             raise HanetError(f"--preprocessing is {self.preprocessing!r}: choose from {', '.join(NAMED)}")
+        if self.scaling not in (None, *get_args(Scaling)):
+            raise HanetError(f"--scaling is {self.scaling!r}: choose from {', '.join(get_args(Scaling))}")
         for option, text in (("--name", self.name), ("--model-version", self.version)):
             if text is not None and not (text.strip() and text.isprintable() and len(text) <= _LONGEST_NAME):
                 raise HanetError(f"{option} must be one line of 1 to {_LONGEST_NAME} characters")
@@ -77,7 +81,11 @@ class ExportOptions:
 
     def applied_to(self, usual: Preprocessing, pictures: Iterable[Image] = ()) -> Preprocessing:
         """For a network that is yet to be trained, so that there is nothing to find out."""
-        return view_of(known_of(usual) | self.stated(known_of(usual), pictures))
+        return self.scaled(view_of(known_of(usual) | self.stated(known_of(usual), pictures)), usual)
+
+    def scaled(self, view: Preprocessing, usual: Preprocessing) -> Preprocessing:
+        """With the scaling that is stated, or else that of `usual`."""
+        return view.model_copy(update={"scaling": self.scaling or usual.scaling})
 
 
 def name_classes(

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from hanet.edge import Bundle, FrameScorer, Source, choose_engine, prepare
+from hanet.edge import Bundle, FrameScorer, Source, choose_engine
 from hanet.edge.core.files import staged_folder
 from hanet.edge.core.lazy import cv2
 from hanet.edge.imaging.frames import Image, small_copy
@@ -76,7 +76,7 @@ def unfamiliar(bundle: Path, data: Path, clips: list[Path]) -> dict[str, Any]:
     familiarity, seconds = Familiarity(opened.manifest.known_profiles), []
     with choose_engine(opened).open() as engine:
         for sample in samples[:100]:
-            small = small_copy(frame := prepare(sample.read(), engine.size))
+            small = small_copy(frame := opened.manifest.preprocessing.prepare(sample.read()))
             embeddings, start = engine.infer(frame[None]).embedding, time.perf_counter()
             familiarity.of_picture(small)
             familiarity.of_embedding(None if embeddings is None else embeddings[0])

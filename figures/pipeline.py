@@ -7,11 +7,15 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
+import psutil
+import simplejpeg
 
 from hanet.edge import Bundle, Progress, choose_engine
 from hanet.edge.backends import runtimes
@@ -53,21 +57,30 @@ def scan_for_free() -> None:
         runpy.run_module("hanet.cli", run_name="__main__")
 
 
-def _scan(python: list[str], bundle: Path, video: Path, precision: str, backend: str = "auto") -> tuple[float, float]:
-    """Of a whole `hanet scan --json`: the seconds to its first score, and its frames a second once it has started."""
+class _Scan(NamedTuple):
+    first_score_s: float
+    rate: float
+    """Frames a second, once it has started."""
+    cpu_ms: tuple[float, float]
+    """For a frame: in the command's own process, and in its engine's."""
+
+
+def _scan(python: list[str], bundle: Path, video: Path, precision: str, backend: str = "auto") -> _Scan:
+    """A whole `hanet scan --json`."""
     with tempfile.TemporaryDirectory() as study:
         options = "--out", study, "--precision", precision, "--backend", backend, "--no-prefilter", "--json"
-        launched = time.perf_counter()
-        with subprocess.Popen(
-            [sys.executable, *python, "scan", bundle, video, *options],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-        ) as run:
-            assert run.stdout is not None
-            times = [
-                time.perf_counter() for line in run.stdout if line.startswith((b'{"type":"start', b'{"type":"frame'))
-            ]
-    return times[1] - launched, (len(times) - 1) / (times[-1] - times[0])
+        command, launched = [sys.executable, *python, "scan", bundle, video, *options], time.perf_counter()
+        with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
+            lines = (line for line in run.stdout if line.startswith((b'{"type":"start', b'{"type":"frame')))
+            next(lines)
+            times, processes, used = [time.perf_counter()], (run, *run.children()), []
+            for number, _ in enumerate(lines):
+                times.append(time.perf_counter())
+                with suppress(psutil.Error):  # The engine's process ends before the last events are shown.
+                    used += [] if number % 64 else [[number, *(sum(each.cpu_times()[:2]) for each in processes)]]
+    frames, own, engine = np.ptp(used, axis=0)[:3] if len(used) > 1 else (1, 0, 0)
+    rate = (len(times) - 1) / (times[-1] - times[0])
+    return _Scan(times[1] - launched, rate, (1000 * own / frames, 1000 * engine / frames))
 
 
 def _by_turns(measures: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
@@ -93,7 +106,7 @@ def free_engine(bundle: Path, video: Path | None = None, rounds: int = 5) -> dic
         rates = _by_turns(
             {
                 "pyav": lambda: float(subprocess.check_output([sys.executable, "-c", _DECODE, timed])),
-                "scan": lambda: _scan(["-c", _FREE], bundle, timed, "fp32")[1],
+                "scan": lambda: _scan(["-c", _FREE], bundle, timed, "fp32").rate,
             },
             rounds,
         )
@@ -140,26 +153,47 @@ def scan_rate(
         alone = {"one_at_a_time": lambda: bare(1, 16), "in_batches": lambda: bare(rows, frames)}
         if isinstance(spec.backend, OpenVinoBackend):
             alone["throughput_mode"] = _throughput_mode(spec, frames)
-        scan = {"scan": lambda: _scan(["-m", "hanet.cli"], bundle, timed, precision, spec.backend.name)[1]}
+        scan = {"scan": lambda: _scan(["-m", "hanet.cli"], bundle, timed, precision, spec.backend.name).rate}
         rates = _by_turns(alone | scan, rounds)
     return {**rates, "share": round(rates["scan"] / max(rates[name] for name in alone), 3)}
 
 
-def against_pytorch(
-    bundle: Path, other: Path, source: Path, precision: str = "int8", rounds: int = 3
-) -> dict[str, Any]:
-    """Frames a second of a `scan` with one bundle, against another bundle's network in PyTorch."""
-    from hanet.export.eager import EagerEngine
+def pipeline_cost(bundle: Path, frames: Path, precision: str = "int8", rounds: int = 5) -> dict[str, Any]:
+    """A scan's processor time for a frame of a folder of JPEG files, but for the network and decoding."""
+    files = [file.read_bytes() for file in sorted(frames.glob("*.jpg"))[:500]]
 
-    eager = EagerEngine(Bundle(other))
-    rates = _by_turns(
+    def decoding() -> float:
+        start = time.process_time()
+        for content in files:
+            simplejpeg.decode_jpeg(content)
+        return 1000 * (time.process_time() - start) / len(files)
+
+    ms = _by_turns(
         {
-            "pytorch": lambda: 1 / median_latencies([eager], 5)[0],
-            "scan": lambda: _scan(["-m", "hanet.cli"], bundle, source, precision)[1],
+            "decoding_ms": decoding,
+            "own_process_ms": lambda: _scan(["-m", "hanet.cli"], bundle, frames, precision).cpu_ms[0],
+            "free_engine_ms": lambda: _scan(["-c", _FREE], bundle, frames, precision).cpu_ms[1],
         },
         rounds,
     )
-    return {**rates, "times": round(rates["scan"] / rates["pytorch"], 1)}
+    rest = ms["own_process_ms"] + ms["free_engine_ms"] - ms["decoding_ms"]
+    return {**ms, "rest_ms": round(rest, 2), "in_decodings": round(rest / max(ms["decoding_ms"], 0.01), 2)}
+
+
+def against_pytorch(
+    bundle: Path, other: Path, source: Path, precision: str = "int8", rounds: int = 3, student: Path | None = None
+) -> dict[str, Any]:
+    """Frames a second of a `scan` with one bundle, against another's network in PyTorch, and a student's `scan`."""
+    from hanet.export.eager import EagerEngine
+
+    def scan(each: Path) -> float:
+        return _scan(["-m", "hanet.cli"], each, source, precision).rate
+
+    eager = EagerEngine(Bundle(other))
+    measures = {"pytorch": lambda: 1 / median_latencies([eager], 5)[0], "scan": partial(scan, bundle)}
+    rates = _by_turns(measures | ({"student": partial(scan, student)} if student else {}), rounds)
+    ratios = {"times_the_student": round(rates["scan"] / rates["student"], 2)} if student else {}
+    return {**rates, "times": round(rates["scan"] / rates["pytorch"], 1), **ratios}
 
 
 def first_score(bundle: Path, precision: str = "int8", rounds: int = 5) -> dict[str, Any]:
@@ -174,6 +208,6 @@ def first_score(bundle: Path, precision: str = "int8", rounds: int = 5) -> dict[
 
     with tempfile.TemporaryDirectory() as scratch:
         video = _video(scratch, 1)
-        first = {"first_score_s": lambda: _scan(["-m", "hanet.cli"], bundle, video, precision)[0]}
+        first = {"first_score_s": lambda: _scan(["-m", "hanet.cli"], bundle, video, precision).first_score_s}
         seconds = _by_turns(first | {"import_torch_and_timm_s": imported}, rounds)
     return {**seconds, "ratio": round(seconds["first_score_s"] / seconds["import_torch_and_timm_s"], 2)}

@@ -4,22 +4,27 @@ import itertools
 import statistics
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
 from hanet.benchmarks.rivals import NNCF, ONNXRUNTIME, make_rival
-from hanet.calibration.sampling import MIN_FRAMES, sample_frames
+from hanet.calibration.int8 import DEFAULT_FRAMES
+from hanet.calibration.sampling import MIN_FRAMES, StoredFrame, sample_frames
 from hanet.edge import Bundle, FindingEvent, FrameEvent, HanetError, Monitor, Reading, Source, choose_engine
 from hanet.edge.backends import backend_names, get_backend
+from hanet.edge.backends.base import Engine
 from hanet.edge.core.progress import SILENT
-from hanet.edge.imaging.frames import small_copy
+from hanet.edge.imaging.frames import Floats, small_copy
 from hanet.edge.inference.engines import candidates, median_latencies
 from hanet.edge.pipeline.feed import arrivals
 from hanet.edge.pipeline.prefilter import Prefilter
 from hanet.evaluation.labels import read_labels
+from hanet.evaluation.scoring import Frames
 
 
 def engines(bundle: Path, rounds: int = 15) -> dict[str, Any]:
@@ -36,27 +41,45 @@ def engines(bundle: Path, rounds: int = 15) -> dict[str, Any]:
     }
 
 
-def paired(bundle: Path, data: Path, rounds: int = 60) -> dict[str, Any]:
-    """Our engine's time as a share of its nearest rival's: the median over frames that the two score back to back.
+def _paired_seconds(engines: Sequence[Engine], frames: Sequence[StoredFrame], rounds: int) -> Floats:
+    """Rounds x 2. A shared machine's speed drifts by more between `bench`'s turns than two engines may differ."""
+    times = np.zeros((rounds, 2))
+    for number, side in itertools.product(range(rounds), range(2)):
+        frame, side = frames[number % len(frames)].load(), (side + number) % 2
+        time.sleep(0.1)  # A runtime's threads spin for a while after a frame, and would slow the other.
+        engines[side].infer(frame[None])
+        start = time.perf_counter()
+        engines[side].infer(frame[None])
+        times[number, side] = time.perf_counter() - start - engines[side].preparing_s
+    return times
 
-    A shared machine's speed drifts by more between `bench`'s turns than these engines differ.
-    """
+
+def paired(bundle: Path, data: Path, rounds: int = 60) -> dict[str, Any]:
+    """Our engine's time as a share of its nearest rival's: the median over frames that the two score back to back."""
     opened, ratios = Bundle(bundle), {}
     with tempfile.TemporaryDirectory() as scratch:
         stored = sample_frames(read_labels(data), MIN_FRAMES, opened.manifest.preprocessing, Path(scratch), SILENT)
         for backend, precision, name in (("openvino", "int8", NNCF), ("onnxruntime", "fp32", ONNXRUNTIME)):
             rival = make_rival(name, precision, opened, [frame.load for frame in stored], Path(scratch)).open()
-            engines, times = (choose_engine(opened, backend, precision).open(), rival), np.zeros((rounds, 2))
-            for number, side in itertools.product(range(rounds), range(2)):
-                frame, side = stored[number % len(stored)].load(), (side + number) % 2
-                time.sleep(0.1)  # A runtime's threads spin for a while after a frame, and would slow the other.
-                start = time.perf_counter()
-                engines[side].infer(frame[None])
-                times[number, side] = time.perf_counter() - start - engines[side].preparing_s
-            ratios[f"{backend} {precision.upper()} against {name}"] = round(
-                float(np.median(times[:, 0] / times[:, 1])), 3
-            )
+            ours, theirs = _paired_seconds((choose_engine(opened, backend, precision).open(), rival), stored, rounds).T
+            ratios[f"{backend} {precision.upper()} against {name}"] = round(float(np.median(ours / theirs)), 3)
     return ratios
+
+
+def pruned(bundle: Path, original: Path, data: Path, test: Path | None = None, rounds: int = 60) -> dict[str, Any]:
+    """A pruned bundle's INT8 engine against NNCF's of its original, which `data` calibrates. `test` gives their AUC."""
+    whole, view = Bundle(original), Bundle(bundle).manifest.preprocessing
+    with tempfile.TemporaryDirectory() as scratch:
+        stored = sample_frames(read_labels(data), DEFAULT_FRAMES, view, Path(scratch), SILENT)
+        rival = make_rival(NNCF, "int8", whole, [frame.load for frame in stored], Path(scratch)).open()
+        engines = choose_engine(Bundle(bundle), "openvino", "int8").open(), rival
+        ours, theirs = 1000 * _paired_seconds(engines, stored, rounds).T
+    result = {"ms": np.median(ours), "nncf_ms": np.median(theirs), "times": np.median(theirs / ours)}
+    if test:
+        frames = Frames(read_labels(test), view, SILENT)
+        for name, engine in zip(("auc", "nncf_auc"), engines, strict=True):
+            result[name] = roc_auc_score(frames.truth, frames.log_odds(engine, "", SILENT))
+    return {name: round(float(value), 4) for name, value in result.items()}
 
 
 def timed_scan(

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import one_core  # noqa: F401  (before any runtime counts the cores)
 import pytest
+import steady_times  # noqa: F401
 from live import Camera, Command
 from station import Station
 from tools import SIZE, as_passed, hanet
@@ -99,6 +100,13 @@ def student(once, calibrated, sets):
         hanet("distil", teacher, sets["calibration"].parent, *options, "--out", folder)
 
     return Bundle(once("student", make))
+
+
+@pytest.fixture(scope="session")
+def pruned(once, calibrated, sets):
+    return Bundle(
+        once("pruned", lambda to: hanet("prune", calibrated.path, sets["calibration"], "--keep=0.7", "--out", to))
+    )
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from figures.__main__ import app
 from figures.pipeline import scan_rate
 from hanet.benchmarks.rivals import ONNXRUNTIME
 from hanet.edge import Bundle
+from hanet.edge.imaging.frames import encode_jpeg
 from hanet.evaluation.synthetic import SyntheticStudy, write_labelled_set
 
 ROOT = Path(__file__).parents[1]
@@ -33,6 +34,8 @@ CASES = {
     "paired": ("{bundle} {data} --rounds 1", "openvino INT8 against stock onnxruntime"),
     "pauses": ("{data} {out} --frames 4", "views"),
     "pdf": ("{frames} --findings 1", "findings"),
+    "pipeline-cost": ("{bundle} {jpegs} --rounds 1", "decoding_ms"),
+    "pruned": ("{bundle} {bundle} {data} --test {data} --rounds 1", "nncf_auc"),
     "prefilter": ("{bundle} {frames}", "scan_speedup"),
     "scaling": ("{bundle} --cases 1", "time_ratio"),
     "scan-rate": ("{bundle} --frames 4 --rounds 1 --source {frames}", "share"),
@@ -63,7 +66,10 @@ def inputs(tmp_path_factory, calibrated):
     station.finding(0.9)
     station.stop()
     station.study.close()
+    (jpegs := folder / "jpegs").mkdir()
+    (jpegs / "0.jpg").write_bytes(encode_jpeg(some_frames(1)[0]))
     return {
+        "jpegs": jpegs,
         "bundle": shutil.copytree(calibrated.path, folder / "bundle"),
         "data": data,
         "mostly_normal": mostly_normal,

@@ -3,35 +3,34 @@
 The teacher runs as its engine, so any bundle can teach.
 """
 
-import math
-import time
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from ..calibration.int8 import DEFAULT_FRAMES, quantise, scratch_folder
-from ..calibration.sampling import StoredFrame, sample_frames, used
-from ..edge import Bundle, CheckFailedError, Crop, HanetError, Progress, Source, choose_engine
+from ..calibration.int8 import scratch_folder
+from ..calibration.sampling import StoredFrame
+from ..edge import Bundle, HanetError, Progress
 from ..edge.backends.base import Engine
-from ..edge.bundle.folder import WEIGHTS, write_manifest
-from ..edge.bundle.manifest import Classes, Preprocessing, Teacher
-from ..edge.core.files import staged_folder
-from ..edge.imaging.frames import Image, resize
-from ..evaluation.labels import LabelledSet
-from ..evaluation.profile import PROFILE_FRAMES
-from ..export import export_bundle
+from ..edge.bundle.folder import WEIGHTS
+from ..edge.bundle.manifest import Classes, Preprocessing
+from ..edge.imaging.frames import Image
+from ..edge.inference.engines import EngineSpec
 from ..export.architectures import architecture, check_size, timm_name
-from .augmentation import quick_augmentation
-from .fitting import STATISTICS_BATCHES, Fitter, epoch_summary
+from .augmentation import mixed_up, quick_augmentation
+from .fitting import Fitter
 from .frames import as_pixels, batch_count
+from .learner import Learner
 from .settings import Settings
 from .start import read_start
-from .trainer import pick_device
+from .students import Unlabelled, write_student
+from .trainer import open_work, pick_device
 
 
 def _classes(taught: Classes) -> Classes:
@@ -42,85 +41,84 @@ def _classes(taught: Classes) -> Classes:
 
 
 def choose_student(teacher: Bundle, arch: str | None, settings: Settings, device: str, progress: Progress) -> Fitter:
-    """It starts from the teacher's weights if those fit its network, and otherwise from `settings.weights`."""
+    """It starts from `settings.weights`, such as a pruned bundle, or else from the teacher's if those fit."""
     manifest, network = teacher.manifest, architecture(arch or "hanet18")
     own = read_start(str(teacher.path), network, progress) if (teacher.path / WEIGHTS).exists() else None
     taught = own.recorded.network if own and own.recorded else None
     network = architecture(taught.name) if taught and not arch else network
     inherits = own and taught and timm_name(taught) == timm_name(network) and not settings.weights
     start = own if own and inherits else read_start(settings.weights, network, progress)
+    network = architecture(start.recorded.network.name) if start.recorded and not arch else network
     usual = manifest.preprocessing
-    if not inherits:
-        usual = Preprocessing(size=usual.size, mask_diameter=usual.mask_diameter)
-    view, classes = settings.view.applied_to(usual), _classes(manifest.classes)
+    usual = (
+        start.recorded.preprocessing
+        if start.recorded
+        else Preprocessing(size=usual.size, mask_diameter=usual.mask_diameter)
+    )
+    view = settings.view.applied_to(usual.model_copy(update={"scaling": "bilinear"}))
     check_size(network, view.size)
-    if view.size > manifest.preprocessing.size or (inherits and view.size == manifest.preprocessing.size):
+    if view.size > manifest.preprocessing.size - bool(inherits):
         raise HanetError(f"--size is {view.size}, and the teacher is {manifest.title}: give a smaller size")
-    return Fitter(start, network, view, classes, settings, pick_device(device), progress)
+    return Fitter(start, network, view, _classes(manifest.classes), settings, pick_device(device), progress)
 
 
-def _batches(student: Fitter, frames: Sequence[StoredFrame]) -> Iterator[tuple[Image, Tensor]]:
-    """Augmented frames at the teacher's size, and as the student's pixels."""
-    for group in torch.randperm(len(frames)).tensor_split(batch_count(len(frames), student.settings.batch)):
-        plain = np.stack([frames[place].load() for place in group.tolist()])
-        varied = quick_augmentation(as_pixels(torch.from_numpy(plain), student.device))
-        large = varied.mul_(255).round_().byte().permute(0, 2, 3, 1).contiguous().cpu().numpy()
-        small = np.stack([resize(frame, student.view.size) for frame in large])
-        yield large, as_pixels(torch.from_numpy(small), student.device)
+def _mirrored(squares: NDArray[Any]) -> NDArray[Any]:
+    """About the rising diagonal, which is a flip and a quarter turn."""
+    return squares[:, ::-1, ::-1].swapaxes(1, 2)
 
 
-def _teach(
-    student: Fitter, teacher: Engine, frames: Sequence[StoredFrame], title: str
-) -> tuple[dict[str, Tensor], list[float]]:
-    """The weights, and each epoch's loss."""
-    (stage,), batch, progress, losses = student.stages, student.settings.batch, student.progress, []
-    steps, began = batch_count(len(frames), batch), time.perf_counter()
-    learner = student.learner(stage, student.weights)
-    for epoch in range(stage.epochs):
-        label, seen = f"{title}: epoch {epoch + 1} of {stage.epochs}", []
-        learner.begin_epoch(epoch, steps)
-        for large, pixels in progress.track(_batches(student, frames), label, steps):
-            taught = teacher.infer(large)
-            logits, cam = (torch.from_numpy(each).to(student.device) for each in (taught.logits, taught.cam))
-            seen.append(learner.imitate(pixels, logits, cam))
-        losses.append(float(torch.stack(seen).mean()))
-        if not math.isfinite(losses[-1]):
-            raise CheckFailedError(f"distillation diverged in epoch {epoch + 1}: lower --learning-rate")
-        left = (time.perf_counter() - began) * (stage.epochs / (epoch + 1) - 1)
-        progress.note(epoch_summary({"loss": losses[-1]}, left))
-    learner.recompute_statistics(pixels for _, pixels in _batches(student, frames[: STATISTICS_BATCHES * batch]))
-    return learner.weights(), losses
+@dataclass(frozen=True)
+class _Taught:
+    """Frames at the teacher's size, and what it makes of them."""
 
+    teacher: Engine
+    frames: Sequence[StoredFrame]
+    view: Preprocessing
 
-def _scaled_down(frame: StoredFrame, size: int) -> StoredFrame:
-    np.save(path := frame.path.with_suffix(".small.npy"), resize(frame.load(), size))
-    return replace(frame, path=path)
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def oversampled(self) -> "_Taught":
+        return self
+
+    def _varied(self, batch: int, device: torch.device) -> Iterator[tuple[Image, Tensor]]:
+        """Augmented frames at the teacher's size, and as the student's pixels."""
+        for group in torch.randperm(len(self)).tensor_split(batch_count(len(self), batch)):
+            plain = np.stack([self.frames[place].load() for place in group.tolist()])
+            (varied,) = mixed_up(quick_augmentation(as_pixels(torch.from_numpy(plain), device)))
+            large = varied.mul_(255).round_().byte().permute(0, 2, 3, 1).contiguous().cpu().numpy()
+            yield large, as_pixels(torch.from_numpy(np.stack([self.view.prepare(frame) for frame in large])), device)
+
+    def typical(self, batch: int, device: torch.device) -> Iterator[Tensor]:
+        return (pixels for _, pixels in self._varied(batch, device))
+
+    def batches(self, batch: int, device: torch.device, *, shuffle: bool) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Pixels, with the teacher's logits and heat maps: the mean of those for the frame and for its mirror image.
+
+        A capsule has no left or right, so the two differ by noise alone, which the student need not learn.
+        """
+        for large, pixels in self._varied(batch, device):
+            own, other = (self.teacher.infer(frames) for frames in (large, _mirrored(large)))
+            logits, cam = (own.logits + other.logits) / 2, (own.cam + _mirrored(other.cam)) / 2
+            yield pixels, torch.from_numpy(logits).to(device), torch.from_numpy(cam).to(device)
+
+    def teach(self, learner: Learner, batches: Iterable[tuple[Tensor, Tensor, Tensor]]) -> dict[str, Any]:
+        return {"loss": float(torch.stack([learner.imitate(*batch) for batch in batches]).mean())}
 
 
 def distil(
-    teacher: Bundle,
-    student: Fitter,
-    data: Sequence[LabelledSet | Source],
-    out: Path,
-    *,
-    most: int,
-    crop: Crop | None,
-    darkness_floor: float,
+    teacher: EngineSpec, student: Fitter, data: Unlabelled, out: Path, *, most: int, resume: bool = False
 ) -> dict[str, Any]:
-    """The student learns from at most `most` frames. A set's labels are never read."""
-    manifest, progress = teacher.manifest, student.progress
-    title = f"{student.network.name} at {student.view.size} pixels"
-    with staged_folder(out, public=True) as folder, scratch_folder() as scratch:
-        frames = sample_frames(data, most, manifest.preprocessing, scratch, progress, crop, None, darkness_floor)
+    """The student learns from at most `most` frames. Until it is done, its progress is kept beside `out`."""
+    manifest, progress, work = teacher.bundle.manifest, student.progress, out.with_name(f"{out.name}.progress")
+    with scratch_folder() as scratch:
+        frames = data.sample(most, manifest.preprocessing, scratch, progress)
+        same = {"arch": student.network.name, "weights": student.start.sha256, "teacher": manifest.model_sha256}
+        open_work(work, student.settings, (frame.digest for frame in frames), resume, crop=str(data.crop), **same)
+        title = f"{student.network.name} at {student.view.size} pixels"
         progress.note(f"{title} learns the scores of {manifest.title}, on {len(frames)} frames.")
-        with choose_engine(teacher, progress=progress).open(progress) as engine, torch.random.fork_rng(devices=[]):
-            weights, losses = _teach(student, engine, frames, title)
-        checkpoint, synthetic = scratch / "student.safetensors", manifest.synthetic or student.start.synthetic
-        learnt = (manifest.trained - manifest.validated) | used(frames)
-        checkpoint.write_bytes(student.checkpoint(weights, learnt, manifest.validated, synthetic))
-        exported = export_bundle(checkpoint, folder, progress=progress).bundle.manifest
-        named = Teacher(name=manifest.title, model_sha256=manifest.model_sha256, threshold=teacher.threshold)
-        write_manifest(folder, exported.model_copy(update={"teacher": named}))
-        small = [_scaled_down(frame, student.view.size) for frame in frames[:PROFILE_FRAMES]]
-        quantise(Bundle(folder), small, DEFAULT_FRAMES, scratch, crop, progress)
-    return {"frames": len(frames), "losses": losses}
+        with teacher.open(progress) as engine:
+            weights, history = student.fit(_Taught(engine, frames, student.view), None, work)
+    write_student(teacher.bundle, student.start, student.recorded, weights, frames, data, out, progress)
+    shutil.rmtree(work)
+    return {"frames": len(frames), "losses": [row["loss"] for row in history]}

@@ -5,34 +5,48 @@ import math
 import re
 import time
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
-from safetensors.torch import save
 from torch import Tensor
 
 from ..edge import CheckFailedError, Progress
-from ..edge.bundle.manifest import Baseline, Classes, Network, Preprocessing, Used
+from ..edge.bundle.manifest import Baseline, Classes, Network, Preprocessing
 from ..edge.core.files import make_folder, staged_file
 from ..edge.imaging.frames import Floats
 from ..evaluation.gate import judge
 from ..evaluation.metrics import Flags
 from ..export.checkpoint import backbone_of
-from ..export.recorded import KEY, TRAINED_KEY, VALIDATED_KEY, Recorded
+from ..export.recorded import Recorded
 from .frames import TrainingSet, batch_count
 from .learner import Learner
 from .settings import Settings, Stage
 from .start import Start, started
 
 STATISTICS_BATCHES = 100
+_AVERAGED = 1 / 3
+"""The quick recipe ends with the mean of the weights after each of this last share of its epochs."""
 
 
 def measure(truth: Flags, log_odds: Floats) -> dict[str, float]:
     """The paper's metrics at the threshold 0.5."""
     return judge(truth, log_odds, 0.5).metrics(np.ones(len(truth)))
+
+
+class Examples(Protocol):
+    """What a network learns from: labelled frames, or a teacher's scores."""
+
+    def __len__(self) -> int: ...
+    def oversampled(self) -> "Examples": ...
+    def batches(self, batch: int, device: torch.device, *, shuffle: bool) -> Iterator[Any]: ...
+    def teach(self, learner: Learner, batches: Iterable[Any]) -> dict[str, Any]:
+        """Returns the epoch's figures, with its mean `loss`."""
+
+    def typical(self, batch: int, device: torch.device) -> Iterator[Tensor]:
+        """Pixels in random order, for BatchNorm's statistics."""
 
 
 def epoch_summary(row: dict[str, Any], seconds_left: float) -> str:
@@ -74,27 +88,24 @@ class Fitter:
         steps, loaded = batch_count(len(examples), batch), examples.batches(batch, self.device)
         return learner.log_odds(pixels for pixels, _ in self.progress.track(loaded, "Scoring held-out frames", steps))
 
-    def epoch(self, learner: Learner, stage: Stage, epoch: int, examples: TrainingSet) -> dict[str, Any]:
+    def epoch(self, learner: Learner, stage: Stage, epoch: int, examples: Examples) -> dict[str, Any]:
         seed, batch = (self.settings.seed, zlib.crc32(stage.name.encode()), epoch), self.settings.batch
         torch.manual_seed(int(np.random.default_rng(seed).integers(1 << 62)))
         steps, loaded = batch_count(len(examples), batch), examples.batches(batch, self.device, shuffle=True)
-        label, seen = f"{stage.name}: epoch {epoch + 1} of {stage.epochs}", []
         learner.begin_epoch(epoch, steps)
-        for pixels, targets in self.progress.track(loaded, label, steps):
-            loss, log_odds = learner.step(pixels, targets)
-            seen.append((loss[None], log_odds, targets))
-        losses, scored, shares = (torch.cat(part).cpu().numpy() for part in zip(*seen, strict=True))
-        if not np.isfinite(losses).all():
+        row = examples.teach(
+            learner, self.progress.track(loaded, f"{stage.name}: epoch {epoch + 1} of {stage.epochs}", steps)
+        )
+        if not math.isfinite(row["loss"]):
             raise CheckFailedError(f"training diverged in epoch {epoch + 1} of {stage.name}: lower --learning-rate")
-        truth = shares[:, np.isin(self.classes.names, self.classes.flagged)].any(1)
-        return {"loss": float(losses.mean()), "training_auc": measure(np.asarray(truth), scored)["auc"]}
+        return row
 
     def kept(self, history: Sequence[dict[str, Any]]) -> dict[str, Any]:
-        """A few validation cases choose badly, so the quick recipe, whose rate ends at zero, keeps its last epoch."""
+        """A few validation cases choose badly, so the quick recipe, whose rate ends at zero, keeps its last ones."""
         return history[-1] if self.settings.quick else best_epoch(history)
 
     def fit(
-        self, train: TrainingSet, val: TrainingSet | None, work: Path
+        self, train: Examples, val: TrainingSet | None, work: Path
     ) -> tuple[dict[str, Tensor], list[dict[str, Any]]]:
         """Run each stage from what the one before has kept. What `work` holds already is not done again."""
         make_folder(work)
@@ -107,7 +118,7 @@ class Fitter:
         return weights, history
 
     def _fit_stage(
-        self, stage: Stage, weights: Mapping[str, Tensor], train: TrainingSet, val: TrainingSet | None, saved: Path
+        self, stage: Stage, weights: Mapping[str, Tensor], train: Examples, val: TrainingSet | None, saved: Path
     ) -> tuple[dict[str, Tensor], list[dict[str, Any]]]:
         """The weights of the epoch that is kept, and every epoch's figures."""
         state: dict[str, Any] = torch.load(saved, "cpu", weights_only=True) if saved.exists() else {"history": []}
@@ -120,25 +131,32 @@ class Fitter:
         for epoch in range(len(history), stage.epochs):
             start, left = time.perf_counter(), stage.epochs - epoch - 1
             row = {"stage": stage.name, "epoch": epoch + 1, **self.epoch(learner, stage, epoch, train)}
+            if self.settings.quick:
+                state["best"] = _averaged(
+                    state.get("best"), learner.weights(), math.ceil(stage.epochs * _AVERAGED) - left
+                )
             if self.settings.quick and not left:
-                plain = (pixels for pixels, _ in train.batches(self.settings.batch, self.device, shuffle=True))
-                learner.recompute_statistics(itertools.islice(plain, STATISTICS_BATCHES))
+                learner.net.load_state_dict(state["best"])
+                typical = train.typical(self.settings.batch, self.device)
+                learner.recompute_statistics(itertools.islice(typical, STATISTICS_BATCHES))
             found = measure(val.truth, self.log_odds(learner, val)) if val else {}
             row |= {"accuracy": found.get("accuracy"), "auc": found.get("auc")}
             history.append(row)
-            state = {"history": history, "best": learner.weights() if self.kept(history) is row else state["best"]}
+            keeps = not left if self.settings.quick else self.kept(history) is row
+            state = {"history": history, "best": learner.weights() if keeps else state["best"]}
             with staged_file(saved) as staged:
                 torch.save(state | (learner.state() if left else {}), staged)
             self.progress.note(epoch_summary(row, left * (time.perf_counter() - start)))
         return state["best"], history
 
-    def checkpoint(self, weights: dict[str, Tensor], learnt: Used, watched: Used, synthetic: bool) -> bytes:
-        """It records how it is to be used, and the frames that shaped it or its starting weights."""
-        learnt |= self.start.trained - self.start.validated
-        trained = learnt | watched | self.start.trained
-        records = {KEY: self.recorded, TRAINED_KEY: trained, VALIDATED_KEY: trained - learnt}
-        metadata = {key: record.model_dump_json() for key, record in records.items()}
-        return save(weights, metadata | ({"synthetic": "true"} if synthetic else {}))
+
+def _averaged(mean: Mapping[str, Tensor] | None, weights: dict[str, Tensor], count: int) -> dict[str, Tensor]:
+    """`weights` is number `count` of those in the mean."""
+    if count <= 1 or mean is None:
+        return weights
+    return {
+        name: mean[name].lerp(each, 1 / count) if each.is_floating_point() else each for name, each in weights.items()
+    }
 
 
 def best_epoch(history: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from .paired_tests import corrected_p, holm
 from .settings import Settings
 from .splits import case_folds, has_both_classes, hold_out
 from .start import Start
-from .trainer import choose_classes, choose_view, is_synthetic, open_work
+from .trainer import choose_classes, choose_view, is_synthetic, labels_of, open_work
 
 RESULTS, TABLE = "folds.json", "folds.md"
 _SHOWN = {name: name for name in ("accuracy", "sensitivity", "specificity")} | {"f1": "F1", "f2": "F2", "auc": "AUC"}
@@ -90,7 +90,7 @@ def cross_validate(
     work, results = out / "progress", []
     names = [method.name for method in baselines] + [fitter.network.name for fitter in fitters]
     starts = [fitter.start.sha256 for fitter in fitters]
-    open_work(work, settings, [examples], resume, arch=names, weights=starts, folds=folds, repeats=repeats)
+    open_work(work, settings, labels_of([examples]), resume, arch=names, weights=starts, folds=folds, repeats=repeats)
     for number, split in enumerate(splits):
         if not (done := work / f"{number}.json").exists():
             progress.note(f"Fold {number + 1} of {len(splits)}")

@@ -1,7 +1,8 @@
 """Labelled frames, each with its class, as batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,9 +15,11 @@ from ..edge.bundle.manifest import Classes, Preprocessing
 from ..edge.core.errors import listing
 from ..edge.core.machine import cpu_count
 from ..edge.imaging.frames import Floats, Image
+from ..evaluation.gate import judge
 from ..evaluation.labels import LabelledSet, Sample
 from ..evaluation.metrics import Flags
 from ..evaluation.scoring import Frames
+from .learner import Learner
 
 
 def batch_count(frames: int, batch: int) -> int:
@@ -78,6 +81,18 @@ class TrainingSet(Dataset[tuple[Image, Floats]]):
         counts = np.maximum(list(self.counts.values()), 1)
         repeats = ((self.targets[self.places] > 0) * np.rint(np.sqrt(counts.max() / counts))).max(1)
         return replace(self, places=self.places.repeat(repeats.astype(int)))
+
+    def teach(self, learner: Learner, batches: Iterable[tuple[Tensor, Tensor]]) -> dict[str, Any]:
+        seen = [(*learner.step(pixels, targets), targets) for pixels, targets in batches]
+        losses, scored, shares = (
+            torch.cat([*map(torch.atleast_1d, part)]).cpu().numpy() for part in zip(*seen, strict=True)
+        )
+        classes = self.frames.classes
+        truth = np.asarray(shares[:, np.isin(classes.names, classes.flagged)].any(1))
+        return {"loss": float(losses.mean()), "training_auc": judge(truth, scored, 0.5).auc(np.ones(len(truth)))}
+
+    def typical(self, batch: int, device: torch.device) -> Iterator[Tensor]:
+        return (pixels for pixels, _ in self.batches(batch, device, shuffle=True))
 
     def batches(self, batch: int, device: torch.device, *, shuffle: bool = False) -> Iterator[tuple[Tensor, Tensor]]:
         """Pixels and targets."""

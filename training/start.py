@@ -8,6 +8,7 @@ from pathlib import Path
 
 import timm
 import torch
+from safetensors.torch import save
 from torch import Tensor
 
 from ..edge import Bundle, HanetError, Progress
@@ -17,8 +18,8 @@ from ..edge.core.errors import first_line, listing
 from ..edge.core.files import sha256_file
 from ..export.architectures import timm_name
 from ..export.checkpoint import backbone_of, read_weights
-from ..export.network import Net, layer_width, new_network
-from ..export.recorded import Recorded, read_recorded, read_trained, read_validated
+from ..export.network import Net, new_network
+from ..export.recorded import KEY, TRAINED_KEY, VALIDATED_KEY, Recorded, read_recorded, read_trained, read_validated
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Start:
         if self.backbone and timm_name(self.backbone) != timm_name(network):
             raise HanetError(f"--weights holds a {self.backbone.name}, which a {network.name} cannot start from")
         if isinstance(self.backbone, Network):
-            return network.model_copy(update={"widths": self.backbone.widths})
+            return network.model_copy(update={"widths": self.backbone.widths, "pruned": self.backbone.pruned})
         return network
 
     def weights_for(self, classes: Classes) -> dict[str, Tensor]:
@@ -51,11 +52,21 @@ class Start:
         if weight is None or bias is None or sorted(known) != sorted(name.casefold() for name in classes.names):
             return weights
         if self.recorded and isinstance(network := self.recorded.network, Network):
-            widths = [layer_width(network.depth, network.widths, layer) for layer in network.order]
+            widths = [network.width_of(layer) for layer in network.order]
             parts = dict(zip(network.order, torch.split(weight, widths, 1), strict=True))
             weight = torch.cat([parts[layer] for layer in sorted(parts)], 1)
         rows = [known.index(name.casefold()) for name in classes.names]
         return weights | {f"{linear}.weight": weight[rows], f"{linear}.bias": bias[rows]}
+
+    def checkpoint(
+        self, recorded: Recorded, weights: dict[str, Tensor], learnt: Used, watched: Used, **marks: bool
+    ) -> bytes:
+        """Of what was made from these weights. It records how it is to be used, and the frames that shaped either."""
+        learnt |= self.trained - self.validated
+        trained = learnt | watched | self.trained
+        records = {KEY: recorded, TRAINED_KEY: trained, VALIDATED_KEY: trained - learnt}
+        metadata = {key: record.model_dump_json() for key, record in records.items()}
+        return save(weights, metadata | {name: "true" for name, marked in marks.items() if marked})
 
 
 def _from_the_hub(repository: str, download: bool, progress: Progress) -> Path:
@@ -76,7 +87,7 @@ def _from_the_hub(repository: str, download: bool, progress: Progress) -> Path:
         raise HanetError(f"{repository} cannot be downloaded ({first_line(error)}): give --weights FILE") from error
 
 
-def _from_a_bundle(bundle: Bundle, progress: Progress) -> Start:
+def from_a_bundle(bundle: Bundle, progress: Progress) -> Start:
     manifest = bundle.manifest
     if isinstance(manifest.network, Imported) and not (bundle.path / WEIGHTS).exists():
         raise HanetError(f"{bundle.path} holds its {manifest.network.name} as ONNX alone, which cannot be trained")
@@ -111,7 +122,7 @@ def read_start(given: str | None, network: Network | Baseline, progress: Progres
         path = _from_the_hub(str(given), True, progress)
     else:
         path = Path(str(given))
-    return _from_a_bundle(Bundle(path), progress) if path.is_dir() else _from_a_file(path, progress)
+    return from_a_bundle(Bundle(path), progress) if path.is_dir() else _from_a_file(path, progress)
 
 
 def started(network: Network | Baseline, weights: Mapping[str, Tensor], classes: int = 2) -> Net:

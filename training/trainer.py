@@ -3,7 +3,7 @@
 import json
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -81,13 +81,14 @@ def choose_fitter(arch: str | None, settings: Settings, data: LabelledSet, devic
     return Fitter(start, network, view, choose_classes(settings, start), settings, where, progress)
 
 
-def open_work(work: Path, settings: Settings, sets: Sequence[TrainingSet], resume: bool, **more: object) -> None:
+def labels_of(sets: Sequence[TrainingSet]) -> Iterator[str]:
+    for each in sets:
+        for digest, targets, sample in zip(each.frames.hashes, each.targets.tolist(), each.frames.samples, strict=True):
+            yield f"{digest}{targets}{sample.case_hash}"
+
+
+def open_work(work: Path, settings: Settings, labels: Iterable[str], resume: bool, **more: object) -> None:
     """Start a folder for a run's progress or, with `resume`, check that it belongs to this very run."""
-    labels = (
-        f"{digest}{targets}{sample.case_hash}"
-        for each in sets
-        for digest, targets, sample in zip(each.frames.hashes, each.targets.tolist(), each.frames.samples, strict=True)
-    )
     run = json.loads(json.dumps(asdict(settings) | more | {"frames": sha256_text(*labels)}))
     if not (work / "run.json").exists():
         make_folder(work)
@@ -123,7 +124,7 @@ def train(fitter: Fitter, data: LabelledSet, val: LabelledSet | None, out: Path,
         fitted, watched = map(fitted.only, hold_out(fitted.samples, settings.seed, advice))
     fitted.require_every_class()
     work, plot = out.with_name(f"{out.name}.progress"), out.with_name(f"{out.name}.png")
-    open_work(work, settings, sets, resume, arch=[fitter.network.name], weights=[fitter.start.sha256])
+    open_work(work, settings, labels_of(sets), resume, arch=[fitter.network.name], weights=[fitter.start.sha256])
     precision = str(compute_type(settings, fitter.device)).removeprefix("torch.")
     counts = listing([f"{count} {name}" for name, count in fitted.counts.items()], 20)
     fitter.progress.note(
@@ -133,7 +134,10 @@ def train(fitter: Fitter, data: LabelledSet, val: LabelledSet | None, out: Path,
     weights, history = fitter.fit(fitted, watched, work)
     synthetic = is_synthetic(fitted.samples) or fitter.start.synthetic
     write_atomically(plot, _learning_curves(history, synthetic))
-    write_atomically(out, fitter.checkpoint(weights, sets[0].frames.used, sets[-1].frames.used, synthetic), public=True)
+    content = fitter.start.checkpoint(
+        fitter.recorded, weights, sets[0].frames.used, sets[-1].frames.used, synthetic=synthetic
+    )
+    write_atomically(out, content, public=True)
     shutil.rmtree(work)
     return {
         "checkpoint": str(out),

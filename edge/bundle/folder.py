@@ -156,6 +156,11 @@ class Bundle:
             raise HanetError(f"{self.path} is damaged: {name} is not the file that the manifest records. {advice}")
         return path
 
+    def copy_into(self, folder: Path) -> None:
+        """A copy that can be changed, even of an installed release."""
+        hidden = shutil.ignore_patterns(".*")
+        shutil.copytree(self.path, folder, dirs_exist_ok=True, copy_function=shutil.copyfile, ignore=hidden)
+
     def read_engine(self, path: Path) -> bytes:
         """For a backend that loads its engine again later, when the file may no longer be the one that was checked."""
         content = path.read_bytes()

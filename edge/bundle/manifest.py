@@ -1,5 +1,6 @@
 """What `manifest.json` holds. It is a stored format: a change needs a new version, and a step in `formats.py`."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Annotated, Literal, TypeAlias
@@ -9,6 +10,7 @@ from pydantic import Field, model_validator
 from ..core.clock import utc_now
 from ..core.errors import listing
 from ..core.files import sha256_text
+from ..imaging.frames import Image, Scaling, prepare
 from .criteria import Criteria
 from .prefilter_records import PrefilterRecord, ScreenRecord
 from .profile import Profile, ProfileSource
@@ -42,6 +44,8 @@ class Preprocessing(Record):
     channels: Literal["rgb", "bgr"] = "rgb"
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[Positive, Positive, Positive] = (0.229, 0.224, 0.225)
+    scaling: Scaling = Field(default="area", exclude_if=lambda scaling: scaling == "area")
+    """Done before the graph. The default is not written, so that the hashes of earlier bundles stand."""
 
     @model_validator(mode="after")
     def _plausible(self) -> "Preprocessing":
@@ -50,6 +54,9 @@ class Preprocessing(Record):
         if not all(0 <= mean <= 1 for mean in self.mean) or max(self.std) > 1:
             raise ValueError("mean and std are for pixels in 0..1: divide values for 0..255 by 255")
         return self
+
+    def prepare(self, picture: Image) -> Image:
+        return prepare(picture, self.size, self.scaling)
 
     @property
     def mask_share(self) -> float:
@@ -73,6 +80,13 @@ class Network(Record):
     order: tuple[Layer, ...]
     """The fused layers, as the linear layer takes them."""
     ulcer_index: Literal[0, 1] = 1
+    pruned: dict[str, Annotated[int, Field(gt=0, le=2048)]] = Field(default_factory=dict, exclude_if=operator.not_)
+    """If it is pruned, every convolution's number of outputs."""
+
+    def width_of(self, layer: Layer) -> int:
+        bottleneck = self.depth == 50
+        usual = self.widths[int(layer[1]) - 1] * (4 if bottleneck else 1)
+        return self.pruned.get(f"layer{layer[1]}.0.conv{2 + bottleneck}", usual)
 
     @property
     def name(self) -> str:
@@ -103,7 +117,7 @@ class Baseline(Record):
 
 
 class Imported(Record):
-    """Any other classifier. The bundle holds it as graphs alone, which take one frame at a time."""
+    """Any other classifier. The bundle holds it as graphs alone, for one frame. TensorRT's builder widens them."""
 
     name: str
     heat_map: bool
@@ -345,6 +359,11 @@ class Manifest(Record):
     """How `deploy` divided a labelled set: the hashes of each part's cases."""
 
     @property
+    def learnt(self) -> Used:
+        """What shaped its weights."""
+        return self.trained - self.validated
+
+    @property
     def model_hashes(self) -> dict[str, str]:
         """What makes a model the same one, whichever engine runs it."""
         return {
@@ -419,7 +438,8 @@ class Manifest(Record):
 
     @property
     def model_name(self) -> str:
-        return " ".join(filter(None, (self.name or self.network.name, self.version)))
+        pruned = "pruned " if isinstance(self.network, Network) and self.network.pruned else ""
+        return pruned + " ".join(filter(None, (self.name or self.network.name, self.version)))
 
     @property
     def has_heat_map(self) -> bool:

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,8 @@ from ..core.lazy import cv2
 Image: TypeAlias = NDArray[np.uint8]
 """Height x width x 3, RGB; with one more axis in front, a batch."""
 Floats: TypeAlias = NDArray[np.floating]
+Scaling: TypeAlias = Literal["area", "bilinear"]
+"""How a picture is scaled down. `bilinear` first halves it, by area, while it is at least twice too large."""
 
 MAX_PIXELS = 8192 * 8192
 LARGEST_SHOWN = 1080
@@ -83,10 +85,13 @@ def square_pixels(image: Image, aspect: float) -> Image:
     return np.asarray(cv2.resize(image, size, interpolation=cv2.INTER_CUBIC), np.uint8)
 
 
-def resize(image: Image, side: int) -> Image:
+def resize(image: Image, side: int, scaling: Scaling = "area") -> Image:
+    """Up is always bilinear. OpenCV has vectorised paths for halving and for bilinear steps, and none for others."""
+    while scaling == "bilinear" and len(image) >= 2 * side:
+        image = resize(image[: len(image) & ~1, : len(image) & ~1], len(image) // 2)
     if image.shape[:2] == (side, side):
         return np.ascontiguousarray(image)
-    method = cv2.INTER_LINEAR if image.shape[0] < side else cv2.INTER_AREA
+    method = cv2.INTER_AREA if scaling == "area" and len(image) >= side else cv2.INTER_LINEAR
     return np.asarray(cv2.resize(image, (side, side), interpolation=method), np.uint8)
 
 
@@ -97,9 +102,9 @@ def _centre_square(image: Image) -> Image:
     return image[top : top + side, left : left + side]
 
 
-def prepare(image: Image, size: int) -> Image:
-    """The centre square of an RGB picture, resized to `size`: bilinear up, by area down."""
-    return resize(_centre_square(image), size)
+def prepare(image: Image, size: int, scaling: Scaling = "area") -> Image:
+    """The centre square of an RGB picture, resized to `size` by a bundle's `preprocessing.scaling`."""
+    return resize(_centre_square(image), size, scaling)
 
 
 def full_size(image: Image) -> Image:

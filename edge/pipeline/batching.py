@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from ..backends.base import Engine, Prediction
-from ..bundle.manifest import Classes
-from ..imaging.frames import Floats, Image, resize
+from ..bundle.manifest import Classes, Manifest, Preprocessing
+from ..imaging.frames import Floats, Image
 from ..inference.running import Answer, EngineError, RestartingError, Running
 from ..study.events import Status
 
@@ -34,22 +34,22 @@ def outcomes(prediction: Prediction, classes: Classes) -> Iterator[Outcome]:
 class Direct:
     """An engine in this process, one frame at a time. Frames are scaled down to its size."""
 
-    def __init__(self, engine: Engine, classes: Classes) -> None:
-        self._engine, self._classes = engine, classes
+    def __init__(self, engine: Engine, manifest: Manifest) -> None:
+        self._engine, self._view, self._classes = engine, manifest.preprocessing, manifest.classes
 
     def of_frame(self, frame: Image) -> Outcome:
-        return next(outcomes(self._engine.infer(resize(frame, self._engine.size)[None]), self._classes))
+        return next(outcomes(self._engine.infer(self._view.prepare(frame)[None]), self._classes))
 
 
 @dataclass(frozen=True)
 class RunningModel:
     engine: Running
     classes: Classes
-    size: int | None = None
-    """That to which frames are scaled down."""
+    view: Preprocessing | None = None
+    """If frames are to be scaled down for it."""
 
     def submit(self, frames: list[Image]) -> Answer:
-        return self.engine.submit([resize(frame, self.size) for frame in frames] if self.size else frames)
+        return self.engine.submit(list(map(self.view.prepare, frames)) if self.view else frames)
 
 
 class _Batch:

@@ -12,7 +12,7 @@ from ..bundle.manifest import Preprocessing
 from ..core.clock import Clock
 from ..core.errors import HanetError
 from ..core.machine import cpu_count
-from ..imaging.frames import Crop, Image, blank_reason, cropped, full_size, lit_pixels, prepare, small_copy
+from ..imaging.frames import Crop, Image, blank_reason, cropped, full_size, lit_pixels, small_copy
 from ..sources import Capture, Source, SourceLostError
 
 _LIT_EVERY = 4
@@ -86,7 +86,7 @@ def _prepared(arrival: Arrival, capture: Capture, preprocessing: Preprocessing, 
     except HanetError as error:
         return replace(arrival, reason=str(error))
     # A decoder pads its rows, and `prepare` would copy a frame that is the right size already just to drop that.
-    frame = image if image.shape[:2] == (preprocessing.size,) * 2 else prepare(image, preprocessing.size)
+    frame = image if image.shape[:2] == (preprocessing.size,) * 2 else preprocessing.prepare(image)
     small = small_copy(frame)
     if reason := blank_reason(small, preprocessing.mask_share):
         return replace(arrival, reason=reason)

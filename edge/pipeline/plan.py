@@ -130,7 +130,7 @@ class Plan:
             prefilter = Prefilter(self.prefilter.limits, self.threshold, self.reading.period, mask_share)
         if self.screen:
             own = self.screen.engine.bundle.manifest
-            small = RunningModel(running[1], own.classes, self.screen.engine.size)
+            small = RunningModel(running[1], own.classes, own.preprocessing)
             screen = Screen(small, self.screen.record.cut, self.threshold, Familiarity(own.known_profiles))
         model, known = RunningModel(running[0], manifest.classes), Familiarity(self.profiles)
         return Stages(model, Alarm(self.threshold, self.alarm), known, prefilter, screen)
