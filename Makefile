@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PACKAGES := benchmarks calibration cli contractions edge evaluation export release training
+PACKAGES := benchmarks calibration cli contractions edge evaluation export optimisation release training
 
 .PHONY: demo quick test lint types
 

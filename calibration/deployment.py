@@ -1,8 +1,5 @@
 """`deploy`: export, calibrate, build, tune and verify, or whatever of those is left."""
 
-import functools
-import shutil
-from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,18 +7,16 @@ from typing import Any
 
 from ..edge import Bundle, Crop, HanetError, Progress, Reading
 from ..edge.bundle.manifest import Calibration, Part
-from ..edge.core.errors import counted
 from ..edge.core.files import refuse_occupied, staged_folder
 from ..edge.core.progress import SILENT
 from ..edge.imaging.frames import lit_pixels
 from ..edge.inference.engines import EngineSpec, usable_backends
-from ..evaluation import LabelOptions, Limits, read_labels
+from ..evaluation import LabelOptions, Limits
 from ..evaluation.criteria import criteria_for
-from ..evaluation.labels import LabelledSet
 from ..evaluation.profile import PROFILE_FRAMES
 from ..evaluation.record_folder import record_folder
 from ..evaluation.scoring import Frames, reference_scores
-from ..evaluation.splits import SHARES, recorded_cases, split_by_case, trained_cases
+from ..evaluation.splits import SHARES, recorded_cases, trained_cases
 from ..evaluation.verification import Verification, fitted_on, refuse_overlap, trial_plan, verify_engine
 from ..export import ExportOptions
 from ..export.evidence import Evidence
@@ -31,7 +26,8 @@ from ..release.gate_data import check_destination, write_gate_data
 from ..release.precisions import gate_precisions
 from ..release.record import write_record
 from .int8 import DEFAULT_FRAMES, check_frames, quantise, scratch_folder
-from .sampling import DARKNESS_FLOOR, StoredFrame, calibration_data, sample_frames, used
+from .parts import Given
+from .sampling import DARKNESS_FLOOR, StoredFrame, sample_frames, used
 from .threshold import DEFAULT_SENSITIVITY, Tuning, check_sensitivity, tune_on
 
 
@@ -98,24 +94,13 @@ def deploy(
     left = _steps_left(given, precision, sensitivity)
     for part in (part for part in SHARES if own[part] and part not in left):
         progress.note(f"--{part} is not used: that step is done already, or not needed")
-    read = functools.cache(lambda path: read_labels(path, labels))
-    shared = [part for part in left if not own[part]]
-    if shared and data is None:
-        raise HanetError(f"give DATA to split by case, or {' and '.join(f'--{part}' for part in shared)}")
+    (sources := Given(data, own, labels)).shared(left)
     origin = given.manifest if given else Exporter(model, export, progress)
     classes = origin.classes
     seen = fitted_on(given.manifest) if given else {"train": origin.trained}
     recorded = recorded_cases(given.manifest) if given else trained_cases(origin.trained)
-    sets = _split(read(data).for_classes(classes), shared, recorded, progress) if shared else {}
-    split = {part: tuple(sorted({s.case_hash for s in each.samples if s.case_hash})) for part, each in sets.items()}
-    sets |= {part: read(own[part]) for part in left if part != "calibration" and own[part]}
-    offer = (
-        calibration_data(Path(calibration), labels)
-        if calibration and "calibration" in left
-        else sets.get("calibration")
-    )
-    for part in sets.keys() - {"calibration"}:
-        sets[part].for_classes(classes).judged()
+    parts = sources.read(left, classes, recorded, progress)
+    sets, offer = parts.sets, parts.unlabelled
     evidence = Evidence([each for each in (sets.get("tune"), offer) if each], crop)
     if isinstance(origin, Exporter):
         view = (settled := origin.settle(evidence)).view
@@ -141,21 +126,18 @@ def deploy(
         with nullcontext(out) if in_place else staged_folder(out, public=True) as folder:
             if isinstance(origin, Exporter):
                 origin.write(settled, folder)
-            elif not in_place:
-                hidden = shutil.ignore_patterns(".*")
-                shutil.copytree(model, folder, dirs_exist_ok=True, copy_function=shutil.copyfile, ignore=hidden)
+            elif given and not in_place:
+                given.copy_into(folder)
             bundle, wanted = Bundle(folder), sensitivity or DEFAULT_SENSITIVITY
             calibrated = quantise(bundle, chosen, frames, scratch, crop, progress) if chosen else None
             tuned = tune_on(bundle, tuning, wanted, Reading().period, progress) if tuning else None
-            bundle.store_split({**split, **bundle.manifest.split})
+            bundle.store_split({**parts.split, **bundle.manifest.split})
     if gate_data:
         write_gate_data(gate, gate_data)
     done = Deployment(Bundle(out), calibrated, tuned)
     warnings = [*_hidden_field(gate), *(tuned.warnings if tuned else [])]
     warnings += _verify(done, gate, backend, precision, limits, progress)
-    named = [*sets.values(), *([read(data)] if shared else []), *([offer] if isinstance(offer, LabelledSet) else [])]
-    cases = {sample.case for each in named for sample in each.samples}
-    done.record = write_record(done.bundle, done.verifications, records, warnings, cases)
+    done.record = write_record(done.bundle, done.verifications, records, warnings, parts.cases)
     return done
 
 
@@ -185,18 +167,6 @@ def _hidden_field(frames: Frames) -> list[str]:
     lit, hidden = map(sum, zip(*counts, strict=True))
     cure = "A lesion there is never seen, unless the model is trained again on the whole field"
     return [f"the mask hides {hidden / lit:.0%} of the lit field. {cure}"] if hidden > lit / 10 else []
-
-
-def _split(
-    data: LabelledSet, parts: list[Part], recorded: Mapping[str, Part], progress: Progress
-) -> dict[Part, LabelledSet]:
-    sets = split_by_case(data, parts, recorded)
-    for part, subset in sets.items():
-        cases, counts = counted(len({s.case for s in subset.samples if s.case}), "case"), subset.counts()
-        progress.note(
-            f"The {part} part has {cases}, with {counts['ulcer']} lesion and {counts['normal']} normal frames."
-        )
-    return sets
 
 
 def _verify(

@@ -12,7 +12,9 @@ from .command import GROUPS, app, shown_example
 __all__ = ["app", "main"]
 
 # Importing a module registers its commands.
-_MODULES = "demo doctor info train distil bundles gate deploy releases report bedside runs ward examinations bench"
+_MODULES = (
+    "demo doctor info train distil optimise bundles gate deploy releases report bedside runs ward examinations bench"
+)
 for module in (*_MODULES.split(), *GROUPS):
     import_module(f".{module}", __package__)
 for name, summary, example in (

@@ -10,7 +10,7 @@ COMMANDS = {
     "Deploy, one step at a time": "export calibrate build tune verify",
     "Run on a device or in a ward": "sign install rollback ward",
     "Measure": "evaluate compare bench",
-    "Make a model, or a faster one": "train marks distil prefilter",
+    "Make a model, or a faster one": "train marks optimise prune distil prefilter",
     "Other tools": "contractions synthetic",
 }
 
@@ -53,7 +53,12 @@ OWN_OPTIONS = {
         "The recipe": "recipe size mask_diameter epochs head_epochs optimiser learning_rate freeze batch seed",
         "The hardware": "device mixed_precision",
     },
-    "distil": {USUAL: "out size arch", "The recipe": "weights frames darkness_floor epochs learning_rate seed device"},
+    "distil": {
+        USUAL: "out size arch weights resume",
+        "The recipe": "frames darkness_floor epochs learning_rate seed device",
+    },
+    "prune": {USUAL: "out keep darkness_floor"},
+    "optimise": {USUAL: "out minutes backend", "A set for each step, in place of DATA": "calibration tune verify"},
     "fit": {USUAL: "labels frame_numbers screen"},
 }
 """By command. These come before the shared headings, and take their options from them."""
@@ -70,7 +75,7 @@ SHARED_OPTIONS = {
     "The most that may be lost": "max_auc_loss max_ulcer_loss max_specificity_loss",
     "The model": "name model_version flag state_dict allow_code fp16",
     "How it was trained, unless that is recorded or can be measured": "preprocessing mean std channels size "
-    "mask_diameter order ulcer_index arch classes multi_label expect",
+    "mask_diameter scaling order ulcer_index arch classes multi_label expect",
     "Whole recordings": "alarm_rule rest times frame_numbers skip_missing cache scheduler",
     "Reading labels": "root sheet file_column label_column case_column area_column case_pattern ulcer normal",
     "Output": "records gate_data notify as_json debug",

@@ -18,6 +18,7 @@ from tools import hanet_without
 ROOT = Path(__file__).parents[1]
 ROWS = [
     ["cli"],
+    ["optimisation"],
     ["benchmarks", "training", "contractions"],
     ["calibration"],
     ["release"],

@@ -1,0 +1,1 @@
+"""`hanet optimise`: the fastest plan on this device that meets a bundle's criteria."""
