@@ -7,7 +7,7 @@ import numpy as np
 from ..calibration.replay import replay, steps_of
 from ..edge import Bundle, HanetError, Progress
 from ..edge.backends.base import score_of
-from ..edge.imaging.frames import Floats, Image, small_copy
+from ..edge.imaging.frames import Floats, Image
 from ..edge.inference.screens import ScreenSpec
 from ..edge.pipeline.familiarity import Familiarity
 from ..edge.sources import natural_key
@@ -44,7 +44,10 @@ class Evaluator:
         for place in sorted(range(len(scores)), key=lambda place: natural_key(frames.samples[place].name)):
             by_case.setdefault(frames.samples[place].case, []).append(place)
         for places in by_case.values():
-            views = ((n * self._period, small_copy(frames[p]), float(scores[p])) for n, p in enumerate(places))
+            views = (
+                (n * self._period, frames.preprocessing.small_copy(frames[p]), float(scores[p]))
+                for n, p in enumerate(places)
+            )
             steps = steps_of(views, frames.preprocessing.mask_share)
             skipped[places] = replay(steps, fitted.limits, fitted.threshold, self._period)
         return skipped

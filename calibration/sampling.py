@@ -95,7 +95,7 @@ def sample_frames(
                 break
             continue
         frame = preprocessing.prepare(cropped(image, crop))
-        small = small_copy(frame)
+        small = preprocessing.small_copy(frame)
         if blank_reason(small, share):
             left_out["black or blank"] += 1
             continue

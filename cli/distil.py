@@ -66,6 +66,7 @@ def prune_command(
     labels: Labels,
     crop: CropOption,
     keep: Annotated[float, Option(help="The share of the multiplications that stays.")] = 0.5,
+    multiple: Annotated[int, Option(min=8, max=256, help="Of each new width. A processor with AMX prefers 64.")] = 16,
     darkness_floor: DarknessFloor = DARKNESS_FLOOR,
 ) -> None:
     """Remove the channels that a HAnet or a ResNet can spare. It needs no labels and no training."""
@@ -75,7 +76,7 @@ def prune_command(
     from ..training.pruning import prune
     from ..training.students import Unlabelled
 
-    pruned = prune(original, Unlabelled(sources, crop, darkness_floor), keep, out, terminal)
+    pruned = prune(original, Unlabelled(sources, crop, darkness_floor), keep, out, terminal, multiple)
     before, after = (f"{pruned[name] / 1e6:,.0f}" for name in ("multiplications_before", "multiplications"))
     terminal.say(f"A frame takes {after} million multiplications, of {before}: {pruned['kept']:.0%}.")
     _show_student(terminal, out, bundle, pruned)

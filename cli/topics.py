@@ -57,7 +57,7 @@ OWN_OPTIONS = {
         USUAL: "out size arch weights resume",
         "The recipe": "frames darkness_floor epochs learning_rate seed device",
     },
-    "prune": {USUAL: "out keep darkness_floor"},
+    "prune": {USUAL: "out keep multiple darkness_floor"},
     "optimise": {USUAL: "out minutes backend", "A set for each step, in place of DATA": "calibration tune verify"},
     "fit": {USUAL: "labels frame_numbers screen"},
 }

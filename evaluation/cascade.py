@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..edge import Progress
-from ..edge.imaging.frames import Floats, small_copy
+from ..edge.imaging.frames import Floats
 from ..edge.inference.screens import ScreenSpec
 from ..edge.pipeline.batching import Direct
 from ..edge.pipeline.familiarity import Familiarity
@@ -21,7 +21,8 @@ def screened_out(screen: ScreenSpec, known: Familiarity, frames: Frames, progres
         small, cut = Direct(engine, own), screen.record.cut
         return np.array(
             [
-                clears(small.of_frame(frame), cut, known_to_small) and not known.of_picture(small_copy(frame))
+                clears(small.of_frame(frame), cut, known_to_small)
+                and not known.of_picture(frames.preprocessing.small_copy(frame))
                 for frame in progress.track(frames, "Scoring with the screen", len(frames.samples))
             ]
         )

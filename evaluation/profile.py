@@ -9,7 +9,7 @@ from ..edge.backends import cpu_backend
 from ..edge.bundle.profile import Profile, Spread
 from ..edge.core.lazy import onnx
 from ..edge.imaging.descriptors import appearance
-from ..edge.imaging.frames import Floats, Image, small_copy
+from ..edge.imaging.frames import Floats, Image
 from ..edge.pipeline.familiarity import DETAIL, Distance
 
 PROFILE_FRAMES = 300
@@ -71,7 +71,7 @@ def fit_profile(
     appearances, embeddings, scores = [], [], []
     with cpu_backend().from_graph(onnx.load(bundle.graph_path("fp32")), bundle.manifest.preprocessing) as engine:
         for frame in progress.track(frames, "Making the profile", count):
-            appearances.append(appearance(small_copy(frame)))
+            appearances.append(appearance(bundle.manifest.preprocessing.small_copy(frame)))
             scores.append((prediction := engine.infer(frame[None])).scores[0])
             if prediction.embedding is not None:
                 embeddings.append(prediction.embedding[0])

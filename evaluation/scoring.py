@@ -19,7 +19,7 @@ from ..edge.bundle.profile import Profile
 from ..edge.core.errors import listing
 from ..edge.imaging.descriptors import appearance
 from ..edge.imaging.field import shown
-from ..edge.imaging.frames import Floats, Image, blank_reason, cropped, encode_jpeg, frame_hash, resize, small_copy
+from ..edge.imaging.frames import Floats, Image, blank_reason, cropped, encode_jpeg, frame_hash, resize
 from ..edge.inference.engines import EngineSpec
 from .labels import LabelledSet, case_hash
 from .metrics import Flags
@@ -71,7 +71,7 @@ class Frames:
         for sample in progress.track(self.samples, f"Checking {data.name}", len(self.samples)):
             self.hashes.append(frame_hash(image := sample.read()))
             frame = preprocessing.prepare(cropped(image, crop))
-            if blank_reason(small_copy(frame), preprocessing.mask_share):
+            if blank_reason(preprocessing.small_copy(frame), preprocessing.mask_share):
                 blank.append(sample)
             if len(self.hashes) * frame.size <= room:
                 self._kept.write(frame.data)
@@ -128,7 +128,7 @@ class Frames:
             log_odds.append(prediction.log_odds[0])
             labels.append(self.classes.label(prediction.logits[0]))
             if place in drawn:
-                appearances.append(appearance(small_copy(frame)))
+                appearances.append(appearance(self.preprocessing.small_copy(frame)))
                 embeddings += [] if prediction.embedding is None else [prediction.embedding[0]]
         return Scored(np.array(log_odds), np.array(labels), profile_of(np.array(appearances), np.array(embeddings)))
 

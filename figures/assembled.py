@@ -13,7 +13,7 @@ import numpy as np
 from hanet.edge import Bundle, FrameScorer, Source, choose_engine
 from hanet.edge.core.files import staged_folder
 from hanet.edge.core.lazy import cv2
-from hanet.edge.imaging.frames import Image, small_copy
+from hanet.edge.imaging.frames import Image
 from hanet.edge.pipeline.familiarity import Familiarity
 from hanet.evaluation.labels import Sample, read_labels
 from hanet.evaluation.tables import key, read_table
@@ -76,7 +76,9 @@ def unfamiliar(bundle: Path, data: Path, clips: list[Path]) -> dict[str, Any]:
     familiarity, seconds = Familiarity(opened.manifest.known_profiles), []
     with choose_engine(opened).open() as engine:
         for sample in samples[:100]:
-            small = small_copy(frame := opened.manifest.preprocessing.prepare(sample.read()))
+            small = opened.manifest.preprocessing.small_copy(
+                frame := opened.manifest.preprocessing.prepare(sample.read())
+            )
             embeddings, start = engine.infer(frame[None]).embedding, time.perf_counter()
             familiarity.of_picture(small)
             familiarity.of_embedding(None if embeddings is None else embeddings[0])

@@ -19,7 +19,7 @@ from hanet.edge import Bundle, FindingEvent, FrameEvent, HanetError, Monitor, Re
 from hanet.edge.backends import backend_names, get_backend
 from hanet.edge.backends.base import Engine
 from hanet.edge.core.progress import SILENT
-from hanet.edge.imaging.frames import Floats, small_copy
+from hanet.edge.imaging.frames import Floats
 from hanet.edge.inference.engines import candidates, median_latencies
 from hanet.edge.pipeline.feed import arrivals
 from hanet.edge.pipeline.prefilter import Prefilter
@@ -108,7 +108,7 @@ def prefilter(bundle: Path, recording: Path, precision: str = "int8") -> dict[st
         for arrival in itertools.islice(arrivals(Source(recording), Reading(), preprocessing), 40):
             if arrival.frame is not None:
                 start = time.perf_counter()
-                rule.skip(small_copy(arrival.frame), arrival.time_s, False)
+                rule.skip(preprocessing.small_copy(arrival.frame), arrival.time_s, False)
                 decided = time.perf_counter()
                 rule.observe(float(engine.infer(arrival.frame[None]).scores[0]))
                 own.append(decided - start)

@@ -24,8 +24,11 @@ from .candidates import Assessor, Candidate
 _Item = TypeVar("_Item")
 _KEEPS = (0.5, 0.25)
 _SMALLER = 5 / 7
-_STUDENTS = ((0.5, 6 / 7), (0.5, 5 / 7), (0.5, 4 / 7), (0.25, 4 / 7), (0.25, 3 / 7))
-"""The share of the multiplications and of the side, slowest first. The search begins in the middle."""
+_STUDENTS = ((0.5, 1), (0.25, 1), (0.25, 6 / 7), (0.25, 5 / 7), (0.25, 4 / 7))
+"""The share of the multiplications and of the side, slowest first. The search begins in the middle.
+
+For the same saving, fewer pixels cost more accuracy than fewer channels.
+"""
 _STUDENT_FRAMES = 4000
 EPOCHS = 12
 
@@ -109,7 +112,8 @@ class Search:
             return None
 
     def _size(self, share: float) -> int:
-        return max(64, 16 * round(share * self.base.manifest.preprocessing.size / 16))
+        whole = self.base.manifest.preprocessing.size
+        return min(max(64, 16 * round(share * whole / 16)), whole)
 
     def _prune(self, keep: float, out: Path) -> None:
         from ..training.pruning import prune

@@ -13,8 +13,6 @@ from torch import Tensor, nn
 from ..edge import HanetError
 from ..export.network import HAnet
 
-STEP = 16
-"""Widths fall by this many channels, which is what the runtimes' INT8 kernels take at a time."""
 _RIDGE = 1e-4
 
 
@@ -137,9 +135,10 @@ class _Errors:
 
 
 class Costs:
-    """A network's multiplications for a frame, at any widths."""
+    """A network's multiplications for a frame, at any widths. Narrower ones are multiples of `multiple`."""
 
-    def __init__(self, net: HAnet, size: int) -> None:
+    def __init__(self, net: HAnet, size: int, multiple: int = 16) -> None:
+        self._multiple = multiple
         weights = {link: net.get_parameter(f"{link.name}.weight") for link in links(net)}
         with _watching(net) as seen:
             net.fused_shapes(size)
@@ -150,14 +149,16 @@ class Costs:
         return sum(each * widths.get(link.source, 3) * widths[link.result] for link, each in self._each.items())
 
     def narrower(self, widths: dict[str, int]) -> Iterator[tuple[str, int]]:
-        return ((group, width) for group in widths for width in range(STEP, widths[group], STEP))
+        return ((group, width) for group in widths for width in range(self._multiple, widths[group], self._multiple))
 
     def check(self, keep: float) -> None:
-        least = self.at({group: min(STEP, width) for group, width in self.widths.items()}) / self.at(self.widths)
+        least = self.at({group: min(self._multiple, width) for group, width in self.widths.items()}) / self.at(
+            self.widths
+        )
         if not least <= keep < 1:
             raise HanetError(
                 f"--keep is {keep:g}; expected a share under 1, such as 0.5, and at least the {least:.3f} "
-                f"that this network takes with {STEP} channels a layer"
+                f"that this network takes with {self._multiple} channels a layer"
             )
 
 

@@ -21,12 +21,14 @@ from .refitting import narrowed, refit
 from .start import from_a_bundle
 from .students import Unlabelled, write_student
 
-CHOOSING_FRAMES, FITTING_FRAMES = 128, 256
+CHOOSING_FRAMES, FITTING_FRAMES = 128, 384
 _MOST_USES = 3
 _BATCH_PIXELS = 4 * 224**2
 
 
-def prune(bundle: Bundle, data: Unlabelled, keep: float, out: Path, progress: Progress) -> dict[str, Any]:
+def prune(
+    bundle: Bundle, data: Unlabelled, keep: float, out: Path, progress: Progress, multiple: int = 16
+) -> dict[str, Any]:
     """Keep at most that share of the multiplications."""
     start = from_a_bundle(bundle, progress) if (bundle.path / WEIGHTS).exists() else None
     if not (start and (recorded := start.recorded) and isinstance(recorded.network, Network)):
@@ -39,7 +41,7 @@ def prune(bundle: Bundle, data: Unlabelled, keep: float, out: Path, progress: Pr
         recorded.preprocessing.model_copy(update={"scaling": "bilinear"}),
     )
     assert isinstance(wide, HAnet)
-    (costs := Costs(wide, view.size)).check(keep)
+    (costs := Costs(wide, view.size, multiple)).check(keep)
     normalise, rows = FrameModel(wide, view).normalise, max(1, _BATCH_PIXELS // view.size**2)
     with scratch_folder() as scratch, torch.random.fork_rng(devices=[]):
         frames = data.sample(FITTING_FRAMES, view, scratch, progress)

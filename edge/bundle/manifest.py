@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from ..core.clock import utc_now
 from ..core.errors import listing
 from ..core.files import sha256_text
-from ..imaging.frames import Image, Scaling, prepare
+from ..imaging.frames import SMALL, Image, Scaling, prepare, resize, small_copy
 from .criteria import Criteria
 from .prefilter_records import PrefilterRecord, ScreenRecord
 from .profile import Profile, ProfileSource
@@ -57,6 +57,9 @@ class Preprocessing(Record):
 
     def prepare(self, picture: Image) -> Image:
         return prepare(picture, self.size, self.scaling)
+
+    def small_copy(self, frame: Image) -> Image:
+        return resize(frame, SMALL, self.scaling) if self.scaling == "bilinear" else small_copy(frame)
 
     @property
     def mask_share(self) -> float:

@@ -12,7 +12,7 @@ from ..bundle.manifest import Preprocessing
 from ..core.clock import Clock
 from ..core.errors import HanetError
 from ..core.machine import cpu_count
-from ..imaging.frames import Crop, Image, blank_reason, cropped, full_size, lit_pixels, small_copy
+from ..imaging.frames import Crop, Image, blank_reason, cropped, full_size, lit_pixels
 from ..sources import Capture, Source, SourceLostError
 
 _LIT_EVERY = 4
@@ -87,7 +87,7 @@ def _prepared(arrival: Arrival, capture: Capture, preprocessing: Preprocessing, 
         return replace(arrival, reason=str(error))
     # A decoder pads its rows, and `prepare` would copy a frame that is the right size already just to drop that.
     frame = image if image.shape[:2] == (preprocessing.size,) * 2 else preprocessing.prepare(image)
-    small = small_copy(frame)
+    small = preprocessing.small_copy(frame)
     if reason := blank_reason(small, preprocessing.mask_share):
         return replace(arrival, reason=reason)
     lit = (0, 0) if arrival.index % _LIT_EVERY else lit_pixels(image, preprocessing.mask_share)

@@ -10,7 +10,7 @@ import numpy as np
 from ..bundle.folder import Bundle
 from ..core.errors import HanetError
 from ..core.progress import SILENT, Progress
-from ..imaging.frames import Floats, Image, blank_reason, small_copy
+from ..imaging.frames import Floats, Image, blank_reason
 from ..imaging.image_files import read_image
 from ..inference.policy import Policy
 from .batching import outcomes
@@ -75,7 +75,7 @@ class FrameScorer(AbstractContextManager["FrameScorer"]):
         if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] != 3 or not picture.size:
             raise HanetError(f"a picture is uint8 RGB, height x width x 3; got {picture.dtype}, {picture.shape}")
         frame = self._view.prepare(picture)
-        if reason := blank_reason(small := small_copy(frame), self._view.mask_share):
+        if reason := blank_reason(small := self._view.small_copy(frame), self._view.mask_share):
             return FrameScore("unreadable", reason=reason)
         (outcome,) = outcomes(self._engine.infer(frame[None]), self._classes)
         if outcome.score is None or outcome.cam is None:

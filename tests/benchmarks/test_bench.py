@@ -149,7 +149,11 @@ def test_each_stage_is_charged_the_time_that_it_takes(float_bundle, tmp_path, mo
     worker.engine_s, worker.preparing_s, worker.pid = 0.008, 0, os.getpid()
     monkeypatch.setattr(monitoring, "Worker", lambda job: worker)
     monkeypatch.setattr(monitoring, "time", SimpleNamespace(perf_counter=clock.now, sleep=lambda seconds: None))
-    for owner, name, seconds in ((images, "read_image", 0.001), (feed, "small_copy", 0.002), (Study, "append", 0.032)):
+    for owner, name, seconds in (
+        (images, "read_image", 0.001),
+        (feed, "blank_reason", 0.002),
+        (Study, "append", 0.032),
+    ):
         monkeypatch.setattr(owner, name, taking(seconds, getattr(owner, name)))
     source = Source(write_images(tmp_path / "frames", some_frames(3)))
     with monitoring.TimedMonitor(source, None) as monitor:

@@ -102,7 +102,7 @@ def test_the_gates_frames_never_choose_and_nothing_is_loosened_unasked(tuned, pa
 
 
 @pytest.mark.parametrize(
-    ("smallest", "sizes"), [(96, [128, 128, 96]), (128, [128, 128, 96]), (160, [128, 160]), (999, [128, 160, 192])]
+    ("smallest", "sizes"), [(128, [192, 160, 128]), (192, [192, 160]), (224, [192, 224]), (999, [192, 224, 224])]
 )
 def test_students_get_faster_while_they_would_do_and_slower_while_they_would_not(smallest, sizes, monkeypatch):
     base = SimpleNamespace(manifest=SimpleNamespace(preprocessing=SimpleNamespace(size=224)))
