@@ -26,7 +26,7 @@ def _show_candidates(terminal: Terminal, done: Optimised) -> None:
         ]
         for number, each in enumerate(done.candidates, 1)
     ]
-    terminal.table(["on the cases that choose", "frames a second", "change in AUC (95% interval)", ""], rows)
+    terminal.table(["on the cases that choose", "frames/s", "AUC change (95% interval)", ""], rows)
     for number, each in enumerate(done.candidates, 1):
         if each.shortfalls:
             terminal.say(f"Candidate {number}: {'; '.join(each.shortfalls)}.")
@@ -88,6 +88,8 @@ def optimise_command(
             terminal.say(f"More cases could yet pass the candidate: hanet verify {made} MORE_DATA{against}{same}")
     if not done.passed:
         terminal.say(f"Nothing has passed, so the original stays: {out} is a copy of {bundle}.", "bold yellow")
+        if done.chosen and done.chosen.how:
+            terminal.say("To gate the original in its fastest precision instead, run this again with --minutes 0.")
     terminal.result(
         {
             "bundle": str(out),

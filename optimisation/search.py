@@ -143,21 +143,27 @@ class Search:
 
     def other_networks(self) -> None:
         """Each way goes on for as long as its candidates meet the criteria."""
-        best = None
+        best, whole, work = None, self.base.manifest.preprocessing.size, 1.0
         for keep in _KEEPS:
             if not self._prune_to(keep):
                 break
-            best = self.found[-1]
-        if (size := self._size(_SMALLER)) < self.base.manifest.preprocessing.size:
+            best, work = self.found[-1], keep
+        if (size := self._size(_SMALLER)) < whole:
             start, how = (best.plan.bundle, f"{best.how} and ") if best else (self.base, "")
-            self._try(f"{how}resized to {size} pixels", partial(self._resize, start, size))
-        self._students()
+            if self._try(f"{how}resized to {size} pixels", partial(self._resize, start, size)):
+                work *= (size / whole) ** 2
+        self._students(work)
 
-    def _students(self) -> None:
-        """Towards faster ones if the first meets the criteria, and otherwise towards slower ones."""
-        place, step, took_s, tried = len(_STUDENTS) // 2, 0, 0.0, set()
-        while 0 <= place < len(_STUDENTS):
-            keep, size = _STUDENTS[place][0], self._size(_STUDENTS[place][1])
+    def _students(self, work: float) -> None:
+        """Towards faster ones if the first meets the criteria, and otherwise towards slower ones.
+
+        `work` is the share of the multiplications that the best network so far takes. A student must take less.
+        """
+        whole, sized = self.base.manifest.preprocessing.size, [(keep, self._size(side)) for keep, side in _STUDENTS]
+        ladder = [(keep, size) for keep, size in sized if (keep if self._pruned else 1) * (size / whole) ** 2 < work]
+        place, step, took_s, tried = len(ladder) // 2, 0, 0.0, set()
+        while 0 <= place < len(ladder):
+            keep, size = ladder[place]
             if self._pruned and keep not in self._pruned and self.clock.left_s > took_s:
                 self._prune_to(keep)
             how = f"{f'pruned to {keep:.0%} and ' * (keep in self._pruned)}distilled at {size} pixels"

@@ -40,6 +40,7 @@ def made_already(pruned, student, monkeypatch):
     """`prune` and `distil` have tests of their own."""
     monkeypatch.setattr(search, "_KEEPS", [0.7])
     monkeypatch.setattr(search, "_STUDENTS", [(0.7, 0.6)])
+    monkeypatch.setattr(search, "_SMALLER", 5 / 6)
     monkeypatch.setattr("hanet.training.pruning.prune", lambda *given: shutil.copytree(pruned.path, given[3]))
     monkeypatch.setattr(
         "hanet.training.distillation.distil", lambda *given, most: shutil.copytree(student.path, given[3])
@@ -53,7 +54,7 @@ def test_the_fastest_plan_that_would_do_goes_through_the_gate_once(tuned, parts,
     names = [each["name"] for each in done["candidates"]]
     assert names[:3] == ["the original, INT8", "the original, FP32", "pruned to 70%, INT8"]
     assert [name.partition(" and ")[2] for name in names[3:5]] == [
-        "resized to 64 pixels, INT8",
+        "resized to 80 pixels, INT8",
         "distilled at 64 pixels, INT8",
     ]
     would_do = [each for each in done["candidates"] if not each["shortfalls"]]
@@ -108,8 +109,10 @@ def test_students_get_faster_while_they_would_do_and_slower_while_they_would_not
     base = SimpleNamespace(manifest=SimpleNamespace(preprocessing=SimpleNamespace(size=224)))
     found, tried = Search(base, None, None, None, None, Deadline(SILENT, 9), _pruned={0.5: None, 0.25: None}), []
     monkeypatch.setattr(found, "_try", lambda how, make: tried.append(make.args[1]) or tried[-1] >= smallest)
-    found._students()
+    found._students(1)
     assert tried == sizes
+    found._students(0.25 * (160 / 224) ** 2)
+    assert tried == [*sizes, 128]
 
 
 def test_a_job_ends_at_its_first_step_after_the_time_is_up(monkeypatch):
