@@ -8,11 +8,12 @@ from typing import Annotated, Any
 from rich.live import Live
 from typer import Argument, Option
 
-from ..edge import Bundle, Monitor, Source, SummaryEvent
+from ..edge import Bundle, HanetError, Monitor, Source, SummaryEvent
 from ..edge.core.lazy import cv2
 from ..edge.core.machine import keep_freed_memory
 from ..edge.hospital.metrics import Metrics, watchdog
 from ..edge.hospital.notifier import Notifier
+from ..edge.sources.push import PUSH
 from ..edge.web.page_state import PageState
 from .access import AccessOption, announce
 from .bedside import ending_cleanly
@@ -54,7 +55,9 @@ def watch(terminal: Terminal, monitor: Monitor, *, events_to_stdout: bool = True
 
 def run_options(
     bundle: BundlePath,
-    sources: Annotated[list[str], Argument(metavar="SOURCE...", help="A camera, a URL, or a recording's parts.")],
+    sources: Annotated[
+        list[str], Argument(metavar="SOURCE...", help="A camera, a URL, push:, or a recording's parts.")
+    ],
     out: Annotated[Path, Option(help="The new study's folder.")],
     target: TargetOption,
     reading: ReadingOption,
@@ -74,7 +77,9 @@ def run_options(
 ) -> Callable[..., Monitor]:
     """What `stream` and `scan` are both told."""
 
-    def monitor(terminal: Terminal, *, realtime: bool) -> Monitor:
+    def monitor(terminal: Terminal, *, realtime: bool, serve: bool = False) -> Monitor:
+        if not serve and PUSH in map(str.lower, sources):
+            raise HanetError(f"frames reach {PUSH} through the page's server: use `hanet stream` with --serve")
         keep_freed_memory(64)
         if not realtime:
             cv2.setNumThreads(0)  # Every core is busy, so sharing out one small picture only adds work.
@@ -126,7 +131,7 @@ def stream(
     with ExitStack() as stack:
         listener = stack.enter_context(access.listen()) if serve else None
         notifier, metrics = notifying(stack, notify, terminal), Metrics()
-        monitor = _started(stack, run(terminal, realtime=True), notifier)
+        monitor = _started(stack, run(terminal, realtime=True, serve=serve), notifier)
         metrics.watch(monitor.study.path.parent, notifier)
         stack.enter_context(ending_cleanly(monitor.stop))
         if listener:

@@ -9,7 +9,7 @@ from .inference.policy import Policy
 from .pipeline.feed import Reading
 from .pipeline.frame_scorer import FrameScore, FrameScorer
 from .pipeline.monitor import Monitor
-from .sources import Source
+from .sources import PushSource, Source
 from .study.database import Study
 from .study.events import Event, FaultEvent, FindingEvent, FrameEvent, StartEvent, SummaryEvent
 
@@ -27,6 +27,7 @@ __all__ = [
     "Monitor",
     "Policy",
     "Progress",
+    "PushSource",
     "Reading",
     "Source",
     "StartEvent",

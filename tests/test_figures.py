@@ -37,6 +37,7 @@ CASES = {
     "pipeline-cost": ("{bundle} {jpegs} --rounds 1", "decoding_ms"),
     "pruned": ("{bundle} {bundle} {data} --test {data} --rounds 1", "nncf_auc"),
     "prefilter": ("{bundle} {frames}", "scan_speedup"),
+    "push": ("{bundle} --size 64 --frames 2 --fps 500", "times"),
     "scaling": ("{bundle} --cases 1", "time_ratio"),
     "scan-rate": ("{bundle} --frames 4 --rounds 1 --source {frames}", "share"),
     "soak": ("{bundle} {out} --frames 12", "each_index_once"),

@@ -71,6 +71,13 @@ def check_pixels(name: str, width: int, height: int) -> None:
         raise HanetError(f"{name} is {width} x {height}, past the limit of 8192 x 8192 pixels")
 
 
+def checked_picture(given: object) -> Image:
+    picture = np.asarray(given)
+    if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] != 3 or not picture.size:
+        raise HanetError(f"a picture is uint8 RGB, height x width x 3; got {picture.dtype}, {picture.shape}")
+    return picture
+
+
 def eight_bits(pixels: NDArray[np.integer], bits: int) -> Image:
     """By their top 8 bits, which undoes both usual ways of widening them: a shift, and a stretch to the full range."""
     return np.asarray(pixels.clip(0, (1 << bits) - 1) >> max(bits - 8, 0), np.uint8)

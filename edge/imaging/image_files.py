@@ -1,5 +1,6 @@
 """Image files as they are saved. Each gives the RGB picture that a viewer would show, or the reason why it cannot."""
 
+import io
 import re
 import warnings
 from pathlib import Path
@@ -38,11 +39,10 @@ def _lost_data(content: bytes, warning: str) -> bool:
     return False
 
 
-def _jpeg(path: Path) -> Image | None:
+def _jpeg(content: bytes) -> Image | None:
     """Pillow hides libjpeg's warnings, and so fills a JPEG that ends early with grey. None leaves the file to it."""
     import simplejpeg
 
-    content = path.read_bytes()
     try:
         return np.asarray(simplejpeg.decode_jpeg(content, "RGB", strict=True))
     except ValueError as error:
@@ -76,17 +76,18 @@ def _upright(image: Image, orientation: int) -> Image:
     return np.array(ImageOps.exif_transpose(picture))
 
 
-def read_image(path: Path) -> Image:
+def read_image(path: Path, content: bytes | None = None) -> Image:
+    """With `content`, the path only names it."""
     from PIL import Image as Pillow
     from PIL import UnidentifiedImageError
 
     warnings.filterwarnings("ignore", category=Pillow.DecompressionBombWarning)  # Our own limit is lower.
     try:
-        with Pillow.open(path, formats=_FORMATS) as picture:
+        with Pillow.open(path if content is None else io.BytesIO(content), formats=_FORMATS) as picture:
             check_pixels("it", *picture.size)
             if picture.format != "MPO" and getattr(picture, "is_animated", False):
                 raise ValueError("it holds several pictures: save each as a file, or all as a video")
-            image = _jpeg(path) if picture.format in ("JPEG", "MPO") else None
+            image = _jpeg(content or path.read_bytes()) if picture.format in ("JPEG", "MPO") else None
             image = _pixels(picture) if image is None or picture.mode == "CMYK" else image
             # Asked after decoding, since Pillow turns a TIFF by itself and then forgets its orientation.
             orientation = picture.getexif().get(_ORIENTATION, 1)

@@ -14,6 +14,7 @@ from ..core.errors import HanetError
 from ..core.machine import cpu_count
 from ..imaging.frames import Crop, Image, blank_reason, cropped, full_size, lit_pixels
 from ..sources import Capture, Source, SourceLostError
+from ..sources.base import OVERLOAD
 
 _LIT_EVERY = 4
 """The lit field is the capsule's own shape, so its share need not be measured on every frame."""
@@ -51,6 +52,8 @@ class Reading:
         return None if error.frames is None else error.frames / self.fps
 
     def check(self, source: Source) -> None:
+        if self.sample and source.pushed:
+            raise HanetError("--sample does not go with pushed frames, since each gets an event: push fewer")
         if (self.timestamps or self.sample) and not source.has_timestamps:
             raise HanetError("--timestamps and --sample need a video or a live source: images carry no times")
         if self.crop and (first := source.first_picture()) is not None:
@@ -80,7 +83,7 @@ class Arrival:
 
 def _prepared(arrival: Arrival, capture: Capture, preprocessing: Preprocessing, crop: Crop | None) -> Arrival:
     if capture.image is None:
-        return replace(arrival, reason=capture.reason)
+        return replace(arrival, reason=capture.reason, dropped=capture.reason == OVERLOAD)
     try:
         image = cropped(capture.image, crop)
     except HanetError as error:
@@ -149,9 +152,9 @@ def _timed(
     index, last_slot, began, origin, time_s = 0, -1, clock.now(), 0.0, -reading.period
     for capture in captures:
         now = max(began, clock.now() - capture.waited_s)
-        if source.live and not source.watched:
+        if source.live and not (source.watched or source.pushed):
             time_s = max(time_s, now - began)  # A codec may send frames in another order than it shows them.
-        elif source.watched or reading.timestamps or reading.sample:
+        elif source.live or reading.timestamps or reading.sample:
             time_s = capture.timestamp or 0.0
         else:
             time_s = index / reading.fps

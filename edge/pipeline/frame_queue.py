@@ -6,6 +6,7 @@ from collections import deque
 from dataclasses import dataclass, replace
 
 from ..sources import Source
+from ..sources.base import OVERLOAD
 from .feed import Arrival
 
 STREAM_QUEUE = 2
@@ -32,7 +33,7 @@ class FrameQueue:
 
     @classmethod
     def suited_to(cls, source: Source, realtime: bool, batch: int) -> "FrameQueue":
-        if source.watched or not (realtime or source.live):  # These frames can wait on the disk.
+        if source.watched or not (realtime or (source.live and not source.pushed)):  # These frames can wait.
             return cls(None, 1 if source.watched else batch)
         return cls(STREAM_QUEUE if realtime else LIVE_SCAN_QUEUE)
 
@@ -57,14 +58,7 @@ class FrameQueue:
             while self._most and sum(waiting.frame is not None for waiting in self._waiting) > self._most:
                 oldest = self._waiting.popleft()
                 if isinstance(oldest, Arrival) and oldest.frame is not None:
-                    oldest = replace(
-                        oldest,
-                        frame=None,
-                        small=None,
-                        full=None,
-                        dropped=True,
-                        reason="overload: newer frames were waiting",
-                    )
+                    oldest = replace(oldest, frame=None, small=None, full=None, dropped=True, reason=OVERLOAD)
                 self._notices.append(oldest)
             self._changed.notify_all()
             return True

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
 from ..bundle.folder import Bundle
 from ..core.errors import HanetError
 from ..core.progress import SILENT, Progress
-from ..imaging.frames import Floats, Image, blank_reason
+from ..imaging.frames import Floats, Image, blank_reason, checked_picture
 from ..imaging.image_files import read_image
 from ..inference.policy import Policy
 from .batching import outcomes
@@ -71,10 +69,7 @@ class FrameScorer(AbstractContextManager["FrameScorer"]):
                 picture = read_image(Path(picture))
             except HanetError as error:
                 return FrameScore("unreadable", reason=str(error))
-        picture = np.asarray(picture)
-        if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] != 3 or not picture.size:
-            raise HanetError(f"a picture is uint8 RGB, height x width x 3; got {picture.dtype}, {picture.shape}")
-        frame = self._view.prepare(picture)
+        frame = self._view.prepare(checked_picture(picture))
         if reason := blank_reason(small := self._view.small_copy(frame), self._view.mask_share):
             return FrameScore("unreadable", reason=reason)
         (outcome,) = outcomes(self._engine.infer(frame[None]), self._classes)

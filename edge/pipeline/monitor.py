@@ -96,7 +96,9 @@ class Monitor(AbstractContextManager["Monitor"]):
         )
         reading.check(source)
         self.preprocessing, self._overview, self._position = bundle.manifest.preprocessing, Overview(), Position()
-        self._realtime, self._engines = realtime, list[Running]()
+        self._realtime, self._engines, self.pushed = realtime, list[Running](), source.pushed
+        if self.pushed:
+            self.pushed.realtime = realtime
         with ExitStack() as opened:
             if resume:
                 self.study = _claimed(Study(out), opened)
@@ -172,7 +174,10 @@ class Monitor(AbstractContextManager["Monitor"]):
 
     def stop(self) -> None:
         """End the run after the frames that have already arrived. Safe from any thread or a signal handler."""
-        self._stop.set()
+        if self.pushed:  # Each frame that it has taken is owed an event, so the run ends when those are through.
+            self.pushed.close(stopped=True)
+        if self._error or not self.pushed:
+            self._stop.set()
 
     def end(self) -> None:
         """A person ends the examination. The files that a watched folder holds now are read first, while any can be."""

@@ -43,7 +43,8 @@ class Reader:
         return self._ended or ("interrupted" if unread else "stopped")
 
     def run(self, preprocessing: Preprocessing, realtime: bool, start: Position) -> None:
-        captures = self._reconnecting() if self.source.live else None
+        pushed, offset_s = self.source.pushed, start.time_s
+        captures = self._reconnecting() if self.source.live and not pushed else None
         hurry = None if realtime or self.source.live else self.queue.runs_low
         frames = arrivals(
             self.source, self.reading, preprocessing, self.clock, captures=captures, skip=start.skip, hurry=hurry
@@ -52,12 +53,14 @@ class Reader:
             frames = paced(frames, self.clock, self.stop)
         try:
             for frame in frames:
-                placed = replace(frame, index=start.index + frame.index, time_s=round(start.time_s + frame.time_s, 6))
+                if pushed and not frame.index and frame.time_s >= start.time_s - (start.gap_s or 0):
+                    offset_s = 0  # The caller's clock has run on through the break.
+                placed = replace(frame, index=start.index + frame.index, time_s=round(offset_s + frame.time_s, 6))
                 self._cut_short = True
                 if self.stop.is_set() or not self.queue.put(placed):
                     return
                 self._cut_short = False
-            if not self.stop.is_set():
+            if not (self.stop.is_set() or (pushed and pushed.stopped)):
                 self._ended = "end"
         except Exception as error:  # Whatever ends the reading, the study must not pass for a whole one.
             self._ended = "source_lost"

@@ -14,10 +14,11 @@ from ..imaging.frames import Image, frame_hash
 from .base import Capture, Part, SourceLostError, in_sequence, redact
 from .dicom import SEVERAL_STUDIES, Dicom, is_dicom
 from .images import Images, is_image, natural_key, visible_files
+from .push import PUSH, Pushed
 from .video import CameraMode, Video
 from .watch import WatchedFolder
 
-__all__ = ["Capture", "Source", "SourceLostError", "is_image", "natural_key", "redact", "visible_files"]
+__all__ = ["Capture", "PushSource", "Source", "SourceLostError", "is_image", "natural_key", "redact", "visible_files"]
 SYNTHETIC_RECORDING = "synthetic recording"
 
 
@@ -29,6 +30,8 @@ def _common_folder(locations: Sequence[str | Path]) -> Path:
 
 def _part(location: str, root: Path, keep_trying: bool, track: int | None, camera: CameraMode) -> Part:
     path = Path(location)
+    if location.lower() == PUSH:
+        return Pushed()
     if "://" in location:
         return Video(location, redact(location), keep_trying=keep_trying, track=track)
     if location.isdecimal() and not path.exists():
@@ -96,6 +99,7 @@ class Source:
         self._parts, self.live = parts, any(part.live for part in parts)
         if self.live and len(parts) > 1:
             raise HanetError("a camera, live URL or watched folder cannot be one of several parts: give it alone")
+        self.pushed = parts[0] if isinstance(parts[0], Pushed) else None
         self.labels = [part.label for part in self._parts]
         counts = [part.count or 0 for part in self._parts]
         self.count = sum(counts) if all(counts) else None
@@ -163,3 +167,23 @@ class Source:
     def captures(self, period: float = 0.5, stop: threading.Event | None = None) -> Generator[Capture, None, None]:
         """Every frame in order. A lost part does not stop the later ones; SourceLostError follows the last."""
         return in_sequence([part.captures(period, stop or threading.Event()) for part in self._parts], period)
+
+
+class PushSource(Source):
+    """Frames from your own program, for one `Monitor`. `push` and `close` are safe from any thread."""
+
+    pushed: Pushed
+
+    def __init__(self) -> None:
+        super().__init__(PUSH)
+
+    def push(self, frame: Image, time_s: float | None = None, name: str | None = None) -> None:
+        """Hand over a copy of an RGB picture, with its seconds since the examination began.
+
+        In real time it never blocks, and the oldest waiting frame gives way. Otherwise it waits for the engine.
+        """
+        self.pushed.push(frame, time_s, name)
+
+    def close(self) -> None:
+        """The examination is over. The run ends once it has scored what was pushed."""
+        self.pushed.close()

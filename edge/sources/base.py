@@ -17,6 +17,8 @@ from ..imaging.frames import Image
 
 FAULT_AFTER_S = 5.0
 MAX_FRAMES = 2_000_000
+OVERLOAD = "overload: newer frames were waiting"
+"""The reason of a frame that was dropped."""
 UNCOUNTED = "; how many frames are lost is not known"
 """Ends the reason of one unreadable frame that stands for a whole stretch."""
 

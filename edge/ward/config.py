@@ -12,6 +12,7 @@ from ..core.errors import HanetError, explained
 from ..imaging.frames import Crop
 from ..pipeline.feed import Reading
 from ..sources import Source, redact
+from ..sources.push import PUSH
 from .addresses import Address
 
 if sys.version_info >= (3, 11):
@@ -58,7 +59,7 @@ class WardConfig(Record):
 
 
 def _placed(source: str, folder: Path) -> str:
-    if "://" in source:
+    if "://" in source or source.lower() == PUSH:
         return source
     return f"/dev/video{source}" if source.isdecimal() else str(folder / Path(source).expanduser())
 

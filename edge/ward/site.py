@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from aiohttp import web
 from pydantic import BaseModel, Field
 
+from ..web.intake import take_frame
 from ..web.routes import page_routes, posted, redirect
 from ..web.study_site import StudySite
 from ..web.worklist import Row
@@ -82,6 +83,10 @@ class WardSite(StudySite):
         await asyncio.wrap_future(self.threads.submit(bed.end, asked.study))
         return web.json_response(bed.status())
 
+    async def frame(self, request: web.Request) -> web.Response:
+        bed = self._bed(request)
+        return await take_frame(bed.page_state.intake if bed.running and bed.page_state else None, request)
+
     async def latest_study(self, request: web.Request) -> web.StreamResponse:
         bed = self._bed(request)
         if not bed.page_state:
@@ -98,6 +103,7 @@ class WardSite(StudySite):
             web.get(f"{_BED}/", self.latest_study),
             web.post(f"{_BED}/start", self.start),
             web.post(f"{_BED}/end", self.end),
+            web.post(f"{_BED}/frames", self.frame),
         ]
 
     async def close(self) -> None:

@@ -37,6 +37,7 @@ from ..study.overview import Overview
 from ..study.patient import confirm
 from ..study.pictures import Picture
 from .gallery import FrameGallery
+from .intake import Intake
 from .recording import Playback
 
 _RECENT_S = 300.0
@@ -73,6 +74,7 @@ class PageState:
         self.marking: Callable[[int], object] = lambda finding: None
         """Is told of a finding that is being confirmed or dismissed."""
         self.outside_mask: Callable[[], float | None] = lambda: None
+        self.intake: Intake | None = None
         self.gallery = FrameGallery(study, playback)
         self._mask_diameter, self.live = mask_diameter or 0, mask_diameter is not None
         self._overview, self._review, self._events_read = Overview(), Review(), 0
@@ -96,6 +98,9 @@ class PageState:
         state.marking = lambda finding: alive.end_finding(finding) if (alive := run()) else None
         state.outside_mask = lambda: alive.unexamined_share if (alive := run()) else None
         monitor.listen(state.hear)
+        if monitor.pushed:
+            state.intake = Intake(monitor.pushed)
+            monitor.listen(state.intake.hear)
         return state
 
     def _add(self, event: Event, utc: str) -> None:

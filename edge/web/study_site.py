@@ -5,6 +5,7 @@ import math
 import tempfile
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -17,6 +18,7 @@ from ..report.pictures import decode_jpeg, shrunk
 from ..report.writing import write_report
 from ..study.database import Study
 from .gallery import FrameGallery
+from .intake import take_frame
 from .page_state import PageState
 from .routes import StudyPage, page_routes, redirect, study_routes
 from .worklist import Worklist
@@ -196,7 +198,8 @@ class StudySite:
             return self.page_of(state)
 
         for_scripts = [route for route in study_routes("", page, self.surroundings) if route.path != "/"]
-        return [web.get("/", redirect(f"studies/{state.study.id}/")), *for_scripts]
+        intake = web.post("/frames", partial(take_frame, state.intake))
+        return [web.get("/", redirect(f"studies/{state.study.id}/")), intake, *for_scripts]
 
     def routes(self) -> list[web.RouteDef]:
         listing = [
