@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..edge.bundle.graphs import GraphBuilder, GraphIndex, is_layer
+from ..edge.bundle.int8_weights import with_weights
 from ..edge.core.lazy import onnx
 from .rounding import IntegerConv
 
@@ -39,6 +40,7 @@ class Scheme:
 
     @classmethod
     def read(cls, int8: GraphIndex) -> Scheme:
+        int8 = GraphIndex(with_weights(int8.model, 8))
         scales = {node.input[0]: float(int8.array(node.input[1])) for node in int8.of_type("QuantizeLinear")}
         convs = {}
         for conv in int8.layers():
@@ -83,14 +85,13 @@ class Scheme:
         return builder
 
     def graph(self, fp32: GraphIndex) -> onnx.ModelProto:
-        """No node reads the 7-bit weights. A CPU backend that needs them takes them when it builds."""
         model = self.write(fp32).derived_from(fp32)
         for name, conv in self.convs.items():
             for part, value in (
                 {"levels7": conv.narrow.integers, "bias7": conv.narrow.bias}.items() if conv.narrow else ()
             ):
                 model.graph.initializer.append(onnx.numpy_helper.from_array(value, f"{name}.{part}"))
-        return model
+        return with_weights(model, 7)
 
     def narrowed(self) -> Scheme:
         return Scheme(self.scales, {name: conv.narrow or conv for name, conv in self.convs.items()})

@@ -27,7 +27,7 @@ class CpuEngine(Engine):
 
     def __init__(self, preprocessing: Preprocessing, side: int | None) -> None:
         super().__init__(size := preprocessing.size)
-        self._side = side or size
+        self._side, self.takes_frames = side or size, side is None
         self._padding = np.array(preprocessing.rgb_statistics[0], np.float32).round()
         self._stencil = stencil(size, size, preprocessing.mask_diameter) if side else None
         self._inside = slice(pad := (self._side - size) // 2, pad + size)

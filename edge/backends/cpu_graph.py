@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..bundle.graphs import GraphBuilder, GraphIndex
+from ..bundle.int8_weights import with_weights
 from ..core import machine
 from ..core.lazy import onnx
 
 PIXELS = "pixels"
-"""The adapted graph's input: the frame, masked and padded with the mean pixel."""
+"""The frame, masked and padded with the mean pixel. It is the input of the INT8 engines of earlier formats."""
 
 
 class _Grid(NamedTuple):
@@ -43,8 +44,30 @@ def _grids(index: GraphIndex, integer_adds: bool) -> dict[str, _Grid]:
     return grids
 
 
+def _mask_and_pad(builder: GraphBuilder, index: GraphIndex) -> None:
+    """Each row is one run of bytes here, since both runtimes are slow over an axis of three."""
+    mask, pad = index.array("input.mask")[0, 0] > 0, int(index.array("input.pads")[-1])
+    side = len(mask) + 2 * pad
+    kept = np.pad(mask, pad).repeat(3, 1)
+    fill = np.tile(index.array("input.level").ravel(), (side, side)) * ~np.pad(np.ones_like(mask), pad).repeat(3, 1)
+
+    def integers(name: str, *values: int) -> str:
+        return builder.constant(f"{PIXELS}.{name}", values, np.int64)
+
+    x = builder.node("Reshape", ["frame", integers("rows", -1, len(mask), 3 * len(mask))], f"{PIXELS}.flat")
+    x = builder.node("Pad", [x, integers("pads", *[0, pad, 3 * pad] * 2)], f"{PIXELS}.padded")
+    choice = (
+        builder.constant(f"{PIXELS}.kept", kept[None], bool),
+        x,
+        builder.constant(f"{PIXELS}.fill", fill[None], np.uint8),
+    )
+    builder.node(
+        "Reshape", [builder.node("Where", choice, f"{PIXELS}.masked"), integers("shape", -1, side, side, 3)], PIXELS
+    )
+
+
 def _take_pixels(builder: GraphBuilder, index: GraphIndex, integer_outputs: bool) -> onnx.ModelProto:
-    """The graph from its stem on. Masking and padding in float took 2 ms a frame, and one copy of bytes does both.
+    """The graph from its stem on. Masking and padding in float took 2 ms a frame, so they are done on bytes.
 
     The stem then reads the bytes themselves, not less 128, and its bias makes up for that.
     """
@@ -52,6 +75,7 @@ def _take_pixels(builder: GraphBuilder, index: GraphIndex, integer_outputs: bool
     integers, scales = map(index.array, index.producer[index.producer[stem.name].input[1]].input[:2])
     builder.constant(stem.input[2], index.array(stem.input[2]) - 128.0 * integers.sum((1, 2, 3)) * scales.astype(float))
     rest, builder.nodes, to_planar = builder.nodes, [], {"perm": [0, 3, 1, 2]}
+    _mask_and_pad(builder, index)
     # Each runtime reduces only its own one of these two spellings to nothing.
     if integer_outputs:
         grid = builder.constant("pixels.scale", 1), builder.constant("pixels.zero", 0, np.uint8)
@@ -63,21 +87,7 @@ def _take_pixels(builder: GraphBuilder, index: GraphIndex, integer_outputs: bool
             "Transpose", [builder.quantise(floats, 1, PIXELS, np.uint8(0))], "pixels.planar", **to_planar
         )
     builder.nodes += rest
-    side = index.array("input.mask").shape[-1] + 2 * int(index.array("input.pads")[-1])
-    pixels = onnx.helper.make_tensor_value_info(PIXELS, onnx.TensorProto.UINT8, ["N", side, side, 3])
-    model = builder.derived_from(index)
-    model.graph.input[0].CopyFrom(pixels)
-    return model
-
-
-def _narrow_weights(index: GraphIndex) -> None:
-    """Take the 7-bit weights and their biases, which the graph carries beside its own."""
-    for node in index.layers():
-        if f"{node.name}.levels7" in index.constants:
-            scales = index.array(f"{node.name}.weight_scales") * 2
-            narrow = {name: index.array(f"{node.name}.{name}7") for name in ("levels", "bias")}
-            for name, value in (narrow | {"weight_scales": scales}).items():
-                index.constants[f"{node.name}.{name}"] = onnx.numpy_helper.from_array(value, f"{node.name}.{name}")
+    return builder.derived_from(index)
 
 
 def for_cpu(model: onnx.ModelProto, *, integer_outputs: bool) -> onnx.ModelProto:
@@ -87,9 +97,7 @@ def for_cpu(model: onnx.ModelProto, *, integer_outputs: bool) -> onnx.ModelProto
     quantised before each residual Add too, or half of them would run in float. One that has no grid to write to, such
     as the network's last, computes in float from its quantised weights.
     """
-    index, builder = GraphIndex(model), GraphBuilder()
-    if machine.saturates_int8():
-        _narrow_weights(index)
+    index, builder = GraphIndex(with_weights(model, 7 if machine.saturates_int8() else 8)), GraphBuilder()
     grids = _grids(index, integer_outputs)
     quantised: dict[str, str] = {}
     for node in index.nodes:

@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..bundle.int8_weights import with_weights
 from ..core.lazy import onnx
 from .base import largest_batch
 from .batch_axis import with_batch_axis
@@ -91,7 +92,7 @@ def build(module: str, graph: str, precision: str, size: int, plan: str, timing_
 
     loaders.util.TRT_LOGGER = Logger()
     typed = is_strongly_typed(trt.__version__, rtx)
-    model = with_embedding(with_batch_axis(onnx.load(graph)))
+    model = with_embedding(with_batch_axis(with_weights(onnx.load(graph), 8)))
     network = loaders.network_from_onnx_bytes(model.SerializeToString(), strongly_typed=typed)
     # Kernels are tuned for one shape a profile, so a live frame and a scan's batch each get their own.
     one, fixed = (1, size, size, 3), network[1].get_input(0).shape[0] == 1
