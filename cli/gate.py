@@ -163,7 +163,7 @@ def show_comparison(terminal: Terminal, gate: Verification) -> None:
         [name, Estimate(before.value), Estimate(comparison.engine[name].value), comparison.difference[name]]
         for name, before in comparison.reference.items()
     ]
-    terminal.table(["", "reference", str(gate.spec), "difference (95% interval)"], rows)
+    terminal.table(["", "reference", gate.scores or gate.subject, "difference (95% interval)"], rows)
     terminal.say(
         f"The engine loses {losses.ulcers_lost} of the reference's {losses.reference_found} "
         f"{gate.frames.classes.lesion} frames, and gains {losses.ulcers_gained}.\n"
@@ -180,7 +180,8 @@ def show_comparison(terminal: Terminal, gate: Verification) -> None:
 
 
 def show_verdict(terminal: Terminal, gate: Verification) -> None:
-    where = f"{gate.spec} on {gate.record.processor}, at the threshold {gate.comparison.threshold:.4g}"
+    device = "" if gate.scores else f" on {gate.record.processor}"
+    where = f"{gate.subject}{device}, at the threshold {gate.comparison.threshold:.4g}"
     if gate.spec.bundle.manifest.synthetic:
         where += " (synthetic model)"
     loosened = [f"The criteria were loosened: {each}." for each in gate.spec.bundle.manifest.loosened]
@@ -204,12 +205,13 @@ def verify_command(
         Path | None, Option(metavar="BUNDLE", help="Another network that it must not fall behind.")
     ] = None,
     prefilter: Annotated[bool, Option(help="Judge the bundle's prefilter and screen too.")] = True,
+    scores: Annotated[Path | None, Option(metavar="TABLE", help="Judge your own program's, by file and score.")] = None,
 ) -> int:
     """Judge what will run by the criteria: the release gate. `auto` verifies INT8 if the bundle has it."""
     if (opened := Bundle(bundle)).installed:
         bundle, records = opened.path, records or opened.path.resolve().parents[1] / RECORDS
     folder = record_folder(bundle, records)
-    asked = Gate(data, scoring, lesions, limits, threshold, Bundle(against) if against else None, prefilter)
+    asked = Gate(data, scoring, lesions, limits, threshold, Bundle(against) if against else None, prefilter, scores)
     gate = asked.run(opened, terminal)
     show_comparison(terminal, gate)
     show_verdict(terminal, gate)

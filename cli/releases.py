@@ -1,4 +1,4 @@
-"""`hanet sign`, `install` and `rollback`."""
+"""`hanet sign`, `install`, `rollback` and `handover`."""
 
 import os
 from dataclasses import asdict
@@ -15,7 +15,7 @@ from ..release.gate import Gate
 from ..release.installation import Switch, install, rollback
 from .command import command
 from .deploy import show_gates
-from .options import BundlePath, CropOption, Lesions, PolicyOption, Scoring, TargetOption
+from .options import BundlePath, CropOption, Fps, Lesions, NewFolder, PolicyOption, Scoring, TargetOption
 from .terminal import Terminal
 
 
@@ -35,6 +35,30 @@ def sign_command(
         f"Signed {opened.manifest.title}, with the threshold {opened.threshold:.4g}: {opened.path / SIGNATURE}"
     )
     terminal.result({"signature": str(opened.path / SIGNATURE), "threshold": opened.threshold, "warnings": warnings})
+
+
+@command("hanet handover bundle --out engine")
+def handover_command(
+    terminal: Terminal,
+    bundle: BundlePath,
+    out: NewFolder,
+    target: TargetOption,
+    policy: PolicyOption,
+    crop: CropOption,
+    fps: Fps = 2.0,
+) -> None:
+    """Write the verified engine for your own program. A contract and test frames go with it."""
+    from ..release.handover import CONTRACT, handover
+
+    contract = handover(Bundle(bundle), out, target, Reading(fps, crop), policy, terminal)
+    engine = contract["engine"]
+    terminal.warn(contract["warnings"])
+    terminal.say(
+        f"Wrote {out / engine['file']}: {engine['backend']} {engine['precision'].upper()} on {engine['processor']}.\n"
+        f"Its tensors, threshold and test frames are in {out / CONTRACT}.\n"
+        "Next, score the gate's frames in your program, and judge those scores with `hanet verify --scores`."
+    )
+    terminal.result(contract)
 
 
 def _show_switch(terminal: Terminal, folder: Path, switch: Switch) -> None:

@@ -67,6 +67,12 @@ class Verification:
     flags: Flags | None = None
     """On recordings: those of the whole plan."""
     stored: VerdictRecord | None = field(default=None, repr=False)
+    scores: str | None = None
+    """The name of the table that was judged, in place of an engine."""
+
+    @property
+    def subject(self) -> str:
+        return f"the scores of {self.scores}" if self.scores else str(self.spec)
 
     @property
     def spec(self) -> EngineSpec:
@@ -83,7 +89,11 @@ class Verification:
 
     @property
     def warnings(self) -> list[str]:
-        if self.verdict == "pass" and self.spec.standing(self.record.threshold) == "failed verification":
+        if (
+            self.verdict == "pass"
+            and not self.scores
+            and self.spec.standing(self.record.threshold) == "failed verification"
+        ):
             wider = "on recordings, against another network, or with another --crop"
             return [
                 f"{self.spec} has failed a gate that judged more ({wider}), and that stands: `auto` will not run it"
@@ -92,7 +102,7 @@ class Verification:
 
     @property
     def compared_with_itself(self) -> bool:
-        alone = self.against is None and not self.plan.shortcuts
+        alone = not (self.against or self.plan.shortcuts or self.scores)
         return alone and str(self.spec) == str(reference_spec(self.spec.bundle))
 
     @property
@@ -135,6 +145,8 @@ class Verification:
         if self.verdict != "pass" == self.record.verdict:
             without = " or ".join(SHORTCUT_WORDS[name] for name in self.plan.shortcuts)
             said.append(f"The engine alone passes, so it will run without {without}.")
+        if self.scores:
+            said.append("This verdict is on another program's scores. It says nothing of the bundle's own engines.")
         if self.compared_with_itself:
             said.append("This engine is the FP32 reference, so it was only compared with itself.")
         return said
@@ -151,7 +163,8 @@ class Verification:
         return {
             **self.record.model_dump(),
             "verdict": self.verdict,
-            "precision": self.spec.precision,
+            "precision": None if self.scores else self.spec.precision,
+            "subject": self.subject,
             "bundle": self.spec.bundle.path.resolve().name,
             "labels": self.frames.name,
             "sensitivity": self.comparison.engine["sensitivity"].value,
@@ -160,8 +173,8 @@ class Verification:
             "reference_model": self.against.manifest.title if self.against else None,
             "skipped_by_screen": self.skipped,
             "warnings": self.warnings,
-            "backend_version": self.spec.backend.version(),
-            "convolutions": self.spec.built().convolutions,
+            "backend_version": None if self.scores else self.spec.backend.version(),
+            "convolutions": {} if self.scores else self.spec.built().convolutions,
             "counts": self.frames.counts,
             **to_jsonable_python(self.comparison),
             "findings": to_jsonable_python(self.findings),

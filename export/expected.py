@@ -10,14 +10,13 @@ import numpy as np
 from ..edge import CheckFailedError, Crop, HanetError, Progress
 from ..edge.backends.base import score_of
 from ..edge.bundle.manifest import Classes, Preprocessing, Setting
-from ..edge.core.errors import listing
 from ..edge.core.lazy import cv2
 from ..edge.core.progress import SILENT
 from ..edge.imaging.frames import Image, cropped, full_size
 from ..edge.imaging.image_files import read_image
 from ..evaluation.label_rows import LabelRow
 from ..evaluation.locator import Locator
-from ..evaluation.tables import parse_number, read_table
+from ..evaluation.score_tables import read_scores
 from .conventions import other_views
 from .foreign import ForeignModel, log_odds_of
 from .preprocessing import SETTINGS, as_options, differences
@@ -25,8 +24,6 @@ from .preprocessing import SETTINGS, as_options, differences
 TOLERANCE = 0.05
 """How far another way of resizing moves a score."""
 _WIDE = 0.5
-_FILE = ("file", "filename", "path", "filepath", "image", "imagepath", "frame", "name")
-_SCORE = ("score", "ulcerscore", "probulcer", "ulcerprob", "ulcerprobability", "pulcer", "probability", "prob")
 _MOST_ROWS, _ROUGH_ROWS = 200, 12
 
 
@@ -45,23 +42,13 @@ class Expected:
 
     def __init__(self, path: Path, crop: Crop | None, model: ForeignModel) -> None:
         self.crop, self.model = crop, model
-        table = read_table(path, (*_FILE, *_SCORE))
-        file, score = table.column(_FILE, "--expect"), table.column(_SCORE, "--expect")
-        if file is None or score is None:
-            wanted = "`file`" if file is None else "`score`, the lesion's probability"
-            raise HanetError(f"{table.name} needs a column called {wanted}; it has {listing(table.header, 20)}")
         rows, locator = [], Locator(path.absolute().parent)
-        for row in table.rows:
-            where, value = f"{table.name}, row {row.number}", parse_number(row[score].rstrip("% "))
-            if value is None or not 0 <= (value := value / (100 if row[score].endswith("%") else 1)) <= 1:
-                raise HanetError(
-                    f"{where}: the score is {row[score]!r}; expected the lesion's probability, from 0 to 1"
-                )
-            if not (found := locator.find(LabelRow(where, row[file].replace("\\", "/"), ()), lambda *_: False)):
-                raise HanetError(f"{where}: {row[file]} cannot be found: give its path from the table's folder")
+        for where, file, value in read_scores(path, "--expect"):
+            if not (found := locator.find(LabelRow(where, file, ()), lambda *_: False)):
+                raise HanetError(f"{where}: {file} cannot be found: give its path from the table's folder")
             rows.append((value, found))
         rows = sorted(rows)[:: -(-len(rows) // _MOST_ROWS)]
-        self.name, self.scores, self.files = table.name, np.array([row[0] for row in rows]), [row[1] for row in rows]
+        self.name, self.scores, self.files = path.name, np.array([row[0] for row in rows]), [row[1] for row in rows]
 
     def _error(self, view: Preprocessing, classes: Classes, row: int, picture: Image) -> float:
         score = score_of(log_odds_of(self.model.logits(view, [picture]), classes))[0]

@@ -10,6 +10,7 @@ from ..evaluation.examinations.gate import verify_recordings
 from ..evaluation.examinations.lesions import Examinations, read_examinations
 from ..evaluation.examinations.rows import LesionOptions, names_recordings
 from ..evaluation.labels import LabelledSet
+from ..evaluation.outside_scores import verify_scores
 from ..evaluation.verification import Verification, verify
 from .gate_data import read_gate_data
 
@@ -23,9 +24,18 @@ class Gate:
     threshold: float | None = None
     against: Bundle | None = None
     prefilter: bool = True
+    scores: Path | None = None
+    """Another program's, to judge in place of an engine."""
 
     def read(self, bundle: Bundle, progress: Progress) -> LabelledSet | Examinations:
-        if not names_recordings(self.data, self.lesions.labels):
+        on_recordings = names_recordings(self.data, self.lesions.labels)
+        if self.scores and (
+            on_recordings or self.against or {self.scoring.backend, self.scoring.precision} != {"auto"}
+        ):
+            raise HanetError(
+                "--scores takes labelled frames and runs no engine: leave out --against, --backend and --precision"
+            )
+        if not on_recordings:
             return read_gate_data(self.data, self.lesions.labels, bundle.manifest, progress)
         if self.against:
             raise HanetError("--against takes labelled frames. On recordings, use `hanet compare`")
@@ -39,6 +49,16 @@ class Gate:
         if isinstance(data, Examinations):
             return verify_recordings(
                 bundle, data, scoring, progress, threshold=self.threshold, limits=self.limits, prefilter=self.prefilter
+            )
+        if self.scores:
+            return verify_scores(
+                bundle,
+                data,
+                self.scores,
+                threshold=self.threshold,
+                limits=self.limits,
+                crop=scoring.reading.crop,
+                progress=progress,
             )
         return verify(
             bundle,

@@ -46,7 +46,7 @@ def _roc_plot(gate: Verification, synthetic: bool) -> bytes:
     for (side, curve), metrics, style in zip(
         _curves(gate).items(), (gate.comparison.reference, gate.comparison.engine), ("-", "--"), strict=True
     ):
-        name = gate.reference_name if side == "reference" else str(gate.spec)
+        name = gate.reference_name if side == "reference" else gate.subject
         (line,) = axes.plot(
             curve.fpr, curve.tpr, style, label=f"{name}, AUC {metrics['auc'].value:.4f}; the dot is the threshold"
         )
@@ -70,7 +70,7 @@ def describe_release(
     return {
         "verdict": last.verdict,
         "backend": last.record.backend,
-        "precision": last.spec.precision,
+        "precision": entries[-1]["precision"],
         "device": last.record.processor,
         "threshold": last.record.threshold,
         "bundle": bundle.path.resolve().name,

@@ -217,6 +217,11 @@ class Bundle:
             profiles = {name: each for name, each in profiles.items() if name in passed}
             self._write(verdicts=verdicts, gated=old.gated | frames, gate_profiles=profiles)
 
+    def store_gated(self, frames: Used) -> None:
+        """Of a gate whose verdict is not on one of its engines."""
+        with self._locked(on_the_device=True) as old:
+            self._write(gated=old.gated | frames)
+
     def store_criteria(self, criteria: Criteria, loosened: Sequence[str] = ()) -> None:
         """If they are looser, every engine must be judged again."""
         with self._locked() as old:
