@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := benchmarks calibration cli contractions edge evaluation export optimisation release training
 
-.PHONY: demo quick test lint types
+.PHONY: demo quick test test-arm lint types
 
 demo: .venv/installed-demo
 	$(BIN)/hanet demo
@@ -12,6 +12,9 @@ quick: .venv/installed
 
 test: lint types
 	$(BIN)/pytest --numprocesses 4 --dist worksteal
+
+test-arm: .venv/installed
+	tests/arm/run $(BIN)/python
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -22,6 +22,8 @@ def describe_device(name: str | None = None) -> Device:
     for package in _PACKAGES:
         with suppress(PackageNotFoundError):
             versions[package] = version(package)
+    if cuda := machine.driver_cuda():
+        versions["driver's CUDA"] = f"{cuda[0]}.{cuda[1]}"
     if release := machine.system_text("/etc/nv_tegra_release"):
         versions["l4t"] = release.splitlines()[0].strip("# ")
     modes = []

@@ -137,7 +137,7 @@ class TimedMonitor(ExitStack):
         """In milliseconds."""
         return median_between([[1000 * sum(frame.values()) for frame in turn] for turn in self._taken[period]])
 
-    def _timing(self, period: float) -> Timing:
+    def timing(self, period: float) -> Timing:
         """Power is measured now, in a run of its own: a fast engine's turn is over before a meter has noticed it."""
 
         def work(seconds: float) -> int:
@@ -169,8 +169,8 @@ class TimedMonitor(ExitStack):
 
     def speed(self, group: int) -> Speed:
         return Speed(
-            back_to_back=self._timing(0),
-            paced=self._timing(max(self._taken)),
+            back_to_back=self.timing(0),
+            paced=self.timing(max(self._taken)),
             frames_per_s=round(statistics.median(self._rates), 2),
             batch=self._worker.max_batch,
             startup_s=round(self._startup_s, 2),

@@ -18,7 +18,7 @@ import numpy as np
 from ..edge import Bundle, HanetError
 from ..edge.backends import runtimes
 from ..edge.backends.base import Engine
-from ..edge.bundle.manifest import Precision, Preprocessing
+from ..edge.bundle.manifest import Imported, Precision, Preprocessing
 from ..edge.core.errors import require
 from ..edge.core.machine import cpu_count
 from ..edge.imaging.frames import Floats, Image, masked
@@ -111,7 +111,9 @@ def make_rival(name: str, precision: str, bundle: Bundle, frames: Sequence[Calla
 def trtexec_latency(program: str, bundle: Bundle, precision: Precision, folder: Path) -> Latency:
     """NVIDIA's own build and run of our graph, with its copies, as it times itself."""
     size, times = bundle.manifest.preprocessing.size, folder / f"trtexec-{precision}.json"
-    options = ["--stronglyTyped", "--noTF32", "--useCudaGraph", f"--shapes=frame:1x{size}x{size}x3"]
+    options = ["--stronglyTyped", "--noTF32", "--useCudaGraph"]
+    if not isinstance(bundle.manifest.network, Imported):  # It refuses shapes for a graph that has its own.
+        options.append(f"--shapes=frame:1x{size}x{size}x3")
     # TensorRT 11 leaves the copies out unless it is asked, and 10 does not know the option.
     if _COPIES.encode() in subprocess.run([program, "--help"], capture_output=True, check=False).stdout:
         options.append(_COPIES)

@@ -13,6 +13,7 @@ from ..edge import HanetError
 from ..edge.backends import backend_names, get_backend
 from ..edge.core import machine
 from ..edge.core.files import refuse_foreign, write_atomically
+from ..edge.inference.engines import gpu_problem
 from .command import command
 from .terminal import Terminal
 
@@ -30,8 +31,12 @@ def _examine(name: str) -> dict[str, Any]:
 def _self_test(terminal: Terminal, backends: list[dict[str, Any]]) -> dict[str, Any]:
     rows = probe_backends([backend["name"] for backend in backends if backend["can_build"]], terminal)
     errors = ["" if row.get("error") is None else f"{row['error']:.1e}" for row in rows]
-    shown = [[r["backend"], r["precision"], r["result"], e, r.get("ms", "")] for r, e in zip(rows, errors, strict=True)]
-    terminal.table(["untrained model", "", "result", "error", "ms"], shown)
+    costs = {"ms": "ms", "batch": "batch", "memory_mb": "MB", "gpu_memory_mb": "GPU MB", "paced_ms": "paced ms"}
+    shown = [
+        [r["backend"], r["precision"], r["result"], e, *(r.get(name) or "" for name in costs)]
+        for r, e in zip(rows, errors, strict=True)
+    ]
+    terminal.table(["untrained model", "", "result", "error", *costs.values()], shown)
     terminal.warn(f"{row['backend']}: {row['cause']}" for row in rows if "cause" in row)
     gpu, failed = machine.gpu_name(), sum(row["result"] == "fail" for row in rows)
     gpu_unused = gpu and not any("ms" in row and get_backend(row["backend"]).processor() == gpu for row in rows)
@@ -67,7 +72,8 @@ def doctor(
             state = "builds, but cannot run" if backend["can_build"] else "not usable"
             terminal.say(f"{backend['name']:13} {state}: {backend['problem']}", "yellow")
     result: dict[str, Any] = {"cpu": machine.cpu_name(), "gpu": machine.gpu_name(), "backends": backends}
-    result["gpu_problem"] = machine.gpu_problem()
+    result["gpu_problem"] = gpu_problem()
+    terminal.warn(filter(None, [machine.gpu_name() and result["gpu_problem"]]))
     if test:
         result |= _self_test(terminal, backends)
         write_atomically(out, json.dumps(result, indent=1).replace(str(Path.home()) + "/", "~/").encode())

@@ -9,9 +9,11 @@ from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
 
 from ..edge.bundle.manifest import Baseline, Layer, Network, Preprocessing
+from ..edge.core.machine import cpu_count
 from ..edge.imaging.frames import disc
 from ..edge.imaging.heat_maps import resampling
 
+torch.set_num_threads(min(torch.get_num_threads(), cpu_count()))  # It does not know a container's quota.
 BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3)}
 
 

@@ -1,5 +1,6 @@
 """The `torch` backend: the reference on the CPU, and a GPU path where there is no TensorRT."""
 
+import re
 from importlib.metadata import version
 from pathlib import Path
 
@@ -20,12 +21,23 @@ class TorchBackend(Backend):
     def can_load(self, bundle: Bundle) -> bool:
         return not isinstance(bundle.manifest.network, Imported)
 
-    def _gpu(self) -> str | None:
-        if not machine.gpu_name():
+    def gpu_problem(self) -> str | None:
+        if not machine.gpu_name() or self.problem():
             return None
         import torch
 
-        return machine.gpu_name() if torch.cuda.is_available() else None
+        if not torch.version.cuda:
+            return f"torch {self.version()} is built for the CPU alone"
+        if problem := machine.driver_problem(int(torch.version.cuda.split(".")[0]), f"torch {self.version()}"):
+            return problem
+        if not torch.cuda.is_available():
+            return f"torch {self.version()} cannot use the {machine.gpu_name()}"
+        oldest = min((int(re.sub(r"\D", "", name)) for name in torch.cuda.get_arch_list()), default=0)
+        too_old = f"the {machine.gpu_name()} is too old for torch {self.version()}, which begins at SM {oldest}"
+        return too_old if machine.gpu_generation() < oldest else None
+
+    def _gpu(self) -> str | None:
+        return None if self.problem() or self.gpu_problem() else machine.gpu_name()
 
     def version(self) -> str:
         return version("torch")

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..edge.backends.base import Engine, halves, largest_batch
+from ..edge.backends.base import Engine, halves, largest_batch, padded
 from ..edge.bundle.manifest import Preprocessing
 from ..edge.imaging.frames import Floats, Image
 from .network import FrameModel, Net
@@ -44,9 +44,11 @@ class CudaEngine(TorchEngine):
                 module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
         self.max_batch, self._streams = largest_batch(self.size), [torch.cuda.Stream() for _ in range(2)]  # type: ignore[no-untyped-call]
         self._captured: dict[tuple[int, int], _Captured] = {}
+        self._pools = [torch.cuda.graph_pool_handle() for _ in self._streams]
+        """A stream replays one graph at a time, so its graphs share their memory."""
 
-    def _capture(self, shape: tuple[int, ...], stream: torch.cuda.Stream) -> _Captured:
-        frames = torch.zeros(shape, dtype=torch.uint8, device="cuda")
+    def _capture(self, rows: int, lane: int) -> _Captured:
+        frames = torch.zeros((rows, self.size, self.size, 3), dtype=torch.uint8, device="cuda")
         graph = torch.cuda.CUDAGraph()
         # cuDNN would otherwise run FP32 convolutions in TF32.
         with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
@@ -54,7 +56,7 @@ class CudaEngine(TorchEngine):
                 self.model(frames)
             torch.cuda.synchronize()
             # cuBLAS keeps its scratch memory by stream, so graphs that run at once must not be captured on one.
-            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            with torch.cuda.graph(graph, self._pools[lane], self._streams[lane], capture_error_mode="thread_local"):
                 outputs = self.model(frames)
         staging, *downloaded = (torch.empty(t.shape, dtype=t.dtype, pin_memory=True) for t in (frames, *outputs))
         return _Captured(graph, staging, frames, outputs, downloaded)
@@ -63,17 +65,18 @@ class CudaEngine(TorchEngine):
     def _run(self, batch: Image) -> tuple[Floats, Floats]:
         lanes = []
         for lane, part in enumerate(halves(batch, self.max_batch // 2)):
-            if (lane, len(part)) not in self._captured:
-                self._captured[lane, len(part)] = self._capture(part.shape, self._streams[lane])
-            lanes.append(captured := self._captured[lane, len(part)])
-            captured.staging.numpy()[:] = part
+            if (lane, rows := padded(len(part), self.max_batch // 2)) not in self._captured:
+                self._captured[lane, rows] = self._capture(rows, lane)
+            captured = self._captured[lane, rows]
+            lanes.append([host.numpy()[: len(part)] for host in captured.downloaded])
+            captured.staging.numpy()[: len(part)] = part
             with torch.cuda.stream(self._streams[lane]):
                 captured.frames.copy_(captured.staging, non_blocking=True)
                 captured.graph.replay()
                 for host, output in zip(captured.downloaded, captured.outputs, strict=True):
                     host.copy_(output, non_blocking=True)
         torch.cuda.synchronize()
-        logits, cam = (np.concatenate([each.downloaded[place].numpy() for each in lanes]) for place in range(2))
+        logits, cam = map(np.concatenate, zip(*lanes, strict=True))
         return logits, cam
 
     def close(self) -> None:

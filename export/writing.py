@@ -92,7 +92,7 @@ def write_bundle(
         for precision in progress.track(precisions, "Writing and checking graphs", len(precisions)):
             path = folder / f"{precision}.onnx"
             path.write_bytes(make_graph(precision == "fp16").SerializeToString())
-            got = OnnxRuntimeEngine(runtimes.session(str(path)), view).infer(frames)
+            got = OnnxRuntimeEngine(runtimes.plain_session(str(path)), view).infer(frames)
             graphs[precision] = Graph(max_score_error=_score_error(got, expected, precision), sha256=sha256_file(path))
         network = own or Imported(name=model.name, heat_map=got.cam.shape[-1] > 1)
         finish_bundle(folder, graphs, network=network, classes=classes, preprocessing=view, **facts)

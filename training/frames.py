@@ -1,5 +1,6 @@
 """Labelled frames, each with its class, as batches."""
 
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -99,7 +100,9 @@ class TrainingSet(Dataset[tuple[Image, Floats]]):
         order = torch.randperm(len(self)) if shuffle else torch.arange(len(self))
         groups = [group.tolist() for group in order.tensor_split(batch_count(len(self), batch))]
         on_gpu = device.type == "cuda"
-        workers = min(8, cpu_count()) if on_gpu else 0
+        # Each worker keeps a few batches in /dev/shm, which is 64 MB in a Docker container.
+        batches_of_room = shutil.disk_usage("/dev/shm").free // (2 * batch * self[0][0].size) if on_gpu else 0
+        workers = min(8, cpu_count(), batches_of_room // 4)
         context = "fork" if workers else None  # The cache is an open file with no name.
         for frames, targets in DataLoader(
             self, batch_sampler=groups, num_workers=workers, pin_memory=on_gpu, multiprocessing_context=context

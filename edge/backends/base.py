@@ -32,6 +32,11 @@ def halves(batch: Image, lane: int) -> list[Image]:
     return np.array_split(batch, 2) if len(batch) >= min(8, lane + 1) else [batch]
 
 
+def padded(rows: int, lane: int) -> int:
+    """A GPU keeps a graph for each size of batch, so there are few: 1, 4, 16, and a whole lane."""
+    return min(lane, 1 << 2 * (((rows - 1).bit_length() + 1) // 2))
+
+
 def score_of(log_odds: Floats) -> Floats:
     """The softmax probability of ulcer, from the logit difference. NaN where that is not finite."""
     log_odds = np.where(np.isfinite(log_odds), log_odds, np.nan).astype(np.float64)
@@ -121,6 +126,10 @@ class Backend(ABC):
     @abstractmethod
     def problem(self) -> str | None:
         """Why it cannot run engines here, and what to install."""
+
+    def gpu_problem(self) -> str | None:
+        """Why it cannot use the GPU that is there, although it is installed."""
+        return None
 
     def can_load(self, bundle: Bundle) -> bool:
         return True

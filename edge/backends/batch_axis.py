@@ -102,9 +102,7 @@ def with_batch_axis(model: onnx.ModelProto) -> onnx.ModelProto:
         wide = widener.derived_from(widener.index)
         for value in (*wide.graph.input, *wide.graph.output):
             value.type.tensor_type.shape.dim[0].dim_param = "frames"
-        options = runtimes.session_options()
-        options.add_session_config_entry("session.disable_quant_qdq", "1")
-        alone, together = (runtimes.session(each.SerializeToString(), options) for each in (model, wide))
+        alone, together = (runtimes.plain_session(each.SerializeToString()) for each in (model, wide))
         wanted = map(np.concatenate, zip(*(alone.run(None, {"frame": frame[None]}) for frame in frames), strict=True))
         for got, expected in zip(together.run(None, {"frame": frames}), wanted, strict=True):
             np.testing.assert_allclose(got, expected, rtol=0, atol=_TOLERANCE * np.abs(expected).max(), strict=True)

@@ -53,8 +53,16 @@ class Cuda(ABC):
             self._cleanup.close()
         self._release()
 
+    def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
+        (host := self._pinned(shape, dtype)).fill(0)
+        return Buffer(host, self.reserve(host.nbytes))
+
     @abstractmethod
-    def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer: ...
+    def reserve(self, size: int) -> int:
+        """The address of that many bytes on the device."""
+
+    @abstractmethod
+    def _pinned(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]: ...
 
     @abstractmethod
     def upload(self, buffer: Buffer, rows: int) -> None:
@@ -99,14 +107,14 @@ class BindingsCuda(Cuda):
             raise CudaError(f"{function} failed with {status.name}")
         return results[0] if results else None
 
-    def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
+    def reserve(self, size: int) -> int:
+        self._cleanup.callback(self._driver.cuMemFree, device := self._call("cuMemAlloc", size))
+        return int(device)
+
+    def _pinned(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        host = self._call("cuMemHostAlloc", size, 0)
-        self._cleanup.callback(self._driver.cuMemFreeHost, host)
-        device = self._call("cuMemAlloc", size)
-        self._cleanup.callback(self._driver.cuMemFree, device)
-        memory = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(int(host)))
-        return Buffer(memory.view(dtype).reshape(shape), int(device))
+        self._cleanup.callback(self._driver.cuMemFreeHost, host := self._call("cuMemHostAlloc", size, 0))
+        return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(int(host))).view(dtype).reshape(shape)
 
     def upload(self, buffer: Buffer, rows: int) -> None:
         self._call("cuMemcpyHtoDAsync", buffer.device, buffer.host.ctypes.data, buffer.host[:rows].nbytes, self._stream)
@@ -154,11 +162,12 @@ class PyCuda(Cuda):
             self._stream = driver.Stream()
         self.stream = int(self._stream.handle)
 
-    def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
-        host = self._driver.pagelocked_empty(shape, dtype)
-        device = self._driver.mem_alloc(host.nbytes)
-        self._cleanup.callback(device.free)
-        return Buffer(host, int(device))
+    def reserve(self, size: int) -> int:
+        self._cleanup.callback((device := self._driver.mem_alloc(size)).free)
+        return int(device)
+
+    def _pinned(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        return np.asarray(self._driver.pagelocked_empty(shape, dtype))
 
     def upload(self, buffer: Buffer, rows: int) -> None:
         self._driver.memcpy_htod_async(buffer.device, buffer.host[:rows], self._stream)

@@ -49,6 +49,4 @@ class OnnxRuntimeBackend(CpuBackend):
         return [_PRECISIONS[node.op_type] for node in nodes if node.op_type in _PRECISIONS]
 
     def load(self, bundle: Bundle, precision: Precision, engine: Path) -> Engine:
-        options = runtimes.session_options()
-        options.graph_optimization_level = runtimes.onnxruntime().GraphOptimizationLevel.ORT_DISABLE_ALL
-        return OnnxRuntimeEngine(runtimes.session(str(engine), options), bundle.manifest.preprocessing)
+        return OnnxRuntimeEngine(runtimes.plain_session(str(engine)), bundle.manifest.preprocessing)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import platform
 import re
 from collections.abc import Callable
@@ -27,6 +28,12 @@ from .cpu_graph import PIXELS
 _CONFIG = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
 _MOST_STREAMS = 8
 _PRECISIONS = {"u8": "int8", "i8": "int8", "f32": "fp32"}
+
+
+def _config() -> dict[str, Any]:
+    """It knows which cores it may use, but not a container's quota."""
+    limited = cpu_count() < len(os.sched_getaffinity(0))
+    return _CONFIG | ({"INFERENCE_NUM_THREADS": cpu_count()} if limited else {})
 
 
 class OpenVinoEngine(CpuEngine):
@@ -91,7 +98,7 @@ class OpenVinoBackend(CpuBackend):
         # A transformer needs them, since they fuse its attention.
         attends = any(operation.get_type_name() == "Softmax" for operation in network.get_ops())
         snippets = {} if attends else {"SNIPPETS_MODE": "DISABLE"}
-        return core.compile_model(network, "CPU", _CONFIG | snippets | settings)
+        return core.compile_model(network, "CPU", _config() | snippets | settings)
 
     def from_graph(self, model: onnx.ModelProto, preprocessing: Preprocessing) -> Engine:
         return OpenVinoEngine(partial(self.compiled, self.adapted(model).SerializeToString()), preprocessing)
@@ -109,6 +116,6 @@ class OpenVinoBackend(CpuBackend):
 
     def load(self, bundle: Bundle, precision: Precision, engine: Path) -> Engine:
         def imported(settings: dict[str, Any]) -> Any:
-            return runtimes.openvino().Core().import_model(bundle.read_engine(engine), "CPU", _CONFIG | settings)
+            return runtimes.openvino().Core().import_model(bundle.read_engine(engine), "CPU", _config() | settings)
 
         return OpenVinoEngine(imported, bundle.manifest.preprocessing)

@@ -49,6 +49,13 @@ def session_options() -> Any:
     return options
 
 
+def plain_session(model: bytes | str) -> Any:
+    """One that computes a graph as it is written. On aarch64, fusing an FP16 graph's layers can fail."""
+    options = session_options()
+    options.graph_optimization_level = onnxruntime().GraphOptimizationLevel.ORT_DISABLE_ALL
+    return session(model, options)
+
+
 def session(model: bytes | str, options: Any = None) -> Any:
     """An onnxruntime session on the CPU, for one frame at a time."""
     # With its fallback on, it prints any error on stdout and tries the same provider again.

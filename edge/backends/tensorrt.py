@@ -5,6 +5,7 @@ import json
 import signal
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 from typing import ClassVar
 
@@ -22,7 +23,7 @@ from .cuda import cuda_package, open_cuda
 from .tensorrt_runner import TensorRtEngine
 
 _NO_GPU = "no NVIDIA GPU with a working driver was found"
-_RTX_GPUS = ("(SM 86)", "(SM 89)", "(SM 120)")
+_RTX_GENERATIONS = (80, 86, 89, 120, 121)
 
 
 def _cause(failed: "subprocess.CompletedProcess[str]") -> str:
@@ -31,6 +32,14 @@ def _cause(failed: "subprocess.CompletedProcess[str]") -> str:
     lines = failed.stderr.strip().splitlines() or [f"The builder ended with status {failed.returncode}"]
     last = f"The builder died ({signal.strsignal(-failed.returncode)})" if failed.returncode < 0 else lines[-1]
     return next((line for line in lines if line.startswith("TensorRT: ")), last)
+
+
+def _driver_problem(package: str) -> str | None:
+    try:
+        version = metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+    return machine.driver_problem(int(package.partition("-cu")[2] or version.split(".")[0]), f"{package} {version}")
 
 
 class TensorRtBackend(Backend):
@@ -58,7 +67,19 @@ class TensorRtBackend(Backend):
             return f"{self.module} is installed, but does not load ({first_line(error)}): {advice}"
         if self.module == "tensorrt" and tuple(map(int, self.version().split(".")[:2])) < (10, 3):
             return f"TensorRT {self.version()} is too old: 10.3 is the first that is supported (JetPack 6.1)"
-        return None
+        return self._card_problem() or next(filter(None, map(_driver_problem, self._builds())), None)
+
+    def _builds(self) -> list[str]:
+        """The packages whose names or versions tell which CUDA they were built for. JetPack's own suits its driver."""
+        return [*(f"{self.module}-cu{major}" for major in (13, 12)), "cuda-bindings"]
+
+    def _card_problem(self) -> str | None:
+        oldest = 75 if tuple(map(int, self.version().split(".")[:2])) >= (10, 5) else 70
+        too_old = f"the {self.processor()} is too old for TensorRT {self.version()}, which begins at SM {oldest}"
+        return too_old if machine.gpu_generation() < oldest else None
+
+    def gpu_problem(self) -> str | None:
+        return self.problem() if machine.gpu_name() and is_installed(self.module) else None
 
     def build_problem(self) -> str | None:
         return self.problem() or self._missing("polygraphy")
@@ -92,7 +113,7 @@ class TensorRtBackend(Backend):
             raise CheckFailedError(f"{self.name} could not build the {precision.upper()} engine. {_cause(done)}")
         built = json.loads(next(line for line in reversed(done.stdout.splitlines()) if line.startswith("{")))
         got, self.layer_information = built["precisions"], built.get("inspector")
-        asked: dict[str, str] = dict(convolution_precisions(GraphIndex(onnx.load(graph))))
+        asked: dict[str, str] = dict(convolution_precisions(GraphIndex(onnx.load(graph)), products=True))
         if precision == "fp16" and not tensorrt_builder.is_strongly_typed(self.version(), self.module != "tensorrt"):
             # The FP16 flag lets the builder keep FP32 where that is faster. A few such layers are counted, not refused.
             kept = [name for name in asked if got.get(name) == "fp32"]
@@ -110,11 +131,9 @@ class TensorRtRtxBackend(TensorRtBackend):
     module = "tensorrt_rtx"
     install = f"run {install_command('rtx')}"
 
-    def problem(self) -> str | None:
-        problem = super().problem()
-        if problem is None and not self.processor().endswith(_RTX_GPUS):
-            return f"its engines do not run on {self.processor()}: use the tensorrt backend"
-        return problem
+    def _card_problem(self) -> str | None:
+        runs = machine.gpu_generation() in _RTX_GENERATIONS
+        return None if runs else f"its engines do not run on {self.processor()}: use the tensorrt backend"
 
     def build_problem(self) -> str | None:
         return self._missing(self.module, "polygraphy")

@@ -11,7 +11,7 @@ import numpy as np
 from ..core.errors import HanetError
 from ..core.files import write_atomically
 from ..imaging.frames import Floats, Image
-from .base import Engine, halves
+from .base import Engine, halves, padded
 from .cuda import Buffer, Cuda, CudaError
 from .embedding import EMBEDDING
 
@@ -23,6 +23,8 @@ class _Lane:
     cuda: Cuda
     buffers: dict[str, Buffer] = field(default_factory=dict)
     launchers: dict[int, Callable[[], None]] = field(default_factory=dict)
+    scratch: dict[int, int] = field(default_factory=dict)
+    """By profile. A stream runs one context at a time, so all of that profile's share it."""
 
 
 class TensorRtEngine(Engine):
@@ -54,8 +56,10 @@ class TensorRtEngine(Engine):
         tensors = [engine.get_tensor_name(place) for place in range(engine.num_io_tensors)]
         self._outputs = [name for name in ("logits", "cam", EMBEDDING) if name in tensors]
         self._allocate(self._lanes[0])
+        self._user_managed = trt.ExecutionContextAllocationStrategy.USER_MANAGED
         if self._cache_path:
             self._config = config = engine.create_runtime_config()
+            config.set_execution_context_allocation_strategy(self._user_managed)
             config.cuda_graph_strategy = trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
             # By default it swaps in faster kernels as it goes, and so would not stay the engine that was verified.
             config.dynamic_shapes_kernel_specialization_strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
@@ -70,18 +74,23 @@ class TensorRtEngine(Engine):
             lane.buffers[name] = lane.cuda.allocate((self._rows, *tuple(engine.get_tensor_shape(name))[1:]), dtype)
 
     def _launcher(self, lane: _Lane, rows: int) -> Callable[[], None]:
-        """A captured graph keeps its context's shapes and scratch memory, so each batch size has its own context."""
+        """A captured graph keeps its context's shapes, so each batch size has its own context."""
         engine: Any = self._engine
         cuda, buffers = lane.cuda, lane.buffers
-        context = engine.create_execution_context(self._config) if self._config else engine.create_execution_context()
+        context = engine.create_execution_context(self._config or self._user_managed)
         if context is None:
             raise CudaError("TensorRT could not create an execution context: the GPU may be out of memory")
         self._contexts.append(context)
-        accepted = [context.set_optimization_profile_async(self._batch_profile if rows > 1 else 0, cuda.stream)]
+        profile = self._batch_profile if rows > 1 else 0
+        accepted = [context.set_optimization_profile_async(profile, cuda.stream)]
         accepted += [context.set_input_shape("frame", (rows, self.size, self.size, 3))]
         accepted += [context.set_tensor_address(name, buffer.device) for name, buffer in buffers.items()]
         if not all(accepted):
             raise CudaError(f"the TensorRT engine does not take {rows} frames of {self.size} x {self.size}")
+        size = engine.get_device_memory_size_for_profile_v2(profile)
+        if profile not in lane.scratch:
+            lane.scratch[profile] = cuda.reserve(max(size, 1))
+        context.set_device_memory(lane.scratch[profile], size)
 
         def enqueue() -> None:
             cuda.upload(buffers["frame"], rows)
@@ -99,19 +108,22 @@ class TensorRtEngine(Engine):
     def _run(self, batch: Image) -> tuple[Floats, ...]:
         if not self._lanes:
             raise HanetError("the engine is closed")
-        parts, results = halves(batch, self._rows), []
+        parts, results, contexts = halves(batch, self._rows), [], len(self._contexts)
         with self._lanes[0].cuda.active():
             if len(parts) > len(self._lanes):  # A live run never needs the second.
                 self._lanes.append(_Lane(self._lanes[0].cuda.another()))
                 self._allocate(self._lanes[1])
             for lane, part in zip(self._lanes, parts, strict=False):
                 lane.buffers["frame"].host[: len(part)] = part
-                if len(part) not in lane.launchers:
-                    lane.launchers[len(part)] = self._launcher(lane, len(part))
-                lane.launchers[len(part)]()
+                if (rows := padded(len(part), self._rows)) not in lane.launchers:
+                    lane.launchers[rows] = self._launcher(lane, rows)
+                lane.launchers[rows]()
             for lane, part in zip(self._lanes, parts, strict=False):
                 lane.cuda.synchronize()
                 results.append([lane.buffers[name].host[: len(part)] for name in self._outputs])
+            if self._cache and self._cache_path and len(self._contexts) > contexts:  # It has compiled more kernels.
+                with suppress(OSError):  # A read-only bundle only costs the next start its compile time.
+                    write_atomically(self._cache_path, bytes(self._cache.serialize()), public=True)
         return tuple(map(np.concatenate, zip(*results, strict=True)))
 
     def close(self) -> None:
@@ -119,9 +131,6 @@ class TensorRtEngine(Engine):
         if not lanes:
             return
         with lanes[0].cuda.active():
-            if self._cache and self._cache_path:
-                with suppress(OSError):  # A read-only bundle only costs the next start its compile time.
-                    write_atomically(self._cache_path, bytes(self._cache.serialize()), public=True)
             # Each of these must go before what it was made from.
             for lane in lanes:
                 lane.launchers.clear()

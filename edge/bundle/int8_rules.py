@@ -12,15 +12,16 @@ from .graphs import GraphIndex, attribute, is_layer
 from .manifest import Precision
 
 
-def convolution_precisions(index: GraphIndex) -> dict[str, Precision]:
-    """What the graph asks of each convolution."""
+def convolution_precisions(index: GraphIndex, *, products: bool = False) -> dict[str, Precision]:
+    """What the graph asks of each convolution and, with `products`, of each linear layer but the head."""
 
     def precision(weight: str) -> Precision:
         if weight not in index.constants:
             return "int8"
         return "fp16" if index.constants[weight].data_type == onnx.TensorProto.FLOAT16 else "fp32"
 
-    return {conv.name: precision(conv.input[1]) for conv in index.of_type("Conv")}
+    nodes = (node for node in index.nodes if node.op_type == "Conv" or (products and is_layer(node)))
+    return {node.name: precision(node.input[1]) for node in nodes}
 
 
 def _grid_problems(index: GraphIndex, node: onnx.NodeProto) -> Iterator[str]:

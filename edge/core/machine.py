@@ -9,13 +9,14 @@ import re
 import resource
 import uuid
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 # The instruction sets that change which INT8 kernels run, and so the scores.
 _INT8_FEATURES = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "amx_int8", "asimddp", "i8mm")
 _MULTIPROCESSORS, _INTEGRATED = 16, 18
 """Among CUDA's device attributes."""
 _NO_DEVICE = 100
+_CGROUPS = "/sys/fs/cgroup"
 
 
 @functools.cache
@@ -40,7 +41,12 @@ def has_bf16() -> bool:
 
 
 def cpu_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, within the quota of its container or service."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    own = PurePosixPath(next(iter(re.findall(r"^0::(.*)", system_text("/proc/self/cgroup"), re.MULTILINE)), "/"))
+    quotas = [system_text(f"{_CGROUPS}{str(group).rstrip('/')}/cpu.max").split() for group in (own, *own.parents)]
+    quotas.append([system_text(f"{_CGROUPS}/cpu/cpu.cfs_{name}_us") for name in ("quota", "period")])
+    return min([cores, *(math.ceil(int(each[0]) / int(each[1])) for each in quotas if each and each[0].isdecimal())])
 
 
 def keep_freed_memory(megabytes: int) -> None:
@@ -93,6 +99,29 @@ def gpu_name() -> str | None:
         parts += re.findall(r"\+(p\d{4}-\d{4})", system_text("/proc/device-tree/compatible"))[:1]
         parts += [f"{count.value} multiprocessors", f"{math.ceil(memory.value / 2**30)} GB"]
     return f"{', '.join(parts)} (SM {major.value}{minor.value})"
+
+
+def gpu_generation() -> int:
+    """Its compute capability, such as 87; 0 with no usable GPU."""
+    return int(found[1]) if (found := re.search(r"\(SM (\d+)\)$", gpu_name() or "")) else 0
+
+
+def driver_cuda() -> tuple[int, int] | None:
+    """The newest version of CUDA that the driver runs."""
+    version = ctypes.c_int()
+    if (driver := _driver()) is None or driver.cuDriverGetVersion(ctypes.byref(version)):
+        return None
+    return version.value // 1000, version.value % 1000 // 10
+
+
+def driver_problem(needed: int, what: str) -> str | None:
+    """`needed` is the major version of CUDA that `what` was built for."""
+    if (own := driver_cuda()) is None or own[0] >= needed:
+        return None
+    return (
+        f"the NVIDIA driver is too old: it runs CUDA {own[0]}.{own[1]}, and {what} needs {needed}. "
+        f"Update the driver, or install the packages for CUDA {own[0]}"
+    )
 
 
 def gpu_uuid() -> str | None:

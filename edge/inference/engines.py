@@ -23,6 +23,7 @@ from ..core.lazy import onnx
 from ..core.progress import SILENT, Progress
 
 Standing: TypeAlias = Literal["verified", "unverified", "failed verification"]
+_ON_A_GPU = "tensorrt", "tensorrt-rtx", "torch"
 _CLEARLY_FASTER = 1.05
 """Times by turns differ by less than this from run to run, so a smaller lead does not change the backend."""
 
@@ -142,11 +143,21 @@ def _backends(name: str, *, to_run: bool) -> Iterator[Backend]:
         yield backend
         return
     # Without a GPU, torch is not even imported: that alone would cost hundreds of megabytes.
-    on_gpu = ("tensorrt", "tensorrt-rtx", "torch") if machine.gpu_name() else ()
+    on_gpu = _ON_A_GPU if machine.gpu_name() else ()
     for candidate in (*on_gpu, "openvino", "onnxruntime"):
         backend = get_backend(candidate)
         if backend.problem() is None and (candidate not in on_gpu or backend.processor() != machine.cpu_name()):
             yield backend
+
+
+def gpu_problem() -> str | None:
+    """Why a GPU that is there goes unused: its driver's fault, or that of each backend that is installed for it."""
+    if not machine.gpu_name():
+        return machine.gpu_problem()
+    if (best := next(_backends("auto", to_run=True), None)) and best.name in _ON_A_GPU:
+        return None
+    causes = (f"{name}: {cause}" for name in _ON_A_GPU if (cause := get_backend(name).gpu_problem()))
+    return f"the GPU is not used: {'; '.join(causes) or 'no backend is installed for it, as `hanet doctor` shows'}"
 
 
 def usable_backends(backend: str, precision: str, *, to_run: bool = True) -> Iterator[Backend]:
@@ -232,7 +243,7 @@ def choose_engine(
         return spec.precision == "int8" != precision and verdict is not None and (verdict.speedup or 0) <= 1
 
     failed: list[str] = []
-    passed_over = [f"; {problem}"] if backend == "auto" and (problem := machine.gpu_problem()) else []
+    passed_over = [f"; {problem}"] if backend == "auto" and (problem := gpu_problem()) else []
     for spec in candidates(bundle, backend, precision):
         if "auto" not in (backend, precision):
             return spec

@@ -9,11 +9,10 @@ from ..bundle.manifest import SHORTCUT_WORDS, AlarmRule, Shortcut, Threshold, Ve
 from ..bundle.prefilter_records import PrefilterRecord, ScreenRecord
 from ..bundle.profile import Profile
 from ..bundle.signature import is_signed
-from ..core import machine
 from ..core.errors import HanetError
 from ..core.progress import SILENT, Progress
 from ..imaging.frames import crop_text, crop_words
-from ..inference.engines import EngineSpec, Standing, choose_engine
+from ..inference.engines import EngineSpec, Standing, choose_engine, gpu_problem
 from ..inference.policy import Policy
 from ..inference.running import Running
 from ..inference.screens import ScreenSpec, screen_for
@@ -97,7 +96,7 @@ class Plan:
             )
         if self.bundle.installed and is_signed(self.bundle) and not self.signer:
             warnings.append("the release's signature was not checked, as its folder holds no key: give --trust")
-        if problem := machine.gpu_problem():
+        if problem := gpu_problem():
             warnings.append(problem)
         return warnings
 

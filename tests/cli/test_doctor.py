@@ -28,6 +28,7 @@ def test_the_self_test_needs_no_torch_and_writes_one_file(tmp_path):
         {"fp16": 20},
     ]
     assert 0 < rows["openvino", "int8"]["error"] < self_test.TOLERANCES["int8"]
+    assert all(rows["openvino", "int8"][name] > 0 for name in ("batch", "memory_mb", "frames_per_s", "paced_ms"))
     assert result["device"]["versions"]["onnxruntime"]
 
 

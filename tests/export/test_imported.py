@@ -254,6 +254,7 @@ def test_a_transformer_in_a_timm_folder_has_no_heat_map_and_all_else_works(sets,
     assert [(r.score, r.heat_map) for r in scored(bundle)] == [(pytest.approx(e, abs=1e-5), None) for e in expected]
     calibrate(bundle, read_labels(sets["calibration"]), frames=64)
     assert len(GraphIndex(onnx.load(bundle.graph_path("int8"))).layers()) == 5
+    assert hanet_json("build", bundle.path, "--backend=tensorrt-rtx")["convolutions"] == {"int8": 5}
     assert_takes_batches(bundle, "int8")
     options = "--out", tmp_path / "study", "--precision=int8", "--threshold=1e-6"
     events = hanet_events("scan", bundle.path, write_images(tmp_path / "frames", FRAMES), *options)

@@ -12,6 +12,8 @@ from cuda.bindings import driver as real
 
 OK = real.CUresult.CUDA_SUCCESS
 CONTEXT, DEVICE = 0x6000, 0
+SCRATCH = 1 << 20
+"""The bytes that an engine needs for each frame of its profile's largest batch."""
 
 
 class Driver:
@@ -22,7 +24,7 @@ class Driver:
         self.pinned, self.memory, self.graphs = {}, {}, {}
         self.streams, self.capturing, self.current = {}, None, []
         self.started, self.most_in_flight = False, 0
-        self.retained = self.launches = self.allocations = self.handles = 0
+        self.most_memory = self.retained = self.launches = self.allocations = self.handles = 0
 
     def require_context(self):
         assert self.current[-1:] == [threading.get_ident()], "the context is not current on this thread"
@@ -91,6 +93,7 @@ class Driver:
         self.require_context()
         self.allocations += 1
         self.memory[self.allocations << 32] = np.full(size, 0xFF, np.uint8)
+        self.most_memory = max(self.most_memory, sum(map(len, self.memory.values())))
         return OK, self.allocations << 32
 
     def cuMemFree(self, address):
@@ -195,7 +198,10 @@ class IRuntimeCache:
 
 
 class IRuntimeConfig:
-    __slots__ = ("_cache", "cuda_graph_strategy", "dynamic_shapes_kernel_specialization_strategy")
+    __slots__ = ("_allocation", "_cache", "cuda_graph_strategy", "dynamic_shapes_kernel_specialization_strategy")
+
+    def set_execution_context_allocation_strategy(self, strategy):
+        self._allocation = strategy
 
     def create_runtime_cache(self):
         return IRuntimeCache()
@@ -208,7 +214,15 @@ class IRuntimeConfig:
 class IExecutionContext:
     def __init__(self, engine):
         self._engine, self._shape, self._addresses, self._warm = engine, None, {}, False
-        self._profile = 0
+        self._profile, self._scratch = 0, None
+
+    def set_device_memory(self, memory, size):
+        assert (
+            len(self._engine._driver.memory[memory])
+            >= size
+            >= self._engine.get_device_memory_size_for_profile_v2(self._profile)
+        )
+        self._scratch = memory
 
     def set_optimization_profile_async(self, profile_index, stream_handle):
         assert self._shape is None, "the profile must be chosen before the shape"
@@ -231,6 +245,8 @@ class IExecutionContext:
 
     def execute_async_v3(self, stream_handle):
         driver = self._engine._driver
+        assert self._engine._users.setdefault(self._scratch, stream_handle) == stream_handle, "two streams share memory"
+        assert self._scratch in driver.memory, "it has no scratch memory"
         assert self._shape, "the input shape must be set first"
         assert sorted(self._addresses) == ["cam", "embedding", "frame", "logits"]
         assert len(set(self._addresses.values())) == 4
@@ -252,6 +268,7 @@ class ICudaEngine:
 
     def __init__(self, driver, model):
         self._driver, self._model, size = driver, model, model.size
+        self._users = {}
         self._shapes = {"frame": (size, size, 3), "logits": (2,), "cam": (size // 8, size // 8), "embedding": (144,)}
 
     @property
@@ -270,10 +287,17 @@ class ICudaEngine:
     def create_runtime_config(self):
         return IRuntimeConfig()
 
-    def create_execution_context(self, runtime_config=None):
+    def get_device_memory_size_for_profile_v2(self, profile_index):
+        return SCRATCH * self.get_tensor_profile_shape("frame", profile_index)[2][0]
+
+    def create_execution_context(self, how=None):
+        """By default a context takes memory of its own, for the largest batch."""
         self._driver.require_context()
-        assert runtime_config is None or runtime_config._cache
-        return IExecutionContext(self)
+        assert not isinstance(how, IRuntimeConfig) or how._cache
+        context = IExecutionContext(self)
+        if getattr(getattr(how, "_allocation", how), "name", None) != "USER_MANAGED":
+            context._scratch = self._driver.cuMemAlloc(self.get_device_memory_size_for_profile_v2(1))[1]
+        return context
 
 
 class Runtime:
@@ -291,6 +315,7 @@ def tensorrt_over(driver, model):
 
     return SimpleNamespace(
         Logger=tensorrt_rtx.Logger,
+        ExecutionContextAllocationStrategy=tensorrt_rtx.ExecutionContextAllocationStrategy,
         CudaGraphStrategy=tensorrt_rtx.CudaGraphStrategy,
         DynamicShapesKernelSpecializationStrategy=tensorrt_rtx.DynamicShapesKernelSpecializationStrategy,
         Runtime=lambda logger: Runtime(driver, model),

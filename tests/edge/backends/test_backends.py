@@ -5,6 +5,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 import stand_ins
 import torch
@@ -68,7 +69,11 @@ def test_the_runner_allocates_once_replays_its_graphs_and_frees_everything(kind,
     with load() as engine:
         for rows in (1, 1, 3, 1):
             engine.infer(FRAMES[:rows])
-    assert (driver.allocations, driver.launches, driver.retained) == (4, launches, 0)
+    assert (driver.allocations, driver.launches, driver.retained) == (
+        4 + 2,
+        launches,
+        0,
+    )  # Each profile has its scratch.
     with pytest.raises(HanetError, match="closed"):
         engine.infer(FRAMES)
 
@@ -79,13 +84,46 @@ def test_a_batch_has_two_halves_in_flight_at_once(kind, bundle, reference, tmp_p
     with load() as engine:
         for order in (slice(None), slice(None, None, -1)):
             np.testing.assert_allclose(engine.infer(FRAMES[order]).log_odds, reference.log_odds[order], atol=1e-3)
-    assert (engine.max_batch, driver.most_in_flight, driver.allocations, driver.retained) == (16, 2, 8, 0)
+    assert (engine.max_batch, driver.most_in_flight, driver.allocations, driver.retained) == (16, 2, 2 * 5, 0)
 
 
-def test_rtx_keeps_its_runtime_cache(bundle, tmp_path):
-    for _ in range(2):
-        stand_in("rtx", bundle, tmp_path)[1]().close()
-    assert (tmp_path / "cache").read_bytes() == b"kernels;kernels;"
+@pytest.mark.parametrize("kind", ["graph", "rtx"])
+def test_batches_of_every_size_take_little_more_memory_than_the_largest(kind, bundle, reference, tmp_path):
+    driver, load = stand_in(kind, bundle, tmp_path)
+    with load() as engine:
+        engine.infer(FRAMES[:1])
+        assert driver.most_memory < 2 * stand_ins.SCRATCH
+        for rows in range(2, 17):
+            places = np.arange(rows) % len(FRAMES)
+            np.testing.assert_allclose(engine.infer(FRAMES[places]).log_odds, reference.log_odds[places], atol=1e-3)
+        assert len(engine._contexts) == 5
+    assert 16 * stand_ins.SCRATCH < driver.most_memory < 1.2 * 16 * stand_ins.SCRATCH
+
+
+def test_rtx_keeps_its_runtime_cache_even_if_the_run_is_killed(bundle, tmp_path):
+    for kept in (b"kernels;", b"kernels;kernels;"):
+        with stand_in("rtx", bundle, tmp_path)[1]() as engine:
+            engine.infer(FRAMES[:1])
+            assert (tmp_path / "cache").read_bytes() == kept
+
+
+def test_a_graph_that_tensorrt_cannot_parse_is_explained(bundle, monkeypatch):
+    model = onnx.load(bundle.graph_path("fp32"))
+    next(node for node in model.graph.node if node.op_type == "Relu").op_type = "Swirl"
+    onnx.save(model, bundle.path / "odd.onnx")
+    monkeypatch.setattr(type(bundle), "graph_path", lambda self, precision: self.path / "odd.onnx")
+    assert "Swirl" in hanet("build", bundle.path, "--backend=tensorrt-rtx", "--precision=fp32", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("version", "card", "runs"), [("10.3.0", 70, True), ("10.3.0", 61, False), ("10.5.0", 70, False)]
+)
+def test_a_card_that_tensorrt_has_dropped_is_named(version, card, runs, monkeypatch):
+    backend = get_backend("tensorrt")
+    monkeypatch.setattr(type(backend), "version", lambda self: version)
+    monkeypatch.setattr("hanet.edge.backends.tensorrt.is_installed", lambda name: True)
+    monkeypatch.setattr(machine, "gpu_name", lambda: f"Old (SM {card})")
+    assert (backend.problem() is None) if runs else (f"Old (SM {card}) is too old" in backend.gpu_problem())
 
 
 def test_a_plan_that_tensorrt_refuses_is_explained_and_leaks_nothing(bundle, tmp_path):

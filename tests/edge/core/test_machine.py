@@ -9,7 +9,7 @@ import pytest
 from tools import hanet, hanet_events, hanet_json, some_frames, write_images
 
 from hanet.edge import HanetError
-from hanet.edge.backends import get_backend, runtimes
+from hanet.edge.backends import get_backend, openvino, runtimes
 from hanet.edge.core import machine
 
 
@@ -24,6 +24,7 @@ def driver(status=0, multiprocessors=8, gigabytes=7.4):
     return SimpleNamespace(
         cuInit=lambda flags: status,
         cuDeviceGet=gives(0),
+        cuDriverGetVersion=gives(12060),
         cuDeviceGetName=gives(b"Orin"),
         cuDeviceComputeCapability=lambda major, minor, device: gives(8)(major) + gives(7)(minor),
         cuDeviceGetAttribute=gives(lambda attribute, device: {16: multiprocessors, 18: 1}[attribute]),
@@ -64,6 +65,23 @@ def test_a_gpu_that_cannot_be_used_is_named_with_its_error(jetson, bundle, tmp_p
     assert get_backend("tensorrt-rtx").problem() == problem
     images = write_images(tmp_path / "images", some_frames(1))
     assert problem in hanet_events("scan", bundle.path, images, "--out", tmp_path / "study")[0]["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"/sys/fs/cgroup/cpu.max": "max 100000"}, 64),
+        ({"/sys/fs/cgroup/cpu.max": "150000 100000"}, 2),
+        ({"/proc/self/cgroup": "0::/ward.slice/hanet.service", "/sys/fs/cgroup/ward.slice/cpu.max": "30000 10000"}, 3),
+        ({"/sys/fs/cgroup/cpu/cpu.cfs_quota_us": "400000", "/sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000"}, 4),
+        ({"/sys/fs/cgroup/cpu/cpu.cfs_quota_us": "-1", "/sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000"}, 64),
+    ],
+)
+def test_threads_keep_to_a_containers_quota(files, cores, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(64)))
+    monkeypatch.setattr(machine, "system_text", lambda path: files.get(path, ""))
+    assert machine.cpu_count() == runtimes.session_options().intra_op_num_threads == cores
+    assert openvino._config().get("INFERENCE_NUM_THREADS", 64) == cores
 
 
 def test_a_run_needs_no_memfd(bundle, tmp_path, monkeypatch):
