@@ -81,7 +81,7 @@ def test_an_output_may_differ_in_its_figures_and_not_in_its_words():
 
 def test_every_output_block_is_one_that_a_test_produces():
     languages = [name for page in PAGES for name in re.findall(r"^ *```(.*)", page.read_text(), re.MULTILINE)[::2]]
-    assert set(languages) <= {"sh", "text", "python", "csv", "toml", "ini"}
+    assert set(languages) <= {"sh", "text", "python", "csv", "toml", "ini", "pbtxt"}
     of_a_release = sum(bool(shown) for _, shown in steps(RELEASES))
     assert len(outputs(IN_THE_README + IN_ORDER)) + of_a_release == languages.count("text")
 
@@ -170,7 +170,7 @@ def test_the_python_examples_run(bundle, checkpoint, sets, study, video, tmp_pat
     Image.fromarray(list(study)[study.lesions[-1][1]]).save(tmp_path / "ulcer.jpg", quality=95)
     monkeypatch.chdir(bundle.path.parent)
     examples = [example for page in PAGES for example in blocks(page, "python")]
-    assert len(examples) == 4
+    assert len(examples) == 5
     for example in examples:
         exec(example, {})
 
