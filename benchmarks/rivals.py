@@ -18,7 +18,8 @@ import numpy as np
 from ..edge import Bundle, HanetError
 from ..edge.backends import runtimes
 from ..edge.backends.base import Engine
-from ..edge.bundle.manifest import Imported, Precision, Preprocessing
+from ..edge.bundle.manifest import Precision
+from ..edge.bundle.model import Imported, Preprocessing
 from ..edge.core.errors import require
 from ..edge.core.machine import cpu_count
 from ..edge.imaging.frames import Floats, Image, masked

@@ -8,7 +8,8 @@ from ..calibration.int8 import calibrate
 from ..calibration.threshold import tune
 from ..edge import Bundle, Crop, HanetError, Progress, Source
 from ..edge.bundle.folder import write_manifest
-from ..edge.bundle.manifest import Imported, Manifest, Network
+from ..edge.bundle.manifest import Manifest
+from ..edge.bundle.model import Imported, Network
 from ..evaluation.labels import LabelledSet
 from ..export import ExportOptions, export_bundle
 from ..export.evidence import Evidence

@@ -13,7 +13,8 @@ from ..edge import Bundle, CheckFailedError, Crop, HanetError, Progress, Source
 from ..edge.backends import cpu_backend
 from ..edge.bundle.graphs import GraphIndex, is_layer
 from ..edge.bundle.int8_rules import check_int8
-from ..edge.bundle.manifest import Calibration, LogOddsError, Preprocessing
+from ..edge.bundle.manifest import Calibration, LogOddsError
+from ..edge.bundle.model import Preprocessing
 from ..edge.core.files import naming
 from ..edge.core.lazy import onnx
 from ..edge.core.progress import SILENT

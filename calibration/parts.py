@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..edge import HanetError, Progress, Source
-from ..edge.bundle.manifest import Classes, Part
+from ..edge.bundle.manifest import Part
+from ..edge.bundle.model import Classes
 from ..edge.core.errors import counted
 from ..evaluation import LabelOptions, read_labels
 from ..evaluation.labels import LabelledSet

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from ..edge import Crop, HanetError, Progress, Source
-from ..edge.bundle.manifest import Preprocessing, Used
+from ..edge.bundle.manifest import Used
+from ..edge.bundle.model import Preprocessing
 from ..edge.imaging.descriptors import cells, change, describe
 from ..edge.imaging.frames import Image, blank_reason, cropped, frame_hash, small_copy
 from ..evaluation.label_rows import LabelOptions

@@ -10,7 +10,8 @@ from ..calibration.int8 import DEFAULT_FRAMES, calibrate
 from ..calibration.layer_repair import repair
 from ..calibration.sampling import DARKNESS_FLOOR, calibration_data
 from ..edge import Bundle, HanetError
-from ..edge.bundle.manifest import Calibration, Imported, Manifest
+from ..edge.bundle.manifest import Calibration, Manifest
+from ..edge.bundle.model import Imported
 from ..edge.core.errors import counted
 from ..edge.inference.engines import candidates, time_backends
 from ..evaluation.labels import read_labels

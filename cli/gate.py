@@ -10,7 +10,7 @@ from typer import Argument, Option
 from ..calibration.alarm import AlarmTuning, check_alarm_input, tune_alarm
 from ..calibration.threshold import DEFAULT_SENSITIVITY, Tuning, tune
 from ..edge import Bundle, HanetError
-from ..edge.bundle.manifest import Classes
+from ..edge.bundle.model import Classes
 from ..edge.core.errors import counted, listing
 from ..evaluation.examinations.cache import ScoreCache, ScoringPlan
 from ..evaluation.examinations.gate import refuse_seen

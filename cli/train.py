@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..edge.bundle.manifest import Network
+from ..edge.bundle.model import Network
 from ..edge.core.errors import HanetError, require
 from ..edge.core.files import refuse_existing, refuse_occupied
 from ..edge.core.machine import keep_freed_memory

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..edge import HanetError, Progress, Reading
-from ..edge.bundle.manifest import Classes
+from ..edge.bundle.model import Classes
 from ..edge.imaging.frames import Floats
 from ..evaluation.metrics import Flags
 from ..evaluation.recordings import open_recordings, read_positives

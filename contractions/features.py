@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..edge import Progress, Reading, Source
-from ..edge.bundle.manifest import Preprocessing
+from ..edge.bundle.model import Preprocessing
 from ..edge.imaging.descriptors import WINDOW, describe, standardise
 from ..edge.imaging.frames import Floats
 from ..edge.pipeline.feed import arrivals

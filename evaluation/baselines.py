@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..edge.backends.base import Engine
-from ..edge.bundle.manifest import Preprocessing
+from ..edge.bundle.model import Preprocessing
 from ..edge.core.lazy import cv2
 from ..edge.imaging.frames import Floats, Image, disc, masked
 from .scoring import Frames

@@ -9,7 +9,7 @@ from operator import attrgetter
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, TypeAlias
 
-from ..edge.bundle.manifest import Classes
+from ..edge.bundle.model import Classes
 from ..edge.core.errors import HanetError, explained, listing
 from ..edge.core.files import sha256_file, sha256_text
 from ..edge.imaging.frames import Crop, Image, cropped

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..edge import HanetError, Reading, Source
-from ..edge.bundle.manifest import Classes
+from ..edge.bundle.model import Classes
 from ..edge.core.errors import listing
 from .examinations.lesions import Examination, Truth, examinations_of
 from .examinations.rows import LesionOptions, read_rows

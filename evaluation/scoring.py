@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from ..edge import Bundle, Crop, HanetError, Progress
 from ..edge.backends import cpu_backend
 from ..edge.backends.base import Engine, score_of
-from ..edge.bundle.manifest import Classes, Preprocessing, Used
+from ..edge.bundle.manifest import Used
+from ..edge.bundle.model import Classes, Preprocessing
 from ..edge.bundle.profile import Profile
 from ..edge.core.errors import listing
 from ..edge.imaging.descriptors import appearance

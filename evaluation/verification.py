@@ -10,7 +10,8 @@ from pydantic_core import to_jsonable_python
 from ..edge.backends.base import score_of
 from ..edge.bundle.criteria import Criteria
 from ..edge.bundle.folder import Bundle, check_threshold
-from ..edge.bundle.manifest import SHORTCUT_WORDS, Classes, Manifest, Used, VerdictRecord
+from ..edge.bundle.manifest import SHORTCUT_WORDS, Manifest, Used, VerdictRecord
+from ..edge.bundle.model import Classes
 from ..edge.bundle.profile import Profile
 from ..edge.core.errors import CheckFailedError, HanetError, counted, listing
 from ..edge.core.progress import SILENT, Progress

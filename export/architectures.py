@@ -3,7 +3,7 @@
 import re
 
 from ..edge import HanetError
-from ..edge.bundle.manifest import BASELINES, Baseline, Layer, Network, Variant
+from ..edge.bundle.model import BASELINES, Baseline, Layer, Network, Variant
 
 FUSED: dict[Variant, tuple[Layer, ...]] = {
     "resnet": ("l4",),

@@ -17,7 +17,8 @@ import torch
 from torch import Tensor, nn
 
 from ..edge import HanetError, Progress
-from ..edge.bundle.manifest import Preprocessing, Setting
+from ..edge.bundle.manifest import Setting
+from ..edge.bundle.model import Preprocessing
 from ..edge.imaging.frames import Image, disc, prepare
 from .foreign import normalised
 from .preprocessing import (

@@ -13,7 +13,7 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from ..edge.bundle.manifest import Baseline, BaselineArch, Network
+from ..edge.bundle.model import Baseline, BaselineArch, Network
 from ..edge.core.errors import HanetError, first_line, listing
 from ..edge.core.progress import SILENT, Progress
 from .architectures import FUSED

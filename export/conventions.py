@@ -9,7 +9,8 @@ import numpy as np
 
 from ..edge import HanetError, Progress
 from ..edge.backends.base import score_of
-from ..edge.bundle.manifest import Classes, Preprocessing, Setting
+from ..edge.bundle.manifest import Setting
+from ..edge.bundle.model import Classes, Preprocessing
 from ..edge.imaging.frames import Floats, Image
 from ..evaluation.labels import Sample
 from ..evaluation.metrics import Judged, estimate

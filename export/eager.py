@@ -7,7 +7,7 @@ import torch
 
 from ..edge import Bundle, HanetError
 from ..edge.backends.base import Engine
-from ..edge.bundle.manifest import Imported
+from ..edge.bundle.model import Imported
 from ..edge.imaging.frames import Floats, Image
 from .checkpoint import load_network, read_weights
 from .network import FrameModel

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..edge import Crop, HanetError, Source
-from ..edge.bundle.manifest import Classes
+from ..edge.bundle.model import Classes
 from ..edge.imaging.frames import Image, blank_reason, cropped, full_size, small_copy
 from ..evaluation.labels import LabelledSet, Sample
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..edge import Bundle, Source
-from ..edge.bundle.manifest import Classes, Preprocessing
+from ..edge.bundle.model import Classes, Preprocessing
 from ..edge.core.errors import HanetError, require
 from ..edge.core.files import refuse_occupied, sha256_file
 from ..edge.core.progress import SILENT, Progress

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..edge.bundle.manifest import Baseline, Classes, Network, Preprocessing
+from ..edge.bundle.model import Baseline, Classes, Network, Preprocessing
 from ..edge.core.errors import HanetError
 from ..edge.core.lazy import cv2, onnx
 from ..edge.imaging.frames import Floats, Image, disc

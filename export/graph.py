@@ -13,7 +13,7 @@ import torch
 
 from ..edge import CheckFailedError
 from ..edge.backends.base import Prediction
-from ..edge.bundle.manifest import Preprocessing
+from ..edge.bundle.model import Preprocessing
 from ..edge.imaging.frames import Image
 from .network import HAnet
 from .torch_engine import TorchEngine

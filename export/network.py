@@ -8,7 +8,7 @@ import torch
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
 
-from ..edge.bundle.manifest import Baseline, Layer, Network, Preprocessing
+from ..edge.bundle.model import Baseline, Layer, Network, Preprocessing
 from ..edge.core.machine import cpu_count
 from ..edge.imaging.frames import disc
 from ..edge.imaging.heat_maps import resampling

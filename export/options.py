@@ -8,7 +8,7 @@ from typing import Literal, get_args
 
 from pydantic import ValidationError
 
-from ..edge.bundle.manifest import Classes, Preprocessing
+from ..edge.bundle.model import Classes, Preprocessing
 from ..edge.core.errors import HanetError, listing, validation_message
 from ..edge.imaging.field import field_diameter
 from ..edge.imaging.frames import Image, Scaling

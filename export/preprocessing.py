@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 
 from pydantic import ValidationError
 
-from ..edge.bundle.manifest import Manifest, Origin, Preprocessing, Setting
+from ..edge.bundle.manifest import Manifest, Origin, Setting
+from ..edge.bundle.model import Preprocessing
 from ..edge.core.errors import explained
 from ..edge.imaging.frames import disc
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from ..edge.bundle.folder import WEIGHTS, Bundle
-from ..edge.bundle.manifest import Graph, Network, Precision, Preprocessing
+from ..edge.bundle.manifest import Graph, Precision
+from ..edge.bundle.model import Network, Preprocessing
 from ..edge.core.errors import is_installed
 from ..edge.core.files import sha256_file
 from ..edge.imaging.frames import Floats

@@ -5,7 +5,8 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from ..edge.bundle.manifest import Baseline, Classes, Network, Preprocessing, Record, Used
+from ..edge.bundle.manifest import Record, Used
+from ..edge.bundle.model import Baseline, Classes, Network, Preprocessing
 from ..edge.core.errors import HanetError, require, validation_message
 
 KEY = "hanet"

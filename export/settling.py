@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..edge import Bundle, CheckFailedError, HanetError, Progress
-from ..edge.bundle.manifest import Classes, Origin, Preprocessing, Setting
+from ..edge.bundle.manifest import Origin, Setting
+from ..edge.bundle.model import Classes, Preprocessing
 from ..edge.imaging.frames import lit_pixels
 from .conventions import CLEARLY_BETTER, Trial, Trials, other_views
 from .evidence import Evidence

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from ..edge import Bundle
 from ..edge.backends.base import Backend, Engine
-from ..edge.bundle.manifest import Imported, Precision
+from ..edge.bundle.manifest import Precision
+from ..edge.bundle.model import Imported
 from ..edge.core import machine
 from ..edge.core.errors import missing
 

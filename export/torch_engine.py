@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..edge.backends.base import Engine, halves, largest_batch, padded
-from ..edge.bundle.manifest import Preprocessing
+from ..edge.bundle.model import Preprocessing
 from ..edge.imaging.frames import Floats, Image
 from .network import FrameModel, Net
 

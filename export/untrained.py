@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from ..edge.bundle.manifest import Baseline, Network, Preprocessing
+from ..edge.bundle.model import Baseline, Network, Preprocessing
 from ..evaluation.synthetic import labelled_frames
 from .network import FrameModel, Net, new_network
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..edge.bundle.graphs import GraphIndex, attribute
-from ..edge.bundle.manifest import Classes, Preprocessing
+from ..edge.bundle.model import Classes, Preprocessing
 from ..edge.core.lazy import onnx
 from ..edge.imaging.frames import Floats
 from ..edge.imaging.heat_maps import resampling

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..edge import CheckFailedError
 from ..edge.bundle.graphs import GraphBuilder
-from ..edge.bundle.manifest import Preprocessing
+from ..edge.bundle.model import Preprocessing
 from ..edge.core.lazy import onnx
 from ..edge.imaging.frames import Floats, disc
 from ..edge.imaging.heat_maps import resampling

@@ -14,7 +14,8 @@ from ..edge.backends import runtimes
 from ..edge.backends.base import Prediction
 from ..edge.backends.onnxruntime import OnnxRuntimeEngine
 from ..edge.bundle.folder import WEIGHTS, write_manifest
-from ..edge.bundle.manifest import Classes, Graph, Imported, Manifest, Network, Precision, Preprocessing
+from ..edge.bundle.manifest import Graph, Manifest, Precision
+from ..edge.bundle.model import Classes, Imported, Network, Preprocessing
 from ..edge.core.files import sha256_file, staged_folder
 from ..edge.core.lazy import onnx
 from ..edge.imaging.frames import Image

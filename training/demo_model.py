@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..edge.bundle.manifest import Network, Preprocessing
+from ..edge.bundle.model import Network, Preprocessing
 from ..edge.core.errors import require
 from ..edge.core.progress import SILENT, Progress
 from ..evaluation.synthetic import labelled_frames

@@ -19,7 +19,7 @@ from ..calibration.sampling import StoredFrame
 from ..edge import Bundle, HanetError, Progress
 from ..edge.backends.base import Engine
 from ..edge.bundle.folder import WEIGHTS
-from ..edge.bundle.manifest import Classes, Preprocessing
+from ..edge.bundle.model import Classes, Preprocessing
 from ..edge.imaging.frames import Image
 from ..edge.inference.engines import EngineSpec
 from ..export.architectures import architecture, check_size, timm_name

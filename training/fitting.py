@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from ..edge import CheckFailedError, Progress
-from ..edge.bundle.manifest import Baseline, Classes, Network, Preprocessing
+from ..edge.bundle.model import Baseline, Classes, Network, Preprocessing
 from ..edge.core.files import make_folder, staged_file
 from ..edge.imaging.frames import Floats
 from ..evaluation.gate import judge

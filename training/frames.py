@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from ..edge import HanetError, Progress
-from ..edge.bundle.manifest import Classes, Preprocessing
+from ..edge.bundle.model import Classes, Preprocessing
 from ..edge.core.errors import listing
 from ..edge.core.machine import cpu_count
 from ..edge.imaging.frames import Floats, Image

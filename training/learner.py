@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import OneCycleLR
 
-from ..edge.bundle.manifest import Classes, Preprocessing
+from ..edge.bundle.model import Classes, Preprocessing
 from ..edge.core import machine
 from ..edge.imaging.frames import Floats, disc
 from ..export.network import Net

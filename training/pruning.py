@@ -11,7 +11,7 @@ from torch import Tensor
 from ..calibration.int8 import scratch_folder
 from ..edge import Bundle, HanetError, Progress
 from ..edge.bundle.folder import WEIGHTS
-from ..edge.bundle.manifest import Network
+from ..edge.bundle.model import Network
 from ..export.checkpoint import load_network
 from ..export.network import FrameModel, HAnet
 from .augmentation import quick_augmentation

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from ..edge import HanetError
-from ..edge.bundle.manifest import Baseline, Network
+from ..edge.bundle.model import Baseline, Network
 from ..export import ExportOptions
 from ..export.architectures import plain
 

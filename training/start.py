@@ -13,7 +13,8 @@ from torch import Tensor
 
 from ..edge import Bundle, HanetError, Progress
 from ..edge.bundle.folder import WEIGHTS
-from ..edge.bundle.manifest import Baseline, Classes, Imported, Network, Used
+from ..edge.bundle.manifest import Used
+from ..edge.bundle.model import Baseline, Classes, Imported, Network
 from ..edge.core.errors import first_line, listing
 from ..edge.core.files import sha256_file
 from ..export.architectures import timm_name

@@ -10,7 +10,8 @@ from ..calibration.int8 import calibrate, scratch_folder
 from ..calibration.sampling import DARKNESS_FLOOR, StoredFrame, sample_frames, used
 from ..edge import Bundle, Crop, Progress, Source
 from ..edge.bundle.folder import write_manifest
-from ..edge.bundle.manifest import Preprocessing, Teacher
+from ..edge.bundle.manifest import Teacher
+from ..edge.bundle.model import Preprocessing
 from ..edge.core.files import staged_folder
 from ..evaluation.labels import LabelledSet
 from ..export import export_bundle

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ..edge import HanetError, Progress
-from ..edge.bundle.manifest import Baseline, Classes, Network, Preprocessing
+from ..edge.bundle.model import Baseline, Classes, Network, Preprocessing
 from ..edge.core.errors import listing
 from ..edge.core.files import make_folder, sha256_text, write_atomically
 from ..edge.rendering.pages import new_plot, plot_png

@@ -13,7 +13,8 @@ import numpy as np
 from ..bundle.folder import Bundle
 from ..bundle.graphs import GraphIndex
 from ..bundle.int8_rules import convolution_precisions
-from ..bundle.manifest import Precision, Preprocessing
+from ..bundle.manifest import Precision
+from ..bundle.model import Preprocessing
 from ..core.errors import CheckFailedError
 from ..core.lazy import onnx
 from ..imaging.frames import Image, stencil

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..bundle.folder import Bundle
-from ..bundle.manifest import Precision, Preprocessing
+from ..bundle.manifest import Precision
+from ..bundle.model import Preprocessing
 from ..core.errors import is_installed
 from ..core.lazy import onnx
 from ..imaging.frames import Floats, Image

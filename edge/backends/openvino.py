@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from ..bundle.folder import Bundle
-from ..bundle.manifest import Precision, Preprocessing
+from ..bundle.manifest import Precision
+from ..bundle.model import Preprocessing
 from ..core.errors import HanetError, is_installed
 from ..core.lazy import onnx
 from ..core.machine import cpu_count

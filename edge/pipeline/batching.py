@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from ..backends.base import Engine, Prediction
-from ..bundle.manifest import Classes, Manifest, Preprocessing
+from ..bundle.manifest import Manifest
+from ..bundle.model import Classes, Preprocessing
 from ..imaging.frames import Floats, Image
 from ..inference.running import Answer, EngineError, RestartingError, Running
 from ..study.events import Status

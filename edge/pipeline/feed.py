@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ..bundle.manifest import Preprocessing
+from ..bundle.model import Preprocessing
 from ..core.clock import Clock
 from ..core.errors import HanetError
 from ..core.machine import cpu_count

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from ..bundle.manifest import Preprocessing
+from ..bundle.model import Preprocessing
 from ..core.clock import Clock
 from ..core.errors import first_line
 from ..sources import Capture, Source, SourceLostError, redact

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from ..bundle.manifest import Manifest, Preprocessing
+from ..bundle.manifest import Manifest
+from ..bundle.model import Preprocessing
 from ..core.clock import clock_was_set, seconds_between, utc_now
 from ..core.errors import HanetError
 from ..core.files import storable

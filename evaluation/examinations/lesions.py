@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...edge import HanetError, Reading
-from ...edge.bundle.manifest import Classes
+from ...edge.bundle.model import Classes
 from ...edge.core.errors import listing
 from ..label_rows import LabelOptions
 from ..labels import LabelledSet, Sample, chosen_kinds, label_kinds

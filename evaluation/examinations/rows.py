@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from ...edge import HanetError, Reading
-from ...edge.bundle.manifest import Classes
+from ...edge.bundle.model import Classes
 from ...edge.core.errors import listing
 from ...edge.sources import is_image, visible_files
 from ..label_columns import LabelColumns

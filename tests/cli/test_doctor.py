@@ -5,7 +5,7 @@ from tools import hanet_json, hanet_without
 
 from hanet.benchmarks import probing
 from hanet.cli import doctor
-from hanet.edge.bundle.manifest import Preprocessing
+from hanet.edge.bundle.model import Preprocessing
 from hanet.edge.core import machine
 from hanet.export import probe
 from hanet.release import self_test

@@ -3,7 +3,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from tools import write_images
 
-from hanet.edge.bundle.manifest import Preprocessing
+from hanet.edge.bundle.model import Preprocessing
 from hanet.edge.core.progress import SILENT
 from hanet.evaluation import read_labels
 from hanet.evaluation.baselines import hand_crafted

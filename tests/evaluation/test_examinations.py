@@ -15,7 +15,8 @@ from hanet.calibration.alarm import tune_alarm
 from hanet.edge import Bundle, HanetError, Reading
 from hanet.edge.bundle.criteria import Criteria
 from hanet.edge.bundle.folder import write_manifest
-from hanet.edge.bundle.manifest import AlarmRule, Classes, Offset, Used
+from hanet.edge.bundle.manifest import AlarmRule, Offset, Used
+from hanet.edge.bundle.model import Classes
 from hanet.edge.core.progress import SILENT
 from hanet.edge.imaging.frames import frame_hash
 from hanet.edge.imaging.image_files import read_image

@@ -3,7 +3,7 @@ import pytest
 from tools import hanet, hanet_json, some_frames
 
 from hanet.edge import HanetError
-from hanet.edge.bundle.manifest import Classes
+from hanet.edge.bundle.model import Classes
 from hanet.edge.imaging.frames import encode_jpeg
 from hanet.evaluation import LabelOptions, read_labels
 

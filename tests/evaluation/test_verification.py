@@ -17,7 +17,7 @@ from hanet.edge import Bundle, Crop, Monitor, Reading, Source, choose_engine
 from hanet.edge.backends import get_backend
 from hanet.edge.bundle.graphs import GraphIndex
 from hanet.edge.bundle.int8_rules import problems
-from hanet.edge.bundle.manifest import Preprocessing
+from hanet.edge.bundle.model import Preprocessing
 from hanet.evaluation import read_labels
 
 

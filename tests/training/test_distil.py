@@ -9,7 +9,8 @@ from tools import hanet, hanet_json, some_frames
 from hanet.calibration.sampling import StoredFrame
 from hanet.edge import Bundle, FrameScorer
 from hanet.edge.backends.base import Engine
-from hanet.edge.bundle.manifest import Classes, Preprocessing, Used
+from hanet.edge.bundle.manifest import Used
+from hanet.edge.bundle.model import Classes, Preprocessing
 from hanet.edge.pipeline.prefilter import logit
 from hanet.export.architectures import architecture
 from hanet.export.network import new_network

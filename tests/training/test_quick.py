@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from tools import hanet, hanet_events, hanet_json, write_images
 
 from hanet.edge import Bundle
-from hanet.edge.bundle.manifest import Classes, Preprocessing
+from hanet.edge.bundle.model import Classes, Preprocessing
 from hanet.edge.core.progress import SILENT
 from hanet.evaluation import LabelOptions, read_labels
 from hanet.evaluation.labels import read_together

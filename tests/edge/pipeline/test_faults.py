@@ -16,7 +16,7 @@ from tools import FakeClock, InlineWorker, ScriptedEngine, hanet, hanet_events, 
 from touchy_backend import HalfAnswering
 
 from hanet.edge import Study
-from hanet.edge.bundle.manifest import Classes
+from hanet.edge.bundle.model import Classes
 from hanet.edge.imaging.frames import encode_jpeg
 from hanet.edge.inference.running import EngineError
 from hanet.edge.inference.supervisor import Supervisor

@@ -11,7 +11,7 @@ from station import START, Station, frame
 from tools import SIZE, hanet, hanet_json, some_frames
 
 from hanet.edge import FaultEvent, Source
-from hanet.edge.bundle.manifest import Preprocessing
+from hanet.edge.bundle.model import Preprocessing
 from hanet.edge.core.clock import Clock
 from hanet.edge.pipeline.faults import Faults
 from hanet.edge.pipeline.feed import Reading

@@ -15,7 +15,7 @@ from pydicom.pixels import convert_color_space
 from tools import hanet, hanet_events, hanet_without, snapshot
 
 from hanet.edge import Bundle, FrameScorer, HanetError, Reading, Source
-from hanet.edge.bundle.manifest import Preprocessing
+from hanet.edge.bundle.model import Preprocessing
 from hanet.edge.imaging.frames import encode_jpeg
 from hanet.edge.imaging.image_files import read_image
 from hanet.edge.pipeline.feed import arrivals

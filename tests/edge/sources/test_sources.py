@@ -14,7 +14,7 @@ from PIL import Image
 from tools import FakeClock, hanet, hanet_events, some_frames, write_images
 
 from hanet.edge import HanetError, Reading, Source, prepare
-from hanet.edge.bundle.manifest import Preprocessing
+from hanet.edge.bundle.model import Preprocessing
 from hanet.edge.imaging.frames import blank_reason, disc, encode_jpeg, lit_pixels, small_copy
 from hanet.edge.pipeline.feed import arrivals
 from hanet.edge.sources import SourceLostError, redact
