@@ -131,6 +131,8 @@ def optimise(
                 "is tuned on frames, and then tune and verify the result on recordings"
             )
         store_criteria(base, criteria)
+        if base.manifest.criteria_in_force != criteria:  # Stricter ones, which a gate leaves out of a signed bundle.
+            base.store_criteria(criteria)
         parts = given.read(SHARES, manifest.classes, recorded_cases(manifest), progress)
         choosing, gate = _prepare(base, parts, crop, work, progress)
         if backend == "auto":

@@ -78,6 +78,12 @@ def test_with_no_time_it_tries_the_precisions_alone(tuned, parts, tmp_path):
     assert resolve_plan(Bundle(tmp_path / "fast")).standing == "verified"
 
 
+def test_stricter_criteria_hold_for_a_signed_bundle_too(tuned, parts, keys, tmp_path):
+    hanet("sign", tuned.path, "--key", keys / "release.key")
+    hanet("optimise", tuned.path, *parts, "--minutes=0", "--min-specificity=0.6", "--out", tmp_path / "fast")
+    assert [each.criteria.min_specificity for each in Bundle(tmp_path / "fast").manifest.verdicts] == [0.6]
+
+
 def test_if_nothing_passes_the_original_stays(tuned, parts, sets, tmp_path):
     """A quarter of the gate's normal frames are called lesions here."""
     text = sets["verify"].read_text().replace("frames/", f"{sets['verify'].parent}/frames/")

@@ -11,10 +11,10 @@ import numpy as np
 import onnx
 import pytest
 from PIL import Image
-from tools import as_passed, hanet, hanet_json
+from tools import SIZE, as_passed, hanet, hanet_json, some_frames
 
-from hanet.edge import Bundle, FrameScorer
-from hanet.edge.backends import runtimes
+from hanet.edge import Bundle, FrameScorer, choose_engine
+from hanet.edge.backends import get_backend, runtimes
 from hanet.edge.bundle.graphs import GraphIndex
 from hanet.edge.bundle.int8_weights import with_weights
 from hanet.edge.core.files import sha256_file
@@ -84,6 +84,24 @@ def test_the_engine_that_is_handed_over_is_the_verified_one_and_takes_frames(bac
     else:
         (logits,) = runtimes.session(str(engine)).run(["logits"], given)
     assert logits[0, 1] - logits[0, 0] == pytest.approx(test["log_odds"], abs=1e-4)
+
+
+def test_an_engine_of_an_earlier_format_takes_pixels_and_still_runs_but_is_not_handed_over(
+    bundle, tmp_path, monkeypatch
+):
+    backend, frames = get_backend("openvino"), some_frames(2)
+    expected = choose_engine(bundle, "openvino", "int8").open().infer(frames).logits
+    earlier = backend.adapted(onnx.load(bundle.graph_path("int8")))
+    del earlier.graph.node[: 1 + [node.name for node in earlier.graph.node].index("pixels")]
+    earlier.graph.input[0].CopyFrom(
+        onnx.helper.make_tensor_value_info("pixels", onnx.TensorProto.UINT8, ["N", SIZE + 6, SIZE + 6, 3])
+    )
+    monkeypatch.setattr(type(backend), "adapted", lambda self, model: earlier)
+    (spec := choose_engine(bundle, "openvino", "int8")).build()
+    np.testing.assert_array_equal(spec.open().infer(frames).logits, expected)
+    as_passed(bundle, "int8", "openvino")
+    assert "run `hanet build`" in hanet("handover", bundle.path, "--out", tmp_path / "out", status=1).stderr
+    assert not (tmp_path / "out").exists()
 
 
 def test_the_int8_graph_is_right_in_a_stock_runtime_without_vnni(own, tmp_path):

@@ -15,7 +15,7 @@ from hanet.evaluation import LabelOptions, read_labels
 from hanet.evaluation.labels import read_together
 from hanet.export.architectures import architecture
 from hanet.export.network import HAnet
-from hanet.training.augmentation import quick_augmentation
+from hanet.training.augmentation import mixed_up, quick_augmentation
 from hanet.training.frames import TrainingSet
 from hanet.training.learner import Learner
 from hanet.training.settings import Settings, Stage
@@ -143,6 +143,24 @@ def test_the_schedule_is_one_cycle_from_whichever_epoch_it_begins(optimiser, epo
 def test_the_papers_rate_drops_to_a_tenth_halfway():
     found = rates(Settings("imagenet"), Stage("a", NARROW, 3, 1e-3, drops_halfway=True), 0, 1)
     np.testing.assert_allclose(found, [(1e-3, 0.9), (1e-3, 0.9), (1e-4, 0.9)])
+
+
+def test_mixup_blends_pixels_and_labels_alike_and_each_frame_stays_mostly_itself():
+    torch.manual_seed(0)
+    pixels, targets = mixed_up(torch.eye(200).view(200, 2, 10, 10), torch.eye(200))
+    assert torch.equal(pixels.flatten(1), targets)
+    assert torch.allclose(targets.sum(1), torch.ones(200))
+    assert 0.5 <= targets.diagonal().min() < 0.6 < 0.85 < targets.diagonal().mean()
+
+
+def test_the_quick_recipe_keeps_the_mean_of_its_last_third(quick, tmp_path, monkeypatch):
+    def epoch(fitter, learner, stage, number, examples):
+        learner.net.fc.bias.data.fill_(number**2)
+        return {"loss": 1, "training_auc": None}
+
+    monkeypatch.setattr("hanet.training.fitting.Fitter.epoch", epoch)
+    hanet(*quick, "--epochs", 9, "--out", tmp_path / "net")
+    assert load_file(tmp_path / "net")["fc.bias"].tolist() == pytest.approx([(36 + 49 + 64) / 3] * 2)
 
 
 def test_colours_vary_about_the_frames_own():
