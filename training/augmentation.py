@@ -23,11 +23,10 @@ def _warped(pixels: Tensor, angles: Tensor, zooms: Tensor) -> Tensor:
     return grid_sample(pixels, grid, align_corners=False)
 
 
-def mixed_up(*tensors: Tensor) -> list[Tensor]:
-    """Mixup (Zhang et al., 2018): each row takes in a share of its neighbour, which is mostly slight."""
-    drawn = torch.distributions.Beta(0.2, 0.2).sample((len(tensors[0]),)).to(tensors[0].device)
-    shares = torch.minimum(drawn, 1 - drawn)
-    return [each.lerp(each.roll(1, 0), shares.view(-1, *[1] * (each.ndim - 1))) for each in tensors]
+def mixed_up(pixels: Tensor) -> Tensor:
+    """Mixup (Zhang et al., 2018): each frame takes in a share of its neighbour, which is mostly slight."""
+    drawn = torch.distributions.Beta(0.2, 0.2).sample((len(pixels), 1, 1, 1)).to(pixels.device)
+    return pixels.lerp(pixels.roll(1, 0), torch.minimum(drawn, 1 - drawn))
 
 
 def paper_augmentation(pixels: Tensor) -> Tensor:

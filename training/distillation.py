@@ -85,7 +85,7 @@ class _Taught:
         """Augmented frames at the teacher's size, and as the student's pixels."""
         for group in torch.randperm(len(self)).tensor_split(batch_count(len(self), batch)):
             plain = np.stack([self.frames[place].load() for place in group.tolist()])
-            (varied,) = mixed_up(quick_augmentation(as_pixels(torch.from_numpy(plain), device)))
+            varied = mixed_up(quick_augmentation(as_pixels(torch.from_numpy(plain), device)))
             large = varied.mul_(255).round_().byte().permute(0, 2, 3, 1).contiguous().cpu().numpy()
             yield large, as_pixels(torch.from_numpy(np.stack([self.view.prepare(frame) for frame in large])), device)
 

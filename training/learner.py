@@ -14,7 +14,7 @@ from ..edge.bundle.model import Classes, Preprocessing
 from ..edge.core import machine
 from ..edge.imaging.frames import Floats, disc
 from ..export.network import Net
-from .augmentation import mixed_up, paper_augmentation, quick_augmentation
+from .augmentation import paper_augmentation, quick_augmentation
 from .settings import Settings, Stage
 
 ULCER_WEIGHT = 4.0
@@ -111,10 +111,7 @@ class Learner:
     def step(self, pixels: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Learn from a batch. Returns its loss and its frames' log odds."""
         quick = self._settings.quick
-        pixels, targets = (
-            mixed_up(quick_augmentation(pixels), targets) if quick else (paper_augmentation(pixels), targets)
-        )
-        logits = self.net.classify(self._maps(pixels))
+        logits = self.net.classify(self._maps((quick_augmentation if quick else paper_augmentation)(pixels)))
         if quick:
             loss = nn.functional.cross_entropy(logits, targets, label_smoothing=LABEL_SMOOTHING)
         else:

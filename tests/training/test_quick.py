@@ -145,12 +145,11 @@ def test_the_papers_rate_drops_to_a_tenth_halfway():
     np.testing.assert_allclose(found, [(1e-3, 0.9), (1e-3, 0.9), (1e-4, 0.9)])
 
 
-def test_mixup_blends_pixels_and_labels_alike_and_each_frame_stays_mostly_itself():
+def test_under_mixup_each_frame_stays_mostly_itself():
     torch.manual_seed(0)
-    pixels, targets = mixed_up(torch.eye(200).view(200, 2, 10, 10), torch.eye(200))
-    assert torch.equal(pixels.flatten(1), targets)
-    assert torch.allclose(targets.sum(1), torch.ones(200))
-    assert 0.5 <= targets.diagonal().min() < 0.6 < 0.85 < targets.diagonal().mean()
+    shares = mixed_up(torch.eye(200).view(200, 2, 10, 10)).flatten(1)
+    assert torch.allclose(shares.sum(1), torch.ones(200))
+    assert 0.5 <= shares.diagonal().min() < 0.6 < 0.85 < shares.diagonal().mean()
 
 
 def test_the_quick_recipe_keeps_the_mean_of_its_last_third(quick, tmp_path, monkeypatch):
