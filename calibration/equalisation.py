@@ -44,7 +44,7 @@ def channel_gains(fp32: GraphIndex, frames: Iterable[Image]) -> dict[str, Floats
     builder.nodes, builder.constants = list(fp32.nodes), dict(fp32.constants)
     tensors = sorted(quantised_tensors(fp32) & streams.keys()) + (smoothed := _smoothed(fp32, streams))
     outputs = [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in tensors]
-    session = runtimes.session(builder.model(fp32.model.graph.input, outputs).SerializeToString())
+    session = runtimes.plain_session(builder.model(fp32.model.graph.input, outputs).SerializeToString())
 
     def extremes(frame: Image) -> list[Floats]:
         channels = (

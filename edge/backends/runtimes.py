@@ -50,7 +50,7 @@ def session_options() -> Any:
 
 
 def plain_session(model: bytes | str) -> Any:
-    """One that computes a graph as it is written. On aarch64, fusing an FP16 graph's layers can fail."""
+    """It computes a graph as written. On aarch64, onnxruntime 1.23 fuses away a tensor that is also an output."""
     options = session_options()
     options.graph_optimization_level = onnxruntime().GraphOptimizationLevel.ORT_DISABLE_ALL
     return session(model, options)
