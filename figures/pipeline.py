@@ -69,7 +69,7 @@ def _scan(python: list[str], bundle: Path, video: Path, precision: str, backend:
     """A whole `hanet scan --json`."""
     with tempfile.TemporaryDirectory() as study:
         options = "--out", study, "--precision", precision, "--backend", backend, "--no-prefilter", "--json"
-        command, launched = [sys.executable, *python, "scan", bundle, video, *options], time.perf_counter()
+        command, launched = [sys.executable, *python, "scan", str(bundle), str(video), *options], time.perf_counter()
         with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
             lines = (line for line in run.stdout if line.startswith((b'{"type":"start', b'{"type":"frame')))
             next(lines)
@@ -190,6 +190,7 @@ def against_pytorch(
         return _scan(["-m", "hanet.cli"], each, source, precision).rate
 
     eager = EagerEngine(Bundle(other))
+    measures: dict[str, Callable[[], float]]
     measures = {"pytorch": lambda: 1 / median_latencies([eager], 5)[0], "scan": partial(scan, bundle)}
     rates = _by_turns(measures | ({"student": partial(scan, student)} if student else {}), rounds)
     ratios = {"times_the_student": round(rates["scan"] / rates["student"], 2)} if student else {}
