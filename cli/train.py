@@ -72,7 +72,7 @@ def train_command(
     names = listed(arch)
     baselines = [method for name in names if (method := hand_crafted(name))]
     networks: list[str | None] = [name for name in names if not hand_crafted(name)]
-    if len({hand_crafted(name) or architecture(name) for name in names}) < len(names):
+    if len({hand_crafted(name) or architecture(name).name for name in names}) < len(names):
         raise HanetError("--arch names one network twice")
     if folds and val:
         raise HanetError("--val does not go with --folds: each fold holds out cases of its own")

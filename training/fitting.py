@@ -36,11 +36,11 @@ def measure(truth: Flags, log_odds: Floats) -> dict[str, float]:
     return judge(truth, log_odds, 0.5).metrics(np.ones(len(truth)))
 
 
-class Examples(Protocol):
+class ExampleSet(Protocol):
     """What a network learns from: labelled frames, or a teacher's scores."""
 
     def __len__(self) -> int: ...
-    def oversampled(self) -> "Examples": ...
+    def oversampled(self) -> "ExampleSet": ...
     def batches(self, batch: int, device: torch.device, *, shuffle: bool) -> Iterator[Any]: ...
     def teach(self, learner: Learner, batches: Iterable[Any]) -> dict[str, Any]:
         """Returns the epoch's figures, with its mean `loss`."""
@@ -88,7 +88,7 @@ class Fitter:
         steps, loaded = batch_count(len(examples), batch), examples.batches(batch, self.device)
         return learner.log_odds(pixels for pixels, _ in self.progress.track(loaded, "Scoring held-out frames", steps))
 
-    def epoch(self, learner: Learner, stage: Stage, epoch: int, examples: Examples) -> dict[str, Any]:
+    def epoch(self, learner: Learner, stage: Stage, epoch: int, examples: ExampleSet) -> dict[str, Any]:
         seed, batch = (self.settings.seed, zlib.crc32(stage.name.encode()), epoch), self.settings.batch
         torch.manual_seed(int(np.random.default_rng(seed).integers(1 << 62)))
         steps, loaded = batch_count(len(examples), batch), examples.batches(batch, self.device, shuffle=True)
@@ -105,7 +105,7 @@ class Fitter:
         return history[-1] if self.settings.quick else best_epoch(history)
 
     def fit(
-        self, train: Examples, val: TrainingSet | None, work: Path
+        self, train: ExampleSet, val: TrainingSet | None, work: Path
     ) -> tuple[dict[str, Tensor], list[dict[str, Any]]]:
         """Run each stage from what the one before has kept. What `work` holds already is not done again."""
         make_folder(work)
@@ -118,7 +118,7 @@ class Fitter:
         return weights, history
 
     def _fit_stage(
-        self, stage: Stage, weights: Mapping[str, Tensor], train: Examples, val: TrainingSet | None, saved: Path
+        self, stage: Stage, weights: Mapping[str, Tensor], train: ExampleSet, val: TrainingSet | None, saved: Path
     ) -> tuple[dict[str, Tensor], list[dict[str, Any]]]:
         """The weights of the epoch that is kept, and every epoch's figures."""
         state: dict[str, Any] = torch.load(saved, "cpu", weights_only=True) if saved.exists() else {"history": []}

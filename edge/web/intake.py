@@ -6,10 +6,9 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
-from aiohttp import web
 from pydantic import BaseModel, Field
 
 from ..core.errors import HanetError
@@ -19,6 +18,9 @@ from ..sources.push import MAX_NAME, MAX_TIME_S, Pushed
 from ..study.database import Entry
 from ..study.events import FrameEvent, SummaryEvent
 from ..study.pictures import Picture
+
+if TYPE_CHECKING:
+    from aiohttp.web import Request, Response
 
 MAX_BYTES = 32 << 20
 _Side = Annotated[int, Field(gt=0, le=8192)]
@@ -66,8 +68,10 @@ class Intake:
         return asyncio.wrap_future(answer)
 
 
-async def take_frame(intake: Intake | None, request: web.Request) -> web.Response:
+async def take_frame(intake: Intake | None, request: "Request") -> "Response":
     """A frame that cannot be read is recorded as that, so that the study shows the gap."""
+    from aiohttp import web
+
     if intake is None:
         raise HanetError("no run here takes frames: that needs an examination under way, with the source push:")
     posted = _Posted.model_validate(dict(request.query))

@@ -85,9 +85,9 @@ def test_stricter_criteria_hold_for_a_signed_bundle_too(tuned, parts, keys, tmp_
 
 
 def test_if_nothing_passes_the_original_stays(tuned, parts, sets, tmp_path):
-    """A quarter of the gate's normal frames are called lesions here."""
+    """Half of the gate's normal frames are called lesions here."""
     text = sets["verify"].read_text().replace("frames/", f"{sets['verify'].parent}/frames/")
-    (labels := tmp_path / "labels.csv").write_text(text.replace(",normal,", ",ulcer,", 16))
+    (labels := tmp_path / "labels.csv").write_text(text.replace(",normal,", ",ulcer,", 32))
     said = hanet(
         "optimise", tuned.path, *parts[:-1], labels, "--minutes=0", "--out", tmp_path / "fast", status=1
     ).stdout

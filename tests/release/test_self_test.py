@@ -44,20 +44,20 @@ def test_a_damaged_int8_graph_fails(bundle):
 def test_a_wrong_answer_fails(way, output, frames, error, fails, spec, monkeypatch):
     """`fails` says whether it does so when strict, and when not."""
 
-    def answers(spec, images):
+    def answers(spec, images, *how):
         with spec.open() as engine:
             right = engine.infer(np.stack(images))
         both = [right, right]
         both[way] = Prediction(right.logits.copy(), right.cam.copy())
         getattr(both[way], output)[frames, 1] += error
-        return *both, 0.001
+        return *both, {}
 
     monkeypatch.setattr(module, "_answers", answers)
     assert {strict: bool(self_test(spec, strict=strict).failure) for strict in fails} == fails
 
 
 def test_an_engine_that_dies_fails(spec, monkeypatch):
-    def answers(spec, images):
+    def answers(spec, images, *how):
         raise EngineError("its process died")
 
     monkeypatch.setattr(module, "_answers", answers)

@@ -284,7 +284,7 @@ def test_an_error_in_any_thread_ends_the_run_and_frees_its_study_and_engine(wher
     monkeypatch.setattr(InlineWorker, "close", lambda self: closed.append(self))
     monitor = scripted(FRAMES, bug if where == "scorer" else lambda frame: 3, realtime=True, clock=GatedClock())
     if where == "reader":
-        monkeypatch.setattr("hanet.edge.pipeline.feed.small_copy", bug)
+        monkeypatch.setattr("hanet.edge.pipeline.feed.blank_reason", bug)
     elif where == "listener":
         monitor.listen(bug)
     with pytest.raises(BugError):
