@@ -176,7 +176,8 @@ def recommend(listed: Sequence[NumberedRow], needs: Needs) -> tuple[NumberedRow 
     if not fit:
         reasons = Counter(objection(entry, needs) for entry in ours).most_common()
         causes = (f" {counted(n, 'row')} cannot be recommended, because {why}." for why, n in reasons)
-        return None, f"No verified choice meets {wanted}.{''.join(causes)}"
+        said = "meets" if any(entry.row.accuracy for entry in ours) else "is shown to meet"
+        return None, f"No verified choice {said} {wanted}.{''.join(causes)}"
     best = min(fit, key=_preference)
     assert best.row.accuracy
     caveats = list(best.row.warnings)

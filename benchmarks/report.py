@@ -101,7 +101,7 @@ def tables(listed: Sequence[NumberedRow]) -> list[ReportTable]:
         row = entry.row
         said = [f"FAILED: {row.error}"] if row.error else []
         if entry.number in front:
-            said.append("on the Pareto front")
+            said.append("no row is both as fast and more accurate")
         if row.accuracy and row.accuracy.fitted_on:
             said.append("its accuracy is from frames that it was fitted to")
         if row.accuracy and row.accuracy.verdict == "fail":

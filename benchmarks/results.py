@@ -104,7 +104,7 @@ class Row(Record):
     """The HAnet paper's figures for its own trained model of this name. Never a measurement of this row."""
     error: str | None = None
     role: str | None = None
-    """`student` for a distilled model, and `resized` for one that `--sizes` exported."""
+    """`student` for a model that was made from another, and `resized` for one that `--sizes` exported."""
     cascade: Cascade | None = None
     commands: list[str] = Field(default_factory=list)
     """What to run to get this row."""
@@ -112,9 +112,8 @@ class Row(Record):
     @property
     def title(self) -> str:
         sized = f"{self.model} at {self.size} px" if self.role else self.model
-        return (
-            f"{sized}, behind its screen" if self.cascade else f"{sized}, student" if self.role == "student" else sized
-        )
+        distilled = self.role == "student" and not self.model.startswith("pruned")
+        return f"{sized}, behind its screen" if self.cascade else f"{sized}, student" if distilled else sized
 
     @property
     def label(self) -> str:

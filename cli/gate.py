@@ -165,10 +165,10 @@ def show_comparison(terminal: Terminal, gate: Verification) -> None:
     ]
     terminal.table(["", "reference", gate.scores or gate.subject, "difference (95% interval)"], rows)
     terminal.say(
-        f"The engine loses {losses.ulcers_lost} of the reference's {losses.reference_found} "
-        f"{gate.frames.classes.lesion} frames, and gains {losses.ulcers_gained}.\n"
+        f"The {'program' if gate.scores else 'engine'} loses {losses.ulcers_lost} of the reference's "
+        f"{losses.reference_found} {gate.frames.classes.lesion} frames, and gains {losses.ulcers_gained}.\n"
         f"It adds {counted(losses.false_flags_added, 'false flag')}, and removes "
-        f"{losses.false_flags_removed}. No score changes by more than {losses.largest_score_change:.3f}.\n"
+        f"{losses.false_flags_removed}. The largest change of a score is {losses.largest_score_change:.3f}.\n"
         f"The intervals are over {comparison.intervals_over}."
     )
     for name, difference in comparison.non_inferiority.items():

@@ -141,7 +141,7 @@ def read_table(
     if not path.is_file():
         raise HanetError(f"{path} does not exist")
     if path.suffix.lower() not in TABLE_SUFFIXES:
-        raise HanetError(f"{path.name} is not a label file: save it as CSV, TSV or xlsx")
+        raise HanetError(f"{path.name} is not a table: save it as CSV, TSV or xlsx")
     if path.stat().st_size > MAX_BYTES:
         raise HanetError(f"{path.name} is past the limit of {MAX_BYTES >> 20} MB for a label file")
 

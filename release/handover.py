@@ -40,8 +40,8 @@ def _verified_plan(
         raise HanetError(f"{plan.engine.backend.name} has no engine file to hand over: name another --backend")
     if plan.standing != "verified" or not any(verdict.sealed_by_gate for verdict in plan.passes):
         raise CheckFailedError(
-            f"{plan.engine} of {bundle.path} has not passed the gate here, on every frame and with this --crop and "
-            "--fps. Run `hanet verify` first"
+            f"no engine of {bundle.path} that may be handed over has passed the gate here, with no prefilter and with "
+            "this --crop and --fps. An inconclusive gate is no pass: `hanet info` says what is left to do"
         )
     return plan
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from ..core.errors import HanetError
 from ..imaging.frames import Image
@@ -26,22 +26,31 @@ MAX_BYTES = 32 << 20
 _Side = Annotated[int, Field(gt=0, le=8192)]
 
 
-class _Posted(BaseModel):
+class _Posted(BaseModel, extra="forbid"):
+    """A misspelt `time_s` would otherwise mistime a whole examination."""
+
+    token: str | None = None
     name: Annotated[str, Field(max_length=MAX_NAME)] | None = None
     time_s: Annotated[float, Field(ge=0, le=MAX_TIME_S)] | None = None
     width: _Side | None = None
     height: _Side | None = None
 
+    @model_validator(mode="after")
+    def _both_sides(self) -> "_Posted":
+        if bool(self.width) != bool(self.height):
+            raise ValueError("raw RGB needs both width and height")
+        return self
+
     def picture(self, content: bytes) -> Image | str:
         """Or why there is none."""
-        if not (self.width or self.height):
+        if not (self.width and self.height):
             try:
                 return read_image(Path("the frame"), content)
             except HanetError as error:
                 return (
                     f"{error}. For raw RGB, give its width and height" if "not an image" in str(error) else str(error)
                 )
-        if not (self.width and self.height) or len(content) != 3 * self.width * self.height:
+        if len(content) != 3 * self.width * self.height:
             return f"{len(content)} bytes are not RGB pixels of width {self.width} and height {self.height}"
         return np.frombuffer(content, np.uint8).reshape(self.height, self.width, 3)
 

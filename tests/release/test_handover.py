@@ -66,7 +66,7 @@ def write_scores(path, rows):
 @pytest.mark.parametrize("backend", ["openvino", "onnxruntime"])
 def test_the_engine_that_is_handed_over_is_the_verified_one_and_takes_frames(backend, bundle, tmp_path):
     options = "--backend", backend, "--precision=int8", "--out", tmp_path / "out"
-    assert "has not passed the gate" in hanet("handover", bundle.path, *options, status=1).stderr
+    assert "is no pass" in hanet("handover", bundle.path, *options, status=1).stderr
     (verdict,) = as_passed(bundle, "int8", backend).manifest.verdicts
     contract, folder = hanet_json("handover", bundle.path, *options), tmp_path / "out"
     assert json.loads((folder / "contract.json").read_text()) == contract

@@ -157,9 +157,11 @@ def test_posted_frames_are_answered_with_their_events(float_bundle, launch, tmp_
     refused = [
         post(address, b"", "another-token-000"),
         post(f"{address}?time_s=soon", b""),
+        post(f"{address}?time=9", b""),
+        post(f"{address}?width=9", b""),
         post(f"{address}?time_s=0", b""),
     ]
-    assert [status for status, _ in refused] == [401, 400, 409]
+    assert [status for status, _ in refused] == [401, 400, 400, 400, 409]
     status, said = post(address, bytes(intake.MAX_BYTES + 1))
     assert (status, json.loads(said)["index"], json.loads(said)["reason"]) == (
         413,
