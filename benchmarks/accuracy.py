@@ -1,12 +1,13 @@
 """A contender's metrics on a labelled set, with and without its bundle's prefilter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ..calibration.replay import replay, steps_of
 from ..edge import Bundle, HanetError, Progress
-from ..edge.backends.base import score_of
+from ..edge.bundle.readout import score_of
+from ..edge.core.files import sha256_text
 from ..edge.imaging.frames import Floats, Image
 from ..edge.inference.screens import ScreenSpec
 from ..edge.pipeline.familiarity import Familiarity
@@ -18,6 +19,27 @@ from ..evaluation.metrics import Estimate, Flags
 from ..evaluation.scoring import Frames, reference_log_odds
 from ..evaluation.verification import was_fitted_on
 from .results import Accuracy
+
+
+def weakest(models: Sequence[Accuracy]) -> Accuracy:
+    """Of several models, the lowest of each figure and the worst verdict."""
+    if len(models) == 1:
+        return models[0]
+    worst = min(models, key=lambda each: ("fail", "inconclusive", "pass").index(str(each.verdict)))
+
+    def lowest(sets: Sequence[dict[str, Estimate]]) -> dict[str, Estimate]:
+        return {name: min((own[name] for own in sets if name in own), key=lambda e: e.value or 0) for name in sets[0]}
+
+    filtered = [each.with_prefilter or each.metrics for each in models]
+    whole = {
+        "metrics": lowest([each.metrics for each in models]),
+        "with_prefilter": lowest(filtered) if any(each.with_prefilter for each in models) else None,
+        "skipped_share": min(each.skipped_share or 0 for each in models),
+        "frames_sha256": sha256_text(*sorted(each.frames_sha256 for each in models)),
+        "fitted_on": any(each.fitted_on for each in models),
+        "ulcer_frames": min(each.ulcer_frames or 0 for each in models),
+    }
+    return worst.model_copy(update=whole)
 
 
 class Evaluator:

@@ -5,8 +5,8 @@ import pickle
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -19,14 +19,17 @@ from ..calibration.sampling import MIN_FRAMES, sample_frames
 from ..edge import Bundle, HanetError, Progress, Source
 from ..edge.backends import backend_names, get_backend
 from ..edge.backends.base import Backend
+from ..edge.bundle.folder import short_name
 from ..edge.bundle.manifest import Precision
+from ..edge.bundle.readout import Readout
 from ..edge.core import machine
 from ..edge.core.errors import first_line
 from ..edge.imaging.frames import Image
-from ..edge.inference.engines import EngineSpec, median_latencies, usable_backends
+from ..edge.inference.engines import EngineSpec, choose_engine, median_latencies, usable_backends
+from ..edge.inference.running import Running
 from ..edge.inference.screens import screen_for
 from ..edge.inference.worker import Job
-from ..edge.pipeline.plan import resolve_plan
+from ..edge.pipeline.plan import each_once, resolve_plan
 from ..edge.pipeline.screen import AUDIT_EVERY
 from ..evaluation.baselines import HAND_CRAFTED, BagOfWords
 from ..evaluation.labels import LabelledSet, read_labels
@@ -37,7 +40,7 @@ from ..export import ExportOptions
 from ..export.architectures import architecture
 from ..export.exporter import export_untrained
 from . import paper
-from .accuracy import Evaluator
+from .accuracy import Evaluator, weakest
 from .choice import in_doubt
 from .commands import plan_facts
 from .device import describe_device
@@ -94,7 +97,8 @@ class BenchOptions:
 class _Contender:
     facts: dict[str, Any]
     bundle: Bundle | None = None
-    job: Job | None = None
+    jobs: Sequence[Job] = ()
+    """One for each of the bundle's models."""
     pipeline: TimedMonitor | None = field(default=None, repr=False)
 
     @property
@@ -128,34 +132,41 @@ class _Bench:
             self.progress.note(f"{contender.label} failed: {first_line(error)}")
             if contender.pipeline:
                 contender.pipeline.close()
-            contender.job = contender.pipeline = None
+            contender.jobs, contender.pipeline = (), None
 
     def _add(self, bundle: Bundle, backend: str, precision: str, **facts: Any) -> _Contender:
-        manifest = bundle.manifest
-        facts |= {
-            "model": manifest.model_name,
-            "bundle": bundle.path.resolve().name,
-            "size": manifest.preprocessing.size,
-        }
-        facts |= {"backend": backend, "precision": precision, "warnings": manifest.warnings}
+        size = max(model.manifest.preprocessing.size for model in bundle.models)
+        facts |= {"model": bundle.model_name, "bundle": short_name(bundle.path), "size": size}
+        facts |= {"backend": backend, "precision": precision, "warnings": bundle.warnings}
         self.contenders.append(_Contender(facts, bundle))
         return self.contenders[-1]
 
+    def _engines(self, bundle: Bundle) -> list[list[EngineSpec]]:
+        """Each backend and precision for all its models; and what `auto` runs, if that is a mixture."""
+        models, asked = bundle.models, self.options.precisions
+        found = [
+            [EngineSpec(model, backend, precision) for model in models]
+            for backend in self.backends
+            for precision in backend.precisions()
+            if all(backend.can_load(model) and precision in (asked or model.manifest.graphs) for model in models)
+        ]
+        with suppress(HanetError):  # It has failed, as the other rows will show.
+            if models[1:] and not (asked or self.options.backends):
+                found += [chosen] if len(set(map(str, chosen := list(map(choose_engine, models))))) > 1 else []
+        return found
+
     def enter(self, bundle: Bundle, with_published: bool, role: str | None = None) -> None:
-        role = role or ("student" if bundle.manifest.teacher else None)
+        role = role or ("student" if all(model.manifest.teacher for model in bundle.models) else None)
         figures = paper.published(bundle) if with_published else None
-        for backend in (backend for backend in self.backends if backend.can_load(bundle)):
-            for precision in backend.precisions():
-                if precision in (self.options.precisions or bundle.manifest.graphs):
-                    contender = self._add(
-                        bundle, backend.name, precision, processor=backend.processor(), published=figures, role=role
-                    )
-                    with self.guarded(contender):
-                        spec = contender.job = EngineSpec(bundle, backend, precision)
-                        size = (bundle.path / spec.built(self.progress).file).stat().st_size
-                        contender.facts |= plan_facts(spec, self.options.fps, False)
-                        contender.facts["graph_sha256"] = spec.graph_sha256
-                        contender.facts["engine_mb"] = round(size / 1e6, 1)
+        for specs in self._engines(bundle):
+            named = each_once(spec.backend.name for spec in specs), each_once(spec.precision for spec in specs)
+            contender = self._add(bundle, *named, processor=specs[0].backend.processor(), published=figures, role=role)
+            with self.guarded(contender):
+                contender.jobs = specs
+                size = sum((spec.bundle.path / spec.built(self.progress).file).stat().st_size for spec in specs)
+                contender.facts |= plan_facts(bundle, specs, self.options.fps, False)
+                contender.facts["graph_sha256"] = each_once(spec.graph_sha256 for spec in specs)
+                contender.facts["engine_mb"] = round(size / 1e6, 1)
         if self.options.rivals:
             self._enter_rivals(bundle, Path(tempfile.mkdtemp(dir=self.scratch)))
 
@@ -183,8 +194,8 @@ class _Bench:
             contender = self._add(bundle, "scikit-learn", "fp64", processor=machine.cpu_name(), rival=True)
             contender.facts |= {"model": method.name, "bundle": f"fitted on {data.name}"}
             with self.guarded(contender):
-                contender.job = method(view).fit(frames, np.arange(len(frames.samples)))
-                contender.facts["engine_mb"] = round(len(pickle.dumps(contender.job)) / 1e6, 1)
+                contender.jobs = [method(view).fit(frames, np.arange(len(frames.samples)))]
+                contender.facts["engine_mb"] = round(len(pickle.dumps(contender.jobs)) / 1e6, 1)
 
     def _enter_rivals(self, bundle: Bundle, folder: Path) -> None:
         frames: list[Callable[[], Image]] = []
@@ -199,7 +210,7 @@ class _Bench:
                     ]
                 if precision == "int8" and not self.options.calibration:
                     contender.facts["warnings"] += ["calibrated on synthetic frames"]
-                rival = contender.job = make_rival(name, precision, bundle, frames, folder)
+                contender.jobs = [rival := make_rival(name, precision, bundle, frames, folder)]
                 size = sum(file.stat().st_size for file in rival.file.parent.glob(f"{rival.file.stem}.*"))
                 contender.facts["engine_mb"] = round(size / 1e6, 1)
         program = shutil.which("trtexec") or shutil.which("trtexec", path=_JETPACK_TRTEXEC)
@@ -210,18 +221,17 @@ class _Bench:
                 contender.facts["alone_ms"] = trtexec_latency(str(program), bundle, precision, folder)
 
     def _load(self, contender: _Contender, stack: ExitStack) -> None:
-        assert contender.job
         assert contender.bundle
         on_cpu = contender.facts["processor"] == machine.cpu_name()
         meter = None if self.meter and self.meter.gpu_only and on_cpu else self.meter
-        spec = contender.job if isinstance(contender.job, EngineSpec) else reference_spec(contender.bundle)
-        plan = resolve_plan(contender.bundle, backend=spec.backend.name, precision=spec.precision, prefilter=False)
+        specs = [job if isinstance(job, EngineSpec) else reference_spec(contender.bundle) for job in contender.jobs]
+        plans = [resolve_plan(s.bundle, backend=s.backend.name, precision=s.precision, prefilter=False) for s in specs]
         contender.pipeline = stack.enter_context(TimedMonitor(self.source, meter))
-        contender.pipeline.load(contender.job, plan)
+        contender.pipeline.load(contender.jobs, plans)
 
     def measure(self) -> None:
         """As many as fit in memory are loaded together, and make one group."""
-        waiting, group = [contender for contender in self.contenders if contender.job], 0
+        waiting, group = [contender for contender in self.contenders if contender.jobs], 0
         while waiting:
             group += 1
             loaded: list[_Contender] = []
@@ -262,17 +272,25 @@ class _Bench:
             if pipeline := contender.pipeline:
                 with self.guarded(contender):
                     contender.facts["speed"] = pipeline.speed(group)
-                    if evaluator := contender.bundle and self.evaluators.get(contender.bundle):
-                        label, log_odds_of = contender.label, partial(_log_odds, pipeline)
-                        contender.facts["accuracy"] = (
-                            evaluator.evaluate_baseline(label, log_odds_of)
-                            if isinstance(contender.job, BagOfWords)
-                            else evaluator.evaluate(label, log_odds_of, not contender.facts.get("rival"))
-                        )
-                        if isinstance(spec := contender.job, EngineSpec):
-                            contender.facts |= plan_facts(spec, self.options.fps, False, contender.facts["accuracy"])
-                            self._enter_cascade(contender, spec, evaluator)
+                    if (bundle := contender.bundle) and all(model in self.evaluators for model in bundle.models):
+                        self._evaluate(contender, bundle, pipeline)
                 pipeline.close()
+
+    def _evaluate(self, contender: _Contender, bundle: Bundle, pipeline: TimedMonitor) -> None:
+        found, label = [], contender.label
+        for model, job, engine in zip(bundle.models, contender.jobs, pipeline.engines, strict=True):
+            evaluator, log_odds_of = self.evaluators[model], partial(_log_odds, engine, model.manifest.readout)
+            if isinstance(job, BagOfWords):
+                found.append(evaluator.evaluate_baseline(label, log_odds_of))
+            else:
+                found.append(evaluator.evaluate(label, log_odds_of, not contender.facts.get("rival")))
+        contender.facts["accuracy"] = accuracy = weakest(found)
+        if specs := [job for job in contender.jobs if isinstance(job, EngineSpec)]:
+            contender.facts |= plan_facts(bundle, specs, self.options.fps, False, accuracy)
+        if specs[1:]:
+            contender.facts["warnings"] += ["each figure of accuracy is that of its weakest model"]
+        elif specs:
+            self._enter_cascade(contender, specs[0], evaluator)
 
     def _enter_cascade(self, alone: _Contender, spec: EngineSpec, evaluator: Evaluator) -> None:
         if not (screen := screen_for(spec, spec.bundle.threshold, None)):
@@ -283,12 +301,15 @@ class _Bench:
         paced = alone.facts["speed"].paced
         screen_ms = paced.engine_ms.p50 * small_s / full_s + paced.stages_ms["handover"]
         cascade = Cascade(screen=str(screen), screen_ms=screen_ms, scored_share=1 - skipped * (1 - 1 / AUDIT_EVERY))
-        facts = {"accuracy": accuracy, "cascade": cascade} | plan_facts(spec, self.options.fps, True, accuracy)
+        facts = plan_facts(spec.bundle, [spec], self.options.fps, True, accuracy)
+        facts |= {"accuracy": accuracy, "cascade": cascade}
         self.contenders.insert(self.contenders.index(alone) + 1, _Contender(alone.facts | facts))
 
 
-def _log_odds(pipeline: TimedMonitor, frame: Image) -> float:
-    return float(pipeline.engine.submit([frame])().log_odds[0])
+def _log_odds(engine: Running, readout: Readout, frame: Image) -> float:
+    """A rival knows no thresholds by class."""
+    prediction = engine.submit([frame])()
+    return float(replace(prediction, logits=readout.shifted(prediction.logits)).log_odds[0])
 
 
 def bench(bundles: Sequence[Bundle], options: BenchOptions, progress: Progress, *, paper_in: Path | None = None) -> Run:
@@ -297,7 +318,7 @@ def bench(bundles: Sequence[Bundle], options: BenchOptions, progress: Progress, 
         run = _Bench(options, Path(scratch), progress)
         calibration = (options.calibration or run.synthetic_set) if options.sweep and options.wants("int8") else None
         resized = list(options.sweep.bundles(calibration, progress)) if options.sweep else []
-        for bundle in (*bundles, *resized):
+        for bundle in (model for each in (*bundles, *resized) for model in each.models):
             if options.data and not bundle.manifest.untrained:
                 run.evaluators[bundle] = Evaluator(bundle, options.data, 1 / options.fps, progress)
         if options.baselines:

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -89,18 +90,22 @@ class TimedMonitor(ExitStack):
         """By period, turn and frame: the seconds in each stage."""
         self._startup_s = self._memory_mb = 0.0
         self._rates: list[float] = []
+        self.engines, self._workers = list[_WatchedEngine](), list[Worker]()
 
-    def load(self, job: Job, plan: Plan) -> None:
-        """`job` stands for the plan's engine."""
+    def load(self, jobs: Sequence[Job], plans: Sequence[Plan]) -> None:
+        """Each job stands for a plan's engine."""
         start, stop = time.perf_counter(), threading.Event()
-        self.engine = _WatchedEngine(lambda: Worker(job), realtime=False, waits=True, clock=Clock(), stop=stop)
-        self.callback(self.engine.close)
-        self.engine.ready()
-        assert self.engine.worker is not None
-        self._worker, self._startup_s = self.engine.worker, time.perf_counter() - start
-        plan = replace(plan, threshold=1.0, reading=Reading(), alarm=None, prefilter=None, screen=None)
+        for job in jobs:
+            engine = _WatchedEngine(partial(Worker, job), realtime=False, waits=True, clock=Clock(), stop=stop)
+            self.callback(engine.close)
+            engine.ready()
+            assert engine.worker is not None
+            self.engines.append(engine)
+            self._workers.append(engine.worker)
+        self._startup_s, engines = time.perf_counter() - start, iter(self.engines)
+        plans = [replace(p, threshold=1.0, reading=Reading(), alarm=None, prefilter=None, screen=None) for p in plans]
         study = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        monitor = Monitor(plan, _Replayed(self._replay), study, realtime=True, open_engine=lambda *_: self.engine)
+        monitor = Monitor(plans, _Replayed(self._replay), study, realtime=True, open_engine=lambda *_: next(engines))
         self._events: Iterator[object] = self.enter_context(monitor).events()
         self.callback(self._replay.go_on.put, False)
         next(self._events)
@@ -112,15 +117,16 @@ class TimedMonitor(ExitStack):
             event = next((event for event in self._events if isinstance(event, FrameEvent)), None)
             if event is None or event.status != "unreadable":
                 break
-        shown, engine, worker = time.perf_counter(), self.engine, self._worker
+        shown, sent, answered = time.perf_counter(), self.engines[0].sent, self.engines[-1].answered
+        engine_s, preparing_s = sum(w.engine_s for w in self._workers), sum(w.preparing_s for w in self._workers)
         if event is None or event.status != "scored":
             raise HanetError(str(event.reason) if event else "the source was lost")
         return {
             "decode": self._replay.decoded - start,
-            "prepare": engine.sent - self._replay.decoded + worker.preparing_s,
-            "engine": worker.engine_s,
-            "handover": engine.answered - engine.sent - worker.engine_s - worker.preparing_s,
-            "store": shown - engine.answered,
+            "prepare": sent - self._replay.decoded + preparing_s,
+            "engine": engine_s,
+            "handover": answered - sent - engine_s - preparing_s,
+            "store": shown - answered,
         }
 
     def turn(self, frames: int, period: float) -> None:
@@ -161,20 +167,21 @@ class TimedMonitor(ExitStack):
 
     def time_a_batch(self) -> None:
         """The bare engine on a full batch. Its memory is read first, since `stream` sends none."""
-        self._memory_mb = self._memory_mb or round(psutil.Process(self._worker.pid).memory_info().rss / 1e6)
-        batch = [self.engine.latest[0]] * self._worker.max_batch
-        for _ in range(1 if self._rates else 2):
-            self.engine.submit(batch)()
-        self._rates.append(len(batch) / self._worker.engine_s)
+        resident = (psutil.Process(worker.pid).memory_info().rss for worker in self._workers)
+        self._memory_mb = self._memory_mb or round(sum(resident) / 1e6)
+        for engine, worker in zip(self.engines, self._workers, strict=True):
+            for _ in range(1 if self._rates else 2):
+                engine.submit([engine.latest[0]] * worker.max_batch)()
+        self._rates.append(1 / sum(worker.engine_s / worker.max_batch for worker in self._workers))
 
     def speed(self, group: int) -> Speed:
         return Speed(
             back_to_back=self.timing(0),
             paced=self.timing(max(self._taken)),
             frames_per_s=round(statistics.median(self._rates), 2),
-            batch=self._worker.max_batch,
+            batch=self._workers[0].max_batch,
             startup_s=round(self._startup_s, 2),
             memory_mb=self._memory_mb,
-            gpu_memory_mb=gpu_megabytes(self._worker.pid),
+            gpu_memory_mb=sum(gpu_megabytes(worker.pid) or 0 for worker in self._workers) or None,
             heat=group,
         )

@@ -34,7 +34,7 @@ def _memory(pid: int) -> dict[str, Any]:
 def _paced_ms(spec: EngineSpec, frames: Source) -> float:
     """The worst from frame to event in a short run, of which every frame must be scored."""
     with TimedMonitor(frames, None) as monitor:
-        monitor.load(spec, resolve_plan(spec.bundle, backend=spec.backend.name, precision=spec.precision))
+        monitor.load([spec], [resolve_plan(spec.bundle, backend=spec.backend.name, precision=spec.precision)])
         monitor.turn(_PACED_FRAMES, _PERIOD_S)
         return monitor.timing(_PERIOD_S).event_ms.worst
 

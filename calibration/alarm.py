@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from ..edge import Bundle, CheckFailedError, HanetError, Progress, Source
-from ..edge.backends.base import score_of
 from ..edge.bundle.manifest import AlarmRule, Threshold
+from ..edge.bundle.readout import score_of
 from ..edge.imaging.frames import Floats, Image, crop_text
 from ..edge.pipeline.feed import arrivals
 from ..evaluation.examinations.cache import ScoreCache
@@ -134,6 +134,7 @@ def tune_alarm(
             crop=crop_text(reading.crop),
             false_findings_per_hour=false_findings_per_hour,
             alarm=chosen.alarm,
+            by_class=readout.thresholds_at(chosen.threshold) if (readout := bundle.manifest.readout).by_class else {},
         )
     )
     return AlarmTuning(chosen, plain, lesions, hours, lost, short_lost, lost_to_alarm, warnings)

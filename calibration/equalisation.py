@@ -43,6 +43,8 @@ def channel_gains(fp32: GraphIndex, frames: Iterable[Image]) -> dict[str, Floats
     streams, builder = _streams(fp32), GraphBuilder(fp32.opset)
     builder.nodes, builder.constants = list(fp32.nodes), dict(fp32.constants)
     tensors = sorted(quantised_tensors(fp32) & streams.keys()) + (smoothed := _smoothed(fp32, streams))
+    if not tensors:
+        return {}
     outputs = [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in tensors]
     session = runtimes.plain_session(builder.model(fp32.model.graph.input, outputs).SerializeToString())
 

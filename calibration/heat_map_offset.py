@@ -54,7 +54,7 @@ def fit_heat_map_offset(
     bundle: Bundle, part: ProfileSource, flagged: Iterable[Image], count: int, progress: Progress
 ) -> None:
     """Measure and store it. With too few frames, the bundle keeps what it has."""
-    if not bundle.manifest.has_heat_map:
+    if not bundle.manifest.has_activation_map:
         return
     with cpu_backend().from_graph(onnx.load(bundle.graph_path("fp32")), bundle.manifest.preprocessing) as engine:
         frames = progress.track(flagged, "Measuring the heat map's offset", count)

@@ -13,8 +13,7 @@ from ..edge import Bundle, CheckFailedError, Crop, HanetError, Progress, Source
 from ..edge.backends import cpu_backend
 from ..edge.bundle.graphs import GraphIndex, is_layer
 from ..edge.bundle.int8_rules import check_int8
-from ..edge.bundle.manifest import Calibration, LogOddsError
-from ..edge.bundle.model import Preprocessing
+from ..edge.bundle.manifest import Calibration, LogOddsError, Manifest
 from ..edge.core.files import naming
 from ..edge.core.lazy import onnx
 from ..edge.core.progress import SILENT
@@ -30,8 +29,9 @@ DEFAULT_FRAMES = 96
 _HELD_OUT_SHARE = 0.25
 
 
-def graph_log_odds(model: onnx.ModelProto, preprocessing: Preprocessing, frames: Iterable[Image]) -> Floats:
-    with cpu_backend().from_graph(model, preprocessing) as engine:
+def graph_log_odds(model: onnx.ModelProto, manifest: Manifest, frames: Iterable[Image]) -> Floats:
+    with cpu_backend().from_graph(model, manifest.preprocessing) as engine:
+        engine.readout = manifest.readout
         return np.array([engine.log_odds(frame) for frame in frames])
 
 
@@ -87,7 +87,7 @@ def quantise(
     def loaded(frames: list[StoredFrame], label: str) -> Iterator[Image]:
         return (frame.load() for frame in progress.track(frames, label, len(frames)))
 
-    fp32, view = GraphIndex(onnx.load(bundle.graph_path("fp32"))), bundle.manifest.preprocessing
+    fp32, own = GraphIndex(onnx.load(bundle.graph_path("fp32"))), bundle.manifest
     if not fp32.layers():
         raise HanetError("the model has no convolution or linear layer that INT8 could speed up: use a float precision")
     count = round(len(chosen) * _HELD_OUT_SHARE)
@@ -95,8 +95,8 @@ def quantise(
     base = equalised(fp32, channel_gains(fp32, loaded(fitted[:32], "Measuring channels")))
     int8 = fit_scheme(base, (frame.load() for frame in fitted), scratch, progress).graph(base)
     check_int8(int8)
-    exact = graph_log_odds(fp32.model, view, loaded(held_out, "Scoring held-out frames in FP32"))
-    error = log_odds_error(graph_log_odds(int8, view, loaded(held_out, "Scoring held-out frames in INT8")) - exact)
+    exact = graph_log_odds(fp32.model, own, loaded(held_out, "Scoring held-out frames in FP32"))
+    error = log_odds_error(graph_log_odds(int8, own, loaded(held_out, "Scoring held-out frames in INT8")) - exact)
     products = (node for node in fp32.nodes if node.op_type in ("Conv", "MatMul") and not is_layer(node))
     calibration = Calibration(
         used=used(chosen),

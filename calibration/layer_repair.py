@@ -59,7 +59,7 @@ def repair(
     def log_odds(in_float: frozenset[str]) -> Floats:
         label = f"Scoring with {len(in_float)} more layers in float" if in_float else "Scoring with INT8"
         graph = scheme.without(base, in_float).graph(base)
-        return graph_log_odds(graph, manifest.preprocessing, progress.track(frames, label, len(reference)))
+        return graph_log_odds(graph, manifest, progress.track(frames, label, len(reference)))
 
     def losses(in_float: list[str]) -> Losses:
         return Losses.measure(frames.truth, reference, log_odds(frozenset(in_float)), bundle.threshold)
@@ -72,10 +72,7 @@ def repair(
     probes = [frames[place] for place in places]
 
     def error(in_float: list[str]) -> float:
-        errors = (
-            graph_log_odds(scheme.without(base, in_float).graph(base), manifest.preprocessing, probes)
-            - reference[places]
-        )
+        errors = graph_log_odds(scheme.without(base, in_float).graph(base), manifest, probes) - reference[places]
         return float(np.sqrt(np.mean(np.nan_to_num(errors, nan=1e6, posinf=1e6, neginf=1e6) ** 2)))
 
     names, whole = [name for name in layers(base) if name in scheme.convs], error([])

@@ -14,6 +14,7 @@ from ..edge.imaging.descriptors import cells, change, describe
 from ..edge.imaging.frames import Image, blank_reason, cropped, frame_hash, small_copy
 from ..evaluation.label_rows import LabelOptions
 from ..evaluation.labels import LabelledSet, case_hash, read_labels
+from ..evaluation.places import SUFFIXES
 from ..evaluation.tables import TABLE_SUFFIXES
 
 MIN_FRAMES = 20
@@ -145,4 +146,5 @@ def _refuse_unfit(chosen: list[StoredFrame], mask_share: float, omitted: str, da
 
 
 def calibration_data(path: Path, labels: LabelOptions | None) -> LabelledSet | Source:
-    return read_labels(path, labels) if path.is_dir() or path.suffix.lower() in TABLE_SUFFIXES else Source(path)
+    is_set = path.is_dir() or path.suffix.lower() in (*TABLE_SUFFIXES, *SUFFIXES)
+    return read_labels(path, labels) if is_set else Source(path)

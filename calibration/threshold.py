@@ -1,14 +1,14 @@
 """`tune`: the flag threshold for a wanted sensitivity, chosen on the FP32 reference."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..edge import Bundle, CheckFailedError, Crop, HanetError, Progress, Reading
 from ..edge.bundle.manifest import Threshold
 from ..edge.core.progress import SILENT
-from ..edge.imaging.frames import crop_text
+from ..edge.imaging.frames import Floats, crop_text
 from ..evaluation.gate import judge, reference_problem
 from ..evaluation.labels import LabelledSet
 from ..evaluation.metrics import Estimate
@@ -18,6 +18,7 @@ from ..evaluation.verification import refuse_overlap
 from .heat_map_offset import fit_heat_map_offset, to_measure
 
 DEFAULT_SENSITIVITY = 0.9
+_SURE = 1 - 1e-9
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Tuning:
     """With 95% confidence, if the lesion frames were independent."""
     counts: dict[str, int]
     warnings: list[str]
+    thresholds: dict[str, float]
+    """Of each flagged class."""
 
 
 def check_sensitivity(sensitivity: float) -> None:
@@ -60,15 +63,29 @@ def tune(
     return tune_on(bundle, frames, sensitivity, period, progress)
 
 
+def _by_class(frames: Frames, log_odds: Floats, sensitivity: float) -> dict[str, float]:
+    """Each class's own score must find its frames, or the easiest would decide. One with none gets the lowest."""
+    columns = zip(frames.by_class.items(), log_odds.T, strict=False)
+    found = {name: min(threshold_for(own, column, sensitivity), _SURE) for (name, own), column in columns if own.any()}
+    return {name: found.get(name, min(found.values())) for name in frames.by_class if found}
+
+
 def tune_on(bundle: Bundle, frames: Frames, sensitivity: float, period: float, progress: Progress) -> Tuning:
     from scipy.stats import beta
 
     refuse_overlap(frames, bundle.manifest.learnt, "train", "Tuning")
-    truth, (log_odds, _, profile) = frames.truth, reference_scores(bundle, frames, progress)
+    truth, (log_odds, _, profile, own, _) = frames.truth, reference_scores(bundle, frames, progress)
+    assert own is not None
     problem = reference_problem(truth, log_odds)
     if problem and problem.inverted:
         raise CheckFailedError(str(problem))
-    threshold = threshold_for(truth, log_odds, sensitivity)
+    if by_class := _by_class(frames, own, sensitivity):
+        threshold = max(by_class.values())
+        log_odds = replace(bundle.manifest.readout, threshold=threshold, by_class=by_class).highest(own)
+    elif bundle.manifest.readout.by_class:
+        raise HanetError(f"{frames.name} labels none of the model's classes by name, and each needs a threshold")
+    else:
+        threshold = threshold_for(truth, log_odds, sensitivity)
     judged = judge(truth, log_odds, threshold, frames.areas, frames.by_class)
     reached = judged.metrics(np.ones(len(truth)))
     lesions, found = int(truth.sum()), int((truth & judged.flags).sum())
@@ -80,8 +97,8 @@ def tune_on(bundle: Bundle, frames: Frames, sensitivity: float, period: float, p
     for name, members in frames.by_class.items():
         if not members.any():
             warnings.append(f"no frame is labelled {name}, so nothing shows that this class is found")
-        elif (share := judged.flags[members].mean()) < sensitivity:
-            warnings.append(f"only {share:.0%} of the {name} frames are flagged at this threshold")
+        elif members.sum() < needed <= lesions:
+            warnings.append(f"{members.sum()} {name} frames are too few to support that sensitivity: it takes {needed}")
     floors = bundle.manifest.criteria_in_force.unmet({name: reached[name] for name in ("sensitivity", "specificity")})
     warnings += [f"it will not pass the gate on frames like these: {each}" for each in floors]
     bundle.store_profile("tune", None if floors else profile)
@@ -95,6 +112,7 @@ def tune_on(bundle: Bundle, frames: Frames, sensitivity: float, period: float, p
             specificity=reached["specificity"],
             used=frames.used,
             crop=crop_text(frames.crop),
+            by_class=by_class,
         )
     )
     return Tuning(
@@ -105,4 +123,5 @@ def tune_on(bundle: Bundle, frames: Frames, sensitivity: float, period: float, p
         sensitivity_at_least=float(beta.ppf(0.05, found, lesions - found + 1)),
         counts=frames.data.counts(),
         warnings=warnings,
+        thresholds=bundle.manifest.readout.thresholds_at(threshold),
     )

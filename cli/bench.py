@@ -97,6 +97,8 @@ def bench_command(
             sweep=sweep,
         )
         bundles = [Bundle(path) for path in {path.resolve(): path for path in given or []}.values()]
+        if (rivals or baselines or paper) and any(each.models[1:] for each in bundles):
+            raise HanetError("--rivals, --baselines and --paper compare single models: give the folder of each")
         out.mkdir(parents=True, exist_ok=True)  # Found wanting now, not after an hour of measuring.
         run = bench(bundles, options, terminal, paper_in=out / "bundles" if paper else None)
         runs = [run.model_copy(update={"deadline_ms": needs.deadline_ms})]

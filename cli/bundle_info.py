@@ -61,6 +61,7 @@ def _about(bundle: Bundle) -> list[str]:
         f"It is a bundle of the model {manifest.model_name}, for frames of {manifest.preprocessing.size} pixels.",
         *([f"It is the installed release {bundle.installed}, and is read-only."] if bundle.installed else []),
         f"Its threshold is {bundle.threshold:.4g}, and it has {'a' if manifest.prefilter else 'no'} prefilter.",
+        *(f"It flags {name} from a score of {value:.4g}." for name, value in manifest.readout.by_class.items()),
         *([f"It was made from {manifest.teacher.name}."] if manifest.teacher else []),
         *([f"Its screen is {manifest.screen.name}."] if manifest.screen else []),
         *([f"A flag takes {manifest.threshold.alarm}."] if manifest.threshold and manifest.threshold.alarm else []),
@@ -68,7 +69,7 @@ def _about(bundle: Bundle) -> list[str]:
     lacks = {
         "It has no profile, so it calls no frame unfamiliar": (manifest.known_profiles, "`calibrate` makes one"),
         "Its heat maps may lie beside the lesion": (
-            manifest.heat_map_offset or not manifest.has_heat_map,
+            manifest.heat_map_offset or not manifest.has_activation_map,
             "`calibrate` or `tune` corrects that",
         ),
     }
@@ -115,7 +116,28 @@ def _to_mend(bundle: Bundle, plan: Plan | None, off: set[str], name: str) -> dic
 
 
 def describe_bundle(path: Path) -> Description:
-    bundle, name, plan, problem = Bundle(path), shlex.quote(str(path)), None, None
+    """Of several models, the whole is verified when all are."""
+    bundle = Bundle(path)
+    folder = path if (path / CURRENT).is_symlink() else bundle.whole.path.resolve().parent.parent
+    told, *others = parts = [_model(each, path if each is bundle else each.path, folder) for each in bundle.models]
+    if others:
+        order = "refused", "failed verification", "unverified", "verified"
+        standing, said = min((part.facts["standing"] for part in parts), key=order.index), []
+        for model, part in zip(bundle.models, parts, strict=True):
+            part.facts["folder"] = model.path.name
+            said += [
+                f"{model.path} flags {' and '.join(model.manifest.classes.flagged)}:",
+                *(f"  {s}" for s in part.said),
+            ]
+        facts = {"kind": "bundle", "model": bundle.model_name, "installed": bundle.installed, "standing": standing}
+        facts |= {"warnings": bundle.warnings, "models": [part.facts for part in parts]}
+        said.append(f"It is a bundle of these {len(parts)} models. As a whole: {standing}.")
+        told = Description(facts, said, {line: why for part in parts for line, why in part.left.items()})
+    return with_history(told, folder) if bundle.installed else told
+
+
+def _model(bundle: Bundle, path: Path, folder: Path) -> Description:
+    name, plan, problem = shlex.quote(str(path)), None, None
     manifest, said, tuned = bundle.manifest, _about(bundle), bundle.manifest.threshold
     try:
         plan = _plan(bundle)
@@ -132,7 +154,6 @@ def describe_bundle(path: Path) -> Description:
     fitted = {"prefilter": manifest.prefilter, "screen": manifest.screen, "alarm": tuned and tuned.alarm}
     off = {each for each, record in fitted.items() if record and not (plan and each in plan.shortcuts)}
     left, runs = _to_mend(bundle, plan, off, name), None
-    folder = path if (path / CURRENT).is_symlink() else bundle.path.resolve().parent.parent
     if bundle.installed and left:
         why = "replace a release that cannot run" if problem else f"{next(iter(left.values()))}, in a new release"
         left = {_replacement(folder): why}
@@ -162,7 +183,9 @@ def describe_bundle(path: Path) -> Description:
     else:
         said.append(f"A run with no options is refused: {problem}.")
     if stale:
-        left[f"hanet sign {name} --key KEY"] = "sign it again"
+        left[f"hanet sign {name if bundle.whole is bundle else shlex.quote(str(bundle.whole.path))} --key KEY"] = (
+            "sign it again"
+        )
     facts = {
         "kind": "bundle",
         "model": manifest.model_name,
@@ -177,4 +200,4 @@ def describe_bundle(path: Path) -> Description:
         "loosened": manifest.loosened,
         "warnings": manifest.warnings,
     }
-    return with_history(Description(facts, said, left), folder) if bundle.installed else Description(facts, said, left)
+    return Description(facts, said, left)

@@ -20,6 +20,7 @@ from ..export.exporter import export_bundle, export_untrained
 from ..export.preprocessing import in_words
 from .command import command
 from .export_options import Export
+from .models import as_result, each_model
 from .options import BundlePath, CropOption, DarknessFloor, Frames, GateLimits, Labels, TargetOption
 from .terminal import Terminal
 
@@ -33,6 +34,8 @@ def show_export(terminal: Terminal, manifest: Manifest) -> None:
         terminal.say(f"  {setting}: {value}{f' ({origin})' if origin else ''}")
     if manifest.reproduced:
         terminal.say(f"It reproduces {counted(manifest.reproduced, 'score')} from your own pipeline.")
+    if output := manifest.readout.output:
+        terminal.say(f"A frame's score is the highest in its {output}, and that region is its heat map.")
     if isinstance(manifest.network, Imported) and not manifest.network.heat_map:
         terminal.say("It has no heat map, since it does not end in average pooling and a linear layer.")
     terminal.say(f"Its scores differ from the original's by at most {' and '.join(errors)}.")
@@ -137,10 +140,13 @@ def calibrate_command(
 @command("hanet build bundle --backend tensorrt --precision int8")
 def build(terminal: Terminal, bundle: BundlePath, target: TargetOption) -> None:
     """Build an engine for this machine. `auto` builds the fastest precision, and times it in each backend."""
-    spec = next(candidates(Bundle(bundle), **target, to_run=False))
-    record = spec.build(terminal)
-    counts = ", ".join(f"{count} in {name.upper()}" for name, count in record.convolutions.items())
-    terminal.say(f"Built {spec} for {record.processor}: {bundle / record.file}. Convolutions: {counts}.")
-    times = time_backends(spec.bundle, target["precision"], terminal) if target["backend"] == "auto" else {}
-    terminal.warn(spec.bundle.manifest.warnings)
-    terminal.result(record.model_dump() | {"times_ms": times, "warnings": spec.bundle.manifest.warnings})
+
+    def built(model: Bundle) -> dict[str, Any]:
+        record = (spec := next(candidates(model, **target, to_run=False))).build(terminal)
+        counts = ", ".join(f"{count} in {name.upper()}" for name, count in record.convolutions.items())
+        terminal.say(f"Built {spec} for {record.processor}: {model.path / record.file}. Convolutions: {counts}.")
+        times = time_backends(model, target["precision"], terminal) if target["backend"] == "auto" else {}
+        terminal.warn(model.warnings)
+        return record.model_dump() | {"times_ms": times, "warnings": model.warnings}
+
+    terminal.result(as_result(each_model(terminal, Bundle(bundle), built)))

@@ -7,9 +7,9 @@ from pydantic_core import to_jsonable_python
 from typer import Argument, Option
 
 from ..calibration.threshold import DEFAULT_SENSITIVITY, check_sensitivity
-from ..edge import Bundle
+from ..edge import Bundle, HanetError
 from ..edge.bundle.folder import check_threshold
-from ..edge.core.errors import listing
+from ..edge.core.errors import counted, listing
 from ..edge.core.files import refuse_occupied
 from ..evaluation.candidates import compare_on_frames, compare_on_recordings, write_comparison
 from ..evaluation.examinations.cache import ScoreCache
@@ -20,6 +20,7 @@ from ..evaluation.examinations.report import PAGE, check_folder, headline, write
 from ..evaluation.examinations.rows import names_recordings
 from ..evaluation.labels import read_labels
 from .command import command
+from .models import as_result, each_model
 from .options import BundlePath, Lesions, Scoring, Sensitivity, Threshold
 from .runs import INCOMPLETE
 from .terminal import Terminal
@@ -55,17 +56,28 @@ def evaluate_command(
 ) -> int:
     """Count lesions found and false findings, on whole recordings."""
     check_threshold(threshold)
-    check_folder(out)
     opened = Bundle(bundle)
-    exams = read_examinations(table, opened.manifest.classes, plan.reading, lesions)
-    cache = ScoreCache(
-        opened, exams, plan, terminal, refuse=lambda own: refuse_seen(own, exams, ["train"], "An evaluation")
-    )
-    found = evaluate(cache, exams, terminal, threshold, prefilter=prefilter)
-    result = write_evaluation(found, out)
-    show_evaluation(terminal, found.summary, out)
-    terminal.result(result)
-    return 0 if result["complete"] else INCOMPLETE
+    if threshold is not None and opened.models[1:]:
+        raise HanetError(f"each model of {bundle} has a threshold of its own: leave out --threshold")
+
+    def evaluated(model: Bundle) -> dict[str, Any]:
+        folder = out if model is opened else out / model.path.name
+        check_folder(folder)
+        exams = read_examinations(table, model.manifest.classes, plan.reading, lesions)
+        cache = ScoreCache(
+            model, exams, plan, terminal, refuse=lambda own: refuse_seen(own, exams, ["train"], "An evaluation")
+        )
+        found = evaluate(cache, exams, terminal, threshold, prefilter=prefilter)
+        result = write_evaluation(found, folder)
+        show_evaluation(terminal, found.summary, folder)
+        return result
+
+    results = each_model(terminal, opened, evaluated)
+    complete, false = all(each["complete"] for each in results), sum(each["false_findings"] for each in results)
+    if results[1:]:
+        terminal.say(f"\nEach model has its own findings, so together they give {counted(false, 'false finding')}.")
+    terminal.result(as_result(results, complete=complete, false_findings=false))
+    return 0 if complete else INCOMPLETE
 
 
 @command("hanet compare bundle new-bundle test.csv --out comparison")

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic_core import to_jsonable_python
 from typer import Argument, Option
@@ -12,6 +12,7 @@ from ..calibration.threshold import DEFAULT_SENSITIVITY, Tuning, tune
 from ..edge import Bundle, HanetError
 from ..edge.bundle.model import Classes
 from ..edge.core.errors import counted, listing
+from ..edge.pipeline.plan import resolve_plan
 from ..evaluation.examinations.cache import ScoreCache, ScoringPlan
 from ..evaluation.examinations.gate import refuse_seen
 from ..evaluation.examinations.lesions import read_examinations
@@ -20,10 +21,11 @@ from ..evaluation.labels import read_labels
 from ..evaluation.metrics import Estimate
 from ..evaluation.record_folder import record_folder
 from ..evaluation.verification import Verification
-from ..release.gate import Gate
+from ..release.gate import Gate, read_gates
 from ..release.record import write_record
 from ..release.trial import RECORDS
 from .command import command
+from .models import as_result, each_model
 from .options import (
     BundlePath,
     Criteria,
@@ -34,9 +36,10 @@ from .options import (
     Scoring,
     Threshold,
 )
-from .terminal import Terminal
+from .terminal import Terminal, thresholds_in_words
 
 _MOST_CASES = 30
+_COLOURS = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
 
 
 @command("hanet data labels.csv")
@@ -75,7 +78,8 @@ def show_tuning(terminal: Terminal, tuning: Tuning, classes: Classes) -> None:
         f"Its specificity is {tuning.metrics['specificity']}, or {tuning.false_flags_per_hour:.0f} false flags an hour."
     )
     for name in classes.flagged if len(classes.flagged) > 1 else ():
-        terminal.say(f"Its sensitivity for {name} is {tuning.metrics[f'sensitivity, {name}']}.")
+        found = tuning.metrics[f"sensitivity, {name}"]
+        terminal.say(f"Its sensitivity for {name} is {found}, from its own score of {tuning.thresholds[name]:.4g}.")
     terminal.warn(tuning.warnings)
 
 
@@ -181,14 +185,21 @@ def show_comparison(terminal: Terminal, gate: Verification) -> None:
 
 def show_verdict(terminal: Terminal, gate: Verification) -> None:
     device = "" if gate.scores else f" on {gate.record.processor}"
-    where = f"{gate.subject}{device}, at the threshold {gate.comparison.threshold:.4g}"
+    where = f"{gate.subject}{device}, at {thresholds_in_words(gate.plan.threshold, gate.plan.thresholds)}"
     if gate.spec.bundle.manifest.synthetic:
         where += " (synthetic model)"
     loosened = [f"The criteria were loosened: {each}." for each in gate.spec.bundle.manifest.loosened]
     lines = [*gate.statement, *loosened, *gate.comparison.reasons]
-    colour = {"pass": "bold green", "fail": "bold red"}.get(gate.verdict, "bold yellow")
-    terminal.say(f"{gate.verdict.upper()}: {where}" + "".join(f"\n  {line}" for line in lines), colour)
+    terminal.say(f"{gate.verdict.upper()}: {where}" + "".join(f"\n  {line}" for line in lines), _COLOURS[gate.verdict])
     terminal.warn(gate.warnings)
+
+
+def _earlier_verdict(model: Bundle, asked: ScoringPlan) -> str:
+    try:
+        plan = resolve_plan(model, backend=asked.backend, precision=asked.precision, reading=asked.reading, build=False)
+    except HanetError:
+        return "fail"
+    return {"verified": "pass", "unverified": "inconclusive"}.get(plan.standing, "fail")
 
 
 @command("hanet verify bundle test.csv")
@@ -209,15 +220,29 @@ def verify_command(
 ) -> int:
     """Judge what will run by the criteria: the release gate. `auto` verifies INT8 if the bundle has it."""
     if (opened := Bundle(bundle)).installed:
-        bundle, records = opened.path, records or opened.path.resolve().parents[1] / RECORDS
+        bundle, records = opened.path, records or opened.whole.path.resolve().parents[1] / RECORDS
     folder = record_folder(bundle, records)
     asked = Gate(data, scoring, lesions, limits, threshold, Bundle(against) if against else None, prefilter, scores)
-    gate = asked.run(opened, terminal)
-    show_comparison(terminal, gate)
-    show_verdict(terminal, gate)
-    record = write_record(opened, [gate], folder)
-    terminal.say(f"Release record: {record['record_html']}")
-    terminal.result(
-        gate.describe() | {name: record[name] for name in ("synthetic", "record_html", "record_json", "record_csv")}
-    )
-    return 0 if gate.verdict == "pass" else 1
+    read = read_gates(opened, [asked], terminal)
+
+    def judge(model: Bundle) -> dict[str, Any]:
+        show_comparison(terminal, gate := asked.judge(model, read[model.path.name][1], terminal))
+        show_verdict(terminal, gate)
+        record = write_record(model, [gate], folder)
+        terminal.say(f"Release record: {record['record_html']}")
+        return gate.describe() | {key: record[key] for key in ("synthetic", "record_html", "record_json", "record_csv")}
+
+    results = each_model(terminal, opened, judge, [model for model in opened.models if model.path.name in read])
+    verdicts = {each.get("folder"): each["verdict"] for each in results}
+    for model in (model for model in opened.models if model.path.name not in read):
+        verdicts[model.path.name] = _earlier_verdict(model, scoring)
+        terminal.say(f"{data.name} has no lesions for {model.path}, so it was not judged now.")
+    verdict = min(verdicts.values(), key=("fail", "inconclusive", "pass").index)
+    if opened.models[1:]:
+        lacking = " and ".join(str(name) for name, own in verdicts.items() if own != "pass")
+        said = (
+            f"{bundle} is not verified: {lacking} has not passed" if lacking else f"every model of {bundle} has passed"
+        )
+        terminal.say(f"\n{verdict.upper()}: {said}.", _COLOURS[verdict])
+    terminal.result(as_result(results, verdict=verdict, verdicts=verdicts))
+    return 0 if verdict == "pass" else 1

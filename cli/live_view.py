@@ -10,7 +10,7 @@ from rich.text import Text
 from ..edge.core.errors import counted
 from ..edge.study.events import Event, FaultEvent, FindingEvent, FrameEvent, StartEvent, SummaryEvent, explain
 from ..edge.study.reading_time import clock_time
-from .terminal import plain
+from .terminal import plain, thresholds_in_words
 
 _MARKS = {
     "scored": ("_", "green"),
@@ -47,7 +47,7 @@ class LiveView:
     def __init__(self) -> None:
         self._start: StartEvent | None = None
         self._last: FrameEvent | None = None
-        self._finding: FindingEvent | None = None
+        self._findings: dict[int, FindingEvent] = {}
         self._faults: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
         self._recent: deque[str] = deque(maxlen=60)
@@ -60,7 +60,7 @@ class LiveView:
                 rule = f" on {event.alarm}" if event.alarm else ""
                 screen = f",\nbehind a screen: {event.screen}" if event.screen else ""
                 lines = [
-                    f"Running {event.model} at the threshold {event.threshold:.4g}{rule},",
+                    f"Running {event.model} at {thresholds_in_words(event.threshold, event.thresholds)}{rule},",
                     f"with {event.backend} {event.precision.upper()} on {event.device}{screen}.",
                     *(f"warning: {explain(warning)}" for warning in event.warnings + event.changes),
                 ]
@@ -72,7 +72,7 @@ class LiveView:
                 if event.status not in _MARKS and (previous is None or previous.reason != event.reason):
                     return f"{clock_time(event.time_s)}  frame {event.index} {event.status}: {event.reason}", "yellow"
             case FindingEvent(state="open"):
-                self._finding = event
+                self._findings[event.id] = event
                 self._counts["findings"] += 1
                 return (
                     f"{clock_time(event.first_time_s)}  {event.label.upper()} FLAG: finding {event.id} opens at frame "
@@ -80,7 +80,7 @@ class LiveView:
                     "bold red",
                 )
             case FindingEvent():
-                self._finding = None
+                self._findings.pop(event.id, None)
                 return (
                     f"{clock_time(event.last_time_s)}  finding {event.id} ends: frames {event.first_index} "
                     f"to {event.last_index}, peak {event.peak_score:.2f} at frame {event.peak_index}",
@@ -98,10 +98,8 @@ class LiveView:
 
     def _state(self) -> Text:
         state = Text()
-        if self._finding:
-            state.append(
-                f" {plain(self._finding.label).upper()} FLAG: finding {self._finding.id} ", "bold white on red"
-            )
+        for finding in list(self._findings.values()):
+            state.append(f" {plain(finding.label).upper()} FLAG: finding {finding.id} ", "bold white on red")
         for message in list(self._faults.values()):
             state.append(f" FAULT: {plain(message)} ", "bold black on yellow")
         if self._last is None:

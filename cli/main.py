@@ -13,7 +13,8 @@ __all__ = ["app", "main"]
 
 # Importing a module registers its commands.
 _MODULES = (
-    "demo doctor info train distil optimise bundles gate deploy releases report bedside runs ward examinations bench"
+    "demo doctor info train distil optimise bundles models gate deploy releases "
+    "report bedside runs ward examinations bench"
 )
 for module in (*_MODULES.split(), *GROUPS):
     import_module(f".{module}", __package__)

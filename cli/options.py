@@ -59,9 +59,10 @@ def label_options(
     case_pattern: Annotated[str | None, Option(help="A regex for the case in a file's name: `'^([^_]+)_'`.")] = None,
     ulcer: Annotated[list[str] | None, Option(help="The labels that count as ulcer, separated by commas.")] = None,
     normal: Annotated[list[str] | None, Option(help="The labels that count as normal.")] = None,
+    places: Annotated[str | None, Option(help="Where lesions are: masks, YOLO text, COCO or CVAT; or none.")] = None,
 ) -> LabelOptions:
     columns = file_column, label_column, case_column, area_column
-    return LabelOptions(root, sheet, *columns, case_pattern, listed(ulcer), listed(normal))
+    return LabelOptions(root, sheet, *columns, case_pattern, listed(ulcer), listed(normal), places)
 
 
 def limit_options(

@@ -16,7 +16,7 @@ from ..release.installation import Switch, install, rollback
 from .command import command
 from .deploy import show_gates
 from .options import BundlePath, CropOption, Fps, Lesions, NewFolder, PolicyOption, Scoring, TargetOption
-from .terminal import Terminal
+from .terminal import Terminal, thresholds_in_words
 
 
 @command("hanet sign bundle --key release.key")
@@ -26,15 +26,17 @@ def sign_command(
     key: Annotated[Path, Option(metavar="PEM", help="An elliptic-curve private key.")],
 ) -> None:
     """Sign all that decides a flag. An encrypted key's password goes in `HANET_KEY_PASSWORD`."""
-    sign(opened := Bundle(bundle), key, os.environ.get("HANET_KEY_PASSWORD") or None)
-    warnings = opened.manifest.warnings + ([] if opened.manifest.threshold else ["untuned"])
-    if (verdicts := opened.manifest.verdicts) and all(each.verdict == "fail" for each in verdicts):
+    sign(opened := Bundle(bundle).whole, key, os.environ.get("HANET_KEY_PASSWORD") or None)
+    manifests = [model.manifest for model in opened.models]
+    warnings = opened.warnings + ([] if all(each.threshold for each in manifests) else ["untuned"])
+    if any({verdict.verdict for verdict in each.verdicts} == {"fail"} for each in manifests):
         warnings.append("it has failed the gate, so no device will install it")
+    thresholds = {c: t for each in manifests for c, t in each.readout.thresholds_at(each.own_threshold).items()}
+    threshold, titles = manifests[0].own_threshold, " and ".join(each.title for each in manifests)
     terminal.warn(warnings)
-    terminal.say(
-        f"Signed {opened.manifest.title}, with the threshold {opened.threshold:.4g}: {opened.path / SIGNATURE}"
-    )
-    terminal.result({"signature": str(opened.path / SIGNATURE), "threshold": opened.threshold, "warnings": warnings})
+    terminal.say(f"Signed {titles}, with {thresholds_in_words(threshold, thresholds)}: {opened.path / SIGNATURE}")
+    facts = {"threshold": threshold, "thresholds": thresholds, "warnings": warnings}
+    terminal.result({"signature": str(opened.path / SIGNATURE), **facts})
 
 
 @command("hanet handover bundle --out engine")
@@ -51,10 +53,11 @@ def handover_command(
     from ..release.handover import CONTRACT, handover
 
     contract = handover(Bundle(bundle), out, target, Reading(fps, crop), policy, terminal)
-    engine = contract["engine"]
-    terminal.warn(contract["warnings"])
+    for each in contract.get("models", [contract]):
+        file, backend, precision, processor = map(each["engine"].get, ("file", "backend", "precision", "processor"))
+        terminal.warn(each["warnings"])
+        terminal.say(f"Wrote {out / each.get('folder', '') / file}: {backend} {precision.upper()} on {processor}.")
     terminal.say(
-        f"Wrote {out / engine['file']}: {engine['backend']} {engine['precision'].upper()} on {engine['processor']}.\n"
         f"Its tensors, threshold and test frames are in {out / CONTRACT}.\n"
         "Next, score the gate's frames in your program, and judge those scores with `hanet verify --scores`."
     )
@@ -68,8 +71,8 @@ def _show_switch(terminal: Terminal, folder: Path, switch: Switch) -> None:
     instead = f", in the place of {switch.previous}" if switch.previous else ""
     terminal.say(f"{folder} now runs the release {switch.release}{instead}.")
     terminal.say(f"Its engine, {switch.engine}, has passed its self-test, and is {switch.standing}.")
-    if switch.record_html:
-        terminal.say(f"Release record: {switch.record_html}")
+    for record in switch.records:
+        terminal.say(f"Release record: {record}")
     terminal.result({"bundle": str(folder), **asdict(switch)})
 
 
@@ -82,7 +85,10 @@ def install_command(
     scoring: Scoring,
     lesions: Lesions,
     verify: Annotated[
-        Path | None, Option(metavar="DATA", help="Pass the gate here, on these labelled frames or recordings.")
+        list[Path] | None,
+        Option(
+            metavar="DATA", help="Pass the gate here, on labelled frames or recordings. Repeat it for several models."
+        ),
     ] = None,
     unverified: Annotated[
         bool, Option("--unverified", help="Install without a pass here, unless it has failed.")
@@ -92,8 +98,8 @@ def install_command(
     ] = False,
 ) -> None:
     """Switch to a bundle, once it meets its criteria here. A running examination keeps its own."""
-    gate = Gate(verify, scoring, lesions) if verify else None
-    wanted = Acceptance(policy, scoring.backend, scoring.precision, scoring.reading, gate, unverified, allow_worse)
+    gates = [Gate(data, scoring, lesions) for data in verify or ()]
+    wanted = Acceptance(policy, scoring.backend, scoring.precision, scoring.reading, gates, unverified, allow_worse)
     _show_switch(terminal, into, install(Bundle(bundle), into, wanted, terminal, partial(show_gates, terminal)))
 
 

@@ -6,7 +6,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -25,6 +25,11 @@ QUIET_S, QUIET_IN_A_LOG_S = 10.0, 30.0
 def plain(text: object) -> str:
     """File names and labels stay text: none of their characters can drive the terminal."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", str(text))
+
+
+def thresholds_in_words(threshold: float, by_class: Mapping[str, float]) -> str:
+    each = (f"{value:.4g} for {name}" for name, value in by_class.items())
+    return f"the thresholds {' and '.join(each)}" if len(by_class) > 1 else f"the threshold {threshold:.4g}"
 
 
 def _how_far(step: bars.Task) -> str:

@@ -7,7 +7,7 @@ from typer.core import TyperCommand, TyperGroup
 COMMANDS = {
     "Start here": "demo deploy stream scan review report",
     "Look at what you have": "info data doctor",
-    "Deploy, one step at a time": "export calibrate build tune verify",
+    "Deploy, one step at a time": "export calibrate build tune verify combine",
     "Run on a device or in a ward": "sign install rollback ward handover",
     "Measure": "evaluate compare bench",
     "Make a model, or a faster one": "train marks optimise prune distil prefilter",
@@ -74,11 +74,11 @@ SHARED_OPTIONS = {
     "The least that must be reached": "min_sensitivity min_specificity min_lesions_found "
     "max_false_findings_per_hour loosen_criteria",
     "The most that may be lost": "max_auc_loss max_ulcer_loss max_specificity_loss",
-    "The model": "name model_version flag state_dict allow_code fp16",
+    "The model": "name model_version output flag state_dict allow_code fp16",
     "How it was trained, unless that is recorded or can be measured": "preprocessing mean std channels size "
     "mask_diameter scaling order ulcer_index arch classes multi_label expect",
     "Whole recordings": "alarm_rule rest times frame_numbers skip_missing cache scheduler",
-    "Reading labels": "root sheet file_column label_column case_column area_column case_pattern ulcer normal",
+    "Reading labels": "root sheet file_column label_column case_column area_column places case_pattern ulcer normal",
     "Output": "records gate_data notify as_json debug",
 }
 

@@ -1,5 +1,6 @@
 """What runs on the device: bundles, sources, engines, the monitor and its study."""
 
+from .bundle.combining import combine
 from .bundle.folder import Bundle
 from .core.errors import CheckFailedError, HanetError
 from .core.progress import Progress
@@ -34,5 +35,6 @@ __all__ = [
     "Study",
     "SummaryEvent",
     "choose_engine",
+    "combine",
     "prepare",
 ]

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic_core import to_jsonable_python
 
 from ..edge import Bundle, HanetError, Progress, choose_engine
-from ..edge.backends.base import score_of
+from ..edge.bundle.readout import score_of
 from ..edge.core.clock import utc_now
 from ..edge.core.files import sha256_text, staged_folder
 from ..edge.imaging.field import shown

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from ..edge.backends.base import score_of
 from ..edge.bundle.criteria import Criteria
 from ..edge.bundle.manifest import Threshold, Verdict
+from ..edge.bundle.readout import score_of
 from ..edge.core.errors import counted
 from ..edge.imaging.frames import Floats
 from .metrics import Estimate, Flags, Judged, estimate, ratio
@@ -288,6 +288,9 @@ def _floors(
     wanted = tuned.wanted_sensitivity if tuned and not by_findings else None
     if wanted and sensitivity.high is not None and sensitivity.high < wanted:
         failures.append(f"the sensitivity is {sensitivity}, clearly below the {wanted:g} that was tuned for")
+    for name in tuned.by_class if tuned else ():
+        if wanted and (own := found.get(f"sensitivity, {name}")) and own.high is not None and own.high < wanted:
+            failures.append(f"the sensitivity for {name} is {own}, clearly below the {wanted:g} that was tuned for")
     doubts = [] if on_recordings else doubts
     return Judgement.of(failures) & Judgement("inconclusive" if doubts else "pass", doubts), reached
 

@@ -37,6 +37,8 @@ class LabelOptions:
     """A regular expression on the file's name. Its first group, or else its whole match, is the case."""
     ulcer: Sequence[str] = ()
     normal: Sequence[str] = ()
+    places: str | Path | None = None
+    """Masks, YOLO text, COCO JSON or CVAT XML; or `none`. By default, a folder `masks` or `labels` at the root."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from operator import attrgetter
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from ..edge.bundle.model import Classes
 from ..edge.core.errors import HanetError, explained, listing
 from ..edge.core.files import sha256_file, sha256_text
@@ -17,6 +19,8 @@ from ..edge.imaging.image_files import read_image
 from .label_columns import split_labels
 from .label_rows import LabelOptions, LabelRow, folder_rows, table_rows
 from .locator import Locator
+from .metrics import Flags
+from .places import FOLDERS, SUFFIXES, Place, Places, matched, read_places
 from .tables import key
 
 Kind: TypeAlias = Literal["lesion", "normal", "other"]
@@ -55,6 +59,7 @@ class Sample:
     kind: Kind
     case: str | None
     area: float | None
+    places: tuple[Place, ...] = ()
 
     @property
     def name(self) -> str:
@@ -82,6 +87,16 @@ class Sample:
             return [name for name in names if _is_normal(name)][:1]
         is_ulcer = self.kind == "lesion" or not labels.isdisjoint(map(key, _ULCER))
         return [name for name in names if is_ulcer and key(name) == "ulcer"]
+
+    def lesion(self, classes: Classes, height: int, width: int) -> Flags | None:
+        """On its picture. Places that have another of its labels than the flagged ones are left out."""
+        own = set(map(key, self.label.split(" + ")))
+        others = {label for label in own if not {*replace(self, label=label, kind="other").classes(classes.flagged)}}
+        others = others if others != own else set()
+        drawn = [
+            place.draw(height, width) for place in self.places if place.draw and key(place.label or "") not in others
+        ]
+        return mask if drawn and (mask := np.logical_or.reduce(drawn)).any() else None
 
     def read(self) -> Image:
         if self.path is None:
@@ -188,7 +203,7 @@ class LabelledSet:
             "columns": self.columns,
             "labels": [{"label": label, "counts_as": kind, "frames": n} for (label, kind), n in labels.most_common()],
             "cases": {case: _counts(own) for case, own in groupby(by_case, attrgetter("case"))},
-            "with_area": sum(bool(sample.area) and sample.kind == "lesion" for sample in self.samples),
+            "with_area": sum(bool(sample.area or sample.places) and sample.kind == "lesion" for sample in self.samples),
             "missing": [str(sample) for sample in self.samples if sample.path is None],
             "duplicates": list(self.duplicates),
             "conflicts": list(self.conflicts),
@@ -222,15 +237,37 @@ def _cases_from_names(rows: list[LabelRow], pattern: str) -> list[LabelRow]:
     return [replace(row, case=match[min(1, compiled.groups)]) for row, match in zip(rows, found, strict=True) if match]
 
 
+def _places(path: Path, options: LabelOptions) -> tuple[Path | None, Places]:
+    root, given = path if path.is_dir() else options.root or path.parent, options.places
+    if not given and path.suffix.lower() in SUFFIXES:
+        given = path
+    given = given or next((root / name for name in FOLDERS if (root / name).is_dir()), None)
+    return (None, {}) if not given or str(given).lower() == "none" else (Path(given), read_places(Path(given)))
+
+
+def _labelled_by_places(files: Sequence[str], places: Places, notes: list[str]) -> list[LabelRow]:
+    found = matched(places, files)
+    labels = {file: tuple({place.label or "": 0 for place in found.get(file, ())}) for file in files}
+    if bare := sum(not own for own in labels.values()):
+        notes.append(f"{bare} pictures have no annotation, and so count as normal.")
+    return [LabelRow(file, file.replace("\\", "/"), own or ("normal",)) for file, own in labels.items()]
+
+
 def read_labels(path: str | Path, options: LabelOptions | None = None) -> LabelledSet:
-    """Read class folders, or a CSV, TSV or xlsx label file. It works when the images are absent."""
+    """Read class folders, a CSV, TSV or xlsx label file, or a YOLO, COCO or CVAT set. The images may be absent."""
     path, options = Path(path), options or LabelOptions()
-    kinds = label_kinds(options)
+    kinds, (source, places) = label_kinds(options), _places(path, options)
     columns: dict[str, str] = {}
     notes: list[str] = []
     ignored = 0
     if path.is_dir():
         rows, ignored = folder_rows(path, kinds)
+        rows = [row for row in rows if not (source and (path / row.file).absolute().is_relative_to(source.absolute()))]
+        if {row.labels for row in rows} == {("images",)} and any(p.label for own in places.values() for p in own):
+            rows = _labelled_by_places([row.file for row in rows], places, notes)
+    elif path.suffix.lower() in SUFFIXES:
+        own = places if source == path else read_places(path)
+        rows = _labelled_by_places(list(own), own, notes)
     else:
         rows, columns, notes = table_rows(path, options, kinds)
     locator = Locator(path if path.is_dir() else options.root or path.parent)
@@ -262,16 +299,19 @@ def read_labels(path: str | Path, options: LabelOptions | None = None) -> Labell
         cases = sorted({spelling.setdefault(("case", row.case.casefold()), row.case) for row in group if row.case})
         # A frame may show a lesion beside another disease, but nothing beside "normal".
         conflicting = ("normal" in found_kinds and len(found_kinds) > 1) or len(cases) > 1
-        places = f"{first.file} in {listing([row.where for row in group])}"
+        seen = f"{first.file} in {listing([row.where for row in group])}"
         if conflicting:
-            conflicts.append(f"{places} is {' and '.join(cases if len(cases) > 1 else labels)}")
+            conflicts.append(f"{seen} is {' and '.join(cases if len(cases) > 1 else labels)}")
         elif others:
-            duplicates.append(places)
+            duplicates.append(seen)
         kind: Kind = next((k for k in _JUDGED if k in found_kinds and not conflicting), "other")
         area = max((row.area for row in group if row.area is not None), default=None)
         where = image if isinstance(image, Path) else None
         samples.append(Sample(first.where, first.file, where, " + ".join(labels), kind, next(iter(cases), None), area))
-    chosen = chosen_kinds(options)
+    chosen, shown = chosen_kinds(options), matched(places, [each.file for each in samples if each.kind != "normal"])
+    samples = [replace(each, places=tuple(shown[each.file])) if each.file in shown else each for each in samples]
+    if source and (shown or options.places):
+        notes.append(f"{source.name} says where the lesions of {len(shown)} frames are.")
     return _merge_copies(LabelledSet(path.name, samples, columns, duplicates, conflicts, ignored, notes, chosen))
 
 

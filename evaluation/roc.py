@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..edge.backends.base import score_of
+from ..edge.bundle.readout import score_of
 from ..edge.imaging.frames import Floats
 from ..edge.study.reading_time import SECONDS_PER_FLAG
 from .metrics import Flags

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import weakref
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,16 +13,18 @@ from numpy.typing import NDArray
 
 from ..edge import Bundle, Crop, HanetError, Progress
 from ..edge.backends import cpu_backend
-from ..edge.backends.base import Engine, score_of
+from ..edge.backends.base import Engine
 from ..edge.bundle.manifest import Used
 from ..edge.bundle.model import Classes, Preprocessing
 from ..edge.bundle.profile import Profile
+from ..edge.bundle.readout import score_of
 from ..edge.core.errors import listing
 from ..edge.imaging.descriptors import appearance
 from ..edge.imaging.field import shown
-from ..edge.imaging.frames import Floats, Image, blank_reason, cropped, encode_jpeg, frame_hash, resize
+from ..edge.imaging.frames import Floats, Image, blank_reason, cropped, encode_jpeg, frame_hash, prepare, resize
 from ..edge.inference.engines import EngineSpec
 from .labels import LabelledSet, case_hash
+from .localisation import Pointed
 from .metrics import Flags
 from .profile import PROFILE_FRAMES, profile_of
 
@@ -33,6 +35,9 @@ class Scored(NamedTuple):
     log_odds: Floats
     labels: NDArray[np.str_]
     profile: Profile | None = None
+    by_class: Floats | None = None
+    """The log odds of each flagged class."""
+    pointed: Mapping[int, Pointed] = {}
 
     def flags(self, threshold: float) -> Flags:
         return score_of(self.log_odds) >= threshold
@@ -68,10 +73,15 @@ class Frames:
         self._kept = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (it lives as long as this object)
         weakref.finalize(self, self._kept.close)
         room = min(MAX_KEPT_BYTES, shutil.disk_usage(tempfile.gettempdir()).free // 2)
-        self.hashes, blank = [], []
+        self.hashes, blank, self.areas = [], [], np.array([sample.area or 0.0 for sample in self.samples])
+        self._shapes: dict[int, tuple[int, int]] = {}
+        """Of the pictures whose lesions have places."""
         for sample in progress.track(self.samples, f"Checking {data.name}", len(self.samples)):
             self.hashes.append(frame_hash(image := sample.read()))
-            frame = preprocessing.prepare(cropped(image, crop))
+            frame, place = preprocessing.prepare(cropped(image, crop)), len(self.hashes) - 1
+            if sample.kind == "lesion" and (lesion := sample.lesion(self.classes, *image.shape[:2])) is not None:
+                self._shapes[place] = image.shape[:2]
+                self.areas[place] = sample.area or cropped(lesion.view(np.uint8), crop).mean()
             if blank_reason(preprocessing.small_copy(frame), preprocessing.mask_share):
                 blank.append(sample)
             if len(self.hashes) * frame.size <= room:
@@ -104,9 +114,14 @@ class Frames:
     def cases(self) -> list[str | None]:
         return [sample.case for sample in self.samples]
 
-    @property
-    def areas(self) -> Floats:
-        return np.array([sample.area or 0.0 for sample in self.samples])
+    def _lesion(self, place: int) -> Flags | None:
+        """As the model sees the picture."""
+        if (
+            place not in self._shapes
+            or (lesion := self.samples[place].lesion(self.classes, *self._shapes[place])) is None
+        ):
+            return None
+        return prepare(cropped(lesion * np.uint8(255), self.crop), self.preprocessing.size) > 127
 
     @property
     def used(self) -> Used:
@@ -122,16 +137,22 @@ class Frames:
         return self.scored(engine, label, progress).log_odds
 
     def scored(self, engine: Engine, label: str, progress: Progress, profiled: bool = False) -> Scored:
-        log_odds, labels, appearances, embeddings = [], [], [], []
+        log_odds, logits, appearances, embeddings, pointed = [], [], [], [], {}
         drawn = set(np.linspace(0, len(self.samples) - 1, PROFILE_FRAMES * profiled).astype(int).tolist())
+        readout = engine.readout
         for place, frame in enumerate(progress.track(self, label, len(self.samples))):
-            prediction = engine.infer(frame[None])
+            prediction, sample = engine.infer(frame[None]), self.samples[place]
             log_odds.append(prediction.log_odds[0])
-            labels.append(self.classes.label(prediction.logits[0]))
+            logits.append(prediction.logits[0])
+            if sample.kind == "lesion" and (readout.output or place in self._shapes):
+                cam = prediction.cam[0]
+                pointed[place] = Pointed.of(cam, readout.region(cam), self._lesion(place), sample.case)
             if place in drawn:
                 appearances.append(appearance(self.preprocessing.small_copy(frame)))
                 embeddings += [] if prediction.embedding is None else [prediction.embedding[0]]
-        return Scored(np.array(log_odds), np.array(labels), profile_of(np.array(appearances), np.array(embeddings)))
+        labels = np.array(list(map(readout.label, readout.scores(rows := np.array(logits)))))
+        profile = profile_of(np.array(appearances), np.array(embeddings))
+        return Scored(np.array(log_odds), labels, profile, readout.log_odds(rows), pointed)
 
 
 def reference_spec(bundle: Bundle) -> EngineSpec:

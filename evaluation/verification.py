@@ -7,12 +7,12 @@ from typing import Any, Protocol
 import numpy as np
 from pydantic_core import to_jsonable_python
 
-from ..edge.backends.base import score_of
 from ..edge.bundle.criteria import Criteria
-from ..edge.bundle.folder import Bundle, check_threshold
+from ..edge.bundle.folder import Bundle, check_threshold, short_name
 from ..edge.bundle.manifest import SHORTCUT_WORDS, Manifest, Used, VerdictRecord
 from ..edge.bundle.model import Classes
 from ..edge.bundle.profile import Profile
+from ..edge.bundle.readout import score_of
 from ..edge.core.errors import CheckFailedError, HanetError, counted, listing
 from ..edge.core.progress import SILENT, Progress
 from ..edge.imaging.frames import Crop, Floats, crop_text
@@ -24,6 +24,7 @@ from .cascade import behind_screen, screened_out
 from .criteria import Limits, criteria_for, store_criteria
 from .gate import ClassLoss, Comparison, FindingCounts, Judgement, compare
 from .labels import LabelledSet, case_hash
+from .localisation import Localisation
 from .metrics import Flags
 from .scoring import Frames, Scored, reference_scores, reference_spec
 
@@ -70,6 +71,7 @@ class Verification:
     stored: VerdictRecord | None = field(default=None, repr=False)
     scores: str | None = None
     """The name of the table that was judged, in place of an engine."""
+    localisation: Localisation = field(default_factory=Localisation)
 
     @property
     def subject(self) -> str:
@@ -118,7 +120,7 @@ class Verification:
     @property
     def statement(self) -> list[str]:
         """What the verdict is about, and how good the engine is in itself. A pass alone does not say that."""
-        reached, bundle = self.comparison.engine, self.spec.bundle.path.resolve().name
+        reached, bundle = self.comparison.engine, short_name(self.spec.bundle.path)
         manifest, rate = self.spec.bundle.manifest, f"{self.false_flags_per_hour:.0f} false flags an hour"
         said = [
             f"{bundle} on {self.frames.name}: sensitivity {reached['sensitivity']},",
@@ -137,6 +139,7 @@ class Verification:
             said.append("Lesions found and false findings were not judged: that takes recordings.")
             if unjudged := " and ".join(SHORTCUT_WORDS[name] for name, record in fitted.items() if record):
                 said.append(f"These are single frames, without {unjudged}: only recordings can pass those.")
+        said += self.localisation.in_words()
         if self.against:
             teacher = f"{self.against.manifest.title}, at its threshold {self.against.threshold:.4g}"
             said.append(f"The reference is {self.reference_name}: {teacher}.")
@@ -166,7 +169,7 @@ class Verification:
             "verdict": self.verdict,
             "precision": None if self.scores else self.spec.precision,
             "subject": self.subject,
-            "bundle": self.spec.bundle.path.resolve().name,
+            "bundle": short_name(self.spec.bundle.path),
             "labels": self.frames.name,
             "sensitivity": self.comparison.engine["sensitivity"].value,
             "false_flags_per_hour": self.false_flags_per_hour,
@@ -178,6 +181,8 @@ class Verification:
             "convolutions": {} if self.scores else self.spec.built().convolutions,
             "counts": self.frames.counts,
             **to_jsonable_python(self.comparison),
+            "localisation": to_jsonable_python(self.localisation),
+            "thresholds": self.plan.thresholds,
             "findings": to_jsonable_python(self.findings),
             "lost_frames": [
                 {
@@ -361,9 +366,10 @@ def verify_engine(
         passed_over = screened_out(plan.screen, known, frames, progress)
         scored = scored._replace(log_odds=behind_screen(scored.log_odds, passed_over, plan.threshold))
         shown, skipped = compared(frames, reference, scored, plan, criteria, against), int(passed_over.sum())
-    gate = Verification(
-        plan, shown, frames, reference.log_odds, scored.log_odds, against, skipped, unscreened=unscreened
-    )
+    moved = reference.flags(plan.threshold) & (not against and scored.pointed is not reference.pointed)
+    where = Localisation.measure(reference.pointed, scored.pointed, moved)
+    gate = Verification(plan, shown, frames, reference.log_odds, scored.log_odds, against, skipped)
+    gate = replace(gate, unscreened=unscreened, localisation=where)
     reached = (shown if shown.verdict == "pass" else alone).reached
     whole = shown.judgement if plan.screen else None
     return concluded(gate, alone.judgement, whole, reached, profile, speedup_of(spec, progress))

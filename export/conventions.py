@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..edge import HanetError, Progress
-from ..edge.backends.base import score_of
 from ..edge.bundle.manifest import Setting
 from ..edge.bundle.model import Classes, Preprocessing
+from ..edge.bundle.readout import score_of
 from ..edge.imaging.frames import Floats, Image
 from ..evaluation.labels import Sample
 from ..evaluation.metrics import Judged, estimate

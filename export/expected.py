@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from ..edge import CheckFailedError, Crop, HanetError, Progress
-from ..edge.backends.base import score_of
 from ..edge.bundle.manifest import Setting
 from ..edge.bundle.model import Classes, Preprocessing
+from ..edge.bundle.readout import score_of
 from ..edge.core.lazy import cv2
 from ..edge.core.progress import SILENT
 from ..edge.imaging.frames import Image, cropped, full_size

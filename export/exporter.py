@@ -1,7 +1,7 @@
 """`export`: from a trained model to a bundle whose graphs are known to score as it does."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +36,11 @@ def _open_foreign(path: Path, options: ExportOptions, progress: Progress) -> For
     if not path.exists():
         raise HanetError(f"{path} is not a model: it does not exist")
     if path.suffix.lower() == ".onnx":
-        return open_onnx(path)
+        return open_onnx(path, options)
     if (path / "model.onnx").exists() and not any(path.glob("*.safetensors")):
-        return open_onnx(path / "model.onnx")
+        return open_onnx(path / "model.onnx", options)
+    if options.output:
+        raise HanetError(f"--output {options.output} takes an ONNX file: export {path.name} to ONNX first")
     is_ours, is_program = (options.arch or "hanet").lower().startswith("hanet"), path.suffix.lower() == ".pt2"
     if is_program and not options.allow_code:
         raise HanetError(f"loading {path.name} can run any code that it holds: add --allow-code if you trust its maker")
@@ -72,7 +74,9 @@ class Exporter:
             described = foreign.likeliest | foreign.described.preprocessing
             sizes = max(foreign.shape or [0]), options.size, described.get("size")
             size = next((size for size in sizes if isinstance(size, int) and size), foreign.likeliest.get("size", 224))
-            sigmoids = foreign.activation == "Sigmoid" or foreign.described.multi_label
+            sigmoids = foreign.activation == "Sigmoid" or foreign.described.multi_label or bool(foreign.regions)
+            if foreign.regions and foreign.regions.kind == "boxes":  # It has no class for a normal frame.
+                self._options = replace(options, flag=options.flag or options.classes or foreign.described.classes)
             self._name_classes(foreign.count_outputs(checked_size(size)), foreign.described.classes, None, sigmoids)
         self._model = foreign or self._open_checkpoint()
         self._facts |= {"checkpoint_sha256": self._model.sha256, "state_dict": self._model.state_dict}

@@ -1,4 +1,4 @@
-"""A classifier as it was saved, in any form: how to run it, and what its files say of it."""
+"""A model as it was saved, in any form: how to run it, and what its files say of it."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from ..edge.core.errors import HanetError
 from ..edge.core.lazy import cv2, onnx
 from ..edge.imaging.frames import Floats, Image, disc
 from .preprocessing import Known
+from .regions import RegionOutput
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Described:
     preprocessing: Known = field(default_factory=dict)
     classes: Sequence[str] | None = None
     multi_label: bool = False
+    detects: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,17 @@ class ForeignModel:
     """In PyTorch, where its BatchNorm statistics can be read."""
     network: Network | Baseline | None = None
     """If the module is one of ours. The bundle then keeps its weights, so that `hanet train` can go on from them."""
+    regions: RegionOutput | None = None
+    """Of a segmenter or a detector, whose `run` gives each class's highest logit."""
 
     def count_outputs(self, size: int) -> int:
         shape = self.run(np.zeros((1, 3, *(self.shape or (size, size))), np.float32)).shape
         if sum(side > 1 for side in shape) > 1:
             shown = " x ".join(map(str, shape))
-            raise HanetError(f"the model gives {shown}, as a detector or a segmenter does. A classifier gives one row")
+            raise HanetError(
+                f"the model gives {shown}, and a classifier gives one row. For a segmenter or a detector in ONNX, "
+                "add --output mask or --output boxes"
+            )
         return int(np.prod(shape))
 
     def logits(self, view: Preprocessing, pictures: Iterable[Image]) -> Floats:

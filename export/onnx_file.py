@@ -1,9 +1,9 @@
-"""Opening a user's ONNX file, and refusing one that is not a classifier of single pictures."""
+"""Opening a user's ONNX file, and refusing one that is no classifier, segmenter or detector of single pictures."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -14,20 +14,24 @@ from ..edge.bundle.graphs import GraphBuilder, GraphIndex
 from ..edge.core.errors import HanetError, explained, listing
 from ..edge.core.lazy import onnx
 from ..edge.imaging.frames import Floats
-from .foreign import ForeignModel
+from .foreign import Described, ForeignModel
 from .onnx_metadata import describe_onnx
+from .options import ExportOptions
 from .preprocessing import NAMED, Known
+from .regions import RegionOutput
 
 ACTIVATIONS = ("Softmax", "LogSoftmax", "Sigmoid")
 RESHAPING = ("Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze", "Dropout", "Cast")
 _OUTPUT_NAMES = ("logits", "probabilities", "probs", "output")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
+_MOVING = (*RESHAPING, "Transpose", "Resize", "Upsample", "Slice", "DepthToSpace")
+_LINEAR = ("Conv", "ConvTranspose", "BatchNormalization", "Add", "Sub", "Mul", "MatMul", "Gemm")
 _MAX_BYTES = 1 << 30
 
 
-def last_operation(index: GraphIndex, tensor: str) -> str:
+def last_operation(index: GraphIndex, tensor: str, passing: Collection[str] = RESHAPING) -> str:
     """The tensor that this one is, but for its shape."""
-    while index.made_by(tensor) in RESHAPING:
+    while index.made_by(tensor) in passing:
         tensor = index.producer[tensor].input[0]
     return tensor
 
@@ -63,13 +67,14 @@ def _widen(model: onnx.ModelProto) -> None:
             value.type.tensor_type.elem_type = full
 
 
-def _keep_the_class_scores(model: onnx.ModelProto, name: str) -> None:
+def _keep_one_output(model: onnx.ModelProto, name: str, is_classifier: bool) -> None:
     names = [value.name for value in model.graph.output]
     chosen = next((own for usual in _OUTPUT_NAMES for own in names if own.lower() == usual), names[0])
     detects = any(word in own.lower() for own in names for word in ("box", "anchor", "detection"))
-    if detects or (len(names) > 1 and chosen.lower() not in _OUTPUT_NAMES):
+    if (detects and (is_classifier or names[1:])) or (names[1:] and chosen.lower() not in _OUTPUT_NAMES):
         raise HanetError(
-            f"{name} has the outputs {listing(names)}, as a detector has. It must be a classifier, with one"
+            f"{name} has the outputs {listing(names)}, as a detector has. It must have one: class scores, a mask "
+            "with --output mask, or Ultralytics' boxes with --output boxes"
         )
     for value in [value for value in model.graph.output if value.name != chosen]:
         model.graph.output.remove(value)
@@ -101,12 +106,29 @@ def _likeliest(index: GraphIndex, last: bool) -> Known:
     return NAMED["0-1" if peaks and 0.01 < peaks[0] < 10 else "0-255" if peaks or last else "imagenet"]
 
 
-def open_onnx(path: Path) -> ForeignModel:
+def _region_output(index: GraphIndex, options: ExportOptions, described: Described) -> RegionOutput | None:
+    if options.output == "mask":
+        ending = index.made_by(last_operation(index, index.model.graph.output[0].name, _MOVING))
+        if ending not in (*ACTIVATIONS, *_LINEAR):
+            raise HanetError(f"its mask ends in {ending}: export it as logits, or ending in a sigmoid or a softmax")
+        needed = "Sigmoid" if options.multi_label else "Softmax"
+        return RegionOutput("mask", None if ending in ("Sigmoid", "Softmax") else needed)
+    if not (options.output or described.detects):
+        return None
+    if index.of_type("NonMaxSuppression") or index.of_type("GridSample"):
+        raise HanetError(
+            "a detector with NMS or deformable attention inside cannot be read: give a YOLO, with nms=False"
+        )
+    listed = len(options.classes or described.classes or ()) if index.of_type("TopK") else 0
+    return RegionOutput("boxes", listed_classes=listed)
+
+
+def open_onnx(path: Path, options: ExportOptions) -> ForeignModel:
     model = _load(path)
     sha256 = hashlib.sha256(model.SerializeToString()).hexdigest()
     metadata = {entry.key.lower(): entry.value.strip() for entry in model.metadata_props}
     described = describe_onnx(path, metadata)
-    _keep_the_class_scores(model, path.name)
+    _keep_one_output(model, path.name, not (options.output or described.detects))
     _widen(model)
     (last, shape), index = _input_shape(model, path.name), GraphIndex(model)
     own = {(function.domain, function.name) for function in model.functions}
@@ -120,12 +142,13 @@ def open_onnx(path: Path) -> ForeignModel:
     # onnxruntime's errors share no base class.
     with explained(f"onnxruntime cannot run {path.name}", Exception):
         session = runtimes.session(model.SerializeToString())
-    given = model.graph.input[0]
+    given, regions = model.graph.input[0], _region_output(index, options, described)
 
     def run(planar: Floats) -> Floats:
         picture = np.ascontiguousarray(planar.transpose(0, 2, 3, 1) if last else planar)
         with explained(f"{path.name} cannot take {planar.shape[-1]} pixels", Exception):
-            return np.asarray(session.run(None, {given.name: picture})[0])
+            output = np.asarray(session.run(None, {given.name: picture})[0])
+        return regions.logits(output, planar.shape[2:]) if regions else output
 
     def to_onnx(*sides: int) -> onnx.ModelProto:
         for dim, side in zip(given.type.tensor_type.shape.dim, (1, *sides, 3) if last else (1, 3, *sides), strict=True):
@@ -133,10 +156,11 @@ def open_onnx(path: Path) -> ForeignModel:
         return model
 
     ending = index.made_by(last_operation(index, model.graph.output[0].name))
-    activation = ending if ending in ACTIVATIONS else None
+    activation = ending if ending in ACTIVATIONS and not regions else None
     # The file's own name may be a patient's or a study's, so the bundle does not get it.
     name = f"ONNX model {sha256[:8]}"
-    return ForeignModel(name, run, to_onnx, sha256, described, shape, _likeliest(index, last), activation)
+    likeliest = _likeliest(index, last)
+    return ForeignModel(name, run, to_onnx, sha256, described, shape, likeliest, activation, regions=regions)
 
 
 def plain_graph(bundle: Bundle) -> onnx.ModelProto:

@@ -53,8 +53,8 @@ def _image_metadata(metadata: dict[str, str]) -> Known:
 def _ultralytics(metadata: dict[str, str]) -> Known:
     if "ultralytics" not in metadata.get("author", "").lower():
         return {}
-    if (task := metadata.get("task", "classify")) != "classify":
-        raise HanetError(f"this Ultralytics model's task is {task}. It must be a classifier")
+    if (task := metadata.get("task", "classify")) not in ("classify", "detect"):
+        raise HanetError(f"this Ultralytics model's task is {task}, and only classify and detect can be read")
     sides = [int(side) for side in re.findall(r"\d{1,5}", metadata.get("imgsz", ""))]
     known: Known = {**NAMED["0-1"], "channels": "rgb"}
     return {**known, "size": max(sides)} if sides else known
@@ -65,4 +65,5 @@ def describe_onnx(path: Path, metadata: dict[str, str]) -> Described:
     folder = path.absolute().parent
     beside = described_by(folder.parent if folder.name == "onnx" and not (folder / CONFIG).exists() else folder)
     known = beside.preprocessing | _ultralytics(metadata) | _image_metadata(metadata)
-    return Described(known, _class_names(metadata) or beside.classes, beside.multi_label)
+    detects = metadata.get("task") == "detect"
+    return Described(known, _class_names(metadata) or beside.classes, beside.multi_label, detects)

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 
 from pydantic import ValidationError
 
-from ..edge.bundle.model import Classes, Preprocessing
+from ..edge.bundle.model import Classes, Output, Preprocessing
 from ..edge.core.errors import HanetError, listing, validation_message
 from ..edge.imaging.field import field_diameter
 from ..edge.imaging.frames import Image, Scaling
@@ -47,6 +47,8 @@ class ExportOptions:
     """Consent to load a `torch.export` program, which can run code."""
     scaling: str | None = None
     """`area`, as by default, or `bilinear`, which is quicker."""
+    output: str | None = None
+    """`mask` for a segmenter, or `boxes` for a detector."""
 
     def __post_init__(self) -> None:
         if self.ulcer_index not in (None, 0, 1):
@@ -57,6 +59,8 @@ class ExportOptions:
             raise HanetError(f"--preprocessing is {self.preprocessing!r}: choose from {', '.join(NAMED)}")
         if self.scaling not in (None, *get_args(Scaling)):
             raise HanetError(f"--scaling is {self.scaling!r}: choose from {', '.join(get_args(Scaling))}")
+        if self.output not in (None, *get_args(Output)):
+            raise HanetError(f"--output is {self.output!r}: choose from {', '.join(get_args(Output))}")
         for option, text in (("--name", self.name), ("--model-version", self.version)):
             if text is not None and not (text.strip() and text.isprintable() and len(text) <= _LONGEST_NAME):
                 raise HanetError(f"{option} must be one line of 1 to {_LONGEST_NAME} characters")

@@ -1,4 +1,4 @@
-"""Bringing any ONNX classifier into the one form that wrapping and calibration work on.
+"""Bringing any ONNX model into the one form that wrapping and calibration work on.
 
 It takes one frame, so every shape is known, and all that does not depend on the frame is folded into constants.
 """
@@ -15,7 +15,7 @@ from ..edge.bundle.graphs import FLOAT_SUFFIX, LINEAR_SUFFIX, GraphBuilder, Grap
 from ..edge.core.errors import HanetError, explained, listing
 from ..edge.core.lazy import onnx
 from ..edge.imaging.frames import Floats
-from .onnx_file import ACTIVATIONS, last_operation
+from .onnx_file import ACTIVATIONS, RESHAPING, last_operation
 
 OPSET = 18
 """The first in which every reduction takes its axes as an input."""
@@ -28,8 +28,8 @@ def shapes_of(model: onnx.ModelProto) -> Shapes:
     return {value.name: tuple(dim.dim_value for dim in value.type.tensor_type.shape.dim) for value in values}
 
 
-def _folded(model: onnx.ModelProto, side: int, bgr: bool) -> onnx.ModelProto:
-    """With the input `input`, square and planar RGB, and without a last softmax or sigmoid."""
+def _folded(model: onnx.ModelProto, side: int, bgr: bool, is_classifier: bool) -> onnx.ModelProto:
+    """With the input `input`, square and planar RGB. A classifier loses a last softmax or sigmoid."""
     from onnx import compose, inliner, version_converter
 
     model = inliner.inline_local_functions(model) if model.functions else model
@@ -50,9 +50,12 @@ def _folded(model: onnx.ModelProto, side: int, bgr: bool) -> onnx.ModelProto:
         builder.node("Transpose", [x], given.name, perm=[0, 2, 3, 1])
     builder.nodes += index.nodes
     builder.constants |= index.constants
-    last = last_operation(index, index.model.graph.output[0].name)
-    last = index.producer[last].input[0] if index.made_by(last) in ACTIVATIONS else last
-    builder.node("Reshape", [last, builder.constant("row", [1, -1], np.int64)], "output")
+    if is_classifier:
+        last = last_operation(index, index.model.graph.output[0].name)
+        last = index.producer[last].input[0] if index.made_by(last) in ACTIVATIONS else last
+        builder.node("Reshape", [last, builder.constant("row", [1, -1], np.int64)], "output")
+    else:
+        builder.node("Identity", [index.model.graph.output[0].name], "output")
     described = onnx.helper.make_tensor_value_info
     whole = builder.model(
         [described("input", onnx.TensorProto.FLOAT, [1, 3, side, side])],
@@ -112,7 +115,12 @@ class _Rewriter(GraphBuilder):
             kernel[:] = np.minimum(kernel, padded).tolist()
 
     def _is_plain(self, conv: onnx.NodeProto, shape: tuple[int, ...]) -> bool:
-        """One that follows global pooling, as in squeeze-and-excitation, costs little and has few samples to fit on."""
+        """One that follows global pooling, as in squeeze-and-excitation, costs little and has few samples to fit on.
+
+        One that reads a softmax decodes boxes.
+        """
+        if self.source.made_by(last_operation(self.source, conv.input[0], (*RESHAPING, "Transpose"))) == "Softmax":
+            return False
         dense = set(attribute(conv, "dilations", [1])) == {1}
         fixed_bias = all(name in self.source.constants for name in conv.input[2:] if name)
         return len(shape) == 4 and shape[0] == 1 and shape[2:] != (1, 1) and dense and fixed_bias
@@ -167,14 +175,14 @@ class _Rewriter(GraphBuilder):
         return sorted(add.input, key=rank, reverse=True)
 
 
-def simplified(model: onnx.ModelProto, side: int, bgr: bool) -> GraphIndex:
-    """From `input`, a normalised RGB frame, to `classes`, its logits."""
-    folded = _folded(model, side, bgr)
+def simplified(model: onnx.ModelProto, side: int, bgr: bool, is_classifier: bool = True) -> GraphIndex:
+    """From `input`, a normalised RGB frame, to `classes`, its logits, or else to `regions`."""
+    folded, name = _folded(model, side, bgr, is_classifier), "classes" if is_classifier else "regions"
     if branching := {node.op_type for node in folded.graph.node} & {"If", "Loop", "Scan"}:
         raise HanetError(f"the model uses {listing(sorted(branching))} on its picture, which cannot be calibrated")
     rewriter = _Rewriter(folded)
     for node in folded.graph.node:
         rewriter.add(node)
-    rewriter.node("Identity", [rewriter.tensor("output")], "classes")
-    output = onnx.helper.make_tensor_value_info("classes", onnx.TensorProto.FLOAT, None)
+    rewriter.node("Identity", [rewriter.tensor("output")], name)
+    output = onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
     return GraphIndex(rewriter.model(folded.graph.input, [output]))

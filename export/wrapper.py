@@ -1,17 +1,18 @@
-"""Giving a simplified classifier the input and the outputs that every bundle's graphs have."""
+"""Giving a simplified model the input and the outputs that every bundle's graphs have."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..edge.bundle.graphs import GraphIndex, attribute
+from ..edge.bundle.graphs import GraphIndex, attribute, is_layer
 from ..edge.bundle.model import Classes, Preprocessing
 from ..edge.core.lazy import onnx
 from ..edge.imaging.frames import Floats
 from ..edge.imaging.heat_maps import resampling
 from .onnx_file import last_operation
+from .regions import RegionOutput, RegionWriter
 from .simplify import shapes_of
 from .writer import FP16_MAX, NetworkWriter, fp16_overflow
 
@@ -23,11 +24,25 @@ class _Wrapper(NetworkWriter):
         self.flagged = [classes.names.index(name) for name in classes.flagged]
         self.others = [place for place in range(len(classes.names)) if place not in self.flagged]
 
-    def backbone(self) -> None:
-        x = self.normalised_input()
+    def _after_the_layers(self) -> list[onnx.NodeProto]:
+        feeding, found = set[str](), []
+        for node in reversed(self.core.nodes):
+            if is_layer(node) or feeding.intersection(node.output):
+                feeding.update(node.input)
+            else:
+                found.append(node)
+        return found
+
+    def backbone(self, decodes: bool) -> None:
+        """If it `decodes` regions, that stays in FP32."""
+        x, exact = self.normalised_input(), self._after_the_layers() if decodes else []
         self.constants |= self.core.constants
+        as_they_are = {"", *self.core.constants, *(name for node in exact for name in node.output)}
         for node in self.core.nodes:
             inputs = [x if name == "input" else name for name in node.input]
+            if node.output[0] in as_they_are:
+                self.copy(node, [name if name in as_they_are else self.in_float(name) for name in inputs])
+                continue
             for place, name in enumerate(inputs if self.half else ()):
                 if name in self.core.constants and not (place and node.op_type == "Resize"):  # Its scales are FP32.
                     inputs[place] = self._halved(name)
@@ -44,7 +59,9 @@ class _Wrapper(NetworkWriter):
         return self.constant(f"{name}.half", value.clip(-FP16_MAX, FP16_MAX), np.float16)
 
     def in_float(self, x: str) -> str:
-        return self.node("Cast", [x], f"{x}.fp32", to=onnx.TensorProto.FLOAT) if self.half else x
+        if self.half and all(node.name != f"{x}.fp32" for node in self.nodes):
+            self.node("Cast", [x], f"{x}.fp32", to=onnx.TensorProto.FLOAT)
+        return f"{x}.fp32" if self.half else x
 
     def _integers(self, name: str, *values: int) -> str:
         return self.constant(name, values, np.int64)
@@ -60,9 +77,8 @@ class _Wrapper(NetworkWriter):
         rest = self.node("ReduceLogSumExp", [self.node("Sub", [x, top], f"{name}.below"), axis], f"{name}.rest")
         return self.node("Add", [top, rest], f"{name}.sum")
 
-    def logits(self) -> int:
+    def logits(self, own: str) -> int:
         """Two logits whose softmax is the score, so that all that reads a score serves any model. Returns the width."""
-        own = self.in_float("classes")
         if self.classes.multi_label:
             rest = self.constant("unflagged", [[0]])
         else:
@@ -132,7 +148,18 @@ class _Wrapper(NetworkWriter):
         return 1
 
 
-def wrapped(core: GraphIndex, preprocessing: Preprocessing, classes: Classes, half: bool) -> onnx.ModelProto:
-    wrapper = _Wrapper(core, preprocessing, classes, half)
-    wrapper.backbone()
-    return wrapper.bundle_graph(1, wrapper.logits(), wrapper.heat_map())
+def wrapped(
+    core: GraphIndex,
+    view: Preprocessing,
+    classes: Classes,
+    regions: RegionOutput | None,
+    picture: Sequence[int],
+    half: bool,
+) -> onnx.ModelProto:
+    """`picture` is the height and the width that the model takes."""
+    wrapper = _Wrapper(core, view, classes, half)
+    wrapper.backbone(decodes=bool(regions))
+    if not regions:
+        return wrapper.bundle_graph(1, wrapper.logits(wrapper.in_float("classes")), wrapper.heat_map())
+    own, grid = RegionWriter(wrapper, regions, wrapper.flagged).write("regions", wrapper.shapes["regions"], picture)
+    return wrapper.bundle_graph(1, wrapper.logits(own), grid)

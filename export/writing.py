@@ -37,9 +37,10 @@ def _converted(
     if not np.isfinite(logits).all():
         raise CheckFailedError("the model's outputs are not finite, even in its own framework")
     progress.note("Converting the model...")
-    core = simplified(model.to_onnx(*(model.shape or (view.size, view.size))), view.size, view.channels == "bgr")
+    picture = model.shape or (view.size, view.size)
+    core = simplified(model.to_onnx(*picture), view.size, view.channels == "bgr", not model.regions)
     expected = Prediction(np.outer(log_odds_of(logits, classes), [0, 1]), np.empty(0))
-    return partial(wrapped, core, view, classes), expected
+    return partial(wrapped, core, view, classes, model.regions, picture), expected
 
 
 def _score_error(got: Prediction, expected: Prediction, precision: Precision) -> float:
@@ -95,6 +96,7 @@ def write_bundle(
             path.write_bytes(make_graph(precision == "fp16").SerializeToString())
             got = OnnxRuntimeEngine(runtimes.plain_session(str(path)), view).infer(frames)
             graphs[precision] = Graph(max_score_error=_score_error(got, expected, precision), sha256=sha256_file(path))
-        network = own or Imported(name=model.name, heat_map=got.cam.shape[-1] > 1)
+        output = model.regions.kind if model.regions else None
+        network = own or Imported(name=model.name, heat_map=got.cam.shape[-1] > 1, output=output)
         finish_bundle(folder, graphs, network=network, classes=classes, preprocessing=view, **facts)
     return Bundle(out)

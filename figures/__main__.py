@@ -14,7 +14,7 @@ from .bedside import page_cost, soak
 from .examination import cascade, encode, whole_study
 from .gpu import gpu
 from .pauses import pauses
-from .pipeline import against_pytorch, first_score, free_engine, pipeline_cost, scan_rate
+from .pipeline import against_pytorch, combined, first_score, free_engine, pipeline_cost, scan_rate
 from .printing import pdf
 from .pushing import push
 from .scaling import scaling
@@ -28,7 +28,7 @@ from .worklist import worklist
 _MEASURES: list[Callable[..., dict[str, Any]]] = [
     *(engines, first_score, free_engine, page_cost, prefilter, pauses, scaling, scan_rate, soak, stock_quantiser),
     *(assemble, unfamiliar, against_pytorch, cascade, encode, whole_study, gpu, station, ward, worklist, paired),
-    *(examinations, pdf, training, pruned, pipeline_cost, push),
+    *(examinations, pdf, training, pruned, pipeline_cost, push, combined),
 ]
 
 

@@ -72,7 +72,7 @@ def soak(bundle: Path, out: Path, frames: int = 57_600, speed: float = 50) -> di
     monitor = Monitor(opened, source, out / "study", realtime=True, clock=_FastClock(speed))
     step = max(1, frames // 100)
     processes = psutil.Process(), *psutil.Process().children()
-    page_state = PageState(monitor.study, monitor.preprocessing.mask_diameter)
+    page_state = PageState(monitor.study, monitor.mask_diameter)
     monitor.listen(page_state.hear)
     with browser_tab() as tab, access.listen() as listener, serving(page_state, access, listener):
         tab.goto(access.url(listener, with_token=False))

@@ -24,7 +24,7 @@ from hanet.edge.backends.openvino import OpenVinoBackend
 from hanet.edge.core.lazy import onnx
 from hanet.edge.core.progress import SILENT
 from hanet.edge.imaging.frames import Floats, Image
-from hanet.edge.inference.engines import EngineSpec, median_latencies
+from hanet.edge.inference.engines import EngineSpec, frame_seconds, median_latencies
 from hanet.evaluation.synthetic import SyntheticStudy, write_video
 
 _SIZE = 480
@@ -195,6 +195,23 @@ def against_pytorch(
     rates = _by_turns(measures | ({"student": partial(scan, student)} if student else {}), rounds)
     ratios = {"times_the_student": round(rates["scan"] / rates["student"], 2)} if student else {}
     return {**rates, "times": round(rates["scan"] / rates["pytorch"], 1), **ratios}
+
+
+def combined(bundle: Path, source: Path, precision: str = "int8", frames: int = 512, rounds: int = 5) -> dict[str, Any]:
+    """Milliseconds a frame of a scan with several models, against their bare engines and the first one's pipeline."""
+    (first, *others), batches = Bundle(bundle).models, max(frames // 16, 1)
+
+    def scan(each: Path) -> float:
+        return 1000 / _scan(["-m", "hanet.cli"], each, source, precision).rate
+
+    def bare(model: Bundle) -> float:
+        with choose_engine(model, precision=precision).open() as engine:
+            return 1000 * statistics.mean(frame_seconds(engine, 16) for _ in range(batches))
+
+    measures = {"together_ms": partial(scan, bundle), "first_alone_ms": partial(scan, first.path)}
+    ms = _by_turns(measures | {f"{each.path.name}_engine_ms": partial(bare, each) for each in (first, *others)}, rounds)
+    expected = ms["first_alone_ms"] + sum(ms[f"{each.path.name}_engine_ms"] for each in others)
+    return {**ms, "times": round(ms["together_ms"] / expected, 3)}
 
 
 def first_score(bundle: Path, precision: str = "int8", rounds: int = 5) -> dict[str, Any]:

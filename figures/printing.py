@@ -39,7 +39,7 @@ def _flagged_study(folder: Path, images: Sequence[Image], findings: int) -> Stud
                 id=number, state="closed", first_time_s=at, last_time_s=at, flags=1, peak_score=score, **place
             )
             key = KeyFrame(number, index, image, chance.random((7, 7), np.float32) ** 4)
-            news += [Entry(frame, study.created, key), *entries([found])]
+            news += [Entry(frame, study.created, [key]), *entries([found])]
         else:
             news.append(Entry(frame, study.created, frames=[Picture(index, image)]))
     study.append([*news, *entries([Tally(0).summary("end").model_copy(update={"frames": findings * _EACH})])])

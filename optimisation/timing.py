@@ -21,7 +21,7 @@ def scan_rate(plan: Plan, files: Sequence[Path]) -> float:
         (folder := Path(scratch) / "frames").mkdir()
         for number, file in zip(range(count), itertools.cycle(files)):
             (folder / f"{number}{file.suffix}").symlink_to(file.resolve())
-        with Monitor(plan, Source(folder), Path(scratch) / "study", realtime=False) as monitor:
+        with Monitor([plan], Source(folder), Path(scratch) / "study", realtime=False) as monitor:
             start = time.perf_counter()
             times = [time.perf_counter() for event in monitor.events() if isinstance(event, FrameEvent)]
     return len(times) / (times[-1] - start)

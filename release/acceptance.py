@@ -18,7 +18,7 @@ class Acceptance:
     backend: str = "auto"
     precision: str = "auto"
     reading: Reading = field(default_factory=Reading)
-    gate: Gate | None = None
+    gates: Sequence[Gate] = ()
     unverified: bool = False
     """It needs no pass. It must still have no failure."""
     allow_worse: bool = False

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..edge.backends.base import score_of
+from ..edge.bundle.readout import score_of
 from ..edge.rendering.spreadsheets import write_csv
 from ..evaluation.verification import Verification
 

@@ -1,9 +1,12 @@
 """The one gate, whatever it is given: labelled frames, or labelled recordings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeAlias
 
 from ..edge import Bundle, HanetError, Progress
+from ..edge.core.errors import listing
 from ..evaluation.criteria import Limits
 from ..evaluation.examinations.cache import ScoringPlan
 from ..evaluation.examinations.gate import verify_recordings
@@ -75,3 +78,33 @@ class Gate:
 
     def run(self, bundle: Bundle, progress: Progress) -> Verification:
         return self.judge(bundle, self.read(bundle, progress), progress)
+
+
+Read: TypeAlias = tuple[Gate, LabelledSet | Examinations]
+
+
+def _has_lesions(data: LabelledSet | Examinations, model: Bundle) -> bool:
+    if isinstance(data, Examinations):
+        return any(exam.lesions for exam in data.items)
+    return any(sample.kind == "lesion" for sample in data.for_classes(model.manifest.classes).samples)
+
+
+def read_gates(bundle: Bundle, gates: Sequence[Gate], progress: Progress) -> dict[str, Read]:
+    """By each model's folder. Of several, each takes the data that labels its classes, and any other takes none."""
+    found, several = dict[str, Read](), len(bundle.models) > 1
+    for gate in gates:
+        if several and (gate.scores or gate.against or gate.threshold is not None or gate.lesions.labels.ulcer):
+            folders = " or ".join(str(model.path) for model in bundle.models)
+            raise HanetError(f"--scores, --against, --threshold and --ulcer are for one model: give {folders}")
+        read = ((model, gate.read(model, progress)) for model in bundle.models)
+        if not (fitting := [(model, data) for model, data in read if not several or _has_lesions(data, model)]):
+            flagged = [name for model in bundle.models for name in model.manifest.classes.flagged]
+            raise HanetError(f"{gate.data} labels none of the classes that {bundle.path} flags: {listing(flagged, 20)}")
+        for model, data in fitting:
+            if found.setdefault(model.path.name, (gate, data))[0] is not gate:
+                raise HanetError(
+                    f"{found[model.path.name][0].data} and {gate.data} are both for {model.path}: give one"
+                )
+            if isinstance(data, LabelledSet) and not gate.against:
+                data.for_classes(model.manifest.classes).judged()
+    return found

@@ -28,7 +28,7 @@ def write_gate_data(frames: Frames, folder: Path) -> None:
     """Its labels are the model's own classes, so that it is read with no option."""
     classes, rows, named = frames.classes, [], Counter[str]()
     with staged_folder(folder) as staged:
-        for sample in frames.samples:
+        for sample, area in zip(frames.samples, frames.areas.tolist(), strict=True):
             assert sample.path is not None
             name = storable(sample.name if Path(sample.name).suffix else sample.path.name)
             named[name.casefold()] += 1
@@ -37,7 +37,7 @@ def write_gate_data(frames: Frames, folder: Path) -> None:
             shutil.copyfile(sample.path, staged / file)
             shown = [each for each in sample.classes(classes.names) if each in classes.flagged] or classes.flagged[:1]
             label = "; ".join(shown) if sample.kind == "lesion" else "normal"
-            rows.append({"file": file, "label": label, "case": sample.case, "area": sample.area})
+            rows.append({"file": file, "label": label, "case": sample.case, "area": area or None})
         optional = [column for column in ("case", "area") if any(row[column] for row in rows)]
         (staged / TABLE).write_bytes(csv_bytes(["file", "label", *optional], rows))
 

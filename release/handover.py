@@ -14,6 +14,7 @@ from ..edge import Bundle, CheckFailedError, HanetError, Policy, Progress, Readi
 from ..edge.backends.base import Engine, Prediction
 from ..edge.backends.cpu import CpuEngine
 from ..edge.bundle.int8_weights import with_weights
+from ..edge.bundle.readout import REGION_AT
 from ..edge.core.files import refuse_occupied, sha256_file, staged_folder
 from ..edge.core.lazy import onnx
 from ..edge.imaging.frames import crop_text
@@ -25,6 +26,11 @@ CONTRACT, GRAPH, TESTS = "contract.json", "model.onnx", "test-frames"
 _TESTS = 8
 _TOLERANCE = 0.05
 """In log odds, for the engine on its own kind of processor. It allows for another library's rounding in scaling."""
+_SHIFTED = (
+    "1 / (1 + exp(-m)), where m is the largest of each flagged class's log odds plus its shift. "
+    "The classes' own logits begin at logits[2]. Unless they are multi_label, a class's log odds are its logit "
+    "less the log-sum-exp of the others"
+)
 _SCALING = {
     "area": "OpenCV's INTER_AREA down, and INTER_LINEAR up",
     "bilinear": "while the side is at least twice the size, drop any odd last row and column and halve it with "
@@ -64,7 +70,9 @@ def _tensors(plan: Plan, answer: Prediction) -> dict[str, Any]:
     return {
         "input": {"name": "frame", "type": "uint8", "shape": [1, size, size, 3], "channels": "RGB"},
         "outputs": [{"name": name, "type": "float32", "shape": each.shape} for name, each in outputs.items()],
-        "score": "1 / (1 + exp(logits[0] - logits[1]))",
+        "score": _SHIFTED if manifest.readout.by_class else "1 / (1 + exp(logits[0] - logits[1]))",
+        "class_shifts": manifest.readout.shifts,
+        "region_at": REGION_AT[output] if (output := manifest.readout.output) else None,
         "heat_map_offset": manifest.heat_map_offset,
     }
 
@@ -72,9 +80,20 @@ def _tensors(plan: Plan, answer: Prediction) -> dict[str, Any]:
 def handover(
     bundle: Bundle, out: Path, target: dict[str, Any], reading: Reading, policy: Policy, progress: Progress
 ) -> dict[str, Any]:
-    """Returns the contract. It holds nothing of a patient."""
+    """Returns the contract. It holds nothing of a patient. Of several models, each gets a folder and a contract."""
     refuse_occupied(out)
-    plan, manifest = _verified_plan(bundle, target, reading, policy, progress), bundle.manifest
+    plans = [_verified_plan(model, target, reading, policy, progress) for model in bundle.models]
+    if not plans[1:]:
+        return _write(plans[0], out, progress)
+    with staged_folder(out, public=True) as folder:
+        models = [{"folder": p.bundle.path.name} | _write(p, folder / p.bundle.path.name, progress) for p in plans]
+        contract = {"format_version": 1, "flagged": "if any model flags it", "models": models}
+        (folder / CONTRACT).write_text(json.dumps(contract, indent=1, allow_nan=False))
+    return contract
+
+
+def _write(plan: Plan, out: Path, progress: Progress) -> dict[str, Any]:
+    bundle, manifest, reading = plan.bundle, plan.bundle.manifest, plan.reading
     spec, view, verdict = plan.engine, manifest.preprocessing, plan.passes[-1]
     with spec.open(progress) as engine, staged_folder(out, public=True) as folder:
         if isinstance(engine, CpuEngine) and not engine.takes_frames:
@@ -109,6 +128,7 @@ def handover(
             },
             "classes": manifest.classes.model_dump(),
             "threshold": plan.threshold,
+            "thresholds": plan.thresholds,
             "alarm_rule": plan.alarm and plan.alarm.model_dump(),
             "criteria": manifest.criteria_in_force.model_dump(),
             "verdict": verdict.model_dump(include={"verdict", "time", "frames_sha256", "reached"}),

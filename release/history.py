@@ -1,5 +1,6 @@
 """What has been done in a folder of releases, and when."""
 
+from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Literal
@@ -91,11 +92,9 @@ def failures_here(folder: Path, history: list[HistoryEntry], subject: str) -> li
     """Those that stand on this device. The copy that failed is gone, and the bundle that it came from never knew."""
     verdicts = [verdict for entry in history if entry.subject == subject for verdict in entry.verdicts]
     for path in releases_in(folder):
-        try:
-            manifest = Bundle(path).manifest
-        except HanetError:
-            continue
-        verdicts += manifest.verdicts if subject_of(manifest) == subject else ()
+        with suppress(HanetError):
+            for manifest in (model.manifest for model in Bundle(path).models):
+                verdicts += manifest.verdicts if subject_of(manifest) == subject else ()
     standing: list[VerdictRecord] = []
     for verdict in sorted(verdicts, key=lambda each: each.time):
         standing = [

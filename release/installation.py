@@ -16,14 +16,15 @@ from ..edge import Bundle, CheckFailedError, HanetError, Policy, Progress
 from ..edge.bundle.folder import CURRENT, KEYED, RELEASES, write_manifest
 from ..edge.bundle.manifest import Used
 from ..edge.bundle.signature import check_files, check_manifest, is_signed
-from ..edge.core.files import naming, write_atomically
+from ..edge.core.errors import listing
+from ..edge.core.files import naming, sha256_text, write_atomically
 from ..edge.core.locks import locked
 from ..edge.imaging.frames import crop_text
 from ..edge.inference.engines import candidates
-from ..edge.pipeline.plan import Plan
-from ..evaluation.labels import LabelledSet
+from ..edge.pipeline.plan import Plan, each_once, standing_of
 from ..evaluation.verification import Verification
 from .acceptance import Acceptance, rebuild_passed_engines, unfailed_plan
+from .gate import read_gates
 from .history import (
     HistoryEntry,
     failures_here,
@@ -35,6 +36,7 @@ from .history import (
     write_history,
 )
 from .self_test import require_self_test
+from .succession import no_longer_flagged
 from .trial import RECORDS, ReleaseTrial
 
 
@@ -50,6 +52,8 @@ class Switch:
     record_html: str | None = None
     record_json: str | None = None
     record_csv: str | None = None
+    """Those three are of the first model that was gated."""
+    records: list[str] = field(default_factory=list)
     verifications: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -100,8 +104,9 @@ def _staged(bundle: Bundle, release: Path) -> Iterator[Bundle]:
     try:
         with naming(release, staged):
             shutil.copytree(bundle.path, staged, copy_function=shutil.copyfile, ignore=left_behind)
-            for part in (staged, *staged.glob("screen-*")):
+            for part in (staged, *filter(Path.is_dir, staged.rglob("*"))):
                 part.chmod(0o755)  # It may have come from a medium that cannot be written.
+            for part in (*(model.path for model in Bundle(staged).models), *staged.rglob("screen-" + "[0-9a-f]" * 16)):
                 write_manifest(part, Bundle(part).manifest.model_copy(update={"engines": ()}))
             yield Bundle(staged)
             _sync(staged, *staged.rglob("*"))
@@ -120,14 +125,15 @@ def _warnings(plan: Plan, wanted: Acceptance) -> list[str]:
     return warnings
 
 
-def _ran(plan: Plan) -> dict[str, Any]:
-    return {"engine": str(plan.engine), "standing": plan.standing}
+def _ran(*plans: Plan) -> dict[str, Any]:
+    return {"engine": each_once(plan.engine for plan in plans), "standing": standing_of(plans)}
 
 
 def _next_name(bundle: Bundle, folder: Path, history: list[HistoryEntry]) -> str:
     """Studies name their release, so the number of one that was deleted is not used again."""
     taken = [path.name for path in releases_in(folder)] + [each.release for each in history if each.action != "refusal"]
-    return f"{1 + max((int(name[:4]) for name in taken), default=0):04}-{bundle.manifest.model_sha256[:12]}"
+    digest = sha256_text(*map(str, bundle.model_hashes.values()))
+    return f"{1 + max((int(name[:4]) for name in taken), default=0):04}-{digest[:12]}"
 
 
 def _check_folder(folder: Path, bundle: Bundle) -> None:
@@ -143,6 +149,15 @@ def _recall_failures(bundle: Bundle, folder: Path, history: list[HistoryEntry]) 
             bundle.store_verdict(failure, Used())
 
 
+def _accept(trial: ReleaseTrial, present: Path | None) -> Plan:
+    try:
+        return trial.accept(present)
+    except CheckFailedError as error:
+        if trial.bundle.whole is trial.bundle:
+            raise
+        raise CheckFailedError(f"its model {trial.bundle.path.name}: {error}") from error
+
+
 def install(
     bundle: Bundle,
     folder: Path,
@@ -151,34 +166,38 @@ def install(
     show: Callable[[Sequence[Verification]], None] = lambda gates: None,
 ) -> Switch:
     """`show` is given the gates as soon as they have run. Their record is written whether or not it is installed."""
-    releases, data = folder / RELEASES, None
+    releases = folder / RELEASES
     _check_folder(folder, bundle)
     _checked_signature(bundle, _with_key(wanted, folder, linked(folder / CURRENT)).policy)
-    next(candidates(bundle, wanted.backend, wanted.precision))
-    if gate := wanted.gate:
-        scoring = replace(gate.scoring, cache=gate.scoring.cache or folder / RECORDS / "scores")
-        wanted, data = replace(wanted, gate=replace(gate, scoring=scoring)), gate.read(bundle, progress)
-        if isinstance(data, LabelledSet):
-            data.for_classes(bundle.manifest.classes).judged()
+    for model in bundle.models:
+        next(candidates(model, wanted.backend, wanted.precision))
+    cache = folder / RECORDS / "scores"
+    gates = [replace(gate, scoring=replace(gate.scoring, cache=gate.scoring.cache or cache)) for gate in wanted.gates]
+    read = read_gates(bundle, gates, progress)
     releases.mkdir(parents=True, exist_ok=True)
     with locked(folder, f"another install or rollback is changing {folder}"):
         history, previous = read_history(folder), linked(folder / CURRENT)
         name, wanted = _next_name(bundle, folder, history), _with_key(wanted, folder, previous)
+        present = releases / previous if previous else None
+        if (lost := present and no_longer_flagged(bundle, present)) and not wanted.allow_worse:
+            raise CheckFailedError(f"{previous} flags {listing(lost)}, and this does not. If meant, add --allow-worse")
         with _staged(bundle, releases / name) as copy:
-            warnings = _checked_signature(copy, wanted.policy)
-            _recall_failures(copy, folder, history)
-            (trial := ReleaseTrial(copy, wanted, data, progress)).run_gate()
-            if trial.gates:
-                show(trial.gates)
+            warnings, trials = _checked_signature(copy, wanted.policy), list[ReleaseTrial]()
+            for given, model in zip(bundle.models, copy.models, strict=True):
+                _recall_failures(model, folder, history)
+                trials.append(trial := ReleaseTrial(model, wanted, read.get(given.path.name), progress))
+                trial.run_gate()
+                if trial.gates:
+                    show(trial.gates)
             try:
-                plan = trial.accept(releases / previous if previous else None)
+                plans = [_accept(trial, present) for trial in trials]
             except CheckFailedError as error:
-                if not (record := trial.filed(folder, f"not installed: {error}")):
+                if not (filed := [(t, t.filed(folder, f"not installed: {error}")) for t in trials if t.gates]):
                     raise
-                write_history(folder, [*history, trial.entry(record, action="refusal", reason=str(error))])
-                page = record["record_html"]
-                raise CheckFailedError(f"{error}. Nothing was switched. Release record: {page}") from error
-            record = trial.filed(folder)
+                write_history(folder, [*history, *(t.entry(r, action="refusal", reason=str(error)) for t, r in filed)])
+                pages = " and ".join(record["record_html"] for _, record in filed)
+                raise CheckFailedError(f"{error}. Nothing was switched. Release record: {pages}") from error
+            records = [trial.filed(folder) for trial in trials]
             if wanted.policy.trust:
                 (copy.path / KEYED).touch()
         if previous:
@@ -186,10 +205,19 @@ def install(
         if wanted.policy.trust:
             write_atomically(releases / f"{name}.pub", Path(wanted.policy.trust).read_bytes(), public=True)
         _link(folder / CURRENT, f"{RELEASES}/{name}")
-        entry = trial.entry(record, action="install", previous=previous, reason=trial.despite, **_ran(plan))
-        write_history(folder, [*history, entry])
-    warnings = [*_warnings(plan, wanted), *warnings, *trial.notes]
-    return Switch(name, previous, **_ran(plan), warnings=warnings, compared=trial.succession.figures, **record)
+        for trial, plan, record in zip(trials, plans, records, strict=True):
+            history.append(trial.entry(record, action="install", previous=previous, reason=trial.despite, **_ran(plan)))
+        write_history(folder, history)
+    warnings = [
+        *(w for plan in plans for w in _warnings(plan, wanted)),
+        *warnings,
+        *(n for t in trials for n in t.notes),
+    ]
+    records, compared = list(filter(None, records)), [line for trial in trials for line in trial.succession.figures]
+    facts = (records[0] if records else {}) | _ran(*plans)
+    facts["records"] = [record["record_html"] for record in records]
+    facts["verifications"] = [gate for record in records for gate in record["verifications"]]
+    return Switch(name, previous, warnings=warnings, compared=compared, **facts)
 
 
 def rollback(folder: Path, wanted: Acceptance, progress: Progress) -> Switch:
@@ -202,16 +230,18 @@ def rollback(folder: Path, wanted: Acceptance, progress: Progress) -> Switch:
             raise HanetError(f"{present} is the first release in {folder}, so there is none to go back to")
         bundle, wanted = Bundle(folder / RELEASES / earlier), _with_key(wanted, folder, earlier)
         warnings = _checked_signature(bundle, wanted.policy)
-        _recall_failures(bundle, folder, history)
-        rebuild_passed_engines(bundle, wanted, progress)
-        plan = unfailed_plan(bundle, wanted, progress)
-        for each in plan.engines:
+        for model in bundle.models:
+            _recall_failures(model, folder, history)
+            rebuild_passed_engines(model, wanted, progress)
+        plans = [unfailed_plan(model, wanted, progress) for model in bundle.models]
+        for each in (engine for plan in plans for engine in plan.engines):
             require_self_test(each)
         if wanted.policy.trust and not (key := folder / RELEASES / f"{earlier}.pub").exists():
             write_atomically(key, Path(wanted.policy.trust).read_bytes(), public=True)
         _link(folder / CURRENT, f"{RELEASES}/{earlier}")
-        entry = HistoryEntry(
-            action="rollback", release=earlier, previous=present, model=bundle.manifest.model_name, **_ran(plan)
-        )
+        ran = _ran(*plans)
+        entry = HistoryEntry(action="rollback", release=earlier, previous=present, model=bundle.model_name, **ran)
         write_history(folder, [*history, entry])
-    return Switch(earlier, present, str(plan.engine), plan.standing, _warnings(plan, wanted) + warnings)
+    return Switch(
+        earlier, present, **ran, warnings=[*(w for plan in plans for w in _warnings(plan, wanted)), *warnings]
+    )

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..edge import Bundle
+from ..edge.bundle.folder import short_name
 from ..edge.core.clock import utc_now
 from ..edge.core.files import make_folder, sha256_file, write_atomically
 from ..edge.rendering.pages import new_plot, plot_png, render
@@ -73,7 +74,7 @@ def describe_release(
         "precision": entries[-1]["precision"],
         "device": last.record.processor,
         "threshold": last.record.threshold,
-        "bundle": bundle.path.resolve().name,
+        "bundle": short_name(bundle.path),
         "labels": last.frames.name,
         "sensitivity": last.comparison.engine["sensitivity"].value,
         "specificity": last.record.specificity,

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..edge import Bundle, HanetError, Progress
 from ..edge.bundle.criteria import Criteria
+from ..edge.bundle.folder import short_name
 from ..edge.bundle.manifest import Manifest
 from ..edge.imaging.frames import Floats
 from ..edge.pipeline.plan import Plan, resolve_plan
@@ -33,13 +34,33 @@ class Succession:
     warnings: list[str] = field(default_factory=list)
 
 
+def _flagged(bundle: Bundle) -> set[str]:
+    return {name.casefold() for model in bundle.models for name in model.manifest.classes.flagged}
+
+
+def counterpart(model: Bundle, present: Path) -> Path | None:
+    """The present release's model that this one would replace."""
+    with suppress(HanetError):  # A damaged release must not keep a sound one out.
+        if (models := Bundle(present).models)[1:] or model.whole is not model:
+            return next((each.path for each in models if _flagged(each) & _flagged(model)), None)
+    return present
+
+
+def no_longer_flagged(new: Bundle, present: Path) -> list[str]:
+    """Where either has several models. Otherwise a class may just have been renamed."""
+    with suppress(HanetError):
+        if (old := Bundle(present)).models[1:] or new.models[1:]:
+            return sorted(_flagged(old) - _flagged(new))
+    return []
+
+
 def _units(cases: Sequence[str | None]) -> Sequence[str | None]:
     """What is resampled. A few cases give no interval, and that must not let a bad release in."""
     return cases if len(set(cases)) >= FEWEST_CASES else [None] * len(cases)
 
 
 def _measured(old: Plan, differences: dict[str, Estimate], worse: list[str]) -> Succession:
-    name = old.bundle.path.name
+    name = short_name(old.bundle.path)
     figures = [f"Against {name}, the {figure} changes by {each:+.4f}." for figure, each in differences.items()]
     return Succession(figures, worse)
 
@@ -133,10 +154,12 @@ def by_record(new: Bundle, present: Path) -> Succession:
     with suppress(HanetError):  # A damaged release must not keep a sound one out.
         theirs = _recorded_aucs(Bundle(present).manifest)
     if not (own and theirs):
-        return Succession(warnings=[f"it was not compared with {present.name}: that takes a recorded AUC of each"])
+        return Succession(
+            warnings=[f"it was not compared with {short_name(present)}: that takes a recorded AUC of each"]
+        )
     shared = [frames for frames in own if frames in theirs]
     now, before = (aucs[(shared or list(aucs))[-1]] for aucs in (own, theirs))
-    said = f"recorded AUC is {now:.3f}, and that of {present.name} is {before:.3f}"
+    said = f"recorded AUC is {now:.3f}, and that of {short_name(present)} is {before:.3f}"
     return Succession([f"Its {said}."], [f"its {said}"] if before - now > MUCH_LOWER_AUC else [])
 
 
@@ -155,5 +178,5 @@ def on_data(
     except HanetError as error:
         recorded = by_record(new.bundle, present)
         return replace(
-            recorded, warnings=[f"{present.name} cannot be judged on this data: {error}", *recorded.warnings]
+            recorded, warnings=[f"{short_name(present)} cannot be judged on this data: {error}", *recorded.warnings]
         )

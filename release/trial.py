@@ -1,16 +1,17 @@
-"""A staged release's trial: the gate, the comparison with the present release, and the self-test."""
+"""The trial of a staged release's model: the gate, the comparison with the present release, and the self-test."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ..edge import Bundle, CheckFailedError, Progress
+from ..edge.bundle.folder import short_name
 from ..edge.inference.engines import EngineSpec
 from ..edge.pipeline.plan import Plan
 from ..evaluation.examinations.lesions import Examinations
-from ..evaluation.labels import LabelledSet
 from ..evaluation.verification import Verification
 from .acceptance import Acceptance, accepted_plan
+from .gate import Read
 from .history import (
     HistoryEntry,
     subject_of,
@@ -18,7 +19,7 @@ from .history import (
 from .precisions import gate_precisions
 from .record import write_record
 from .self_test import require_self_test
-from .succession import Succession, by_record, on_data
+from .succession import Succession, by_record, counterpart, on_data
 
 RECORDS = "records"
 
@@ -27,7 +28,7 @@ RECORDS = "records"
 class ReleaseTrial:
     bundle: Bundle
     wanted: Acceptance
-    data: LabelledSet | Examinations | None
+    read: Read | None
     progress: Progress
     gates: list[Verification] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -36,8 +37,9 @@ class ReleaseTrial:
     despite: str | None = None
 
     def run_gate(self) -> None:
-        if not ((gate := self.wanted.gate) and (data := self.data)):
+        if not self.read:
             return
+        gate, data = self.read
 
         def judge(spec: EngineSpec) -> Verification:
             scoring = replace(gate.scoring, backend=spec.backend.name, precision=spec.precision)
@@ -47,14 +49,15 @@ class ReleaseTrial:
         self.gates, self.notes = gate_precisions(self.bundle, *asked, judge, self.progress)
 
     def _compare(self, plan: Plan, present: Path) -> None:
-        if gate := self.wanted.gate:
-            exams = self.data if isinstance(self.data, Examinations) else None
+        gate, data = self.read or (None, None)
+        if gate:
+            exams = data if isinstance(data, Examinations) else None
             self.succession = on_data(plan, present, self.gates[-1], exams, gate.scoring, self.progress)
         else:
             self.succession = by_record(self.bundle, present)
         self.notes += self.succession.warnings
         if self.succession.worse:
-            self.despite = f"it is worse than {present.name}: {'; '.join(self.succession.worse)}"
+            self.despite = f"it is worse than {short_name(present)}: {'; '.join(self.succession.worse)}"
             if not self.wanted.allow_worse:
                 cure = "If that is meant," if gate else "Add --verify DATA to compare them on the same data, or"
                 raise CheckFailedError(f"{self.despite}. {cure} add --allow-worse")
@@ -62,7 +65,7 @@ class ReleaseTrial:
 
     def accept(self, present: Path | None) -> Plan:
         plan = accepted_plan(self.bundle, self.wanted, self.gates, self.progress)
-        if present:
+        if present := present and counterpart(self.bundle, present):
             self._compare(plan, present)
         for each in plan.engines:
             require_self_test(each)
@@ -75,7 +78,7 @@ class ReleaseTrial:
 
     def entry(self, record: dict[str, Any], **fields: Any) -> HistoryEntry:
         return HistoryEntry(
-            release=self.bundle.path.name,
+            release=self.bundle.whole.path.name,
             model=self.bundle.manifest.model_name,
             subject=subject_of(self.bundle.manifest),
             verdicts=tuple(gate.record for gate in self.gates),

@@ -10,6 +10,7 @@ import one_core  # noqa: F401  (before any runtime counts the cores)
 import pytest
 import steady_times  # noqa: F401
 from live import Camera, Command
+from pointing import OPTIONS, write_segmenter, write_spotted_set
 from station import Station
 from tools import SIZE, as_passed, hanet
 
@@ -107,6 +108,31 @@ def pruned(once, calibrated, sets):
     return Bundle(
         once("pruned", lambda to: hanet("prune", calibrated.path, sets["calibration"], "--keep=0.7", "--out", to))
     )
+
+
+@pytest.fixture(scope="session")
+def spots(once):
+    """As `sets`, with blood in place of ulcers."""
+    sizes = {"calibration": (31, 32), "tune": (32, 60), "verify": (33, 80)}
+    return {
+        part: once(f"spots-{part}", lambda to, size=size: write_spotted_set(to, *size)) / "labels.csv"
+        for part, size in sizes.items()
+    }
+
+
+@pytest.fixture(scope="session")
+def deployed_segmenter(once, spots):
+    def make(folder):
+        parts = [word for part, path in spots.items() for word in (f"--{part}", path)]
+        model = write_segmenter(folder.with_suffix(".onnx"))
+        hanet("deploy", model, "--output=mask", *OPTIONS, *parts, "--frames=24", "--sensitivity=1", "--out", folder)
+
+    return Bundle(once("segmenter", make))
+
+
+@pytest.fixture
+def segmenter(deployed_segmenter, tmp_path):
+    return Bundle(shutil.copytree(deployed_segmenter.path, tmp_path / "segmenter"))
 
 
 @pytest.fixture

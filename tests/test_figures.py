@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 from figures.__main__ import app
 from figures.pipeline import scan_rate
 from hanet.benchmarks.rivals import ONNXRUNTIME
-from hanet.edge import Bundle
+from hanet.edge import Bundle, combine
 from hanet.edge.imaging.frames import encode_jpeg
 from hanet.evaluation.synthetic import SyntheticStudy, write_labelled_set
 
@@ -24,6 +24,7 @@ CASES = {
     "against-pytorch": ("{bundle} {bundle} {frames} --rounds 1", "times"),
     "assemble": ("{data} {metadata} {out} --recordings 1 --gap 2", "lesions"),
     "cascade": ("{bundle} {mostly_normal}", "speedup"),
+    "combined": ("{both} {frames} --frames 1 --rounds 1", "times"),
     "encode": ("{data} {out}.mp4 --frames 4", "frames"),
     "engines": ("{bundle} --rounds 1", "openvino INT8"),
     "examinations": ("{bundle} {data} --count 1 --frames 2", "memory_mb_after"),
@@ -54,7 +55,7 @@ IN_A_BROWSER = "page-cost", "soak", "station", "worklist"
 
 
 @pytest.fixture(scope="module")
-def inputs(tmp_path_factory, calibrated):
+def inputs(tmp_path_factory, calibrated, deployed_segmenter):
     folder = tmp_path_factory.mktemp("figures")
     data = write_labelled_set(folder / "data", 1, 12, 2, SIZE)
     header, *rows = data.read_text().splitlines()
@@ -72,6 +73,7 @@ def inputs(tmp_path_factory, calibrated):
     return {
         "jpegs": jpegs,
         "bundle": shutil.copytree(calibrated.path, folder / "bundle"),
+        "both": combine([calibrated, deployed_segmenter], folder / "both").path,
         "data": data,
         "mostly_normal": mostly_normal,
         "metadata": metadata,

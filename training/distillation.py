@@ -100,6 +100,7 @@ class _Taught:
         for large, pixels in self._varied(batch, device):
             own, other = (self.teacher.infer(frames) for frames in (large, _mirrored(large)))
             logits, cam = (own.logits + other.logits) / 2, (own.cam + _mirrored(other.cam)) / 2
+            cam = cam[:, :1, :1] if self.teacher.readout.output else cam  # A region is no evidence to be imitated.
             yield pixels, torch.from_numpy(logits).to(device), torch.from_numpy(cam).to(device)
 
     def teach(self, learner: Learner, batches: Iterable[tuple[Tensor, Tensor, Tensor]]) -> dict[str, Any]:

@@ -53,7 +53,12 @@ def write_student(
         content = start.checkpoint(recorded, weights, own.learnt | used(learnt), own.validated, **marks)
         (checkpoint := scratch / "student.safetensors").write_bytes(content)
         exported = export_bundle(checkpoint, folder, progress=progress).bundle.manifest
-        named = Teacher(name=own.title, model_sha256=own.model_sha256, threshold=teacher.threshold)
+        named = Teacher(
+            name=own.title,
+            model_sha256=own.model_sha256,
+            threshold=teacher.threshold,
+            by_class=dict(own.readout.by_class),
+        )
         write_manifest(folder, exported.model_copy(update={"teacher": named}))
         calibrate(
             Bundle(folder), frames.drawn_from, crop=frames.crop, darkness_floor=frames.darkness_floor, progress=progress

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..bundle.folder import Bundle
 from ..bundle.manifest import Precision
+from ..bundle.readout import Readout, score_of
 from ..core.errors import CheckFailedError, HanetError, listing
 from ..core.machine import cpu_name
 from ..imaging.frames import Floats, Image
@@ -35,13 +36,6 @@ def halves(batch: Image, lane: int) -> list[Image]:
 def padded(rows: int, lane: int) -> int:
     """A GPU keeps a graph for each size of batch, so there are few: 1, 4, 16, and a whole lane."""
     return min(lane, 1 << 2 * (((rows - 1).bit_length() + 1) // 2))
-
-
-def score_of(log_odds: Floats) -> Floats:
-    """The softmax probability of ulcer, from the logit difference. NaN where that is not finite."""
-    log_odds = np.where(np.isfinite(log_odds), log_odds, np.nan).astype(np.float64)
-    with np.errstate(invalid="ignore"):
-        return np.asarray(np.exp(-np.logaddexp(0, -log_odds)))
 
 
 @dataclass(frozen=True)
@@ -71,6 +65,8 @@ class Engine(ABC):
     """Of the last call, what went into normalising frames. Our own engines do that inside their graph."""
     heat_map_offset: tuple[float, float] | None = None
     """The bundle's, which `infer` undoes."""
+    readout = Readout()
+    """The bundle's, whose thresholds by class `infer` applies."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -88,7 +84,8 @@ class Engine(ABC):
             batches = (frames[start : start + self.max_batch] for start in range(0, len(frames), self.max_batch))
             outputs = zip(*(self._run(np.ascontiguousarray(batch)) for batch in batches), strict=True)
             logits, cam, *rest = map(np.concatenate, outputs)
-        return Prediction(logits, moved_back(cam, self.heat_map_offset) if self.heat_map_offset else cam, *rest)
+        cam = moved_back(cam, self.heat_map_offset) if self.heat_map_offset else cam
+        return Prediction(self.readout.shifted(logits), cam, *rest)
 
     def log_odds(self, frame: Image) -> float:
         return float(self.infer(frame[None]).log_odds[0])

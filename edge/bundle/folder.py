@@ -3,12 +3,13 @@
 import hashlib
 import re
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import HanetError, explained
+from ..core.errors import HanetError, explained, listing
 from ..core.files import sha256_file, sha256_text, staged_folder, write_atomically
 from ..core.locks import locked
 from .criteria import Criteria
@@ -16,6 +17,7 @@ from .formats import parse_manifest
 from .manifest import (
     AlarmRule,
     Calibration,
+    Combination,
     EngineRecord,
     Graph,
     Manifest,
@@ -48,13 +50,13 @@ def check_threshold(threshold: float | None) -> None:
         raise HanetError(f"--threshold is {threshold}; a score is a probability, so give a number above 0, up to 1")
 
 
-def write_manifest(folder: Path, manifest: Manifest) -> None:
+def write_manifest(folder: Path, manifest: Manifest | Combination) -> None:
     if len(content := manifest.model_dump_json(indent=1).encode()) > MAX_MANIFEST_BYTES:
         raise HanetError(f"{MANIFEST} would pass its limit of {MAX_MANIFEST_BYTES >> 20} MB: use fewer frames")
     write_atomically(folder / MANIFEST, content, public=True)
 
 
-def _read_manifest(folder: Path) -> Manifest:
+def _read_manifest(folder: Path) -> Manifest | Combination:
     if not (folder / MANIFEST).is_file():
         cause = f"it has no {MANIFEST}" if folder.exists() else "it does not exist"
         raise HanetError(f"{folder} is not a bundle: {cause}. `hanet export` makes one")
@@ -64,6 +66,25 @@ def _read_manifest(folder: Path) -> Manifest:
         return parse_manifest(folder / MANIFEST)
 
 
+def whole_path(bundle: Path) -> Path:
+    """The bundle of several models that this is one of, or else itself."""
+    bundle = bundle.resolve()
+    with suppress(HanetError, OSError):
+        if isinstance(above := _read_manifest(bundle.parent), Combination) and bundle.name in above.models:
+            return bundle.parent
+    return bundle
+
+
+def short_name(bundle: Path) -> str:
+    return str(bundle.resolve().relative_to(whole_path(bundle).parent))
+
+
+def joined_hashes(hashes: Sequence[Mapping[str, str | None]]) -> dict[str, str | None]:
+    """One model's as they are. Of several, each is a hash of theirs."""
+    columns = {name: [each.get(name) or "" for each in hashes] for own in hashes for name in own}
+    return {name: (sha256_text(*own) if own[1:] else own[0]) if any(own) else None for name, own in columns.items()}
+
+
 def _criteria_to_keep(manifest: Manifest) -> Criteria | None:
     """Before passes are dropped, since on a signed bundle only they hold what a gate has asked beyond its own."""
     in_force = manifest.criteria_in_force
@@ -71,18 +92,67 @@ def _criteria_to_keep(manifest: Manifest) -> Criteria | None:
 
 
 class Bundle:
-    """An exported model, with everything that was fitted, built and verified for it."""
+    """An exported model, with everything that was fitted, built and verified for it; or several such `models`."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path) / CURRENT if (Path(path) / CURRENT).is_symlink() else Path(path)
         if self.path.is_symlink():  # An installation may switch it, and whoever has opened a release must keep that.
             self.path = self.path.resolve()
-        self.manifest = _read_manifest(self.path)
+        self._stored, self._models = _read_manifest(self.path), list[Bundle]()
+        for name in self._stored.models if isinstance(self._stored, Combination) else ():
+            if (self.path / name).is_symlink():
+                raise HanetError(f"{self.path} is damaged: {name} is a link, and must be the model's own folder")
+            self._models.append(model := Bundle(self.path / name))
+            model.whole = self
+        self.require_distinct(self._models)
+
+    @staticmethod
+    def require_distinct(models: Sequence["Bundle"]) -> None:
+        flagged = [name.casefold() for model in models for name in model.manifest.classes.flagged]
+        if twice := sorted({name for name in flagged if flagged.count(name) > 1}):
+            raise HanetError(
+                f"two of the models flag {listing(twice)}, so their scores and findings could not be told apart: "
+                "export one with other --classes"
+            )
+
+    @property
+    def manifest(self) -> Manifest:
+        if isinstance(self._stored, Combination):
+            folders = " or ".join(str(model.path) for model in self.models)
+            raise HanetError(f"{self.path} holds several models, and this is for one at a time: give {folders}")
+        return self._stored
+
+    @manifest.setter
+    def manifest(self, manifest: Manifest) -> None:
+        self._stored = manifest
+
+    @property
+    def models(self) -> list["Bundle"]:
+        return self._models or [self]
+
+    @cached_property
+    def whole(self) -> "Bundle":
+        """What is signed and installed: the bundle of several models that this is one of, or else itself."""
+        return self if (path := whole_path(self.path)) == self.path.resolve() else Bundle(path)
+
+    @property
+    def model_name(self) -> str:
+        if not self._models:
+            return self.manifest.model_name
+        return " and ".join(f"{each.model_name} for {', '.join(each.manifest.classes.flagged)}" for each in self.models)
+
+    @property
+    def model_hashes(self) -> dict[str, str | None]:
+        return joined_hashes([model.manifest.model_hashes for model in self.models])
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(warning for model in self.models for warning in model.manifest.warnings))
 
     @property
     def installed(self) -> str | None:
         """The release's name, if it lies in a folder that `hanet install` keeps."""
-        path = self.path.resolve()
+        path = self.whole.path.resolve()
         return path.name if path.parent.name == RELEASES and RELEASE_NAME.fullmatch(path.name) else None
 
     @property
@@ -90,9 +160,9 @@ class Bundle:
         """The public key that it was installed with."""
         if not self.installed:
             return None
-        if (key := self.path.resolve().with_name(f"{self.installed}.pub")).exists():
+        if (key := self.whole.path.resolve().with_name(f"{self.installed}.pub")).exists():
             return key
-        if (self.path / KEYED).exists():
+        if (self.whole.path / KEYED).exists():
             raise HanetError(f"{key} is missing, and {self.installed} was installed with it: put that public key back")
         return None
 
@@ -286,7 +356,7 @@ class Bundle:
         if not on_the_device:
             self.require_changeable()
         with locked(self.path):
-            self.manifest = _read_manifest(self.path)
+            self._stored = _read_manifest(self.path)
             yield self.manifest
 
     def _write(self, **changes: Any) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import HanetError
-from .manifest import FORMAT_VERSION, Manifest, VerdictRecord
+from .manifest import FORMAT_VERSION, Combination, Manifest, VerdictRecord
 
 _RENAMED = {
     ("calibration", "margin_error"): "log_odds_error",
@@ -36,7 +36,7 @@ def _with_seal(verdict: VerdictRecord, manifest: Manifest) -> VerdictRecord:
     return manifest.sealed(verdict.model_copy(update={"sealed_by_gate": False}))
 
 
-def parse_manifest(path: Path) -> Manifest:
+def parse_manifest(path: Path) -> Manifest | Combination:
     """`manifest.json` or `signed.json`, in today's format. A damaged one raises a ValueError."""
     content = json.loads(path.read_bytes())
     stored = content.get("format_version") if isinstance(content, dict) else None
@@ -45,6 +45,8 @@ def parse_manifest(path: Path) -> Manifest:
             f"{path.parent} comes from a newer release (bundle format {stored}; this one reads up to "
             f"{FORMAT_VERSION}): upgrade hanet-edge"
         )
+    if stored and "models" in content:
+        return Combination.model_validate(content)
     if stored in range(1, FORMAT_VERSION):
         content["format_version"] = FORMAT_VERSION
     for place, name in _RENAMED.items():

@@ -12,6 +12,7 @@ from .criteria import Criteria
 from .model import Baseline, Classes, Imported, Network, Preprocessing
 from .prefilter_records import PrefilterRecord, ScreenRecord
 from .profile import Profile, ProfileSource
+from .readout import Readout
 from .record import Precision as Precision
 from .record import Record as Record
 from .record import Sha256
@@ -19,6 +20,7 @@ from .record import Used as Used
 
 FORMAT_VERSION = 4
 UNTUNED_THRESHOLD = 0.5
+MOST_MODELS = 8
 SYNTHETIC_MODEL = "synthetic model"
 
 Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
@@ -28,6 +30,16 @@ Part: TypeAlias = Literal["calibration", "tune", "verify"]
 Setting: TypeAlias = Literal["normalisation", "channels", "size", "mask"]
 Origin: TypeAlias = Literal["stated", "recorded", "measured", "default", "trained"]
 """Of a setting: an option, the model's files, its BatchNorm statistics, RGB and no mask, or `hanet train`."""
+
+
+ByClass: TypeAlias = dict[str, Annotated[float, Field(gt=0, le=1)]]
+
+
+class Combination(Record):
+    """The manifest of a bundle of several models: their folders."""
+
+    format_version: Literal[4] = 4
+    models: tuple[Annotated[str, Field(pattern=r"^\w[\w-]*$")], ...] = Field(min_length=2, max_length=MOST_MODELS)
 
 
 class Graph(Record):
@@ -105,6 +117,8 @@ class Threshold(Record):
     false_findings_per_hour: float | None = None
     """The most that was wanted, if it was tuned on recordings."""
     alarm: AlarmRule | None = None
+    by_class: ByClass = Field(default_factory=dict)
+    """If several classes are flagged: the threshold of each one's own score."""
 
 
 class VerdictRecord(Record):
@@ -182,7 +196,8 @@ class Teacher(Record):
     name: str
     model_sha256: Sha256
     threshold: float = Field(gt=0, le=1)
-    """It serves until the student is tuned."""
+    by_class: ByClass = Field(default_factory=dict)
+    """Those serve until the student is tuned."""
 
 
 class Offset(Record):
@@ -258,7 +273,8 @@ class Manifest(Record):
     def sealed(self, verdict: VerdictRecord) -> VerdictRecord:
         judged = verdict.model_dump_json(exclude={"seal", "time"}, exclude_defaults=True)
         alarm = self.threshold.alarm.model_dump_json() if self.threshold and self.threshold.alarm else ""
-        return verdict.model_copy(update={"seal": sha256_text(self.model_sha256, judged, alarm)})
+        by_class = "".join(map(repr, sorted(self.readout.by_class.items())))
+        return verdict.model_copy(update={"seal": sha256_text(self.model_sha256, judged, alarm + by_class)})
 
     def upholds(self, verdict: VerdictRecord) -> bool:
         """Whether it is whole, and its figures meet the criteria as they now stand."""
@@ -274,6 +290,11 @@ class Manifest(Record):
     @property
     def own_threshold(self) -> float:
         return self.threshold.value if self.threshold else self.teacher.threshold if self.teacher else UNTUNED_THRESHOLD
+
+    @property
+    def readout(self) -> Readout:
+        tuned, output = self.threshold or self.teacher, getattr(self.network, "output", None)
+        return Readout(self.classes, self.own_threshold, tuned.by_class if tuned else {}, output)
 
     @property
     def failed_shortcuts(self) -> set[str]:
@@ -320,8 +341,9 @@ class Manifest(Record):
         return pruned + " ".join(filter(None, (self.name or self.network.name, self.version)))
 
     @property
-    def has_heat_map(self) -> bool:
-        return not isinstance(self.network, Imported) or self.network.heat_map
+    def has_activation_map(self) -> bool:
+        """A classifier's heat map. A model that is taught where lesions are has no offset to undo."""
+        return not isinstance(self.network, Imported) or (self.network.heat_map and not self.network.output)
 
     @property
     def heat_map_offset(self) -> tuple[float, float] | None:

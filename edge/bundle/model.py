@@ -1,7 +1,6 @@
 """What a manifest says of its model: the network, its classes and its preprocessing."""
 
 import operator
-from collections.abc import Sequence
 from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field, model_validator
@@ -14,6 +13,7 @@ from .record import Record
 Variant: TypeAlias = Literal["resnet", "l2", "l3", "l23"]
 Layer: TypeAlias = Literal["l2", "l3", "l4"]
 BaselineArch: TypeAlias = Literal["vgg16", "densenet121", "inception_resnet_v2"]
+Output: TypeAlias = Literal["mask", "boxes"]
 Positive: TypeAlias = Annotated[float, Field(gt=0)]
 
 
@@ -101,10 +101,12 @@ class Baseline(Record):
 
 
 class Imported(Record):
-    """Any other classifier. The bundle holds it as graphs alone, for one frame. TensorRT's builder widens them."""
+    """Any other model. The bundle holds it as graphs alone, for one frame. TensorRT's builder widens them."""
 
     name: str
     heat_map: bool
+    output: Output | None = Field(default=None, exclude_if=operator.not_)
+    """Of a segmenter or a detector. Its heat map is then the probability that it gives each place."""
 
 
 class Classes(Record):
@@ -128,9 +130,3 @@ class Classes(Record):
     def lesion(self) -> str:
         """A word for whatever is flagged."""
         return self.flagged[0] if len(self.flagged) == 1 else "lesion"
-
-    def label(self, logits: Sequence[float]) -> str:
-        """The likeliest flagged class, from a frame's row of a graph's `logits`."""
-        if len(self.flagged) == 1:
-            return self.flagged[0]
-        return max(self.flagged, key=lambda name: logits[2 + self.names.index(name)])

@@ -1,7 +1,8 @@
 """Signing a bundle in the OpenSSF model-signing format, with a key pair and no network.
 
 The manifest changes on each device, as engines and verdicts are added. So the signature covers the graphs, the weights
-and `signed.json`, a copy of all the rest of the manifest, which the manifest must still match.
+and `signed.json`, a copy of all the rest of the manifest, which the manifest must still match. Several models
+that are combined have one signature.
 """
 
 import os
@@ -20,8 +21,8 @@ _MAKE_A_KEY = "`openssl ecparam -genkey -name prime256v1 -noout -out release.key
 
 
 def _parts(bundle: Bundle) -> list[Bundle]:
-    screen = bundle.manifest.screen
-    return [bundle, *([bundle.screen_bundle(screen)] if screen else [])]
+    screens = (model.screen_bundle(screen) for model in bundle.models if (screen := model.manifest.screen))
+    return [*bundle.models, *screens]
 
 
 def _hashing(bundle: Bundle) -> Any:
@@ -34,7 +35,7 @@ def _hashing(bundle: Bundle) -> Any:
 
 
 def is_signed(bundle: Bundle) -> bool:
-    return (bundle.path / SIGNATURE).exists()
+    return (bundle.whole.path / SIGNATURE).exists()
 
 
 def check_files(bundle: Bundle) -> None:
@@ -46,7 +47,7 @@ def check_files(bundle: Bundle) -> None:
 
 
 def sign(bundle: Bundle, key: Path, password: str | None = None) -> None:
-    bundle.require_changeable()
+    (bundle := bundle.whole).require_changeable()
     require("sign")
     from model_signing import signing
 
@@ -95,6 +96,7 @@ def check_signature(bundle: Bundle, public_key: Path) -> str:
     require("sign")
     from model_signing import verifying
 
+    bundle = bundle.whole
     try:
         verifier = verifying.Config().use_elliptic_key_verifier(public_key=public_key)
     except (ValueError, AttributeError) as error:

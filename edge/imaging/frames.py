@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,10 @@ _LIT_LEVEL = 20
 _BLANK_SPREAD = 6
 BLANK = "blank frame"
 _BLANK_DARK = 12
+
+
+HeatMap: TypeAlias = NDArray[Any]
+"""Each place's evidence for a flag or, as booleans, the region that a segmenter or a detector gives."""
 
 
 @dataclass(frozen=True)

@@ -131,7 +131,7 @@ class EngineSpec:
             raise HanetError(
                 f"{self.backend.name} cannot load {record.file} ({first_line(error)}): {rebuild}"
             ) from error
-        engine.heat_map_offset = self.bundle.manifest.heat_map_offset
+        engine.heat_map_offset, engine.readout = self.bundle.manifest.heat_map_offset, self.bundle.manifest.readout
         return engine
 
 

@@ -8,8 +8,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 from ..backends.base import Engine, Prediction
 from ..bundle.manifest import Manifest
-from ..bundle.model import Classes, Preprocessing
-from ..imaging.frames import Floats, Image
+from ..bundle.model import Preprocessing
+from ..bundle.readout import Readout
+from ..imaging.frames import Floats, HeatMap, Image
 from ..inference.running import Answer, EngineError, RestartingError, Running
 from ..study.events import Status
 
@@ -20,32 +21,39 @@ class Outcome(NamedTuple):
     status: Status
     reason: str | None = None
     score: float | None = None
-    cam: Floats | None = None
+    cam: HeatMap | None = None
     label: str | None = None
     embedding: Floats | None = None
+    scores: dict[str, float] | None = None
+    """Of each flagged class."""
 
 
-def outcomes(prediction: Prediction, classes: Classes) -> Iterator[Outcome]:
-    for row, score in enumerate(prediction.scores.tolist()):
+def outcomes(prediction: Prediction, readout: Readout) -> Iterator[Outcome]:
+    for row, (score, scores) in enumerate(
+        zip(prediction.scores.tolist(), readout.scores(prediction.logits), strict=True)
+    ):
+        if not math.isfinite(score + sum(scores.values())):
+            yield Outcome("failed", "the score is not finite")
+            continue
         embedding = None if prediction.embedding is None else prediction.embedding[row]
-        scored = Outcome("scored", None, score, prediction.cam[row], classes.label(prediction.logits[row]), embedding)
-        yield scored if math.isfinite(score) else Outcome("failed", "the score is not finite")
+        cam = prediction.cam[row] if (region := readout.region(prediction.cam[row])) is None else region
+        yield Outcome("scored", None, score, cam, readout.label(scores), embedding, scores)
 
 
 class Direct:
     """An engine in this process, one frame at a time. Frames are scaled down to its size."""
 
     def __init__(self, engine: Engine, manifest: Manifest) -> None:
-        self._engine, self._view, self._classes = engine, manifest.preprocessing, manifest.classes
+        self._engine, self._view, self._readout = engine, manifest.preprocessing, manifest.readout
 
     def of_frame(self, frame: Image) -> Outcome:
-        return next(outcomes(self._engine.infer(self._view.prepare(frame)[None]), self._classes))
+        return next(outcomes(self._engine.infer(self._view.prepare(frame)[None]), self._readout))
 
 
 @dataclass(frozen=True)
 class RunningModel:
     engine: Running
-    classes: Classes
+    readout: Readout
     view: Preprocessing | None = None
     """If frames are to be scaled down for it."""
 
@@ -55,11 +63,11 @@ class RunningModel:
 
 class _Batch:
     def __init__(self, model: RunningModel, frames: list[Image]) -> None:
-        self._answer, self._classes = model.submit(frames), model.classes
+        self._answer, self._readout = model.submit(frames), model.readout
         self._outcomes: list[Outcome] = []
 
     def outcome(self, row: int) -> Outcome:
-        self._outcomes = self._outcomes or list(outcomes(self._answer(), self._classes))
+        self._outcomes = self._outcomes or list(outcomes(self._answer(), self._readout))
         return self._outcomes[row]
 
 

@@ -49,6 +49,7 @@ class Faults:
         self._active: set[FaultKind] = set()
         self._since: dict[FaultKind, float] = {}
         self._previous: Image | None = None
+        self._troubles: dict[FaultKind, dict[str, str]] = {"engine": {}, "screen": {}}
 
     @property
     def picture_is_dead(self) -> bool:
@@ -66,6 +67,18 @@ class Faults:
             since = self._since.get(kind, self.time_s)
             return [FaultEvent(kind=kind, state="began", message=message or began, time_s=since, lost_s=lost_s)]
         return [FaultEvent(kind=kind, state="ended", message=ended, time_s=max(self.time_s, self._waited_until))]
+
+    def of_model(self, kind: FaultKind, name: str, trouble: str | None) -> list[FaultEvent]:
+        """The fault names each model that has the trouble, so it begins anew when those change."""
+        troubles = self._troubles[kind]
+        if (name in troubles) == bool(trouble):
+            return []
+        if trouble:
+            troubles[name] = f"{name}: {trouble}" if name else trouble
+        else:
+            del troubles[name]
+        ended = [e.model_copy(update={"message": "it has changed"}) if troubles else e for e in self.set(kind, False)]
+        return ended + self.set(kind, bool(troubles), "; ".join(troubles.values()))
 
     def waited(self, quiet_s: float) -> list[FaultEvent]:
         """No frame has come for this long."""

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -72,54 +72,66 @@ class Arrival:
     checksum: str | None = None
     written: float | None = None
     overdue: bool = False
-    frame: Image | None = None
-    small: Image | None = None
+    views: Sequence[tuple[Image, Image]] = ()
+    """For each model: its frame, and the small copy of that."""
     reason: str | None = None
     dropped: bool = False
     lit: tuple[int, int] = (0, 0)
     full: Image | None = None
     """What `frame` shows, at the source's own size."""
 
+    @property
+    def frame(self) -> Image | None:
+        return self.views[0][0] if self.views else None
 
-def _prepared(arrival: Arrival, capture: Capture, preprocessing: Preprocessing, crop: Crop | None) -> Arrival:
+    @property
+    def small(self) -> Image | None:
+        return self.views[0][1] if self.views else None
+
+
+def _prepared(arrival: Arrival, capture: Capture, models: Sequence[Preprocessing], crop: Crop | None) -> Arrival:
     if capture.image is None:
         return replace(arrival, reason=capture.reason, dropped=capture.reason == OVERLOAD)
     try:
         image = cropped(capture.image, crop)
     except HanetError as error:
         return replace(arrival, reason=str(error))
-    # A decoder pads its rows, and `prepare` would copy a frame that is the right size already just to drop that.
-    frame = image if image.shape[:2] == (preprocessing.size,) * 2 else preprocessing.prepare(image)
-    small = preprocessing.small_copy(frame)
-    if reason := blank_reason(small, preprocessing.mask_share):
-        return replace(arrival, reason=reason)
-    lit = (0, 0) if arrival.index % _LIT_EVERY else lit_pixels(image, preprocessing.mask_share)
-    return replace(arrival, frame=frame, small=small, lit=lit, full=full_size(image))
+    views = []
+    for own in models:
+        # A decoder pads its rows, and `prepare` would copy a frame that is the right size already just to drop that.
+        frame = image if image.shape[:2] == (own.size,) * 2 else own.prepare(image)
+        views.append((frame, small := own.small_copy(frame)))
+        if reason := blank_reason(small, own.mask_share):
+            return replace(arrival, reason=reason)
+    narrowest = min((own.mask_share for own in models if own.mask_diameter), default=0)
+    lit = (0, 0) if arrival.index % _LIT_EVERY else lit_pixels(image, narrowest)
+    return replace(arrival, views=views, lit=lit, full=full_size(image))
 
 
 def prepared_frames(captures: Iterator[Capture], preprocessing: Preprocessing, crop: Crop | None) -> Iterator[Arrival]:
     """For work that needs no times."""
     for index, capture in enumerate(captures):
-        yield _prepared(Arrival(index, 0, capture.name, 0), capture, preprocessing, crop)
+        yield _prepared(Arrival(index, 0, capture.name, 0), capture, [preprocessing], crop)
 
 
 def arrivals(
     source: Source,
     reading: Reading,
-    preprocessing: Preprocessing,
+    preprocessing: Preprocessing | Sequence[Preprocessing],
     clock: Clock | None = None,
     *,
     captures: Iterator[Capture] | None = None,
     skip: int = 0,
     hurry: Callable[[], bool] | None = None,
 ) -> Iterator[Arrival]:
-    """Every frame of a source, timed and prepared, as fast as it can be read.
+    """Every frame of a source, timed and prepared for one model or several, as fast as it can be read.
 
     `captures` stands for the source's own. After `skip` frames, indices start at 0 and times at the last one skipped.
     While `hurry` says so, other threads prepare a frame as later ones are decoded. No live frame may wait for those.
     """
     timed = _timed(source, reading, clock or Clock(), captures or source.captures(reading.period), skip)
-    jobs = (partial(_prepared, arrival, capture, preprocessing, reading.crop) for arrival, capture in timed)
+    models = [preprocessing] if isinstance(preprocessing, Preprocessing) else preprocessing
+    jobs = (partial(_prepared, arrival, capture, models, reading.crop) for arrival, capture in timed)
     return _on_threads(jobs, hurry) if hurry else (job() for job in jobs)
 
 

@@ -1,5 +1,8 @@
 """Grouping flags into findings. At 2 frames a second even a good network flags hundreds of frames an hour."""
 
+import itertools
+from collections.abc import Iterator
+
 from ..imaging.descriptors import view_changed
 from ..imaging.frames import Floats
 from ..study.events import FindingEvent, extended
@@ -12,9 +15,10 @@ TIME_TOLERANCE_S = 1e-6
 class Findings:
     """A reader judges a finding by its key frame, so one ends when the view or class changes, or after 30 s."""
 
-    def __init__(self, next_id: int = 1) -> None:
+    def __init__(self, ids: Iterator[int] | None = None) -> None:
+        """Several models' findings are numbered from the same `ids`."""
         self.open: FindingEvent | None = None
-        self._next_id = next_id
+        self._ids = ids or itertools.count(1)
         self._view: Floats | None = None
         self._marked: set[int] = set()
 
@@ -36,7 +40,7 @@ class Findings:
             events += self.close()
         if self.open is None:
             self.open = FindingEvent(
-                id=self._next_id,
+                id=next(self._ids),
                 state="open",
                 first_index=index,
                 last_index=index,
@@ -47,7 +51,6 @@ class Findings:
                 peak_index=index,
                 label=label,
             )
-            self._next_id += 1
             return [*events, self.open]
         self.open = extended(self.open, index, time_s, flag_score)
         return events

@@ -58,7 +58,7 @@ class FrameQueue:
             while self._most and sum(waiting.frame is not None for waiting in self._waiting) > self._most:
                 oldest = self._waiting.popleft()
                 if isinstance(oldest, Arrival) and oldest.frame is not None:
-                    oldest = replace(oldest, frame=None, small=None, full=None, dropped=True, reason=OVERLOAD)
+                    oldest = replace(oldest, views=(), full=None, dropped=True, reason=OVERLOAD)
                 self._notices.append(oldest)
             self._changed.notify_all()
             return True

@@ -1,19 +1,21 @@
 """Scoring single pictures, for a program that has its own source and keeps its own record."""
 
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from ..bundle.folder import Bundle
+from ..backends.base import Engine
+from ..bundle.folder import Bundle, joined_hashes
 from ..core.errors import HanetError
 from ..core.progress import SILENT, Progress
-from ..imaging.frames import Floats, Image, blank_reason, checked_picture
+from ..imaging.frames import Floats, HeatMap, Image, blank_reason, checked_picture
 from ..imaging.image_files import read_image
 from ..inference.policy import Policy
-from .batching import outcomes
+from .batching import Outcome, outcomes
 from .familiarity import Familiarity
-from .plan import resolve_plan
+from .merging import ModelResult, leading, merged
+from .plan import Plan, each_once, resolve_plans
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,37 @@ class FrameScore:
     """The likeliest of the classes that raise a flag."""
     unfamiliar: str | None = None
     """Why it is unlike the frames that the bundle knows. Its flag counts, but its low score shows nothing."""
+    scores: dict[str, float] | None = None
+    """Of each class that raises a flag."""
+    region: HeatMap | None = None
+    """Of a segmenter or a detector: the places that it points to, as booleans. `heat_map` has their probabilities."""
+
+
+@dataclass
+class _Model:
+    plan: Plan
+    engine: Engine
+    name: str
+    familiarity: Familiarity = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.familiarity = Familiarity(self.plan.profiles)
+
+    def result(self, picture: Image) -> tuple[ModelResult, Floats | None]:
+        manifest, threshold = self.plan.bundle.manifest, self.plan.threshold
+        frame = (view := manifest.preprocessing).prepare(picture)
+        if reason := blank_reason(small := view.small_copy(frame), view.mask_share):
+            return ModelResult(Outcome("unreadable", reason), None, None, threshold), None
+        (outcome,) = outcomes(prediction := self.engine.infer(frame[None]), manifest.readout)
+        if outcome.score is None:
+            return ModelResult(outcome, None, None, threshold, self.name), None
+        unfamiliar = self.familiarity.of_picture(small) or self.familiarity.of_embedding(outcome.embedding)
+        result = ModelResult(outcome, outcome.score >= threshold, unfamiliar, threshold, self.name)
+        return result, prediction.cam[0] if prediction.cam[0].size > 1 else None
 
 
 class FrameScorer(AbstractContextManager["FrameScorer"]):
-    """A bundle's engine in this process, chosen as `stream` chooses it. One thread may use it at a time."""
+    """A bundle's engines in this process, chosen as `stream` chooses them. One thread may use it at a time."""
 
     def __init__(
         self,
@@ -45,7 +74,7 @@ class FrameScorer(AbstractContextManager["FrameScorer"]):
         policy: Policy | None = None,
         progress: Progress = SILENT,
     ) -> None:
-        plan = resolve_plan(
+        plans = resolve_plans(
             bundle,
             backend=backend,
             precision=precision,
@@ -54,13 +83,16 @@ class FrameScorer(AbstractContextManager["FrameScorer"]):
             policy=policy,
             progress=progress,
         )
-        self.threshold: float = plan.threshold
-        self._engine, self._view = plan.engine.open(progress), bundle.manifest.preprocessing
-        self._classes, self._familiarity = bundle.manifest.classes, Familiarity(plan.profiles)
-        self.backend: str = plan.engine.backend.name
-        self.precision: str = plan.engine.precision
-        self.warnings: list[str] = plan.warnings
-        self.hashes: dict[str, str | None] = plan.hashes
+        with ExitStack() as opened:
+            engines = (opened.enter_context(plan.engine.open(progress)) for plan in plans)
+            self._models = [_Model(plan, next(engines), plan.name * (len(plans) > 1)) for plan in plans]
+            self._opened = opened.pop_all()
+        self.threshold: float = plans[0].threshold
+        self.thresholds = {name: value for plan in plans for name, value in plan.thresholds.items()}
+        self.backend = each_once(plan.engine.backend.name for plan in plans)
+        self.precision = each_once(plan.engine.precision for plan in plans)
+        self.warnings = list(dict.fromkeys(warning for plan in plans for warning in plan.warnings))
+        self.hashes = joined_hashes([plan.hashes for plan in plans])
 
     def score(self, picture: Image | str | Path) -> FrameScore:
         """An image file, or an RGB array of any size: height x width x 3, uint8."""
@@ -69,18 +101,18 @@ class FrameScorer(AbstractContextManager["FrameScorer"]):
                 picture = read_image(Path(picture))
             except HanetError as error:
                 return FrameScore("unreadable", reason=str(error))
-        frame = self._view.prepare(checked_picture(picture))
-        if reason := blank_reason(small := self._view.small_copy(frame), self._view.mask_share):
-            return FrameScore("unreadable", reason=reason)
-        (outcome,) = outcomes(self._engine.infer(frame[None]), self._classes)
-        if outcome.score is None or outcome.cam is None:
-            return FrameScore("failed", reason=outcome.reason)
-        unfamiliar = self._familiarity.of_picture(small) or self._familiarity.of_embedding(outcome.embedding)
-        heat_map, flagged = outcome.cam if outcome.cam.size > 1 else None, outcome.score >= self.threshold
-        return FrameScore("scored", outcome.score, flagged, heat_map, label=outcome.label, unfamiliar=unfamiliar)
+        picture = checked_picture(picture)
+        results, maps = zip(*(model.result(picture) for model in self._models), strict=True)
+        lead, fields = leading(results), merged(results)
+        if not (fields["status"] == "scored" or lead.flagged):
+            reason = fields["reason"] or next(each.outcome.reason for each in results if each.outcome.reason)
+            return FrameScore(fields["status"], reason=reason, scores=fields["scores"])
+        heat_map = next(cam for each, cam in zip(results, maps, strict=True) if each is lead)
+        region = lead.outcome.cam if lead.outcome.cam is not None and lead.outcome.cam.dtype == bool else None
+        return FrameScore(**fields, heat_map=heat_map, region=region)
 
     def close(self) -> None:
-        self._engine.close()
+        self._opened.close()
 
     def __exit__(self, *exception: object) -> None:
         self.close()

@@ -30,10 +30,9 @@ from ..study.pictures import Picture
 from ..study.recorder import Recorder
 from .faults import Faults
 from .feed import Arrival, Reading
-from .findings import Findings
 from .frame_queue import FrameQueue, Outage
-from .plan import Plan, resolve_plan
-from .provenance import start_event
+from .plan import Plan, resolve_plans
+from .provenance import start_event, widest_mask
 from .reader import Reader
 from .resume import Position, resume_position
 from .scorer import Scorer
@@ -61,12 +60,12 @@ class Monitor(AbstractContextManager["Monitor"]):
     `give_up_after` seconds or until `stop`. Bad input is refused before the study is created, and so is a `resume` with
     another source, model or title, unless `allow_change` says that it is meant.
 
-    A plan stands for the bundle and the options that it was resolved from. By default each engine gets its own process.
+    Plans stand for the bundle and the options that they were resolved from. By default each engine has its own process.
     """
 
     def __init__(
         self,
-        bundle: Bundle | Plan,
+        bundle: Bundle | Sequence[Plan],
         source: Source,
         out: str | Path,
         *,
@@ -86,16 +85,15 @@ class Monitor(AbstractContextManager["Monitor"]):
         patient: Patient | None = None,
         open_engine: OpenEngine | None = None,
     ) -> None:
-        plan, self._clock, self._stop = (
-            bundle if isinstance(bundle, Plan) else None,
+        plans, self._clock, self._stop = (
+            [] if isinstance(bundle, Bundle) else bundle,
             clock or Clock(),
             threading.Event(),
         )
-        bundle, reading = (
-            (bundle.bundle, bundle.reading) if isinstance(bundle, Plan) else (bundle, reading or Reading())
-        )
-        reading.check(source)
-        self.preprocessing, self._overview, self._position = bundle.manifest.preprocessing, Overview(), Position()
+        if not isinstance(bundle, Bundle):
+            bundle, reading = plans[0].bundle.whole if plans[1:] else plans[0].bundle, plans[0].reading
+        (reading := reading or Reading()).check(source)
+        self.bundle, self._overview, self._position = bundle, Overview(), Position()
         self._realtime, self._engines, self.pushed = realtime, list[Running](), source.pushed
         if self.pushed:
             self.pushed.realtime = realtime
@@ -104,11 +102,11 @@ class Monitor(AbstractContextManager["Monitor"]):
                 self.study = _claimed(Study(out), opened)
                 self._overview = Overview.read(self.study)
                 self._position = resume_position(
-                    self.study, self._overview, source, reading, bundle.manifest, title, allow_change
+                    self.study, self._overview, source, reading, bundle, title, allow_change
                 )
             else:
                 refuse_occupied(Path(out))
-            plan = plan or resolve_plan(
+            self.plans = plans or resolve_plans(
                 bundle,
                 backend=backend,
                 precision=precision,
@@ -118,17 +116,16 @@ class Monitor(AbstractContextManager["Monitor"]):
                 policy=policy,
                 progress=progress,
             )
-            for spec in plan.engines:
-                waits = not realtime or (
-                    bool(source.watched) and spec is plan.engine
-                )  # No live frame waits for a screen.
+            for plan, spec in ((own, spec) for own in self.plans for spec in own.engines):
+                # No live frame waits for a screen, or for one model while another could flag it.
+                waits = not realtime or (bool(source.watched) and spec is plan.engine and not self.plans[1:])
                 self._engines.append((open_engine or self._supervised)(spec, waits, self._stop))
                 opened.callback(self._engines[-1].close)
-            self.plan, self.start = plan, start_event(plan, source, self._position, realtime)
+            self.start = start_event(bundle, self.plans, source, self._position, realtime)
             frames = FrameQueue.suited_to(source, realtime, max(engine.ready() for engine in self._engines))
             if not resume:
                 self.study = _claimed(Study.create(out, title, patient), opened)
-            self._connect(plan, source, frames, give_up_after)
+            self._connect(reading, source, frames, give_up_after)
             self._unused = opened.pop_all()
         if self.start.frames == 0:
             progress.note("The study holds all of this recording already.")
@@ -137,16 +134,21 @@ class Monitor(AbstractContextManager["Monitor"]):
         start = partial(Worker, spec, batches=not self._realtime)
         return Supervisor(start, realtime=self._realtime, waits=waits, clock=self._clock, stop=stop)
 
-    def _connect(self, plan: Plan, source: Source, frames: FrameQueue, give_up_after: float | None) -> None:
-        period = plan.reading.period
-        faults = Faults(self._position.time_s, live=source.live, period=period, flag_rate=plan.false_flag_rate)
-        self._reader = Reader(source, plan.reading, frames, faults, self._clock, self._stop, give_up_after)
+    def _connect(self, reading: Reading, source: Source, frames: FrameQueue, give_up_after: float | None) -> None:
+        plans, period, engines = self.plans, reading.period, iter(self._engines)
+        self._views = [plan.bundle.manifest.preprocessing for plan in plans]
+        self.mask_diameter = round(widest_mask(plans) * self._views[0].size)
+        """Of what is stored and shown, in the first model's pixels."""
+        rates = [rate for plan in plans if (rate := plan.false_flag_rate) is not None]
+        flag_rate = 1 - math.prod(1 - rate for rate in rates) if len(rates) == len(plans) else None
+        faults = Faults(self._position.time_s, live=source.live, period=period, flag_rate=flag_rate)
+        self._reader = Reader(source, reading, frames, faults, self._clock, self._stop, give_up_after)
         self._scorer = Scorer(
-            plan.stages(self._engines),
+            [plan.stages(engines, named=len(plans) > 1) for plan in plans],
             self._record,
             faults=faults,
-            findings=Findings(self._position.finding),
-            key_frames=KeyFrameSelector(self.preprocessing.mask_diameter, period),
+            first_finding=self._position.finding,
+            key_frames=KeyFrameSelector(self.mask_diameter, period),
             late_ms=1000 * period if self._realtime else math.inf,
             clock=self._clock,
             batches=not self._realtime,
@@ -165,7 +167,8 @@ class Monitor(AbstractContextManager["Monitor"]):
 
     def end_finding(self, finding: int) -> None:
         """Call this when a reader marks a finding, so that later flags open a new one. Safe from any thread."""
-        self._scorer.findings.marked(finding)
+        for own in self._scorer.findings:
+            own.marked(finding)
 
     @property
     def unexamined_share(self) -> float | None:
@@ -205,7 +208,7 @@ class Monitor(AbstractContextManager["Monitor"]):
         if self._used:
             raise HanetError("a Monitor runs once")
         self._used, left_open = True, self._position.left_open
-        self._record(entries([self.start, *([left_open.model_copy(update={"state": "closed"})] if left_open else [])]))
+        self._record(entries([self.start, *(each.model_copy(update={"state": "closed"}) for each in left_open)]))
         self._unused.pop_all()  # From here on, the threads close what they use.
         for job in (self._score, self._recorder.run, self._read):
             self._threads.append(threading.Thread(target=self._guarded, args=(job,), name="hanet", daemon=True))
@@ -231,7 +234,7 @@ class Monitor(AbstractContextManager["Monitor"]):
             self.stop()
 
     def _read(self) -> None:
-        self._reader.run(self.preprocessing, self._realtime, self._position)
+        self._reader.run(self._views, self._realtime, self._position)
 
     def _score(self) -> None:
         self._heard = self._clock.now()
@@ -241,7 +244,7 @@ class Monitor(AbstractContextManager["Monitor"]):
         self._reader.queue.close()
         for engine in self._engines:
             self._guarded(engine.close)
-        self._guarded(lambda: self._record(entries(self._scorer.findings.close())))
+        self._guarded(lambda: self._record(entries(self._scorer.close_findings())))
         ended = "interrupted" if self._error else self._reader.ended
         if self._ending and not self._error:
             if ended == "interrupted":
@@ -266,7 +269,7 @@ class Monitor(AbstractContextManager["Monitor"]):
                     self._record(entries(faults.set("source_lost", True, message, lost_s)))
                 case None if (self._realtime or source.live) and not seeking:
                     quiet_s = self._clock.now() - self._heard
-                    closed = self._scorer.findings.wait_until(faults.time_s + quiet_s) if source.live else []
+                    closed = self._scorer.close_findings(faults.time_s + quiet_s) if source.live else []
                     self._record(entries([*closed, *faults.waited(quiet_s)]))
             self._recorder.check()
 

@@ -1,6 +1,6 @@
-"""What will run: all that decides a flag on this device, resolved once from a bundle, options and a policy."""
+"""What will run: all that decides a model's flags on this device, resolved once from a bundle, options and a policy."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -41,6 +41,15 @@ class Plan:
     @property
     def bundle(self) -> Bundle:
         return self.engine.bundle
+
+    @property
+    def name(self) -> str:
+        """Among several models."""
+        return f"the {' and '.join(self.bundle.manifest.classes.flagged)} model"
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        return self.bundle.manifest.readout.thresholds_at(self.threshold)
 
     @property
     def engines(self) -> list[EngineSpec]:
@@ -121,18 +130,18 @@ class Plan:
             return 1 - verdict.specificity
         return 1 - tuned.specificity if tuned and tuned.value == self.threshold else None
 
-    def stages(self, running: Sequence[Running]) -> Stages:
-        """New ones, for one run. `running` has one for each of `engines`."""
+    def stages(self, running: Iterator[Running], named: bool = False) -> Stages:
+        """New ones, for one run. They take one of `running` for each of `engines`."""
         manifest, prefilter, screen = self.bundle.manifest, None, None
+        model, known = RunningModel(next(running), manifest.readout), Familiarity(self.profiles)
         if self.prefilter:
             mask_share = manifest.preprocessing.mask_share
             prefilter = Prefilter(self.prefilter.limits, self.threshold, self.reading.period, mask_share)
         if self.screen:
             own = self.screen.engine.bundle.manifest
-            small = RunningModel(running[1], own.classes, own.preprocessing)
+            small = RunningModel(next(running), own.readout, own.preprocessing)
             screen = Screen(small, self.screen.record.cut, self.threshold, Familiarity(own.known_profiles))
-        model, known = RunningModel(running[0], manifest.classes), Familiarity(self.profiles)
-        return Stages(model, Alarm(self.threshold, self.alarm), known, prefilter, screen)
+        return Stages(model, Alarm(self.threshold, self.alarm), known, prefilter, screen, self.name * named)
 
 
 def _with_fitted_shortcuts(engine: EngineSpec, threshold: float, reading: Reading, prefilter: bool) -> Plan:
@@ -220,3 +229,20 @@ def resolve_plan(
     for each in plan.engines if build else ():
         each.built(progress)
     return plan
+
+
+def resolve_plans(bundle: Bundle, **options: Any) -> list[Plan]:
+    """One for each of its models, from the options of `resolve_plan`."""
+    if bundle.models[1:] and options.get("threshold") is not None:
+        raise HanetError(f"each model of {bundle.path} has a threshold of its own: leave out --threshold")
+    return [resolve_plan(model, **options) for model in bundle.models]
+
+
+def standing_of(plans: Sequence[Plan]) -> Standing:
+    """The whole is verified when all are."""
+    return min((plan.standing for plan in plans), key=("failed verification", "unverified", "verified").index)
+
+
+def each_once(words: Iterable[object]) -> str:
+    """What several plans have, such as their precisions."""
+    return " + ".join(dict.fromkeys(str(word) for word in words if word))

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
@@ -42,7 +42,7 @@ class Reader:
         unread = not self.source.live or (watched and (watched.waiting or self._cut_short))
         return self._ended or ("interrupted" if unread else "stopped")
 
-    def run(self, preprocessing: Preprocessing, realtime: bool, start: Position) -> None:
+    def run(self, preprocessing: Sequence[Preprocessing], realtime: bool, start: Position) -> None:
         pushed, offset_s = self.source.pushed, start.time_s
         captures = self._reconnecting() if self.source.live and not pushed else None
         hurry = None if realtime or self.source.live else self.queue.runs_low

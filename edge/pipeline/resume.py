@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from ..bundle.manifest import Manifest
+from ..bundle.folder import Bundle
 from ..bundle.model import Preprocessing
 from ..core.clock import clock_was_set, seconds_between, utc_now
 from ..core.errors import HanetError
@@ -35,7 +35,7 @@ class Position:
     time_s: float = 0.0
     finding: int = 1
     gap_s: float | None = None
-    left_open: FindingEvent | None = None
+    left_open: Sequence[FindingEvent] = ()
     skip: int = 0
     """How many frames of a video to pass over, since the study holds them already."""
     done: frozenset[str] = frozenset()
@@ -61,7 +61,7 @@ def resume_position(
     overview: Overview,
     source: Source,
     reading: Reading,
-    manifest: Manifest,
+    bundle: Bundle,
     title: str | None,
     allow_change: bool,
 ) -> Position:
@@ -79,11 +79,11 @@ def resume_position(
     position = Position()
     if overview.runs:
         before = overview.runs[-1].start
-        if any(before.hashes.get(name, own) != own for name, own in manifest.model_hashes.items()):
-            changes.append(f"the model is another one ({manifest.model_name}, after {before.model})")
+        if any(before.hashes.get(name, own) != own for name, own in bundle.model_hashes.items()):
+            changes.append(f"the model is another one ({bundle.model_name}, after {before.model})")
         position = _after_a_gap(overview, source, _gap_s(study, overview.runs[-1].last_heard))
         try:
-            continued = _continued(position, study, overview, source, reading, manifest.preprocessing)
+            continued = _continued(position, study, overview, source, reading, bundle.models[0].manifest.preprocessing)
         except _OtherSourceError as error:
             changes.append(str(error))
         else:
@@ -123,7 +123,9 @@ def _gap_s(study: Study, last_heard: str) -> float:
 
 def _after_a_gap(overview: Overview, source: Source, gap_s: float) -> Position:
     time_s = overview.end_s + gap_s if overview.last or source.live else 0.0
-    return Position(overview.next_index, time_s, max(overview.findings, default=0) + 1, gap_s, overview.open)
+    return Position(
+        overview.next_index, time_s, max(overview.findings, default=0) + 1, gap_s, [*overview.opened.values()]
+    )
 
 
 def _continued(

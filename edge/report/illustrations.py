@@ -44,7 +44,8 @@ def illustrated(
             around = study.neighbours(finding["peak_index"]).items()
             finding["around"] = {step: shrunk(decode_jpeg(jpeg), THUMBNAIL, 75) for step, jpeg in around}
             finding["key"] = shrunk(frame, 480 if confirmed else 360, 80)
-            finding["heat"] = b"" if cam is None else heat_overlay(cam, frame)
+            own = study.heat_maps(finding["peak_index"]).get(finding["label"], cam)
+            finding["heat"] = b"" if own is None else heat_overlay([own], frame)
             if claim < in_print:
                 finding["outlined"] = shrunk(_outlined(frame, finding["heat"]), 480, 85)
     return shown

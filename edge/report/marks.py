@@ -59,16 +59,28 @@ def export_marks(studies: Sequence[Study], out: Path) -> dict[str, Any]:
             review, overview = Review.read(study), Overview.read(study)
             made_up = any(SYNTHETIC_RECORDING in run.start.warnings for run in overview.runs)
             synthetic |= made_up
-            for finding in all_findings(overview, review):
+            findings = all_findings(overview, review)
+            for finding in findings:
                 change, _ = review.marks.get(finding["id"], (None, None))
                 if not (change and change.value):
                     continue
                 index = change.frame_index if isinstance(change, DecisionChange) else change.subject
+                # A frame is not normal while another model's finding on it stands.
+                others = [
+                    f for f in findings if f["first_index"] <= index <= f["last_index"] and f["origin"] == "model"
+                ]
+                dismissed = finding["origin"] == "model" and change.value == "dismissed"
+                if dismissed and any(f["mark"] != "dismissed" for f in others if f is not finding):
+                    continue
                 if not (picture := study.picture(index)):
                     left_out += 1
                     continue
                 (folder / (name := f"study-{study.id}-frame-{index:06}.jpg")).write_bytes(picture[0])
-                label = "normal" if finding["origin"] == "model" and change.value == "dismissed" else finding["label"]
+                shown = {
+                    finding["label"],
+                    *(f["label"] for f in others if f["mark"] == "confirmed" and f["peak_index"] == index),
+                }
+                label = "normal" if dismissed else "; ".join(sorted(shown))
                 rows[name] = {"file": name, "label": label, "case": f"{'synthetic' if made_up else 'study'}-{study.id}"}
         if not rows:
             raise HanetError("no key frame has been confirmed or dismissed: mark the findings with `hanet review`")

@@ -55,7 +55,9 @@ def timeline(overview: Overview, from_s: float, to_s: float) -> str:
             for a, b in _runs(marked)
         )
 
-    level = f"{90 - 80 * (overview.runs[-1].start.threshold if overview.runs else 0.5):.1f}%"
+    start = overview.runs[-1].start if overview.runs else None
+    level = f"{90 - 80 * (start.threshold if start else 0.5):.1f}%"
+    line = f'<line class="threshold" x2="100%" y1="{level}" y2="{level}" stroke="#566070" stroke-dasharray="6 5"/>'
     label = f"Scores from {clock_time(from_s)} to {clock_time(to_s)}"
     ticks = "".join(f"<span>{clock_time(from_s + span * step / 4)[:-2]}</span>" for step in range(5))
     return (
@@ -67,7 +69,6 @@ def timeline(overview: Overview, from_s: float, to_s: float) -> str:
         + f'<svg y="10%" width="100%" height="80%" viewBox="0 0 {columns} 100" preserveAspectRatio="none">'
         + _bars("quiet", ((c, peaks[c]) for c in np.flatnonzero((peaks >= 0) & ~flagged & ~unfamiliar).tolist()))
         + _bars("flag", ((c, peaks[c]) for c in np.flatnonzero(flagged).tolist()))
-        + f'</svg><line class="threshold" x2="100%" y1="{level}" y2="{level}" stroke="#566070" stroke-dasharray="6 5"/>'
-        + "</svg>"
+        + f"</svg>{'' if start and start.models else line}</svg>"  # Several models have no one threshold.
         + f'<div class="ticks">{ticks}</div>'
     )

@@ -18,7 +18,7 @@ from ..core.clock import since_boot, utc_now
 from ..core.errors import HanetError, explained
 from ..core.files import make_file, make_folder, refuse_occupied, sha256_text, storable
 from ..core.locks import is_locked, locked
-from ..imaging.frames import Floats
+from ..imaging.frames import HeatMap
 from . import pictures
 from .events import Event
 from .formats import FORMAT_VERSION, begin_reading, begin_writing, budgets_reached, parse_event, version
@@ -35,7 +35,7 @@ class Entry:
 
     event: Event
     utc: str
-    key_frame: KeyFrame | None = None
+    key_frames: Sequence[KeyFrame] = ()
     frames: Sequence[Picture] = ()
     picture: Picture | None = None
     """A frame's own, for a live page. It is not masked, and is never stored."""
@@ -152,7 +152,7 @@ class Study:
         with self.reading() as database:
             return [row for row in database.execute(query) if row[0]]
 
-    def key_frame(self, finding: int) -> tuple[bytes, Floats]:
+    def key_frame(self, finding: int) -> tuple[bytes, HeatMap]:
         """A finding's key frame as a JPEG, and its heat map."""
         query = "SELECT jpeg, cam, cam_side FROM key_frames WHERE finding = ?"
         with self.reading() as database:
@@ -160,10 +160,15 @@ class Study:
                 return jpeg, pictures.heat_map(cam, side)
         raise HanetError(f"the study has no key frame for finding {finding}")
 
-    def picture(self, index: int) -> tuple[bytes, Floats | None] | None:
+    def picture(self, index: int) -> tuple[bytes, HeatMap | None] | None:
         """A frame as a JPEG if it is stored, with its heat map if it was flagged."""
         with self.reading() as database:
             return pictures.find(database, index)
+
+    def heat_maps(self, index: int) -> dict[str, HeatMap]:
+        """With several models: a frame's, by the label of each that flagged it."""
+        with self.reading() as database:
+            return pictures.labelled(database, index)
 
     def neighbours(self, index: int) -> dict[int, bytes]:
         """The stored pictures around a key frame, by their distance from it."""
@@ -208,8 +213,8 @@ class Study:
             database.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?)", rows)
             database.execute("REPLACE INTO last_written VALUES (1, ?, ?)", since_boot())
             for entry in entries:
-                if entry.key_frame or entry.frames:
-                    pictures.store(database, entry.key_frame, entry.frames)
+                if entry.key_frames or entry.frames:
+                    pictures.store(database, entry.key_frames, entry.frames)
         self._writer = database
 
     def close(self) -> None:

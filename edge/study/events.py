@@ -40,6 +40,18 @@ class _Event(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
+class ModelRun(_Event):
+    """One model of several. The start event's fields of these names are for the whole."""
+
+    model: str
+    backend: str
+    precision: str
+    threshold: float
+    thresholds: dict[str, float]
+    hashes: dict[str, str | None]
+    warnings: list[str]
+
+
 class StartEvent(_Event):
     type: Literal["start"] = "start"
     mode: Literal["stream", "scan"]
@@ -85,6 +97,9 @@ class StartEvent(_Event):
     """Those that raise a flag."""
     mask_share: float | None = None
     """The mask's diameter, as a share of a frame's side."""
+    thresholds: dict[str, float] = {}
+    """Of each class that raises a flag."""
+    models: list[ModelRun] = []
 
 
 class FrameEvent(_Event):
@@ -105,6 +120,14 @@ class FrameEvent(_Event):
     """Of its file, or else of its picture."""
     written: float | None = None
     """In a watched folder: when its file was written, in Unix time."""
+    scores: dict[str, float] | None = None
+    """Of each class that raises a flag, from the models that scored the frame."""
+    flags: dict[str, float] | None = None
+    """With several models: the label and the score of each that flags it."""
+
+    def flag_score(self, label: str) -> float | None:
+        """What it adds to an open finding with that label."""
+        return self.flags.get(label) if self.flags else self.score if self.flagged else None
 
 
 class FindingEvent(_Event):

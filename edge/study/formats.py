@@ -14,6 +14,7 @@ _TABLES = {
     "key_frames": "finding INTEGER PRIMARY KEY, frame_index INTEGER NOT NULL, jpeg BLOB NOT NULL, cam BLOB NOT NULL, "
     "cam_side INTEGER NOT NULL",
     "frames": "frame_index INTEGER PRIMARY KEY, jpeg BLOB NOT NULL, cam BLOB, cam_side INTEGER",
+    "heat_maps": "frame_index INTEGER, label TEXT, cam BLOB, cam_side INTEGER, PRIMARY KEY (frame_index, label)",
     "budgets_reached": "kind TEXT PRIMARY KEY, frame_index INTEGER NOT NULL",
     "changes": "id INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, utc TEXT NOT NULL, json TEXT NOT NULL",
     "patients": "id INTEGER PRIMARY KEY, utc TEXT NOT NULL, json TEXT NOT NULL",

@@ -30,21 +30,21 @@ class KeyFrameSelector:
         self._unkept: deque[Picture] = deque(maxlen=self._reach)
         self._keep_until = -1
 
-    def choose(self, picture: Picture | None, finding: FindingEvent | None) -> tuple[KeyFrame | None, list[Picture]]:
-        """Take the next frame, and the finding that is open after it."""
+    def choose(self, picture: Picture | None, *findings: FindingEvent | None) -> tuple[list[KeyFrame], list[Picture]]:
+        """Take the next frame, and each model's finding that is open after it."""
         if picture is None:
-            return None, []
-        if not (finding and finding.last_index == picture.index and picture.cam is not None):
-            if picture.index <= self._keep_until:
-                return None, [self._context(picture)]
+            return [], []
+        index, cam, cams = picture.index, picture.cam, picture.cams
+        if not (flagging := [each for each in findings if each and each.last_index == index]) or cam is None:
+            if index <= self._keep_until:
+                return [], [self._context(picture)]
             self._unkept.append(picture)
-            return None, []
+            return [], []
         before = [self._context(each) for each in self._unkept if picture.index - each.index <= self._reach]
         self._unkept.clear()
         self._keep_until, frame = picture.index + self._reach, visible(picture, self._mask_diameter)
-        if finding.peak_index == picture.index:
-            return KeyFrame(finding.id, picture.index, frame, picture.cam), before
-        return None, [*before, Picture(picture.index, frame, picture.cam)]
+        keys = [KeyFrame(f.id, index, frame, cams.get(f.label, cam), cams) for f in flagging if f.peak_index == index]
+        return keys, before if keys else [*before, Picture(index, frame, cam, cams=cams)]
 
     def _context(self, picture: Picture) -> Picture:
         return Picture(picture.index, visible(picture, self._mask_diameter))

@@ -54,7 +54,8 @@ class Overview:
         self.counts: Counter[str] = Counter()
         self.last: FrameEvent | None = None
         self.last_utc = ""
-        self.open: FindingEvent | None = None
+        self.opened: dict[int, FindingEvent] = {}
+        """The findings that are open: at most one for each model."""
         self.end_s = 0.0
         self.times, self.scores, self.flags = array("f"), array("f"), array("b")
         """Of the frames that were scored or, with a score of NaN, skipped."""
@@ -117,7 +118,9 @@ class Overview:
                 self._frame(event, utc)
             case FindingEvent():
                 self.findings[event.id] = event
-                self.open = event if event.state == "open" else None
+                self.opened[event.id] = event
+                if event.state != "open":
+                    del self.opened[event.id]
             case FaultEvent():
                 self._fault(event, utc)
             case SummaryEvent():
@@ -144,11 +147,21 @@ class Overview:
             self.unreadable_names.append(event.name)
         if event.flagged and event.name:
             self.flagged_names[event.index] = event.name
-        if event.status in ("scored", "skipped"):
+        if (examined := event.status in ("scored", "skipped")) or event.flagged:
             self.times.append(event.time_s)
-            self.scores.append(math.nan if event.score is None else event.score)
+            self.scores.append(
+                max((event.flags or {}).values(), default=math.nan) if event.score is None else event.score
+            )
             self.flags.append(bool(event.flagged))
-        elif event.reason and event.reason.endswith(UNCOUNTED):
+        if not examined:
+            self._unexamined(event, utc)
+        # A finding's own events come when it opens and closes. One that a crash left open is whole all the same.
+        for number, finding in self.opened.items():
+            if (score := event.flag_score(finding.label)) is not None:
+                self.opened[number] = self.findings[number] = extended(finding, event.index, event.time_s, score)
+
+    def _unexamined(self, event: FrameEvent, utc: str) -> None:
+        if event.reason and event.reason.endswith(UNCOUNTED):
             self.gaps.append(Gap(event.status, event.reason, utc, event.time_s, None, length_known=False))
         else:
             gap = self._latest.get(event.status)
@@ -156,9 +169,6 @@ class Overview:
                 gap = self._latest[event.status] = Gap(event.status, event.reason or "", utc, event.time_s, None)
                 self.gaps.append(gap)
             gap.to_s, gap.frames = self.end_s, gap.frames + 1
-        # A finding's own events come when it opens and closes. One that a crash left open is whole all the same.
-        if self.open and event.flagged and event.score is not None:
-            self.open = self.findings[self.open.id] = extended(self.open, event.index, event.time_s, event.score)
 
     def _fault(self, event: FaultEvent, utc: str) -> None:
         time_s = self.end_s if event.time_s is None else event.time_s
@@ -188,7 +198,7 @@ class Overview:
         if not self.runs:
             return
         self._end_faults()
-        self.open, before = None, self.runs[-1]
+        self.opened, before = {}, self.runs[-1]
         lost, self._lost_end = self._lost_end, None
         if start.continues and lost and lost in self.gaps:  # This run reads that end, or loses it again.
             self.gaps.remove(lost)

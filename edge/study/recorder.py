@@ -18,7 +18,7 @@ _BACKLOG_PICTURES = 256
 
 
 def _flagged_pictures(entry: Entry) -> int:
-    return (entry.key_frame is not None) + sum(each.cam is not None for each in entry.frames)
+    return len(entry.key_frames) + sum(each.cam is not None for each in entry.frames)
 
 
 class Recorder:
@@ -49,14 +49,14 @@ class Recorder:
             for entry in news:
                 if isinstance(entry.event, FrameEvent):
                     self._time_s = entry.event.time_s
-                self._pictures += self._failing * ((entry.key_frame is not None) + len(entry.frames))
+                self._pictures += self._failing * (len(entry.key_frames) + len(entry.frames))
                 if len(self._unstored) >= _BACKLOG:
                     self._lost += 1
                 elif self._pictures > _BACKLOG_PICTURES:
                     self._lost += _flagged_pictures(entry)
                     self._unstored.append(Entry(entry.event, entry.utc))
                 else:
-                    self._unstored.append(Entry(entry.event, entry.utc, entry.key_frame, entry.frames))
+                    self._unstored.append(Entry(entry.event, entry.utc, entry.key_frames, entry.frames))
             self._due |= bool(news)
             self._changed.notify_all()
 
@@ -97,7 +97,7 @@ class Recorder:
     def _store(self, batch: list[Entry]) -> None:
         room, kept = Room.at(self._study.path.parent), batch
         if at_reserve := not room.takes_pictures(again=self._at_reserve):
-            kept = [Entry(each.event, each.utc, each.key_frame if room.takes_key_frames else None) for each in batch]
+            kept = [Entry(each.event, each.utc, each.key_frames if room.takes_key_frames else ()) for each in batch]
         self._study.append(kept)
         with self._changed:
             self._lost += sum(map(_flagged_pictures, batch)) - sum(map(_flagged_pictures, kept))

@@ -144,7 +144,7 @@ class Bed:
             monitor = opened(source, patient)
             begun = Latest(
                 study=monitor.study.path.parent.name,
-                bundle=monitor.plan.bundle.path.resolve(),
+                bundle=monitor.bundle.path.resolve(),
                 source_id=source_id,
                 files=None if files is None else len(files),
                 leftovers=aside.study.path.parent.name if aside else None,

@@ -17,7 +17,7 @@ from ..hospital.metrics import Metrics
 from ..hospital.notifier import Notifier
 from ..inference.policy import Policy
 from ..pipeline.monitor import Monitor
-from ..pipeline.plan import Plan, resolve_plan
+from ..pipeline.plan import Plan, resolve_plans
 from ..sources import Source
 from ..study.database import Patient
 from .bed import Bed, Hearer
@@ -34,7 +34,7 @@ class _Remembering(Policy):
     checked: dict[Bundle, str | None] = field(default_factory=dict)
 
     def signer(self, bundle: Bundle) -> str | None:
-        if bundle not in self.checked:
+        if (bundle := bundle.whole) not in self.checked:
             self.checked[bundle] = Policy.signer(self, bundle)
         if self.trust or bundle.installed_key:
             check_manifest(bundle)  # Its screen's is read from the disk each time.
@@ -62,40 +62,41 @@ class Ward(ExitStack):
         with ExitStack() as opened:
             opened.callback(lambda: self._installed.close())
             for bed in {bed.reading.crop: bed for bed in config.beds}.values():
-                self._plan(bed)
+                self._plans(bed)
             make_folder(config.studies)
             (config.studies / ".lock").touch()
             opened.enter_context(locked(config.studies / ".lock", f"another ward is recording in {config.studies}"))
             self.enter_context(opened.pop_all())
         self.callback(self.stop)
 
-    def _plan(self, bed: BedConfig, release: Path | None = None) -> Plan:
+    def _plans(self, bed: BedConfig, release: Path | None = None) -> list[Plan]:
         """By default, of the release that is installed now."""
         found, options = Bundle(release or self._config.bundle), self._config.model_dump(include=_OPTIONS)
         with self._loading:
             known = self._releases.get(found.path.resolve())
-            bundle = known if known and known.manifest == found.manifest else found
+            same = known and [each.manifest for each in known.models] == [each.manifest for each in found.models]
+            bundle = known if known and same else found
             progress = SILENT if bundle is known else self._progress
-            plan = resolve_plan(bundle, reading=bed.reading, policy=self._policy, progress=progress, **options)
+            plans = resolve_plans(bundle, reading=bed.reading, policy=self._policy, progress=progress, **options)
             self._releases[bundle.path.resolve()] = bundle
             if release is None:
-                self._keep_loaded(plan)
-        return plan
+                self._keep_loaded(plans)
+        return plans
 
-    def _keep_loaded(self, plan: Plan) -> None:
+    def _keep_loaded(self, plans: list[Plan]) -> None:
         with ExitStack() as shares:
-            for spec in plan.engines:
+            for spec in (spec for plan in plans for spec in plan.engines):
                 shares.callback(self._pool.share(0, spec, False, threading.Event()).close)
             earlier, self._installed = self._installed, shares.pop_all()
         earlier.close()
 
     def _open(self, bed: BedConfig, source: Source, study: Path, whose: Path | Patient) -> Monitor:
-        plan = self._plan(bed, whose if isinstance(whose, Path) else None)
+        plans = self._plans(bed, whose if isinstance(whose, Path) else None)
         options: dict[str, Any] = (
             {"resume": True} if isinstance(whose, Path) else {"title": whose.title, "patient": whose}
         )
         shared = partial(self._pool.share, bed.reading.period)
-        monitor = Monitor(plan, source, study, realtime=True, open_engine=shared, **options)
+        monitor = Monitor(plans, source, study, realtime=True, open_engine=shared, **options)
         if self._notifier:
             monitor.listen(self._notifier.listener(study=monitor.study.id, bed=bed.name))
         return monitor

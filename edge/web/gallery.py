@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from ..core.errors import HanetError
-from ..imaging.frames import Floats, encode_jpeg
+from ..imaging.frames import Floats, HeatMap, encode_jpeg
 from ..report.pictures import decode_jpeg, heat_overlay, likeness, near_duplicates
 from ..study import pictures
 from ..study.database import Study
@@ -21,11 +21,11 @@ class FrameGallery:
         self._patterns: dict[int, Floats] = {}
 
     def keep(self, key: pictures.KeyFrame) -> None:
-        if self._keys and self._keys[-1].finding == key.finding:
-            self._keys.pop()
+        others = (each for each in self._keys if each.finding != key.finding)
+        self._keys = deque(others, _KEPT_KEY_FRAMES)
         self._keys.append(key)
 
-    def _stored(self, index: int) -> tuple[bytes, Floats | None] | None:
+    def _stored(self, index: int) -> tuple[bytes, HeatMap | None] | None:
         with suppress(HanetError):  # The disk has failed, and the page says so already.
             if found := self._study.picture(index):
                 return found
@@ -37,9 +37,15 @@ class FrameGallery:
         played = self.playback.jpeg(index) if self.playback and (not stored or stored[1] is None) else None
         return played or (stored[0] if stored else None)
 
-    def outline(self, index: int) -> bytes:
-        jpeg, cam = self._stored(index) or (b"", None)
-        return b"" if cam is None else heat_overlay(cam, decode_jpeg(jpeg))
+    def outline(self, index: int, label: str | None = None) -> bytes:
+        """Where several models flagged it: of the one with that label, or else of them all."""
+        (jpeg, cam), cams = self._stored(index) or (b"", None), {}
+        with suppress(HanetError):
+            cams = self._study.heat_maps(index)
+        cams = cams or next((dict(key.cams) for key in list(self._keys) if key.index == index), {})
+        if cam is None:
+            return b""
+        return heat_overlay([cams[label]] if label in cams else list(cams.values()) or [cam], decode_jpeg(jpeg))
 
     def available(self, first: int, last: int) -> set[int]:
         found = {key.index for key in list(self._keys)}

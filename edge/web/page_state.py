@@ -93,7 +93,7 @@ class PageState:
 
     @classmethod
     def following(cls, monitor: Monitor) -> "PageState":
-        state = cls(monitor.study, monitor.preprocessing.mask_diameter)
+        state = cls(monitor.study, monitor.mask_diameter)
         run = weakref.ref(monitor)  # It holds the state, which would otherwise keep both after the run.
         state.marking = lambda finding: alive.end_finding(finding) if (alive := run()) else None
         state.outside_mask = lambda: alive.unexamined_share if (alive := run()) else None
@@ -105,8 +105,8 @@ class PageState:
 
     def _add(self, event: Event, utc: str) -> None:
         self._overview.add(event, utc)
-        if finding := event if isinstance(event, FindingEvent) else self._overview.open:
-            self._touch(finding.id)
+        for finding in [event.id] if isinstance(event, FindingEvent) else self._overview.opened:
+            self._touch(finding)
 
     def _touch(self, finding: FindingId) -> None:
         self._touched[finding] = self.version
@@ -127,8 +127,8 @@ class PageState:
                         self._latencies.append(event.latency_ms)
                 elif event.type == "summary":
                     self._state = "interrupted" if event.ended == "interrupted" else "finished"
-                if entry.key_frame:
-                    self.gallery.keep(entry.key_frame)
+                for key in entry.key_frames:
+                    self.gallery.keep(key)
         self.changed()
 
     def refresh(self) -> None:
@@ -210,6 +210,7 @@ class PageState:
         with self._lock:
             overview, frame = self._overview, self._frame
             start = overview.runs[-1].start if overview.runs else None
+            opened = [finding.model_dump() for finding in overview.opened.values()]
             return row | {
                 "live": self.live,
                 "start": start and start.model_dump(),
@@ -218,7 +219,8 @@ class PageState:
                 "quiet_s": time.monotonic() - self._heard if self.live and self._state == "recording" else 0,
                 "faults": {kind: gap.reason for kind, gap in overview.faults.items()},
                 "counts": dict(overview.counts),
-                "open": overview.open and overview.open.model_dump(),
+                "open": opened[-1] if opened else None,
+                "also_open": opened[:-1],
                 "decided": row["finding_count"] - row["to_review"],
                 "unfamiliar": overview.unfamiliar.total(),
                 "gaps": len(overview.gaps),
@@ -253,8 +255,9 @@ class PageState:
         if picture and frame:
             shown = visible(picture, self._mask_diameter)
             state |= {"frame": frame.model_dump(), "picture": data_url(shrunk(shown, 640, 80))}
-            if picture.cam is not None and frame.score is not None:
-                state["heat"] = data_url(heat_overlay(picture.cam, shown, bool(frame.flagged)))
+            if picture.cam is not None and (frame.score is not None or frame.flagged):
+                cams = list(picture.cams.values()) or [picture.cam]
+                state["heat"] = data_url(heat_overlay(cams, shown, bool(frame.flagged)))
         return state
 
     def latest_frame(self) -> Image | None:

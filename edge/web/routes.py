@@ -166,7 +166,7 @@ class StudyPage:
 
     async def picture(self, request: web.Request) -> web.Response:
         gallery, is_outline = self._own(request.query.get("study")).gallery, request.match_info["kind"] == "png"
-        read = gallery.outline if is_outline else gallery.jpeg
+        read = functools.partial(gallery.outline, label=request.query.get("label")) if is_outline else gallery.jpeg
         if not (content := await asyncio.to_thread(read, int(request.match_info["index"]))):
             raise web.HTTPNotFound
         return web.Response(body=content, content_type="image/png" if is_outline else "image/jpeg")

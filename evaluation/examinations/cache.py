@@ -122,6 +122,7 @@ class ScoreCache:
     def _file(self, recording: Path) -> Path:
         """Named by all that its content depends on."""
         plan, model = self.plan, [*self.plan.engine.built().key, self.bundle.manifest.classes.model_dump_json()]
+        model += map(repr, self.bundle.manifest.readout.by_class.items())
         if plan.prefilter or plan.screen:
             model += [repr(plan.threshold), *plan.shortcuts.values(), *(p.model_dump_json() for p in plan.profiles)]
         return (

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ...edge.backends.base import score_of
 from ...edge.bundle.manifest import AlarmRule
+from ...edge.bundle.readout import score_of
 from ...edge.imaging.descriptors import view_changed
 from ...edge.imaging.frames import Floats
 from ...edge.pipeline.findings import CLOSE_AFTER_S, LONGEST_S, TIME_TOLERANCE_S

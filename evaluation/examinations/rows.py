@@ -13,6 +13,7 @@ from ...edge.sources import is_image, visible_files
 from ..label_columns import LabelColumns
 from ..label_rows import LabelOptions, file_names
 from ..labels import label_kinds
+from ..places import SUFFIXES
 from ..tables import TABLE_SUFFIXES, key, read_table
 from .numbering import as_positions
 from .spans import FIRST, FRAME, NOTHING, TIME, Spans
@@ -109,7 +110,7 @@ class _Recordings:
 
 def names_recordings(path: Path, options: LabelOptions) -> bool:
     """Whether a label file is for recordings that are at hand, and not for single images."""
-    if path.is_dir():
+    if path.is_dir() or path.suffix.lower() in SUFFIXES:
         return False
     try:
         table = read_table(path, (*FIRST, *FRAME, *TIME), options.sheet)

@@ -158,11 +158,11 @@ class ScoringJob:
 
         with ExitStack() as opened:
             engines = [InProcess(opened.enter_context(spec.open(progress))) for spec in plan.engines]
-            scorer = Scorer(plan.stages(engines), lambda news: None, batches=True, every_frame=True)
+            scorer = Scorer([plan.stages(iter(engines))], lambda news: None, batches=True, every_frame=True)
             for frame in progress.track(judged(scorer), f"Scoring {self.recording.name}", source.count):
                 arrival, event = frame.arrival, frame.event
                 assert event is not None
-                outcome = frame.scored.outcome() if frame.scored else Outcome("unreadable")
+                outcome = frame.prepared[0].scored.outcome() if frame.prepared else Outcome("unreadable")
                 score = math.nan if outcome.score is None else outcome.score
                 if outcome.score is None and not (arrival.reason or "").startswith(BLANK):
                     failed.append(arrival.name or f"frame {arrival.index}")

@@ -31,6 +31,7 @@ class Scorer {
         std::ifstream text(folder / "contract.json");
         if (!text) throw std::runtime_error(folder.string() + " has no contract.json");
         contract_ = nlohmann::json::parse(text);
+        if (contract_.contains("models")) throw std::runtime_error("it holds several models: give the folder of one");
         if (contract_["engine"]["backend"] != "openvino") throw std::runtime_error("its engine is not OpenVINO's");
         std::ifstream engine(folder / contract_["engine"]["file"].get<std::string>(), std::ios::binary);
         // Left to itself, OpenVINO computes in 16 bits where it can, which is not what was verified.
@@ -70,7 +71,21 @@ class Scorer {
         cv::resize(square, frame, frame.size(), 0, 0, bilinear || side < size ? cv::INTER_LINEAR : cv::INTER_AREA);
         request_.infer();
         const float* logits = request_.get_tensor("logits").data<float>();
-        return double(logits[1]) - logits[0];
+        const auto& shifts = contract_["tensors"]["class_shifts"];
+        if (shifts.empty()) return double(logits[1]) - logits[0];
+        // Each class has a threshold of its own, and its shift brings that to the model's.
+        const std::vector<std::string> names = contract_["classes"]["names"];
+        double highest = -INFINITY;
+        for (size_t own = 0; own < names.size(); ++own) {
+            if (!shifts.contains(names[own])) continue;
+            double against = 0;
+            for (size_t other = 0; other < names.size(); ++other)
+                if (other != own) against += std::exp(double(logits[2 + other]) - logits[2 + own]);
+            const double odds = contract_["classes"]["multi_label"] ? logits[2 + own] : -std::log(against);
+            if (std::isnan(odds)) return odds;
+            highest = std::max(highest, odds + shifts[names[own]].get<double>());
+        }
+        return highest;
     }
 
     nlohmann::json contract_;

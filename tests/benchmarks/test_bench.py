@@ -157,7 +157,7 @@ def test_each_stage_is_charged_the_time_that_it_takes(float_bundle, tmp_path, mo
         monkeypatch.setattr(owner, name, taking(seconds, getattr(owner, name)))
     source = Source(write_images(tmp_path / "frames", some_frames(3)))
     with monitoring.TimedMonitor(source, None) as monitor:
-        monitor.load(None, resolve_plan(float_bundle))
+        monitor.load([None], [resolve_plan(float_bundle)])
         for period in (0, 0.5):
             monitor.turn(3, period)
         monitor.time_a_batch()

@@ -4,7 +4,7 @@ from tools import hanet, hanet_json
 
 from hanet.calibration.threshold import lesions_needed, threshold_for
 from hanet.edge import Bundle
-from hanet.edge.backends.base import score_of
+from hanet.edge.bundle.readout import score_of
 
 LOG_ODDS = np.array([4.0, 3, 2, 1, -1, 0.8, -2, -3])
 TRUTH = np.arange(8) < 5

@@ -51,7 +51,7 @@ export const openFlag = (state, link) => state?.live && !link.dead && !ended(sta
 export function banner(state, link) {
   const found = troubles(state, link);
   const open = openFlag(state, link);
-  const flag = open ? `▲ ${open.label.toUpperCase()} FLAG: finding ${open.id}` : "";
+  const flag = open ? [open, ...(state.also_open ?? [])].map((each) => `▲ ${each.label.toUpperCase()} FLAG: finding ${each.id}`).join(" ") : "";
   if (found.length) return ["fault", `⚠ ${found[0][0]}${flag && " " + flag}`, [...new Set(found.map(([, words]) => words))].join("; ")];
   if (open) return ["flag", flag, `peak score ${open.peak_score.toFixed(2)}, since ${clockTime(open.first_time_s)}${state.frame.flagged ? "" : ". The live frame is not flagged"}`];
   const gaps = state.gaps ? `${counted(state.gaps, "gap")} in what was examined: see Details. ` : "";
@@ -62,13 +62,18 @@ export function banner(state, link) {
   return ["still", standing ?? "Review", gaps + unfamiliar + (standing ? "It does not cover the whole examination." : "")];
 }
 
+function thresholds(start) {
+  const each = Object.entries(start.thresholds ?? {}).map(([name, value]) => `${name} ${value.toFixed(2)}`);
+  return each.length > 1 ? `thresholds ${each.join(", ")}` : `threshold ${start.threshold.toFixed(2)}`;
+}
+
 // Each cell's name, its value, and whether that is bad.
 export function health(state, link) {
   const { start, faults, counts, latency_ms: latency } = state, unknown = link.dead || ended(state);
   const sourceFault = ["source_lost", "silent", "frozen", "blank", "damaged"].find((kind) => kind in faults);
   const late = latency > 1000 / start?.fps, skipped = counts.skipped ?? 0;
   return [
-    start && [`${start.backend} ${start.precision.toUpperCase()}, threshold ${start.threshold.toFixed(2)}`, state.warnings.join("; ") || "no warnings", state.warnings.length],
+    start && [`${start.backend} ${start.precision.toUpperCase()}, ${thresholds(start)}`, state.warnings.join("; ") || "no warnings", state.warnings.length],
     ...(state.live ? [
       [`Source: ${start?.source.join(", ") ?? ""}`, unknown ? "unknown" : FAULTS[sourceFault] ?? (state.frame ? "receiving" : "waiting"), unknown || sourceFault],
       ["Latency", unknown || latency === null ? "unknown" : `${Math.round(latency)} ms${late ? ", late" : ""}`, unknown || late],

@@ -37,7 +37,7 @@ export function fillScreen() {
   (app.wide ? document.documentElement.requestFullscreen?.() : document.exitFullscreen?.())?.catch(() => {});
 }
 
-const result = (row) => (row.score === null ? row.status : `score ${row.score.toFixed(2)}${row.flagged ? ", FLAGGED" : ""}${row.unfamiliar ? ", unfamiliar" : ""}`);
+const result = (row) => `${row.score === null ? row.status : `score ${row.score.toFixed(2)}`}${row.flagged ? ", FLAGGED" : ""}${row.unfamiliar && row.score !== null ? ", unfamiliar" : ""}`;
 
 function absence(row) {
   const { recording } = app.state;
@@ -47,7 +47,8 @@ function absence(row) {
 }
 
 function Stored() {
-  const { frame } = place, row = frameAt(frame), [picture, outline] = [pictureAt(frame), pictureAt(frame, "png")];
+  const { frame } = place, row = frameAt(frame), picture = pictureAt(frame), own = finding(place.selected);
+  const outline = pictureAt(frame, "png") + (app.state.start?.models?.length && within(own, frame) ? `&label=${encodeURIComponent(own.label)}` : "");
   if (row?.picture === false || isMissing(picture)) return html`<p class="absent">${row?.picture ? "The picture cannot be fetched." : absence(row)}</p>`;
   return html`
     <img key=${picture} id="picture" src=${picture} alt="Frame ${frame}" draggable=${false} fetchpriority="high" onLoad=${redraw} onError=${noteMissing} />

@@ -16,7 +16,7 @@ from tools import FakeClock, InlineWorker, ScriptedEngine, hanet, hanet_events, 
 from touchy_backend import HalfAnswering
 
 from hanet.edge import Study
-from hanet.edge.bundle.model import Classes
+from hanet.edge.bundle.readout import Readout
 from hanet.edge.imaging.frames import encode_jpeg
 from hanet.edge.inference.running import EngineError
 from hanet.edge.inference.supervisor import Supervisor
@@ -154,7 +154,7 @@ def test_a_scan_waits_out_the_pause_between_restarts():
     clock, log_odds = FakeClock(), iter([None] * 4 + [3])
     engine = ScriptedEngine(lambda frame: next(log_odds) + 0)
     supervisor = Supervisor(lambda: InlineWorker(engine), realtime=False, waits=True, clock=clock, stop=None)
-    model = RunningModel(supervisor, Classes())
+    model = RunningModel(supervisor, Readout())
     outcomes = [Request(model, some_frames(1)[0]).outcome() for _ in range(3)]  # Each is tried twice.
     assert all(outcome.reason.startswith("the engine failed") for outcome in outcomes[:2])
     assert (outcomes[2].score, clock.time) == (pytest.approx(1 / (1 + np.exp(-3))), 110)

@@ -152,7 +152,7 @@ def test_five_seconds_of_frozen_or_blank_input_is_a_fault(kind, stuck):
     seen = [
         (i, event.kind, event.state)
         for i, small in enumerate(inputs)
-        for event in faults.picture(Arrival(i, i / 2, None, 0, small=small))
+        for event in faults.picture(Arrival(i, i / 2, None, 0, views=() if small is None else [(small, small)]))
     ]
     assert seen == [(10, kind, "began"), (12, kind, "ended")]
 
@@ -162,7 +162,7 @@ def test_a_resting_capsule_is_not_frozen(study):
     assert not [
         event
         for i in range(20)
-        for event in faults.picture(Arrival(i, i / 2, None, 0, small=small_copy(study.render(shot, i))))
+        for event in faults.picture(Arrival(i, i / 2, None, 0, views=[(small_copy(study.render(shot, i)),) * 2]))
     ]
 
 
@@ -176,7 +176,7 @@ def test_pacing_does_not_drift_though_every_wait_overshoots():
 def test_at_most_two_frames_wait_and_the_oldest_gives_way():
     frame_queue = FrameQueue(STREAM_QUEUE)
     for index in range(6):
-        frame_queue.put(Arrival(index, 0, None, 0, frame=None if index == 1 else FRAMES[0]))
+        frame_queue.put(Arrival(index, 0, None, 0, views=() if index == 1 else [(FRAMES[0], FRAMES[0])]))
     taken = [frame_queue.take(0) for _ in range(6)]
     assert [(a.index, a.dropped, a.frame is not None) for a in taken] == [
         (0, True, False),

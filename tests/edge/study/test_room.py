@@ -33,7 +33,7 @@ def test_pictures_stop_at_the_reserve_with_a_fault_and_events_and_marks_go_on(di
     threading.Thread(target=recorder.run, daemon=True).start()
     for step, free in enumerate((1000, 999, 499, 1050, 1100)):
         disk.free, key = free * MB, KeyFrame(step, 10 + step, FRAME, CAM)
-        recorder.add([Entry(frame_event(step), "", key, [Picture(step, FRAME, CAM)])])
+        recorder.add([Entry(frame_event(step), "", [key], [Picture(step, FRAME, CAM)])])
         while shown.get(timeout=20) != frame_event(step):
             pass
         store(study, change("note", step, "seen"))

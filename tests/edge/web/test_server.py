@@ -156,7 +156,7 @@ def test_frames_that_the_disk_lost_are_a_gap():
 def test_the_heat_map_lies_where_the_evidence_is():
     cam = np.full((12, 12), -1.0)
     cam[3, 8] = 50
-    alpha = cv2.imdecode(np.frombuffer(heat_overlay(cam, FRAME), np.uint8), cv2.IMREAD_UNCHANGED)[..., 3]
+    alpha = cv2.imdecode(np.frombuffer(heat_overlay([cam], FRAME), np.uint8), cv2.IMREAD_UNCHANGED)[..., 3]
     centre = np.argwhere(alpha).mean(0)
     assert centre * 12 / len(alpha) == pytest.approx([3.5, 8.5], abs=0.2)
     assert alpha[tuple(centre.astype(int))] == 0

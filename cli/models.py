@@ -1,0 +1,48 @@
+"""`hanet combine`, and how a command goes through the models of such a bundle."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument
+
+from ..edge import Bundle, combine
+from ..edge.bundle.folder import short_name
+from .command import command
+from .options import NewFolder
+from .terminal import Terminal
+
+
+def each_model(
+    terminal: Terminal, bundle: Bundle, job: Callable[[Bundle], dict[str, Any]], only: Iterable[Bundle] | None = None
+) -> list[dict[str, Any]]:
+    """Of several, each result has its model's `folder`."""
+    if not bundle.models[1:]:
+        return [job(bundle)]
+    results = []
+    for model in only or bundle.models:
+        terminal.say(f"\n{short_name(model.path)}, which flags {' and '.join(model.manifest.classes.flagged)}", "bold")
+        results.append({"folder": model.path.name} | job(model))
+    return results
+
+
+def as_result(results: list[dict[str, Any]], **whole: object) -> dict[str, Any]:
+    return whole | {"models": results} if "folder" in results[0] else results[0]
+
+
+@command("hanet combine ulcer-bundle bleeding-bundle --out both")
+def combine_command(
+    terminal: Terminal,
+    bundles: Annotated[list[Path], Argument(metavar="BUNDLE...", help="Models that flag different classes.")],
+    out: NewFolder,
+) -> None:
+    """Make one bundle of several models. Every frame then goes to them all, in one study."""
+    whole = combine(list(map(Bundle, bundles)), out)
+    rows = [
+        {"folder": each.path.name, "model": each.manifest.title, "flags": each.manifest.classes.flagged}
+        for each in whole.models
+    ]
+    terminal.table(list(rows[0]), [[out / str(r["folder"]), r["model"], ", ".join(r["flags"])] for r in rows])
+    terminal.warn(whole.warnings)
+    terminal.say(f"Wrote {out}. It is not signed, and is verified where all its models are: see `hanet info {out}`.")
+    terminal.result({"bundle": str(out), "models": rows, "warnings": whole.warnings})
