@@ -135,6 +135,5 @@ class Evaluator:
         skipped = screened_out(screen, known, self.frames, self._progress)
         log_odds = behind_screen(self._latest, skipped, self._bundle.threshold)
         own = alone.model_dump(include={"margin_shift", "margin_deviation"})
-        return self._judged(log_odds, self._skipped(score_of(self._latest))).model_copy(update=own), float(
-            skipped.mean()
-        )
+        judged = self._judged(log_odds, self._skipped(score_of(self._latest)))
+        return judged.model_copy(update=own), float(skipped.mean())

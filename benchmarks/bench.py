@@ -29,7 +29,7 @@ from ..edge.inference.engines import EngineSpec, choose_engine, median_latencies
 from ..edge.inference.running import Running
 from ..edge.inference.screens import screen_for
 from ..edge.inference.worker import Job
-from ..edge.pipeline.plan import each_once, resolve_plan
+from ..edge.pipeline.plan import each_once, plan_for
 from ..edge.pipeline.screen import AUDIT_EVERY
 from ..evaluation.baselines import HAND_CRAFTED, BagOfWords
 from ..evaluation.labels import LabelledSet, read_labels
@@ -225,7 +225,7 @@ class _Bench:
         on_cpu = contender.facts["processor"] == machine.cpu_name()
         meter = None if self.meter and self.meter.gpu_only and on_cpu else self.meter
         specs = [job if isinstance(job, EngineSpec) else reference_spec(contender.bundle) for job in contender.jobs]
-        plans = [resolve_plan(s.bundle, backend=s.backend.name, precision=s.precision, prefilter=False) for s in specs]
+        plans = [plan_for(spec, prefilter=False) for spec in specs]
         contender.pipeline = stack.enter_context(TimedMonitor(self.source, meter))
         contender.pipeline.load(contender.jobs, plans)
 

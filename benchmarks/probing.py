@@ -16,7 +16,7 @@ from ..edge import Progress, Source
 from ..edge.backends import get_backend
 from ..edge.core.errors import first_line
 from ..edge.inference.engines import EngineSpec
-from ..edge.pipeline.plan import resolve_plan
+from ..edge.pipeline.plan import plan_for
 from ..evaluation.labels import read_labels
 from ..evaluation.synthetic import write_labelled_set
 from ..export.probe import SIZE, probe_bundle
@@ -34,7 +34,7 @@ def _memory(pid: int) -> dict[str, Any]:
 def _paced_ms(spec: EngineSpec, frames: Source) -> float:
     """The worst from frame to event in a short run, of which every frame must be scored."""
     with TimedMonitor(frames, None) as monitor:
-        monitor.load([spec], [resolve_plan(spec.bundle, backend=spec.backend.name, precision=spec.precision)])
+        monitor.load([spec], [plan_for(spec)])
         monitor.turn(_PACED_FRAMES, _PERIOD_S)
         return monitor.timing(_PERIOD_S).event_ms.worst
 

@@ -14,10 +14,11 @@ from ..edge import Bundle, Progress, Reading, choose_engine
 from ..edge.bundle.criteria import Criteria
 from ..edge.bundle.manifest import AlarmRule, Used
 from ..edge.bundle.prefilter_records import OutlierBound, PrefilterCost, PrefilterLimits, PrefilterRecord
+from ..edge.bundle.readout import logit
 from ..edge.core.progress import SILENT
 from ..edge.imaging.frames import crop_text
 from ..edge.pipeline.feed import arrivals
-from ..edge.pipeline.prefilter import MAX_LOCAL_CHANGE, logit
+from ..edge.pipeline.prefilter import MAX_LOCAL_CHANGE
 from ..evaluation.examinations.identity import recordings_used
 from ..evaluation.examinations.lesions import Examination
 from ..evaluation.gate import Judgement, judge_loss

@@ -13,7 +13,7 @@ from ..edge.bundle.manifest import Used
 from ..edge.core.progress import SILENT
 from ..edge.imaging.frames import crop_text, frame_hash
 from ..edge.inference.engines import EngineSpec, candidates, median_latencies
-from ..edge.pipeline.batching import Direct
+from ..edge.pipeline.batching import RunningModel
 from ..edge.pipeline.familiarity import Familiarity
 from ..edge.pipeline.feed import prepared_frames
 from ..edge.pipeline.screen import AUDIT_EVERY, clears
@@ -126,7 +126,7 @@ def fit_screen(
     with spec.open(progress) as full_engine, screen.open(progress) as small_engine:
         with nullcontext(full_engine) if fastest.precision == spec.precision else fastest.open(progress) as timed:
             full_s, small_s = median_latencies([timed, small_engine])
-        full, front = Direct(full_engine, manifest), Direct(small_engine, own)
+        full, front = RunningModel.in_process(full_engine, manifest), RunningModel.in_process(small_engine, own)
         for path, data in given.items():
             digests: list[str] = []
             frames = prepared_frames(_captures(data, path.name, learnt, digests), manifest.preprocessing, reading.crop)

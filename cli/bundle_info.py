@@ -125,10 +125,8 @@ def describe_bundle(path: Path) -> Description:
         standing, said = min((part.facts["standing"] for part in parts), key=order.index), []
         for model, part in zip(bundle.models, parts, strict=True):
             part.facts["folder"] = model.path.name
-            said += [
-                f"{model.path} flags {' and '.join(model.manifest.classes.flagged)}:",
-                *(f"  {s}" for s in part.said),
-            ]
+            said.append(f"{model.path} flags {' and '.join(model.manifest.classes.flagged)}:")
+            said += [f"  {line}" for line in part.said]
         facts = {"kind": "bundle", "model": bundle.model_name, "installed": bundle.installed, "standing": standing}
         facts |= {"warnings": bundle.warnings, "models": [part.facts for part in parts]}
         said.append(f"It is a bundle of these {len(parts)} models. As a whole: {standing}.")
@@ -183,9 +181,8 @@ def _model(bundle: Bundle, path: Path, folder: Path) -> Description:
     else:
         said.append(f"A run with no options is refused: {problem}.")
     if stale:
-        left[f"hanet sign {name if bundle.whole is bundle else shlex.quote(str(bundle.whole.path))} --key KEY"] = (
-            "sign it again"
-        )
+        whole = name if bundle.whole is bundle else shlex.quote(str(bundle.whole.path))
+        left[f"hanet sign {whole} --key KEY"] = "sign it again"
     facts = {
         "kind": "bundle",
         "model": manifest.model_name,

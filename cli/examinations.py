@@ -14,7 +14,6 @@ from ..edge.core.files import refuse_occupied
 from ..evaluation.candidates import compare_on_frames, compare_on_recordings, write_comparison
 from ..evaluation.examinations.cache import ScoreCache
 from ..evaluation.examinations.evaluate import evaluate
-from ..evaluation.examinations.gate import refuse_seen
 from ..evaluation.examinations.lesions import read_examinations
 from ..evaluation.examinations.report import PAGE, check_folder, headline, write_evaluation
 from ..evaluation.examinations.rows import names_recordings
@@ -64,9 +63,7 @@ def evaluate_command(
         folder = out if model is opened else out / model.path.name
         check_folder(folder)
         exams = read_examinations(table, model.manifest.classes, plan.reading, lesions)
-        cache = ScoreCache(
-            model, exams, plan, terminal, refuse=lambda own: refuse_seen(own, exams, ["train"], "An evaluation")
-        )
+        cache = ScoreCache(model, exams, plan, terminal, purpose="An evaluation")
         found = evaluate(cache, exams, terminal, threshold, prefilter=prefilter)
         result = write_evaluation(found, folder)
         show_evaluation(terminal, found.summary, folder)

@@ -14,7 +14,6 @@ from ..edge.bundle.model import Classes
 from ..edge.core.errors import counted, listing
 from ..edge.pipeline.plan import resolve_plan
 from ..evaluation.examinations.cache import ScoreCache, ScoringPlan
-from ..evaluation.examinations.gate import refuse_seen
 from ..evaluation.examinations.lesions import read_examinations
 from ..evaluation.examinations.rows import LesionOptions
 from ..evaluation.labels import read_labels
@@ -26,16 +25,7 @@ from ..release.record import write_record
 from ..release.trial import RECORDS
 from .command import command
 from .models import as_result, each_model
-from .options import (
-    BundlePath,
-    Criteria,
-    DataPath,
-    Labels,
-    Lesions,
-    Records,
-    Scoring,
-    Threshold,
-)
+from .options import BundlePath, Criteria, DataPath, Labels, Lesions, Records, Scoring, Threshold
 from .terminal import Terminal, thresholds_in_words
 
 _MOST_CASES = 30
@@ -142,9 +132,7 @@ def tune_command(
             raise HanetError("give --sensitivity or --false-findings-per-hour: one threshold cannot be set by both")
         exams = read_examinations(data, opened.manifest.classes, reading, lesions)
         check_alarm_input(false_findings_per_hour, opened)
-        cache = ScoreCache(
-            opened, exams, plan, terminal, refuse=lambda own: refuse_seen(own, exams, ["train"], "Tuning")
-        )
+        cache = ScoreCache(opened, exams, plan, terminal, purpose="Tuning")
         alarms = tune_alarm(cache, exams, false_findings_per_hour, terminal, alarm=alarm_rule)
         terminal.warn(opened.manifest.warnings)
         terminal.say("\n".join(exams.notes))
@@ -240,9 +228,7 @@ def verify_command(
     verdict = min(verdicts.values(), key=("fail", "inconclusive", "pass").index)
     if opened.models[1:]:
         lacking = " and ".join(str(name) for name, own in verdicts.items() if own != "pass")
-        said = (
-            f"{bundle} is not verified: {lacking} has not passed" if lacking else f"every model of {bundle} has passed"
-        )
-        terminal.say(f"\n{verdict.upper()}: {said}.", _COLOURS[verdict])
+        said = f"is not verified: {lacking} has not passed" if lacking else "is verified: every model has passed"
+        terminal.say(f"\n{verdict.upper()}: {bundle} {said}.", _COLOURS[verdict])
     terminal.result(as_result(results, verdict=verdict, verdicts=verdicts))
     return 0 if verdict == "pass" else 1

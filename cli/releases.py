@@ -85,10 +85,7 @@ def install_command(
     scoring: Scoring,
     lesions: Lesions,
     verify: Annotated[
-        list[Path] | None,
-        Option(
-            metavar="DATA", help="Pass the gate here, on labelled frames or recordings. Repeat it for several models."
-        ),
+        list[Path] | None, Option(metavar="DATA", help="Labelled frames or recordings to gate on here. Repeatable.")
     ] = None,
     unverified: Annotated[
         bool, Option("--unverified", help="Install without a pass here, unless it has failed.")

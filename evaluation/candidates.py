@@ -23,7 +23,7 @@ from ..edge.study.key_frames import THUMBNAIL
 from .examinations.cache import ScoreCache, ScoringPlan
 from .examinations.counting import THRESHOLDS, LabelledRecording, usable_thresholds
 from .examinations.evaluate import Rows, seen_before, unexamined
-from .examinations.gate import RecordedFrames, refuse_seen
+from .examinations.gate import RecordedFrames
 from .examinations.lesions import Examination, Examinations
 from .gate import Judgement, judge, non_inferior, paired_with_labels
 from .labels import LabelledSet
@@ -189,12 +189,7 @@ def compare_on_recordings(
         raise HanetError(f"{exams.name} labels no lesion, so there is no sensitivity to match")
     if len({frozenset(bundle.manifest.classes.flagged) for bundle in bundles}) > 1:
         raise HanetError("the two bundles flag different classes, so their lesions are not the same")
-
-    def refuse_learnt(cache: ScoreCache) -> None:
-        for bundle in bundles:
-            refuse_seen(cache, exams, ["train"], "A comparison", bundle)
-
-    caches = [ScoreCache(bundle, exams, plan, progress, refuse=refuse_learnt) for bundle in bundles]
+    caches = [ScoreCache(each, exams, plan, progress, purpose="A comparison", rivals=bundles) for each in bundles]
     thresholds, counts = zip(*(_at_matched_threshold(each, exams, sensitivity) for each in caches), strict=True)
 
     def measure(own: Floats) -> Measure:

@@ -3,11 +3,11 @@
 import numpy as np
 
 from ..edge import Progress
+from ..edge.bundle.readout import logit
 from ..edge.imaging.frames import Floats
 from ..edge.inference.screens import ScreenSpec
-from ..edge.pipeline.batching import Direct
+from ..edge.pipeline.batching import RunningModel
 from ..edge.pipeline.familiarity import Familiarity
-from ..edge.pipeline.prefilter import logit
 from ..edge.pipeline.screen import clears
 from .metrics import Flags
 from .scoring import Frames
@@ -18,7 +18,7 @@ def screened_out(screen: ScreenSpec, known: Familiarity, frames: Frames, progres
     own = screen.engine.bundle.manifest
     known_to_small = Familiarity(own.known_profiles)
     with screen.engine.open(progress) as engine:
-        small, cut = Direct(engine, own), screen.record.cut
+        small, cut = RunningModel.in_process(engine, own), screen.record.cut
         return np.array(
             [
                 clears(small.of_frame(frame), cut, known_to_small)

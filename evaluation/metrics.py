@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ..edge.imaging.frames import Floats
 
@@ -158,6 +158,12 @@ def estimate(measure: Measure, cases: Sequence[str | None]) -> dict[str, Estimat
         interval = np.percentile(defined, [2.5, 97.5]).tolist() if len(defined) >= RESAMPLES / 2 else []
         estimates[name] = Estimate(None) if math.isnan(value) else Estimate(value, *interval)
     return estimates
+
+
+def estimate_ratio(parts: ArrayLike, wholes: ArrayLike, cases: Sequence[str | None]) -> Estimate:
+    """Of two sums."""
+    part, whole = np.array(parts, float), np.array(wholes, float)
+    return estimate(lambda w: {"": ratio(float(np.sum(w * part)), float(np.sum(w * whole)))}, cases)[""]
 
 
 def estimate_difference(measure: Measure, other: Measure, cases: Sequence[str | None]) -> dict[str, Estimate]:

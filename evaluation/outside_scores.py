@@ -27,11 +27,8 @@ def verify_scores(
 ) -> Verification:
     """The verdict is about that program, so the bundle's own engines neither gain nor lose by it."""
     check_threshold(threshold)
-    criteria, rows, manifest = (
-        criteria_for(bundle, limits),
-        read_scores(scores, "--scores", unscored=True),
-        bundle.manifest,
-    )
+    criteria, manifest = criteria_for(bundle, limits), bundle.manifest
+    rows = read_scores(scores, "--scores", unscored=True)
     frames = Frames(data, manifest.preprocessing, progress, crop, classes=manifest.classes)
     refuse_fitted(bundle, frames)
     log_odds, spec = log_odds_for(frames, rows, scores.name), reference_spec(bundle)

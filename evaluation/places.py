@@ -72,13 +72,12 @@ def _mask_file(path: Path) -> Flags:
     return np.asarray(levels > (max(levels.max() // 2, 16) if path.suffix.lower() in (".jpg", ".jpeg") else 0))
 
 
-def _run_lengths(code: dict[str, Any]) -> Flags:
+def _run_lengths(code: Any) -> Flags:
     from pycocotools import mask
 
     check_pixels("it", *code["size"])
-    return np.asarray(
-        mask.decode(code if isinstance(code["counts"], str) else mask.frPyObjects(code, *code["size"])) > 0
-    )
+    packed = code if isinstance(code["counts"], str) else mask.frPyObjects(code, code["size"][0], code["size"][1])
+    return np.asarray(mask.decode(packed) > 0)
 
 
 def _coco(path: Path) -> Places:

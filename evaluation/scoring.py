@@ -116,10 +116,8 @@ class Frames:
 
     def _lesion(self, place: int) -> Flags | None:
         """As the model sees the picture."""
-        if (
-            place not in self._shapes
-            or (lesion := self.samples[place].lesion(self.classes, *self._shapes[place])) is None
-        ):
+        shape = self._shapes.get(place)
+        if not shape or (lesion := self.samples[place].lesion(self.classes, *shape)) is None:
             return None
         return prepare(cropped(lesion * np.uint8(255), self.crop), self.preprocessing.size) > 127
 

@@ -19,12 +19,12 @@ from ..edge.imaging.frames import Crop, Floats, crop_text
 from ..edge.inference.engines import EngineSpec, candidates, median_latencies
 from ..edge.pipeline.familiarity import Familiarity
 from ..edge.pipeline.feed import Reading
-from ..edge.pipeline.plan import Plan, resolve_plan
+from ..edge.pipeline.plan import Plan, plan_for
 from .cascade import behind_screen, screened_out
 from .criteria import Limits, criteria_for, store_criteria
 from .gate import ClassLoss, Comparison, FindingCounts, Judgement, compare
 from .labels import LabelledSet, case_hash
-from .localisation import Localisation
+from .localisation import in_words, localisation
 from .metrics import Flags
 from .scoring import Frames, Scored, reference_scores, reference_spec
 
@@ -71,7 +71,7 @@ class Verification:
     stored: VerdictRecord | None = field(default=None, repr=False)
     scores: str | None = None
     """The name of the table that was judged, in place of an engine."""
-    localisation: Localisation = field(default_factory=Localisation)
+    localisation: dict[str, Any] = field(default_factory=dict)
 
     @property
     def subject(self) -> str:
@@ -139,7 +139,7 @@ class Verification:
             said.append("Lesions found and false findings were not judged: that takes recordings.")
             if unjudged := " and ".join(SHORTCUT_WORDS[name] for name, record in fitted.items() if record):
                 said.append(f"These are single frames, without {unjudged}: only recordings can pass those.")
-        said += self.localisation.in_words()
+        said += in_words(self.localisation)
         if self.against:
             teacher = f"{self.against.manifest.title}, at its threshold {self.against.threshold:.4g}"
             said.append(f"The reference is {self.reference_name}: {teacher}.")
@@ -247,16 +247,7 @@ def trial_plan(
     spec = next(candidates(bundle, backend, precision))
     if "auto" in (backend, precision):
         progress.note(f"auto chose {spec} on {spec.backend.processor()}")
-    return resolve_plan(
-        bundle,
-        backend=spec.backend.name,
-        precision=spec.precision,
-        threshold=threshold,
-        reading=reading,
-        prefilter=prefilter,
-        trial=True,
-        progress=progress,
-    )
+    return plan_for(spec, threshold=threshold, reading=reading, prefilter=prefilter, trial=True, progress=progress)
 
 
 def compared(
@@ -367,7 +358,7 @@ def verify_engine(
         scored = scored._replace(log_odds=behind_screen(scored.log_odds, passed_over, plan.threshold))
         shown, skipped = compared(frames, reference, scored, plan, criteria, against), int(passed_over.sum())
     moved = reference.flags(plan.threshold) & (not against and scored.pointed is not reference.pointed)
-    where = Localisation.measure(reference.pointed, scored.pointed, moved)
+    where = localisation(reference.pointed, scored.pointed, moved)
     gate = Verification(plan, shown, frames, reference.log_odds, scored.log_odds, against, skipped)
     gate = replace(gate, unscreened=unscreened, localisation=where)
     reached = (shown if shown.verdict == "pass" else alone).reached

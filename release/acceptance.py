@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ..edge import Bundle, CheckFailedError, HanetError, Policy, Progress, Reading
 from ..edge.bundle.folder import write_manifest
@@ -50,14 +51,8 @@ def unfailed_plan(bundle: Bundle, wanted: Acceptance, progress: Progress) -> Pla
             f"{bundle.manifest.model_name} has failed verification{f' ({unmet})' if unmet else ''}, "
             "and no option overrides that: `hanet info` on the bundle says how to mend it"
         )
-    return resolve_plan(
-        bundle,
-        backend=wanted.backend,
-        precision=wanted.precision,
-        reading=wanted.reading,
-        policy=wanted.policy,
-        progress=progress,
-    )
+    target: dict[str, Any] = {"backend": wanted.backend, "precision": wanted.precision}
+    return resolve_plan(bundle, **target, reading=wanted.reading, policy=wanted.policy, progress=progress)
 
 
 def _make_default(plan: Plan) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ..edge import Bundle, HanetError, Progress
 from ..edge.core.errors import listing
@@ -48,36 +48,14 @@ class Gate:
         return exams
 
     def judge(self, bundle: Bundle, data: LabelledSet | Examinations, progress: Progress) -> Verification:
-        scoring = self.scoring
+        scoring, crop = self.scoring, self.scoring.reading.crop
+        asked: dict[str, Any] = {"threshold": self.threshold, "limits": self.limits, "progress": progress}
         if isinstance(data, Examinations):
-            return verify_recordings(
-                bundle, data, scoring, progress, threshold=self.threshold, limits=self.limits, prefilter=self.prefilter
-            )
+            return verify_recordings(bundle, data, scoring, **asked, prefilter=self.prefilter)
         if self.scores:
-            return verify_scores(
-                bundle,
-                data,
-                self.scores,
-                threshold=self.threshold,
-                limits=self.limits,
-                crop=scoring.reading.crop,
-                progress=progress,
-            )
-        return verify(
-            bundle,
-            data,
-            backend=scoring.backend,
-            precision=scoring.precision,
-            threshold=self.threshold,
-            limits=self.limits,
-            crop=scoring.reading.crop,
-            against=self.against,
-            progress=progress,
-            prefilter=self.prefilter,
-        )
-
-    def run(self, bundle: Bundle, progress: Progress) -> Verification:
-        return self.judge(bundle, self.read(bundle, progress), progress)
+            return verify_scores(bundle, data, self.scores, **asked, crop=crop)
+        asked |= {"backend": scoring.backend, "precision": scoring.precision, "prefilter": self.prefilter}
+        return verify(bundle, data, **asked, crop=crop, against=self.against)
 
 
 Read: TypeAlias = tuple[Gate, LabelledSet | Examinations]
@@ -101,10 +79,8 @@ def read_gates(bundle: Bundle, gates: Sequence[Gate], progress: Progress) -> dic
             flagged = [name for model in bundle.models for name in model.manifest.classes.flagged]
             raise HanetError(f"{gate.data} labels none of the classes that {bundle.path} flags: {listing(flagged, 20)}")
         for model, data in fitting:
-            if found.setdefault(model.path.name, (gate, data))[0] is not gate:
-                raise HanetError(
-                    f"{found[model.path.name][0].data} and {gate.data} are both for {model.path}: give one"
-                )
+            if (first := found.setdefault(model.path.name, (gate, data))[0]) is not gate:
+                raise HanetError(f"{first.data} and {gate.data} are both for {model.path}: give one")
             if isinstance(data, LabelledSet) and not gate.against:
                 data.for_classes(model.manifest.classes).judged()
     return found

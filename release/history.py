@@ -88,12 +88,13 @@ def write_history(folder: Path, entries: list[HistoryEntry]) -> None:
     write_atomically(folder / HISTORY, _ENTRIES.dump_json(entries, indent=1), public=True)
 
 
-def failures_here(folder: Path, history: list[HistoryEntry], subject: str) -> list[VerdictRecord]:
+def failures_here(folder: Path, history: list[HistoryEntry], model: Manifest) -> list[VerdictRecord]:
     """Those that stand on this device. The copy that failed is gone, and the bundle that it came from never knew."""
+    subject = subject_of(model)
     verdicts = [verdict for entry in history if entry.subject == subject for verdict in entry.verdicts]
     for path in releases_in(folder):
         with suppress(HanetError):
-            for manifest in (model.manifest for model in Bundle(path).models):
+            for manifest in (each.manifest for each in Bundle(path).models):
                 verdicts += manifest.verdicts if subject_of(manifest) == subject else ()
     standing: list[VerdictRecord] = []
     for verdict in sorted(verdicts, key=lambda each: each.time):

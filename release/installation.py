@@ -25,16 +25,7 @@ from ..edge.pipeline.plan import Plan, each_once, standing_of
 from ..evaluation.verification import Verification
 from .acceptance import Acceptance, rebuild_passed_engines, unfailed_plan
 from .gate import read_gates
-from .history import (
-    HistoryEntry,
-    failures_here,
-    linked,
-    previous_of,
-    read_history,
-    releases_in,
-    subject_of,
-    write_history,
-)
+from .history import HistoryEntry, failures_here, linked, previous_of, read_history, releases_in, write_history
 from .self_test import require_self_test
 from .succession import no_longer_flagged
 from .trial import RECORDS, ReleaseTrial
@@ -116,13 +107,13 @@ def _staged(bundle: Bundle, release: Path) -> Iterator[Bundle]:
     _sync(release.parent)
 
 
-def _warnings(plan: Plan, wanted: Acceptance) -> list[str]:
-    warnings = [*plan.bundle.manifest.warnings, *([] if plan.tuning else ["untuned"]), *plan.stage_warnings]
-    if plan.passes and (crop := crop_text(plan.reading.crop)):
-        warnings.append(f"it is verified only for runs that are given --crop {crop}")
-    if not {wanted.backend, wanted.precision} <= {"auto", plan.engine.backend.name, plan.engine.precision}:
-        warnings.append(f"the engine that was named has not passed here, so a run with no options takes {plan.engine}")
-    return warnings
+def _warnings(plans: Sequence[Plan], wanted: Acceptance) -> Iterator[str]:
+    for plan in plans:
+        yield from (*plan.bundle.warnings, *([] if plan.tuning else ["untuned"]), *plan.stage_warnings)
+        if plan.passes and (crop := crop_text(plan.reading.crop)):
+            yield f"it is verified only for runs that are given --crop {crop}"
+        if not {wanted.backend, wanted.precision} <= {"auto", plan.engine.backend.name, plan.engine.precision}:
+            yield f"the engine that was named has not passed here, so a run with no options takes {plan.engine}"
 
 
 def _ran(*plans: Plan) -> dict[str, Any]:
@@ -144,18 +135,9 @@ def _check_folder(folder: Path, bundle: Bundle) -> None:
 
 
 def _recall_failures(bundle: Bundle, folder: Path, history: list[HistoryEntry]) -> None:
-    for failure in failures_here(folder, history, subject_of(bundle.manifest)):
+    for failure in failures_here(folder, history, bundle.manifest):
         if failure not in bundle.manifest.verdicts:
             bundle.store_verdict(failure, Used())
-
-
-def _accept(trial: ReleaseTrial, present: Path | None) -> Plan:
-    try:
-        return trial.accept(present)
-    except CheckFailedError as error:
-        if trial.bundle.whole is trial.bundle:
-            raise
-        raise CheckFailedError(f"its model {trial.bundle.path.name}: {error}") from error
 
 
 def install(
@@ -190,7 +172,7 @@ def install(
                 if trial.gates:
                     show(trial.gates)
             try:
-                plans = [_accept(trial, present) for trial in trials]
+                plans = [trial.accept(present) for trial in trials]
             except CheckFailedError as error:
                 if not (filed := [(t, t.filed(folder, f"not installed: {error}")) for t in trials if t.gates]):
                     raise
@@ -208,11 +190,7 @@ def install(
         for trial, plan, record in zip(trials, plans, records, strict=True):
             history.append(trial.entry(record, action="install", previous=previous, reason=trial.despite, **_ran(plan)))
         write_history(folder, history)
-    warnings = [
-        *(w for plan in plans for w in _warnings(plan, wanted)),
-        *warnings,
-        *(n for t in trials for n in t.notes),
-    ]
+    warnings = [*_warnings(plans, wanted), *warnings, *(note for trial in trials for note in trial.notes)]
     records, compared = list(filter(None, records)), [line for trial in trials for line in trial.succession.figures]
     facts = (records[0] if records else {}) | _ran(*plans)
     facts["records"] = [record["record_html"] for record in records]
@@ -242,6 +220,4 @@ def rollback(folder: Path, wanted: Acceptance, progress: Progress) -> Switch:
         ran = _ran(*plans)
         entry = HistoryEntry(action="rollback", release=earlier, previous=present, model=bundle.model_name, **ran)
         write_history(folder, [*history, entry])
-    return Switch(
-        earlier, present, **ran, warnings=[*(w for plan in plans for w in _warnings(plan, wanted)), *warnings]
-    )
+    return Switch(earlier, present, **ran, warnings=[*_warnings(plans, wanted), *warnings])

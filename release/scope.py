@@ -8,7 +8,7 @@ from ..edge import Bundle
 from ..edge.bundle.criteria import CRITERIA
 from ..edge.bundle.manifest import SHORTCUT_WORDS, Manifest, Shortcut, Used
 from ..edge.core.files import sha256_text
-from ..edge.pipeline.plan import resolve_plan
+from ..edge.pipeline.plan import plan_for
 from ..evaluation.labels import case_hash
 from ..evaluation.verification import Verification, fitted_on
 
@@ -46,13 +46,9 @@ def _fitted(manifest: Manifest) -> dict[Shortcut, str]:
 
 def shortcut_rows(bundle: Bundle, gate: Verification) -> Rows:
     """Each that is fitted: this gate's verdict on it, if any, and whether a run of this engine now uses it."""
-    spec, judged = gate.spec, gate.record.shortcuts
-    running = resolve_plan(
-        bundle,
-        backend=spec.backend.name,
-        precision=spec.precision,
-        threshold=gate.plan.threshold,
-        reading=gate.plan.reading,
+    judged, running = (
+        gate.record.shortcuts,
+        plan_for(gate.spec, threshold=gate.plan.threshold, reading=gate.plan.reading),
     )
     return [
         {

@@ -16,10 +16,9 @@ from ..edge.imaging.frames import Floats
 from ..edge.pipeline.plan import Plan, resolve_plan
 from ..evaluation.examinations.cache import ScoreCache, ScoringPlan
 from ..evaluation.examinations.counting import LabelledRecording
-from ..evaluation.examinations.gate import refuse_seen
 from ..evaluation.examinations.lesions import Examinations
 from ..evaluation.gate import FEWEST_CASES, judge, non_inferior, paired_with_labels
-from ..evaluation.metrics import Estimate, Flags, estimate, ratio
+from ..evaluation.metrics import Estimate, Flags, estimate_ratio
 from ..evaluation.scoring import Frames
 from ..evaluation.verification import Verification, refuse_overlap
 
@@ -112,11 +111,11 @@ def judge_findings(
     """For each recording: 1, 0 or -1 for each lesion, and the false findings of the new release and of the old."""
     lesions, more = np.concatenate(gained), false[:, 0] - false[:, 1]
     whose = _units([case for case, own in zip(cases, gained, strict=True) for _ in own])
-    found = estimate(lambda weights: {"": ratio(float(weights @ lesions), float(weights.sum()))}, whose)[""]
+    found = estimate_ratio(lesions, 1, whose)
     rate, noise = float(more.sum() / hours.sum()), 1.96 * math.sqrt(false.sum()) / float(hours.sum())
     low, high = rate - noise, rate + noise  # Two Poisson counts differ so much by chance; cases may differ by more.
     if len(set(cases)) >= FEWEST_CASES:
-        drawn = estimate(lambda weights: {"": ratio(float(weights @ more), float(weights @ hours))}, cases)[""]
+        drawn = estimate_ratio(more, hours, cases)
         low, high = min(low, drawn.low or 0), max(high, drawn.high or 0)
     findings, worse = Estimate(rate, low, high), []
     if found.high is not None and found.high < -limits.ulcers:
@@ -129,10 +128,7 @@ def judge_findings(
 def _on_recordings(
     new: Plan, old: Plan, exams: Examinations, scoring: ScoringPlan, limits: Criteria, progress: Progress
 ) -> Succession:
-    def untrained_on(cache: ScoreCache) -> None:
-        refuse_seen(cache, exams, ["train"], "A comparison")
-
-    caches = [ScoreCache(plan.bundle, exams, scoring, progress, plan, refuse=untrained_on) for plan in (new, old)]
+    caches = [ScoreCache(plan.bundle, exams, scoring, progress, plan, "A comparison") for plan in (new, old)]
     gained, false, hours = [], [], []
     for exam in exams.items:
         sides = [LabelledRecording(exam, cache[exam], scoring.reading.period) for cache in caches]
@@ -150,16 +146,14 @@ def _recorded_aucs(manifest: Manifest) -> dict[str, float]:
 
 
 def by_record(new: Bundle, present: Path) -> Succession:
-    own, theirs = _recorded_aucs(new.manifest), {}
+    own, theirs, name = _recorded_aucs(new.manifest), {}, short_name(present)
     with suppress(HanetError):  # A damaged release must not keep a sound one out.
         theirs = _recorded_aucs(Bundle(present).manifest)
     if not (own and theirs):
-        return Succession(
-            warnings=[f"it was not compared with {short_name(present)}: that takes a recorded AUC of each"]
-        )
+        return Succession(warnings=[f"it was not compared with {name}: that takes a recorded AUC of each"])
     shared = [frames for frames in own if frames in theirs]
     now, before = (aucs[(shared or list(aucs))[-1]] for aucs in (own, theirs))
-    said = f"recorded AUC is {now:.3f}, and that of {short_name(present)} is {before:.3f}"
+    said = f"recorded AUC is {now:.3f}, and that of {name} is {before:.3f}"
     return Succession([f"Its {said}."], [f"its {said}"] if before - now > MUCH_LOWER_AUC else [])
 
 

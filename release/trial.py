@@ -12,10 +12,7 @@ from ..evaluation.examinations.lesions import Examinations
 from ..evaluation.verification import Verification
 from .acceptance import Acceptance, accepted_plan
 from .gate import Read
-from .history import (
-    HistoryEntry,
-    subject_of,
-)
+from .history import HistoryEntry, subject_of
 from .precisions import gate_precisions
 from .record import write_record
 from .self_test import require_self_test
@@ -64,11 +61,15 @@ class ReleaseTrial:
             self.notes.append(f"installed with --allow-worse, since {self.despite}")
 
     def accept(self, present: Path | None) -> Plan:
-        plan = accepted_plan(self.bundle, self.wanted, self.gates, self.progress)
-        if present := present and counterpart(self.bundle, present):
-            self._compare(plan, present)
-        for each in plan.engines:
-            require_self_test(each)
+        try:
+            plan = accepted_plan(self.bundle, self.wanted, self.gates, self.progress)
+            if present := present and counterpart(self.bundle, present):
+                self._compare(plan, present)
+            for each in plan.engines:
+                require_self_test(each)
+        except CheckFailedError as error:
+            named = "" if self.bundle.whole is self.bundle else f"its model {self.bundle.path.name}: "
+            raise CheckFailedError(f"{named}{error}") from error
         return plan
 
     def filed(self, folder: Path, *notes: str) -> dict[str, Any]:

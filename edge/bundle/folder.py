@@ -190,10 +190,6 @@ class Bundle:
         fitted = self.manifest.prefilter
         return fitted if fitted and (fitted.threshold, fitted.crop) == (threshold, crop) else None
 
-    def screen(self, threshold: float, crop: str | None) -> ScreenRecord | None:
-        fitted = self.manifest.screen
-        return fitted if fitted and (fitted.threshold, fitted.crop) == (threshold, crop) else None
-
     def screen_bundle(self, screen: ScreenRecord) -> "Bundle":
         small = Bundle(self.path / screen.folder)
         found = small.graph(screen.precision).sha256, small.manifest.model_sha256

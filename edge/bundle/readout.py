@@ -1,5 +1,6 @@
 """Reading a graph's outputs: each flagged class's score, a frame's label, and the region that a model points to."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -21,8 +22,9 @@ def score_of(log_odds: Floats) -> Floats:
 
 
 def logit(score: float) -> float:
-    """Finite, even of 1."""
-    return float(np.log(score) - np.log1p(-min(score, 1 - 1e-16))) if score else -1e3
+    """Finite, even of 0 and 1."""
+    score = min(max(score, 1e-15), 1 - 1e-15)
+    return math.log(score / (1 - score))
 
 
 @dataclass(frozen=True)

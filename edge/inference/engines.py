@@ -62,13 +62,10 @@ class EngineSpec:
         found = (v for v in self._verdicts(threshold) if (v.verdict, v.engine_sha256, v.threshold) == earned)
         return [v for v in found if self.bundle.manifest.upholds(v)]
 
-    def passing_verdict(self, threshold: float) -> VerdictRecord | None:
-        return next(reversed(self.passes(threshold)), None)
-
     def standing(self, threshold: float) -> Standing:
         if any(verdict.verdict == "fail" for verdict in self._verdicts(threshold)):
             return "failed verification"
-        return "verified" if self.passing_verdict(threshold) else "unverified"
+        return "verified" if self.passes(threshold) else "unverified"
 
     def under_suspicion(self, threshold: float) -> bool:
         """It has failed, or its graph has in another backend on this processor, and it has no pass of its own."""

@@ -18,8 +18,8 @@ class ScreenSpec:
 
 def screen_for(spec: EngineSpec, threshold: float, crop: str | None) -> ScreenSpec | None:
     """The screen runs on the engine's backend, in the precision that its cut was fitted in."""
-    record = spec.bundle.screen(threshold, crop)
-    if record is None or record.precision not in spec.backend.precisions():
+    record, offered = spec.bundle.manifest.screen, spec.backend.precisions()
+    if not record or (record.threshold, record.crop) != (threshold, crop) or record.precision not in offered:
         return None
     small = spec.bundle.screen_bundle(record)
     if spec.backend.suffix is None and not (small.path / WEIGHTS).exists():

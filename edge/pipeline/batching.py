@@ -11,7 +11,7 @@ from ..bundle.manifest import Manifest
 from ..bundle.model import Preprocessing
 from ..bundle.readout import Readout
 from ..imaging.frames import Floats, HeatMap, Image
-from ..inference.running import Answer, EngineError, RestartingError, Running
+from ..inference.running import Answer, EngineError, InProcess, RestartingError, Running
 from ..study.events import Status
 
 _Item = TypeVar("_Item")
@@ -21,33 +21,27 @@ class Outcome(NamedTuple):
     status: Status
     reason: str | None = None
     score: float | None = None
-    cam: HeatMap | None = None
+    cam: Floats | None = None
     label: str | None = None
     embedding: Floats | None = None
     scores: dict[str, float] | None = None
     """Of each flagged class."""
+    region: HeatMap | None = None
+    unfamiliar: str | None = None
+    flagged: bool | None = None
+    past_threshold: float = 0
+    model: str = ""
+
+    @property
+    def shown(self) -> HeatMap | None:
+        return self.cam if self.region is None else self.region
 
 
 def outcomes(prediction: Prediction, readout: Readout) -> Iterator[Outcome]:
-    for row, (score, scores) in enumerate(
-        zip(prediction.scores.tolist(), readout.scores(prediction.logits), strict=True)
-    ):
-        if not math.isfinite(score + sum(scores.values())):
-            yield Outcome("failed", "the score is not finite")
-            continue
-        embedding = None if prediction.embedding is None else prediction.embedding[row]
-        cam = prediction.cam[row] if (region := readout.region(prediction.cam[row])) is None else region
-        yield Outcome("scored", None, score, cam, readout.label(scores), embedding, scores)
-
-
-class Direct:
-    """An engine in this process, one frame at a time. Frames are scaled down to its size."""
-
-    def __init__(self, engine: Engine, manifest: Manifest) -> None:
-        self._engine, self._view, self._readout = engine, manifest.preprocessing, manifest.readout
-
-    def of_frame(self, frame: Image) -> Outcome:
-        return next(outcomes(self._engine.infer(self._view.prepare(frame)[None]), self._readout))
+    for row, (score, own) in enumerate(zip(prediction.scores.tolist(), readout.scores(prediction.logits), strict=True)):
+        cam, embedding = prediction.cam[row], None if prediction.embedding is None else prediction.embedding[row]
+        scored = Outcome("scored", None, score, cam, readout.label(own), embedding, own, readout.region(cam))
+        yield scored if math.isfinite(score + sum(own.values())) else Outcome("failed", "the score is not finite")
 
 
 @dataclass(frozen=True)
@@ -59,6 +53,13 @@ class RunningModel:
 
     def submit(self, frames: list[Image]) -> Answer:
         return self.engine.submit(list(map(self.view.prepare, frames)) if self.view else frames)
+
+    @classmethod
+    def in_process(cls, engine: Engine, manifest: Manifest) -> "RunningModel":
+        return cls(InProcess(engine), manifest.readout, manifest.preprocessing)
+
+    def of_frame(self, frame: Image) -> Outcome:
+        return _Batch(self, [frame]).outcome(0)
 
 
 class _Batch:

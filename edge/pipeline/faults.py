@@ -74,7 +74,7 @@ class Faults:
         if (name in troubles) == bool(trouble):
             return []
         if trouble:
-            troubles[name] = f"{name}: {trouble}" if name else trouble
+            troubles[name] = name + trouble
         else:
             del troubles[name]
         ended = [e.model_copy(update={"message": "it has changed"}) if troubles else e for e in self.set(kind, False)]

@@ -106,16 +106,8 @@ class Monitor(AbstractContextManager["Monitor"]):
                 )
             else:
                 refuse_occupied(Path(out))
-            self.plans = plans or resolve_plans(
-                bundle,
-                backend=backend,
-                precision=precision,
-                threshold=threshold,
-                reading=reading,
-                prefilter=prefilter,
-                policy=policy,
-                progress=progress,
-            )
+            asked = {"backend": backend, "precision": precision, "threshold": threshold, "prefilter": prefilter}
+            self.plans = plans or resolve_plans(bundle, **asked, reading=reading, policy=policy, progress=progress)
             for plan, spec in ((own, spec) for own in self.plans for spec in own.engines):
                 # No live frame waits for a screen, or for one model while another could flag it.
                 waits = not realtime or (bool(source.watched) and spec is plan.engine and not self.plans[1:])

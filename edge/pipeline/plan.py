@@ -21,8 +21,8 @@ from .batching import RunningModel
 from .familiarity import Familiarity
 from .feed import Reading
 from .prefilter import Prefilter
-from .scorer import Stages
 from .screen import Screen
+from .stages import Stages
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,6 @@ class Plan:
     @property
     def bundle(self) -> Bundle:
         return self.engine.bundle
-
-    @property
-    def name(self) -> str:
-        """Among several models."""
-        return f"the {' and '.join(self.bundle.manifest.classes.flagged)} model"
 
     @property
     def thresholds(self) -> dict[str, float]:
@@ -125,9 +120,9 @@ class Plan:
     @property
     def false_flag_rate(self) -> float | None:
         """The share of normal frames that were flagged at the gate or, failing that, in tuning."""
-        verdict, tuned = self.engine.passing_verdict(self.threshold), self.bundle.manifest.threshold
-        if verdict and verdict.specificity is not None:
-            return 1 - verdict.specificity
+        passes, tuned = self.engine.passes(self.threshold), self.bundle.manifest.threshold
+        if passes and (specificity := passes[-1].specificity) is not None:
+            return 1 - specificity
         return 1 - tuned.specificity if tuned and tuned.value == self.threshold else None
 
     def stages(self, running: Iterator[Running], named: bool = False) -> Stages:
@@ -141,7 +136,8 @@ class Plan:
             own = self.screen.engine.bundle.manifest
             small = RunningModel(next(running), own.readout, own.preprocessing)
             screen = Screen(small, self.screen.record.cut, self.threshold, Familiarity(own.known_profiles))
-        return Stages(model, Alarm(self.threshold, self.alarm), known, prefilter, screen, self.name * named)
+        name = f"the {' and '.join(manifest.classes.flagged)} model: " if named else ""
+        return Stages(model, Alarm(self.threshold, self.alarm), known, prefilter, screen, name)
 
 
 def _with_fitted_shortcuts(engine: EngineSpec, threshold: float, reading: Reading, prefilter: bool) -> Plan:
@@ -229,6 +225,10 @@ def resolve_plan(
     for each in plan.engines if build else ():
         each.built(progress)
     return plan
+
+
+def plan_for(engine: EngineSpec, **options: Any) -> Plan:
+    return resolve_plan(engine.bundle, backend=engine.backend.name, precision=engine.precision, **options)
 
 
 def resolve_plans(bundle: Bundle, **options: Any) -> list[Plan]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ..bundle.prefilter_records import PrefilterLimits
+from ..bundle.readout import logit
 from ..imaging.descriptors import WINDOW, Change, cells, change, describe, standardise
 from ..imaging.frames import Image
 from .findings import TIME_TOLERANCE_S
@@ -16,11 +17,6 @@ MAX_GAP_S = 2.0
 MAX_LOCAL_CHANGE = 16.0
 # The outlier bounds hold only when the whole view has changed, so they cannot hide what appears in a still one.
 _NEW_VIEW = 8.0
-
-
-def logit(score: float) -> float:
-    score = min(max(score, 1e-15), 1 - 1e-15)
-    return math.log(score / (1 - score))
 
 
 class TrailingFeatures:

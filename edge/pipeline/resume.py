@@ -123,9 +123,8 @@ def _gap_s(study: Study, last_heard: str) -> float:
 
 def _after_a_gap(overview: Overview, source: Source, gap_s: float) -> Position:
     time_s = overview.end_s + gap_s if overview.last or source.live else 0.0
-    return Position(
-        overview.next_index, time_s, max(overview.findings, default=0) + 1, gap_s, [*overview.opened.values()]
-    )
+    left_open = list(overview.opened.values())
+    return Position(overview.next_index, time_s, max(overview.findings, default=0) + 1, gap_s, left_open)
 
 
 def _continued(

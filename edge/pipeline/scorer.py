@@ -2,53 +2,25 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 from ..core.clock import Clock, utc_now
 from ..imaging.descriptors import view
-from ..imaging.frames import Image
 from ..study.database import Entry, entries
-from ..study.events import FaultEvent, FaultKind, FindingEvent, FrameEvent
+from ..study.events import FaultEvent, FindingEvent, FrameEvent
 from ..study.key_frames import KeyFrameSelector
 from ..study.pictures import Picture
-from .alarm import Alarm
 from .batching import Batcher, Outcome, Request, RunningModel
-from .familiarity import Familiarity
 from .faults import Faults
 from .feed import Arrival
 from .findings import Findings
-from .merging import ModelResult, leading, merged
-from .prefilter import Prefilter
-from .screen import Screen
+from .stages import Prepared, Stages, leading, merged
 from .tally import Tally
 
 _LEAST_SPAN = 16
 _MOST_HELD_BYTES = 128 << 20
-
-
-class Stages(NamedTuple):
-    """Those that decide one model's flags. A plan makes them."""
-
-    model: RunningModel
-    alarm: Alarm
-    familiarity: Familiarity
-    prefilter: Prefilter | None = None
-    screen: Screen | None = None
-    name: str = ""
-    """Of one model among several."""
-
-
-class Prepared(NamedTuple):
-    """A frame as one model sees it."""
-
-    small: Image
-    moved: bool
-    """It cannot be a view at rest."""
-    screened: Request | None
-    scored: Request
 
 
 @dataclass
@@ -88,38 +60,21 @@ class Scorer:
         self.models, self.record, self.key_frames, self.clock = models, record, key_frames, clock or Clock()
         self.faults, self.tally, ids = faults or Faults(), Tally(late_ms), itertools.count(first_finding)
         self.findings = [Findings(ids) for _ in models]
-        self._batches, self._every_frame, self._held_bytes = batches, every_frame, 0
-        self._before: list[Image | None] = [None] * len(models)
+        self._batches, self._held_bytes = batches, 0
         self._batchers: list[Batcher[Passing]] = []
         for place, stages in enumerate(models if batches else ()):
             if stages.screen:
-                self._add_batcher(stages.screen.model, partial(self._probably_screened, place))
-            self._add_batcher(stages.model, partial(self._probably_scored, place))
+                self._add_batcher(place, stages.screen.model, lambda own: own.screened if own.moved else None)
+            self._add_batcher(place, stages.model, (lambda own: own.scored) if every_frame else stages.probably_scored)
 
-    def _add_batcher(self, model: RunningModel, wanted: Callable[[Passing], Request | None]) -> None:
-        most = model.engine.ready()
-        self._batchers.append(Batcher(most, max(most, _LEAST_SPAN), lambda f: wanted(f) if f.prepared else None))
-
-    @staticmethod
-    def _probably_screened(place: int, frame: Passing) -> Request | None:
-        return own.screened if (own := frame.prepared[place]).moved else None
-
-    def _probably_scored(self, place: int, frame: Passing) -> Request | None:
-        own, screen = frame.prepared[place], self.models[place].screen
-        if self._every_frame:
-            return own.scored
-        cleared = own.moved and screen and own.screened and screen.may_skip(own.screened.outcome())
-        return own.scored if own.moved and not cleared else None
-
-    def _prepared(self, place: int, frame: Image, small: Image) -> Prepared:
-        stages, before, self._before[place] = self.models[place], self._before[place], small
-        moved = self._batches and (not stages.prefilter or stages.prefilter.surely_moved(before, small))
-        screened = Request(stages.screen.model, frame) if stages.screen else None
-        return Prepared(small, moved, screened, Request(stages.model, frame))
+    def _add_batcher(self, place: int, model: RunningModel, wanted: Callable[[Prepared], Request | None]) -> None:
+        span = max(most := model.engine.ready(), _LEAST_SPAN)
+        self._batchers.append(Batcher(most, span, lambda f: wanted(f.prepared[place]) if f.prepared else None))
 
     def process(self, arrival: Arrival) -> list[Passing]:
         """Returns the frames that have now been judged."""
-        frame = Passing(arrival, [self._prepared(place, *own) for place, own in enumerate(arrival.views)])
+        views = zip(self.models, arrival.views, strict=False)
+        frame = Passing(arrival, [stages.prepare(*own, self._batches) for stages, own in views])
         frames, self._held_bytes = [frame], self._held_bytes + frame.bytes
         for batcher in self._batchers:
             frames = batcher.add(frames)
@@ -136,49 +91,35 @@ class Scorer:
         """Those that have had no flag for long enough by then."""
         return [event for own in self.findings for event in own.wait_until(time_s)]
 
-    def _result(self, place: int, frame: Passing) -> ModelResult:
-        stages, arrival = self.models[place], frame.arrival
-        outcome, unfamiliar = Outcome("dropped" if arrival.dropped else "unreadable", arrival.reason), None
-        if own := frame.prepared[place] if frame.prepared else None:
-            unfamiliar, reason = stages.familiarity.of_picture(own.small), None
-            if stages.prefilter:
-                reason = stages.prefilter.skip(own.small, arrival.time_s, self.findings[place].open is not None)
-            if stages.screen and own.screened and not (reason or unfamiliar):
-                reason = stages.screen.skip(own.screened.outcome())
-            if reason and not unfamiliar:
-                outcome = Outcome("skipped", reason)
-            else:
-                outcome = own.scored.outcome(partial(self._engine_failed, stages.name))
-            unfamiliar = unfamiliar or stages.familiarity.of_embedding(outcome.embedding)
-        if stages.prefilter and outcome.status != "skipped":
-            stages.prefilter.observe(outcome.score, trusted=not unfamiliar)
-        flagged = stages.alarm.update(outcome.score, outcome.status == "skipped")
-        return ModelResult(outcome, flagged, unfamiliar, stages.alarm.threshold, stages.name)
+    def _outcome(self, place: int, frame: Passing) -> Outcome:
+        stages, arrival, in_finding = self.models[place], frame.arrival, self.findings[place].open is not None
+        if not frame.prepared:
+            return stages.judged(Outcome("dropped" if arrival.dropped else "unreadable", arrival.reason))
+        retrying = partial(self._engine_failed, stages.name)
+        return stages.judged(stages.outcome(frame.prepared[place], arrival.time_s, in_finding, retrying))
 
     def _engine_failed(self, name: str, reason: str) -> None:
         self.record(entries(self.faults.of_model("engine", name, reason)))
 
-    def _model_faults(self, results: Sequence[ModelResult]) -> list[FaultEvent]:
-        troubles: list[tuple[FaultKind, str, str | None]] = []
-        for stages, result in zip(self.models, results, strict=True):
-            if result.outcome.status in ("scored", "failed"):
-                troubles.append(("engine", stages.name, result.outcome.reason))
+    def _model_faults(self, outcomes: Sequence[Outcome]) -> Iterator[FaultEvent]:
+        for stages, outcome in zip(self.models, outcomes, strict=True):
+            if outcome.status in ("scored", "failed"):
+                yield from self.faults.of_model("engine", stages.name, outcome.reason)
             if stages.screen:
-                stages.screen.observe(result)
-                troubles.append(("screen", stages.name, stages.screen.trouble))
-        return [event for trouble in troubles for event in self.faults.of_model(*trouble)]
+                stages.screen.observe(outcome)
+                yield from self.faults.of_model("screen", stages.name, stages.screen.trouble)
 
     def _judge(self, frame: Passing) -> Passing:
         arrival, self._held_bytes = frame.arrival, self._held_bytes - frame.bytes
         self.record(entries(self.faults.arrived(arrival.time_s, arrival.overdue)))
-        results, findings = [self._result(place, frame) for place in range(len(self.models))], []
-        for place, (own, result) in enumerate(zip(self.findings, results, strict=True)):
-            score, seen = (result.score, view(frame.prepared[place].small)) if result.flagged else (None, None)
-            findings += own.update(arrival.index, arrival.time_s, score, seen, result.outcome.label or "")
-        flags = {str(each.outcome.label): each.outcome for each in results if each.flagged and each.name}
+        outcomes, findings = [self._outcome(place, frame) for place in range(len(self.models))], []
+        for place, (own, outcome) in enumerate(zip(self.findings, outcomes, strict=True)):
+            score, seen = (outcome.score, view(frame.prepared[place].small)) if outcome.flagged else (None, None)
+            findings += own.update(arrival.index, arrival.time_s, score, seen, outcome.label or "")
+        flags = {str(each.label): each for each in outcomes if each.flagged and each.model}
         event = frame.event = FrameEvent(
-            **merged(results),
-            flags={label: float(outcome.score or 0) for label, outcome in flags.items()} or None,
+            **merged(outcomes),
+            flags={label: float(each.score or 0) for label, each in flags.items()} or None,
             index=arrival.index,
             time_s=arrival.time_s,
             name=arrival.name,
@@ -186,11 +127,11 @@ class Scorer:
             checksum=arrival.checksum,
             written=arrival.written,
         )
-        cam, cams = leading(results).outcome.cam, {label: o.cam for label, o in flags.items() if o.cam is not None}
+        cam, cams = leading(outcomes).shown, {label: o.shown for label, o in flags.items() if o.shown is not None}
         picture = None if arrival.frame is None else Picture(event.index, arrival.frame, cam, arrival.full, cams)
         opened = (own.open for own in self.findings)
         key_frames, kept = self.key_frames.choose(picture, *opened) if self.key_frames else ([], [])
-        faults = self.faults.picture(arrival) + self.faults.judged(event) + self._model_faults(results)
+        faults = [*self.faults.picture(arrival), *self.faults.judged(event), *self._model_faults(outcomes)]
         self.tally.add(event, arrival.lit, findings)
         self.record([Entry(event, utc_now(), key_frames, kept, picture), *entries([*findings, *faults])])
         return frame

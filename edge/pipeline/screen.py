@@ -4,7 +4,6 @@ from collections import deque
 
 from .batching import Outcome, RunningModel
 from .familiarity import Familiarity
-from .merging import ModelResult
 
 AUDIT_EVERY = 20
 """Of the frames below the cut, the full model still scores one in so many."""
@@ -20,7 +19,7 @@ def clears(outcome: Outcome, cut: float, familiarity: Familiarity) -> bool:
 
 
 class Screen:
-    """Call `observe` with the full model's result for every frame. While it is missing flags, it skips nothing."""
+    """Call `observe` with the full model's outcome for every frame. While it is missing flags, it skips nothing."""
 
     def __init__(self, model: RunningModel, cut: float, threshold: float, familiarity: Familiarity) -> None:
         self.model, self._cut, self._threshold, self._familiarity = model, cut, threshold, familiarity
@@ -50,7 +49,7 @@ class Screen:
             return None
         return f"{SCREENED}: the small model scores it {outcome.score:.3g}, below its cut of {self._cut:.3g}"
 
-    def observe(self, frame: ModelResult) -> None:
+    def observe(self, frame: Outcome) -> None:
         audited, self._auditing = self._auditing, False
         if frame.score is None:
             return

@@ -1,6 +1,6 @@
 """What a reviewer's marks mean, and their export as a labelled set."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -59,28 +59,24 @@ def export_marks(studies: Sequence[Study], out: Path) -> dict[str, Any]:
             review, overview = Review.read(study), Overview.read(study)
             made_up = any(SYNTHETIC_RECORDING in run.start.warnings for run in overview.runs)
             synthetic |= made_up
-            findings = all_findings(overview, review)
+            findings, at = all_findings(overview, review), defaultdict[int, list[dict[str, Any]]](list)
+            for each in (each for each in findings if each["origin"] == "model"):
+                for index in range(each["first_index"], each["last_index"] + 1):
+                    at[index].append(each)
             for finding in findings:
                 change, _ = review.marks.get(finding["id"], (None, None))
                 if not (change and change.value):
                     continue
                 index = change.frame_index if isinstance(change, DecisionChange) else change.subject
-                # A frame is not normal while another model's finding on it stands.
-                others = [
-                    f for f in findings if f["first_index"] <= index <= f["last_index"] and f["origin"] == "model"
-                ]
                 dismissed = finding["origin"] == "model" and change.value == "dismissed"
-                if dismissed and any(f["mark"] != "dismissed" for f in others if f is not finding):
-                    continue
+                if dismissed and any(each["mark"] != "dismissed" for each in at[index] if each is not finding):
+                    continue  # A frame is not normal while another model's finding on it stands.
                 if not (picture := study.picture(index)):
                     left_out += 1
                     continue
                 (folder / (name := f"study-{study.id}-frame-{index:06}.jpg")).write_bytes(picture[0])
-                shown = {
-                    finding["label"],
-                    *(f["label"] for f in others if f["mark"] == "confirmed" and f["peak_index"] == index),
-                }
-                label = "normal" if dismissed else "; ".join(sorted(shown))
+                shown = {f["label"] for f in at[index] if f["mark"] == "confirmed" and f["peak_index"] == index}
+                label = "normal" if dismissed else "; ".join(sorted({finding["label"], *shown}))
                 rows[name] = {"file": name, "label": label, "case": f"{'synthetic' if made_up else 'study'}-{study.id}"}
         if not rows:
             raise HanetError("no key frame has been confirmed or dismissed: mark the findings with `hanet review`")

@@ -53,7 +53,6 @@ class Overview:
         """Those that have not ended."""
         self.counts: Counter[str] = Counter()
         self.last: FrameEvent | None = None
-        self.last_utc = ""
         self.opened: dict[int, FindingEvent] = {}
         """The findings that are open: at most one for each model."""
         self.end_s = 0.0
@@ -136,7 +135,7 @@ class Overview:
         while self._pauses:
             pause = self._pauses.pop()
             pause.to_s = event.time_s if pause.length_known else None
-        self.last, self.last_utc, self.end_s = event, utc, event.time_s + self.period
+        self.last, self.end_s = event, event.time_s + self.period
         self.counts[event.status] += 1
         self.frames.add(event)
         if event.unfamiliar:
@@ -149,9 +148,8 @@ class Overview:
             self.flagged_names[event.index] = event.name
         if (examined := event.status in ("scored", "skipped")) or event.flagged:
             self.times.append(event.time_s)
-            self.scores.append(
-                max((event.flags or {}).values(), default=math.nan) if event.score is None else event.score
-            )
+            standing = max(event.flags.values()) if event.flags else math.nan
+            self.scores.append(standing if event.score is None else event.score)
             self.flags.append(bool(event.flagged))
         if not examined:
             self._unexamined(event, utc)

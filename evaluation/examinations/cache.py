@@ -4,25 +4,28 @@ import io
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from ...edge import Bundle, HanetError, Progress, Reading, Source
 from ...edge.bundle.manifest import Used
-from ...edge.core.errors import explained, require
+from ...edge.core.errors import explained, listing, require
 from ...edge.core.files import make_folder, sha256_text, write_atomically
-from ...edge.pipeline.plan import Plan, resolve_plan
+from ...edge.pipeline.plan import Plan, plan_for, resolve_plan
 from ...edge.sources import redact
 from ..labels import case_hash
 from ..record_folder import record_folder
+from ..verification import fitted_on
 from .identity import content_hash
 from .lesions import Examination, Examinations
 from .scores import RecordingScores, ScoringJob
 
 _VERSION = "2"
 _CONNECT_S = 10
+THE_GATE = "The gate"
+"""The purpose that also refuses what any later step has seen."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ def _on_a_cluster(address: str, jobs: Mapping[Path, ScoringJob], progress: Progr
 
 
 class ScoreCache:
-    """Scores whatever it lacks when it is made, unless `refuse` raises an error once the recordings are known.
+    """Scores whatever it lacks when it is made. For a `purpose`, it first refuses what it or a rival was trained on.
 
     By default it tries the engine that runs at the bundle's own threshold, with every shortcut that is fitted.
     The scores of a recording that was not read whole serve this run alone, since the next read may succeed.
@@ -64,7 +67,8 @@ class ScoreCache:
         plan: ScoringPlan,
         progress: Progress,
         trial: Plan | None = None,
-        refuse: Callable[["ScoreCache"], None] = lambda cache: None,
+        purpose: str | None = None,
+        rivals: Sequence[Bundle] = (),
     ) -> None:
         bundle.require_trained()
         self.bundle, self.reading, self._exams = bundle, plan.reading, exams.items
@@ -79,7 +83,12 @@ class ScoreCache:
             self.identities[exam.path] = content_hash(exam.path, source)
             self.warnings += source.warnings(None if plan.reading.timestamps else plan.reading.fps)
         self._folder = record_folder(bundle.path, plan.cache, "--cache") / ("" if plan.cache else "scores")
-        refuse(self)
+        for each, (step, used) in ((e, own) for e in rivals or [bundle] for own in fitted_on(e.manifest).items()):
+            if purpose and (step == "train" or purpose == THE_GATE) and (seen := self.seen_in(used)):
+                raise HanetError(
+                    f"{len(seen)} recordings of {exams.name}, or their cases, were used to {step} "
+                    f"{each.path.name}: {listing(seen, 3)}. {purpose} needs recordings and cases of its own"
+                )
         self.plan = trial or resolve_plan(
             bundle, backend=plan.backend, precision=plan.precision, reading=plan.reading, trial=True, progress=progress
         )
@@ -131,16 +140,7 @@ class ScoreCache:
 
     def plan_at(self, threshold: float | None, prefilter: bool, trial: bool = True) -> Plan:
         """With the same engine."""
-        engine, reading = self.plan.engine, self.reading
-        return resolve_plan(
-            self.bundle,
-            backend=engine.backend.name,
-            precision=engine.precision,
-            threshold=threshold,
-            reading=reading,
-            prefilter=prefilter,
-            trial=trial,
-        )
+        return plan_for(self.plan.engine, threshold=threshold, reading=self.reading, prefilter=prefilter, trial=trial)
 
     def _job(self, exam: Examination) -> ScoringJob:
         spec, spans = self.plan.engine, tuple(tuple(lesion.frames.tolist()) for lesion in exam.lesions)

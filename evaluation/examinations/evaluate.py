@@ -14,7 +14,7 @@ from ...edge.core.errors import counted, listing
 from ...edge.imaging.frames import Floats
 from ...edge.pipeline.plan import Plan
 from ..gate import FindingCounts, Judgement, frames_needed
-from ..metrics import Estimate, estimate, ratio, resamples
+from ..metrics import Estimate, estimate_ratio, resamples
 from ..verification import fitted_on
 from .cache import ScoreCache
 from .counting import THRESHOLDS, Counted, LabelledRecording, flags_at, usable_thresholds
@@ -74,12 +74,6 @@ def _pictured(each: LabelledRecording, rows: Iterable[dict[str, Any]]) -> Rows:
     return [row | {"frame": frame, "picture": picture} for row, (frame, picture) in shown]
 
 
-def _share(parts: Sequence[float], wholes: Sequence[float], cases: Sequence[str]) -> Estimate:
-    """The ratio of two sums over examinations, with its interval over cases."""
-    part, whole = np.array(parts, float), np.array(wholes, float)
-    return estimate(lambda weights: {"": ratio(float(weights @ part), float(weights @ whole))}, cases)[""]
-
-
 def _sensitivities(found: Evaluation, exams: Examinations, classes: Sequence[str]) -> Rows:
     places, cases = {exam.name: place for place, exam in enumerate(exams.items)}, [exam.case for exam in exams.items]
 
@@ -88,7 +82,7 @@ def _sensitivities(found: Evaluation, exams: Examinations, classes: Sequence[str
         for recording, hit in hits:
             counts[:, places[recording]] += hit, 1
         part, whole = counts.sum(1).tolist()
-        share = _share(counts[0].tolist(), counts[1].tolist(), cases).as_share_of(whole)
+        share = estimate_ratio(counts[0], counts[1], cases).as_share_of(whole)
         return {"group": group, "found": part, "of": whole, "sensitivity": share}
 
     lesions = found.lesions
@@ -234,7 +228,7 @@ def evaluate(
     totals = {name: sum(row[name] for row in rows) for name in list(rows[0])[1:]}
     false, hours = ([row[name] for row in rows] for name in ("false_findings", "hours"))
     delays = [row["delay_s"] for row in found.lesions if row["found"]]
-    sensitivities, rate = _sensitivities(found, exams, classes), _share(false, hours, cases)
+    sensitivities, rate = _sensitivities(found, exams, classes), estimate_ratio(false, hours, cases)
     whole = FindingCounts(
         **{
             name: totals[name]
@@ -265,7 +259,7 @@ def evaluate(
         "conclusion": conclusion,
         "sensitivities": sensitivities,
         "false_findings_per_hour": whole.false_findings_per_hour,
-        "false_findings_per_examination": _share(false, [1] * len(rows), cases).as_rate_over(len(rows)),
+        "false_findings_per_examination": estimate_ratio(false, [1] * len(rows), cases).as_rate_over(len(rows)),
         "median_delay_s": statistics.median(delays) if delays else None,
         "longest_delay_s": max(delays, default=None),
         "notes": exams.notes,

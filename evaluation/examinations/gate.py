@@ -1,6 +1,5 @@
 """The gate on whole recordings: the plan as it will run, with its prefilter, screen and alarm rule."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,17 +8,17 @@ from ...edge import Bundle, HanetError, Progress
 from ...edge.bundle.criteria import Criteria
 from ...edge.bundle.manifest import AlarmRule, Used
 from ...edge.bundle.profile import Profile
-from ...edge.core.errors import counted, listing
+from ...edge.core.errors import counted
 from ...edge.imaging.frames import Floats
-from ...edge.pipeline.plan import Plan, resolve_plan
+from ...edge.pipeline.plan import Plan, plan_for
 from ..criteria import Limits, criteria_for
 from ..gate import FindingCounts, Judgement, frames_needed
 from ..labels import case_hash
 from ..metrics import Flags, estimate, ratio
 from ..profile import PROFILE_FRAMES, profile_of
 from ..scoring import Scored, reference_spec
-from ..verification import Verification, compared, concluded, fitted_on, speedup_of, trial_plan
-from .cache import ScoreCache, ScoringPlan
+from ..verification import Verification, compared, concluded, speedup_of, trial_plan
+from .cache import THE_GATE, ScoreCache, ScoringPlan
 from .counting import LabelledRecording, flags_at, usable_thresholds
 from .lesions import Examinations, Truth
 
@@ -27,19 +26,6 @@ from .lesions import Examinations, Truth
 def used_by(cache: ScoreCache, exams: Examinations) -> Used:
     cases = (case_hash(name) for exam in exams.items for name in (exam.path.stem, exam.case))
     return Used.of((), cases, cache.identities.values())
-
-
-def refuse_seen(
-    cache: ScoreCache, exams: Examinations, steps: Sequence[str] | None, purpose: str, other: Bundle | None = None
-) -> None:
-    """Recordings or cases on which one of these steps, or any, shaped the cache's bundle or another."""
-    bundle = other or cache.bundle
-    for step, used in fitted_on(bundle.manifest).items():
-        if (steps is None or step in steps) and (seen := cache.seen_in(used)):
-            raise HanetError(
-                f"{len(seen)} recordings of {exams.name}, or their cases, were used to {step} "
-                f"{bundle.path.name}: {listing(seen, 3)}. {purpose} needs recordings and cases of its own"
-            )
 
 
 def recordings_profile(cache: ScoreCache, exams: Examinations) -> Profile | None:
@@ -178,13 +164,8 @@ def verify_recordings(
     if not any(exam.lesions for exam in exams.items):
         raise HanetError(f"{exams.name} labels no lesion, so nothing would show what is missed")
     plan = trial_plan(bundle, scoring.backend, scoring.precision, threshold, reading, prefilter, progress)
-    backend = reference_spec(bundle).backend.name
-    plain = resolve_plan(
-        bundle, backend=backend, precision="fp32", threshold=threshold, reading=reading, prefilter=False
-    )
-    reference = ScoreCache(
-        bundle, exams, scoring, progress, plain, refuse=lambda own: refuse_seen(own, exams, None, "The gate")
-    )
+    plain = plan_for(reference_spec(bundle), threshold=threshold, reading=reading, prefilter=False)
+    reference = ScoreCache(bundle, exams, scoring, progress, plain, THE_GATE)
     frames = RecordedFrames(reference, exams)
     if not (frames.counts["ulcer"] and frames.counts["normal"]):
         raise HanetError(f"{exams.name} needs both lesion and normal frames that can be read: see --rest")
@@ -214,11 +195,5 @@ def verify_recordings(
         plan, comparison, frames, expected.log_odds, scored.log_odds, findings=staged, flags=frames.flags(cache)
     )
     lost = max(comparison.reached["lesions_lost"], holds.reached["lesions_lost"])
-    return concluded(
-        gate,
-        alone,
-        whole,
-        comparison.reached | holds.reached | {"lesions_lost": lost},
-        profile,
-        speedup_of(plan.engine, progress),
-    )
+    reached = comparison.reached | holds.reached | {"lesions_lost": lost}
+    return concluded(gate, alone, whole, reached, profile, speedup_of(plan.engine, progress))

@@ -21,10 +21,11 @@ from ...edge.core.progress import SILENT
 from ...edge.imaging.descriptors import appearance, view
 from ...edge.imaging.field import shown
 from ...edge.imaging.frames import BLANK, Floats, Image, encode_jpeg, frame_hash, resize
+from ...edge.inference.engines import EngineSpec
 from ...edge.inference.running import InProcess
 from ...edge.pipeline.batching import Outcome
 from ...edge.pipeline.feed import Arrival, arrivals
-from ...edge.pipeline.plan import resolve_plan
+from ...edge.pipeline.plan import plan_for
 from ...edge.pipeline.scorer import Passing, Scorer
 from ...edge.sources import Capture, SourceLostError
 from ...edge.study.key_frames import THUMBNAIL
@@ -132,16 +133,8 @@ class ScoringJob:
         if self.precision != "fp32" and (here := get_backend(self.backend).processor()) != self.processor:
             engine = f"{self.backend} {self.precision.upper()}"
             raise HanetError(f"a worker has {here}, whose {engine} scores differ from those of {self.processor}")
-        plan = resolve_plan(
-            bundle,
-            backend=self.backend,
-            precision=self.precision,
-            threshold=self.threshold,
-            reading=self.reading,
-            prefilter=self.prefilter,
-            trial=True,
-            progress=progress,
-        )
+        spec, asked = EngineSpec(bundle, get_backend(self.backend), self.precision), {"prefilter": self.prefilter}
+        plan = plan_for(spec, **asked, threshold=self.threshold, reading=self.reading, trial=True, progress=progress)
         plan, pre = replace(plan, profiles=self.profiles), bundle.manifest.preprocessing
         rows: list[tuple[float, float, int, Floats, bool, bool]] = []
         problems, failed = list[str](), list[str]()

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hanet.edge import Crop, HanetError
 from hanet.edge.bundle.model import Classes, Preprocessing
 from hanet.edge.core.progress import SILENT
 from hanet.evaluation import LabelOptions, read_labels
-from hanet.evaluation.localisation import Localisation, Pointed
+from hanet.evaluation.localisation import Pointed, localisation
 from hanet.evaluation.scoring import Frames
 
 WIDE = 128
@@ -128,7 +129,7 @@ def test_hits_and_moves_are_counted():
     reference = {place: Pointed.of(cam, square, square, None) for place in range(3)}
     moved = [np.roll(cam, by, 1) for by in (0, 8, 32)]
     engine = {place: Pointed.of(each, each > 0, square, None) for place, each in enumerate(moved)}
-    found = Localisation.measure(reference, engine, np.ones(3, bool))
+    found = SimpleNamespace(**localisation(reference, engine, np.ones(3, bool)))
     assert (found.peak_on_lesion.value, found.reference_peak_on_lesion, found.by_chance) == (2 / 3, 1, 1 / 12)
     assert (found.median_overlap, found.least_overlap) == (0.6, 0)
     assert (found.median_shift, found.largest_shift) == (8 / SIZE, 32 / SIZE)

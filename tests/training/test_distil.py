@@ -11,7 +11,7 @@ from hanet.edge import Bundle, FrameScorer
 from hanet.edge.backends.base import Engine
 from hanet.edge.bundle.manifest import Used
 from hanet.edge.bundle.model import Classes, Preprocessing
-from hanet.edge.pipeline.prefilter import logit
+from hanet.edge.bundle.readout import logit
 from hanet.export.architectures import architecture
 from hanet.export.network import new_network
 from hanet.training.distillation import _Taught
