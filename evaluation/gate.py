@@ -139,7 +139,7 @@ class Losses:
                 f"{100 * specificity:.1f} points of specificity are lost (the limit is {100 * limits.specificity:.1f})"
             )
         if self.auc_lost > limits.auc + _ROUNDING:
-            found.append(f"{self.auc_lost:.3g} of AUC is lost (the limit is {limits.auc:.4f})")
+            found.append(f"{self.auc_lost:.3g} of AUC is lost (the limit is {limits.auc:g})")
         return found
 
 

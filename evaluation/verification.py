@@ -126,6 +126,10 @@ class Verification:
             f"{bundle} on {self.frames.name}: sensitivity {reached['sensitivity']},",
             f"specificity {reached['specificity']}, or {rate} at 2 frames a second.",
         ]
+        for name in self.plan.thresholds:
+            if own := reached.get(f"sensitivity, {name}"):
+                unjudged = f"NOT JUDGED: {name}. No frame has that label, so nothing shows that the model finds it."
+                said.append(unjudged if own.value is None else f"For {name} the sensitivity is {own}.")
         if found := self.findings:
             stages = " and ".join(SHORTCUT_WORDS[name] for name in self.plan.shortcuts)
             said += [

@@ -28,6 +28,7 @@ MAY_DIFFER = {
     r"(?<= on ).*?\(\w+: [\w ]*\)": "PROCESSOR",
     r"(openvino|onnxruntime)( INT8| FP32|(?=\.$))": "ENGINE",
     r" \(synthetic model\)": "",
+    r"thresholds [\d.]+ for .*": "threshold 0",  # There is one for each flagged class.
     r"[\w./-]*(/[\w.-]*\w|\.(csv|onnx))": "PATH",
     r"[-+]?\d([\w.:-]*\w)?": "0",
     r"(?<=0 )([a-z]+)s\b": r"\1",  # A plural goes with its number.
@@ -152,6 +153,7 @@ def test_the_readmes_commands_run_and_open_no_connection_but_to_the_page(exporte
     assert {name: run["said"][-2000:] for name, run in runs.items() if run["status"]} == {}
     for (_, name, *_), shown in outputs(IN_THE_README):
         assert not not_said(shown, runs[name]["said"]), runs[name]["said"]
+    assert "NOT JUDGED: bleed." in runs["deploy"]["said"].split("PASS")[-1]
     assert "Flagged 4 of the 4 synthetic ulcers" in runs["demo"]["said"]
     assert "synthetic model" in (tmp_path / "hanet-demo/study/report.html").read_text()
     assert ("pytest" in runs["test"]["said"], "NOT CONNECTED" in runs["stream"]["said"]) == (True, True)

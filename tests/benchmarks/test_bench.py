@@ -108,10 +108,10 @@ def test_every_engine_is_measured_and_a_failing_one_ends_nothing(prefiltered, se
 
 def test_a_pass_with_another_crop_is_not_the_rows(float_bundle):
     passed = as_passed(float_bundle).manifest.verdicts[0]
-    assert plan_facts(choose_engine(Bundle(float_bundle.path)), 2, False)["standing"] == "verified"
+    assert plan_facts(Bundle(float_bundle.path), [choose_engine(float_bundle)], 2, False)["standing"] == "verified"
     float_bundle.store_criteria(Criteria(), ["which voids that pass"])
     float_bundle.store_verdict(passed.model_copy(update={"crop": "2,2,92,92"}), Used())
-    facts = plan_facts(choose_engine(Bundle(float_bundle.path)), 2, False)
+    facts = plan_facts(Bundle(float_bundle.path), [choose_engine(float_bundle)], 2, False)
     assert (facts["standing"], facts["commands"][0].split()[1]) == ("unverified", "verify")
 
 

@@ -221,7 +221,7 @@ def test_labels_name_the_findings_to_keep_and_one_is_too_few(float_bundle, recor
 def test_another_threshold_turns_the_prefilter_off(filtered, sets, video, tmp_path):
     start = hanet_events("scan", filtered.path, video, "--out", tmp_path / "study", "--threshold", 0.2)[0]
     assert not start["prefilter"]
-    assert "prefilter is off" in start["warnings"][-1]
+    assert any("prefilter is off" in warning for warning in start["warnings"])
     bundle = Bundle(shutil.copytree(filtered.path, tmp_path / "bundle"))
     tune(bundle, read_labels(sets["tune"]))
     assert bundle.manifest.prefilter is None

@@ -92,7 +92,8 @@ def test_the_gate_judges_the_screen_and_a_failed_one_is_off(bundle, small, sets,
     gate = hanet_json(*verify, status=1)
     assert (gate["verdict"], gate["losses"]["ulcers_lost"] > 20) == ("fail", True)
     assert (failed := start("failed")).screen is None
-    assert {"the screen is off: it has failed verification", "unverified"} & {*failed.warnings} == {failed.warnings[-1]}
+    assert "the screen is off: it has failed verification" in failed.warnings
+    assert "unverified" not in failed.warnings
     with_cut(bundle, small, 0.0)
     assert hanet_json(*verify)["skipped_by_screen"] == 0
     assert (passed := start("passed")).screen

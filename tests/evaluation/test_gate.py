@@ -39,7 +39,7 @@ def test_an_engine_that_loses_no_ulcer_by_raising_scores_fails_on_false_flags():
 
 
 def test_a_loss_of_auc_alone_fails():
-    assert gate({100: 9, 101: 9}).reasons == ["0.0100 of AUC is lost (the limit is 0.0050)"]
+    assert gate({100: 9, 101: 9}).reasons == ["0.01 of AUC is lost (the limit is 0.005)"]
 
 
 def test_a_frame_without_a_score_fails():
