@@ -229,6 +229,7 @@ def verify_command(
     if opened.models[1:]:
         lacking = " and ".join(str(name) for name, own in verdicts.items() if own != "pass")
         said = f"is not verified: {lacking} has not passed" if lacking else "is verified: every model has passed"
-        terminal.say(f"\n{verdict.upper()}: {bundle} {said}.", _COLOURS[verdict])
+        unjudged = "How often one model flags another's lesions was not judged."
+        terminal.say(f"\n{verdict.upper()}: {bundle} {said}.\n  {unjudged}", _COLOURS[verdict])
     terminal.result(as_result(results, verdict=verdict, verdicts=verdicts))
     return 0 if verdict == "pass" else 1

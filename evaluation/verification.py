@@ -92,16 +92,10 @@ class Verification:
 
     @property
     def warnings(self) -> list[str]:
-        if (
-            self.verdict == "pass"
-            and not self.scores
-            and self.spec.standing(self.record.threshold) == "failed verification"
-        ):
-            wider = "on recordings, against another network, or with another --crop"
-            return [
-                f"{self.spec} has failed a gate that judged more ({wider}), and that stands: `auto` will not run it"
-            ]
-        return []
+        if self.verdict != "pass" or self.scores or self.spec.standing(self.record.threshold) != "failed verification":
+            return []
+        wider = "on recordings, against another network, or with another --crop"
+        return [f"{self.spec} has failed a gate that judged more ({wider}), and that stands: `auto` will not run it"]
 
     @property
     def compared_with_itself(self) -> bool:

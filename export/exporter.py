@@ -75,6 +75,8 @@ class Exporter:
             sizes = max(foreign.shape or [0]), options.size, described.get("size")
             size = next((size for size in sizes if isinstance(size, int) and size), foreign.likeliest.get("size", 224))
             sigmoids = foreign.activation == "Sigmoid" or foreign.described.multi_label or bool(foreign.regions)
+            if foreign.regions and not (options.classes or foreign.described.classes):
+                raise HanetError(f"{model.name} does not name what it finds: give --classes, as in --classes bleeding")
             if foreign.regions and foreign.regions.kind == "boxes":  # It has no class for a normal frame.
                 self._options = replace(options, flag=options.flag or options.classes or foreign.described.classes)
             self._name_classes(foreign.count_outputs(checked_size(size)), foreign.described.classes, None, sigmoids)

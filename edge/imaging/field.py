@@ -8,7 +8,7 @@ from ..core.errors import HanetError
 from ..core.lazy import cv2
 from .frames import SMALL, Image, masked, prepare, stencil
 
-_LIT = 20
+_LIT, _BLACK = 20, 8
 _WIDEST_SHOWN = 1.15
 """Of a frame's side. Capsules' fields reach about this far, and beyond it are only the corners."""
 
@@ -39,7 +39,9 @@ def shown(frame: Image, mask_diameter: int) -> Image:
     if 0 < mask_diameter <= len(frame):
         return masked(frame, mask_diameter)
     red, green, blue = cv2.split(cv2.resize(frame, (SMALL, SMALL), interpolation=cv2.INTER_LINEAR))
-    lit = np.asarray(cv2.max(cv2.max(red, green), blue) > _LIT, np.uint8)
+    level = cv2.max(cv2.max(red, green), blue)
+    # Blood or the lumen can darken a whole side. The field is centred, so its other sides show how far it reaches.
+    lit = np.asarray((level > _BLACK) & np.any([np.rot90(level, turns) > _LIT for turns in range(4)], 0), np.uint8)
     field, widest = _field(lit, frame.shape), round(_WIDEST_SHOWN * len(frame))
     outer = stencil(len(frame), len(frame), min(mask_diameter or widest, widest))
     return np.asarray(cv2.bitwise_and(frame, cv2.bitwise_and(field, outer, field), field), np.uint8)

@@ -261,7 +261,7 @@ def choose_engine(
             progress.note(f"auto chose {chosen} on {chosen.backend.processor()}{why}")
             return chosen
     raise HanetError(
-        f"`auto` has nothing to run: {' and '.join(failed)} failed verification. "
+        f"`auto` has nothing to run for {bundle.path}: {' and '.join(failed)} failed verification. "
         "Mend the bundle, or name both --backend and --precision to run one anyway"
     )
 

@@ -13,8 +13,12 @@ _STATUSES = get_args(Status)
 class FrameLog:
     def __init__(self) -> None:
         self._indices, self._times, self._scores, self._kinds = array("q"), array("d"), array("f"), array("b")
+        self._by_class: dict[str, array[float]] = {}
 
     def add(self, event: FrameEvent) -> None:
+        for name, score in (event.scores or {}).items():
+            own = self._by_class.setdefault(name, array("f"))
+            own.extend([math.nan] * (len(self._indices) - len(own)) + [score])
         self._indices.append(event.index)
         self._times.append(event.time_s)
         self._scores.append(math.nan if event.score is None else event.score)
@@ -27,6 +31,9 @@ class FrameLog:
                 "index": self._indices[place],
                 "time_s": self._times[place],
                 "score": None if math.isnan(self._scores[place]) else round(self._scores[place], 4),
+                "scores": {
+                    name: own[place] for name, own in self._by_class.items() if place < len(own) and own[place] >= 0
+                },
                 "status": _STATUSES[self._kinds[place] // 4],
                 "unfamiliar": bool(self._kinds[place] & 2),
                 "flagged": bool(self._kinds[place] & 1),

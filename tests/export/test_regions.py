@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 import torch
 from PIL import Image
-from pointing import OPTIONS, SIDE, Model, spotted, write_detector
+from pointing import OPTIONS, SIDE, Model, spotted, write_detector, write_segmenter
 from scipy.special import expit, softmax
 from tools import SIZE, hanet, hanet_json, some_frames, write_images
 from torchvision.ops import box_convert, nms
@@ -137,3 +137,8 @@ def test_any_other_output_is_refused_by_name(write, options, message, tmp_path):
         message
         in hanet("export", write(tmp_path / "m.onnx"), *options, *OPTIONS, "--out", tmp_path / "b", status=2).stderr
     )
+
+
+def test_a_segmenter_is_not_taken_to_find_ulcers(tmp_path):
+    command = "export", write_segmenter(tmp_path / "m.onnx"), "--output=mask", "--preprocessing=0-1"
+    assert "give --classes" in hanet(*command, "--out", tmp_path / "b", status=2).stderr

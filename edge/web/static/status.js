@@ -63,8 +63,8 @@ export function banner(state, link) {
 }
 
 function thresholds(start) {
-  const each = Object.entries(start.thresholds ?? {}).map(([name, value]) => `${name} ${value.toFixed(2)}`);
-  return each.length > 1 ? `thresholds ${each.join(", ")}` : `threshold ${start.threshold.toFixed(2)}`;
+  const each = Object.entries(start.thresholds ?? {}).map(([name, value]) => `${name} ${value.toPrecision(2)}`);
+  return each.length > 1 ? `thresholds ${each.join(", ")}` : `threshold ${start.threshold.toPrecision(2)}`;
 }
 
 // Each cell's name, its value, and whether that is bad.

@@ -37,7 +37,8 @@ export function fillScreen() {
   (app.wide ? document.documentElement.requestFullscreen?.() : document.exitFullscreen?.())?.catch(() => {});
 }
 
-const result = (row) => `${row.score === null ? row.status : `score ${row.score.toFixed(2)}`}${row.flagged ? ", FLAGGED" : ""}${row.unfamiliar && row.score !== null ? ", unfamiliar" : ""}`;
+const scores = (row) => Object.entries(Object.keys(row.scores ?? {}).length > 1 ? row.scores : { score: row.score }).map(([name, value]) => `${name} ${value.toFixed(2)}`).join(", ");
+const result = (row) => `${row.score === null ? row.status : scores(row)}${row.flagged ? ", FLAGGED" : ""}${row.unfamiliar && row.score !== null ? ", unfamiliar" : ""}`;
 
 function absence(row) {
   const { recording } = app.state;
@@ -71,7 +72,7 @@ function Filmstrip() {
     <li key=${row.index}><button class=${row.flagged ? (within(each, row.index) ? "flagged own" : "flagged") : ""}
         aria-current=${row.index === at} aria-label="Frame ${row.index}, ${result(row)}" ref=${row.index === at ? centre : null} onClick=${() => step(row.index - at)}>
       ${row.picture ? html`<${Thumbnail} index=${row.index} />` : html`<i />`}
-      <span>${row.index}<b>${row.score === null ? "–" : row.score.toFixed(2)}</b></span>
+      <span>${row.index}<b>${(row.scores[each?.label] ?? row.score)?.toFixed(2) ?? "–"}</b></span>
     </button></li>`)}</ol>`;
 }
 

@@ -26,6 +26,20 @@ def test_no_corner_text_is_shown_whatever_the_mask(diameter, mask):
     assert visible[disc(320, 320, min(diameter or 352, mask or 352) - 10)].all()
 
 
+def test_dark_blood_at_the_fields_edge_is_shown():
+    frame = picture(352)
+    frame[40:, :200] = np.minimum(frame[40:, :200], 14)
+    visible, inside = shown(frame, 0), disc(320, 320, 330)
+    assert (visible[inside] == frame[inside]).all()
+    assert not visible[:14, :40].any()
+
+
+def test_text_opposite_a_field_that_is_off_centre_is_not_shown():
+    frame = np.zeros((320, 320, 3), np.uint8)
+    frame[60:260, :200] = picture(200, 200)
+    assert not shown(cv2.putText(frame, "NAME", (240, 160), 0, 0.5, (255, 255, 255), 1), 0)[:, 220:].any()
+
+
 def test_a_mask_cannot_be_measured_without_frames(checkpoint, tmp_path):
     assert (
         "needs frames" in hanet("export", checkpoint, "--out", tmp_path / "b", "--mask-diameter=auto", status=2).stderr

@@ -69,7 +69,9 @@ def test_each_model_gives_what_it_gives_alone_in_one_study(both, recording, tmp_
     assert len({FrameGallery(study, None).outline(shared, label) for label in ("ulcer", "bleeding", None)}) == 3
     report = hanet_json("report", tmp_path / "study")
     assert Counter(f["label"] for f in report["findings"]) == Counter(f[-1] for f in findings(events))
-    assert "<th>for bleeding</th>" in (tmp_path / "study" / "report.html").read_text()
+    text = (tmp_path / "study" / "report.html").read_text()
+    assert ("<th>for bleeding</th>" in text, "<td>Ulcer, bleeding.</td>" in text) == (True, True)
+    assert "dashed line" not in text
     with FrameScorer(Bundle(both)) as scorer:
         assert scorer.score(recording / f"{shared}.png").scores == of("frame", events)[shared]["scores"]
 
@@ -182,10 +184,12 @@ def test_a_ward_shows_both_findings_and_a_dismissal_of_one_calls_no_frame_normal
         f'bundle = "both"\nstudies = "studies"\n[[beds]]\nname = "a"\nsource = "{inbox}"\nwatch = true'
     )
     page.goto(f"{(run := launch('ward', tmp_path / 'ward.toml', '--port', 0)).url()}beds/a/#finding=2")
-    assert list(run.scored()["flags"]) == ["ulcer", "bleeding"]
+    assert list(flags := run.scored()["flags"]) == ["ulcer", "bleeding"]
     page.reload()
     expect(page.locator("#heat")).to_have_attribute("src", re.compile("label=bleeding"))
     expect(page.locator("body")).to_contain_text("thresholds ulcer 0.")
+    expect(page.locator("#caption")).to_contain_text(re.compile(r"ulcer [\d.]+, bleeding [\d.]+, FLAGGED"))
+    assert float(page.locator("#filmstrip .own b").inner_text()) == pytest.approx(flags["bleeding"], abs=0.006)
     run.end()
     (stored,) = (Study(path.parent) for path in (tmp_path / "studies").rglob("study.db"))
     for finding, value in ((1, "confirmed"), (2, "dismissed")):
