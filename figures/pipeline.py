@@ -197,7 +197,9 @@ def against_pytorch(
     return {**rates, "times": round(rates["scan"] / rates["pytorch"], 1), **ratios}
 
 
-def combined(bundle: Path, source: Path, precision: str = "int8", frames: int = 512, rounds: int = 5) -> dict[str, Any]:
+def combined(
+    bundle: Path, source: Path, precision: str = "int8", frames: int = 512, rounds: int = 15
+) -> dict[str, Any]:
     """Milliseconds a frame of a scan with several models, against their bare engines and the first one's pipeline."""
     (first, *others), batches = Bundle(bundle).models, max(frames // 16, 1)
 
@@ -209,9 +211,14 @@ def combined(bundle: Path, source: Path, precision: str = "int8", frames: int = 
             return 1000 * statistics.mean(frame_seconds(engine, 16) for _ in range(batches))
 
     measures = {"together_ms": partial(scan, bundle), "first_alone_ms": partial(scan, first.path)}
-    ms = _by_turns(measures | {f"{each.path.name}_engine_ms": partial(bare, each) for each in (first, *others)}, rounds)
-    expected = ms["first_alone_ms"] + sum(ms[f"{each.path.name}_engine_ms"] for each in others)
-    return {**ms, "times": round(ms["together_ms"] / expected, 3)}
+    engines = {f"{each.path.name}_engine_ms": partial(bare, each) for each in others}
+    taken = [_by_turns(measures | engines, 1) for _ in range(rounds)]
+    # A machine's pace drifts by more than the difference, so each round gives a ratio of its own.
+    ratios = sorted(
+        round(ms["together_ms"] / sum(ms[name] for name in ("first_alone_ms", *engines)), 3) for ms in taken
+    )
+    medians = {name: statistics.median(ms[name] for ms in taken) for name in taken[0]}
+    return {**medians, "times": statistics.median(ratios), "ratios": ratios}
 
 
 def first_score(bundle: Path, precision: str = "int8", rounds: int = 5) -> dict[str, Any]:

@@ -114,7 +114,10 @@ def test_the_whole_is_verified_signed_installed_and_handed_over_only_as_one(
 ):
     device, trust = tmp_path / "device", ["--trust", keys / "release.pub"]
     said = hanet("verify", both, spots["verify"], status=1).stdout
-    assert said.strip().endswith(f"INCONCLUSIVE: {both} is not verified: ulcer has not passed.")
+    assert said.splitlines()[-2:] == [
+        f"INCONCLUSIVE: {both} is not verified: ulcer has not passed.",
+        "  How often one model flags another's lesions was not judged.",
+    ]
     assert hanet_json("info", both)["standing"] == "unverified"
     hanet("handover", both, "--out", tmp_path / "engine", status=1)
     assert (
