@@ -1,6 +1,7 @@
 """One small synthetic model is trained, exported and calibrated once; tests that change a bundle get a copy."""
 
 import fcntl
+import gc
 import os
 import shutil
 import subprocess
@@ -15,7 +16,7 @@ from station import Station
 from tools import SIZE, as_passed, hanet
 
 from hanet.calibration import calibrate
-from hanet.edge import Bundle
+from hanet.edge import Bundle, choose_engine
 from hanet.edge.bundle.prefilter_records import PrefilterCost, PrefilterLimits, PrefilterRecord
 from hanet.edge.core import machine
 from hanet.evaluation import read_labels
@@ -34,6 +35,11 @@ def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if item not in long]
     for place, item in enumerate(long):
         items.insert(place * (len(items) // 4 + 2), item)
+
+
+def pytest_collection_finish():
+    """Otherwise every full collection walks through all that PyTorch and the other libraries have loaded."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):
@@ -167,6 +173,8 @@ def video(once, study):
 @pytest.fixture
 def launch(request):
     """Starts `hanet` in a process that does not outlive the test."""
+    if "bundle" in request.fixturenames:  # A new process takes far longer to import onnx than this one to build.
+        choose_engine(request.getfixturevalue("bundle")).built()
 
     def start(*arguments, **options):
         request.addfinalizer((command := Command(*arguments, **options)).close)

@@ -17,7 +17,7 @@ def backend_names() -> list[str]:
 
 
 def get_backend(name: str) -> Backend:
-    if name not in backend_names():
+    if name not in _BUILT_IN and name not in backend_names():  # Entry points take a search of every package.
         raise HanetError(f"there is no backend called {name!r}: choose from {', '.join(backend_names())}")
     backend: Backend = (_BUILT_IN.get(name) or entry_points(group="hanet.backends")[name].load())()
     return backend
