@@ -85,7 +85,9 @@ def test_the_greyed_note_takes_the_letters_and_a_double_press_marks_one_finding(
     expect(page.locator("#selected")).to_have_text("No finding is selected")
     page.locator("#findings").get_by_text("Finding 2:").click()
     look(page)
-    page.keyboard.type("dd")
+    # In one task, since on a busy machine two of Playwright's presses can arrive further apart than a double press.
+    page.evaluate("""for (const key of "dd")
+        document.activeElement.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true, cancelable: true }))""")
     expect(page.locator("#said")).to_contain_text("Finding 2 is dismissed")
     saved(page)
     assert station.marks() == {2: ("dismissed", "")}
