@@ -72,7 +72,7 @@ function Filmstrip() {
     <li key=${row.index}><button class=${row.flagged ? (within(each, row.index) ? "flagged own" : "flagged") : ""}
         aria-current=${row.index === at} aria-label="Frame ${row.index}, ${result(row)}" ref=${row.index === at ? centre : null} onClick=${() => step(row.index - at)}>
       ${row.picture ? html`<${Thumbnail} index=${row.index} />` : html`<i />`}
-      <span>${row.index}<b>${(row.scores[each?.label] ?? row.score)?.toFixed(2) ?? "–"}</b></span>
+      <span>${row.index}<b>${row.score === null ? "–" : (row.scores[each?.label] ?? row.score).toFixed(2)}</b></span>
     </button></li>`)}</ol>`;
 }
 

@@ -5,7 +5,7 @@ import random
 
 import pytest
 from playwright.sync_api import expect
-from station import START, Station, button, change, mark, opened, press, saved
+from station import START, Station, button, change, frame, mark, opened, press, saved
 from tools import hanet
 
 from hanet.edge import FaultEvent
@@ -56,6 +56,13 @@ def test_every_flagged_frame_is_stepped_played_zoomed_and_panned(page, station):
         points = [{"x": 500 + side * spread, "y": 400, "id": side + 1} for side in (-1, 1) if spread]
         touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
     expect(caption).to_contain_text("zoom 2.0")
+
+
+def test_a_failed_frame_shows_no_score_though_another_model_gave_one(page, station):
+    station.frames(0.9)
+    failed = frame(station.index, status="failed").model_copy(update={"scores": {"ulcer": 0.02}})
+    station.record(entries([failed]))
+    expect(opened(page, station.serve(), 5).get_by_label("Frame 51, failed").locator("b")).to_have_text("\N{EN DASH}")
 
 
 def test_the_timeline_the_grid_and_the_address_lead_to_a_finding(page, station):
