@@ -13,7 +13,7 @@ from ..edge.inference.screens import ScreenSpec
 from ..edge.pipeline.familiarity import Familiarity
 from ..edge.sources import natural_key
 from ..evaluation.cascade import behind_screen, screened_out
-from ..evaluation.gate import compare, judge
+from ..evaluation.gate import WORST_FIRST, compare, judge
 from ..evaluation.labels import LabelledSet
 from ..evaluation.metrics import Estimate, Flags
 from ..evaluation.scoring import Frames, reference_log_odds
@@ -25,7 +25,7 @@ def weakest(models: Sequence[Accuracy]) -> Accuracy:
     """Of several models, the lowest of each figure and the worst verdict."""
     if len(models) == 1:
         return models[0]
-    worst = min(models, key=lambda each: ("fail", "inconclusive", "pass").index(str(each.verdict)))
+    worst = min(models, key=lambda each: WORST_FIRST.index(str(each.verdict)))
 
     def lowest(sets: Sequence[dict[str, Estimate]]) -> dict[str, Estimate]:
         return {name: min((own[name] for own in sets if name in own), key=lambda e: e.value or 0) for name in sets[0]}

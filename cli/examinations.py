@@ -7,7 +7,7 @@ from pydantic_core import to_jsonable_python
 from typer import Argument, Option
 
 from ..calibration.threshold import DEFAULT_SENSITIVITY, check_sensitivity
-from ..edge import Bundle, HanetError
+from ..edge import Bundle
 from ..edge.bundle.folder import check_threshold
 from ..edge.core.errors import counted, listing
 from ..edge.core.files import refuse_occupied
@@ -54,10 +54,8 @@ def evaluate_command(
     prefilter: Annotated[bool, Option(help="Skip what the bundle's fitted prefilter allows.")] = True,
 ) -> int:
     """Count lesions found and false findings, on whole recordings."""
-    check_threshold(threshold)
     opened = Bundle(bundle)
-    if threshold is not None and opened.models[1:]:
-        raise HanetError(f"each model of {bundle} has a threshold of its own: leave out --threshold")
+    check_threshold(threshold, opened)
 
     def evaluated(model: Bundle) -> dict[str, Any]:
         folder = out if model is opened else out / model.path.name

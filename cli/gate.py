@@ -16,6 +16,7 @@ from ..edge.pipeline.plan import resolve_plan
 from ..evaluation.examinations.cache import ScoreCache, ScoringPlan
 from ..evaluation.examinations.lesions import read_examinations
 from ..evaluation.examinations.rows import LesionOptions
+from ..evaluation.gate import WORST_FIRST
 from ..evaluation.labels import read_labels
 from ..evaluation.metrics import Estimate
 from ..evaluation.record_folder import record_folder
@@ -225,7 +226,7 @@ def verify_command(
     for model in (model for model in opened.models if model.path.name not in read):
         verdicts[model.path.name] = _earlier_verdict(model, scoring)
         terminal.say(f"{data.name} has no lesions for {model.path}, so it was not judged now.")
-    verdict = min(verdicts.values(), key=("fail", "inconclusive", "pass").index)
+    verdict = min(verdicts.values(), key=WORST_FIRST.index)
     if opened.models[1:]:
         lacking = " and ".join(str(name) for name, own in verdicts.items() if own != "pass")
         said = f"is not verified: {lacking} has not passed" if lacking else "is verified: every model has passed"

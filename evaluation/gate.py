@@ -14,6 +14,7 @@ from ..edge.core.errors import counted
 from ..edge.imaging.frames import Floats
 from .metrics import Estimate, Flags, Judged, estimate, ratio
 
+WORST_FIRST = "fail", "inconclusive", "pass"
 _ROUNDING = 1e-12
 FEWEST_CASES = 5
 """With fewer, a bootstrap over cases is no guide."""
@@ -30,7 +31,7 @@ class Judgement:
 
     def __and__(self, other: "Judgement") -> "Judgement":
         """The worse verdict, with its reasons."""
-        worst = min(self.verdict, other.verdict, key=("fail", "inconclusive", "pass").index)
+        worst = min(self.verdict, other.verdict, key=WORST_FIRST.index)
         reasons = (reason for each in (self, other) if each.verdict == worst for reason in each.reasons)
         return Judgement(worst, list(dict.fromkeys(reasons)))
 

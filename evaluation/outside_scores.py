@@ -26,7 +26,7 @@ def verify_scores(
     progress: Progress,
 ) -> Verification:
     """The verdict is about that program, so the bundle's own engines neither gain nor lose by it."""
-    check_threshold(threshold)
+    check_threshold(threshold, bundle)
     criteria, manifest = criteria_for(bundle, limits), bundle.manifest
     rows = read_scores(scores, "--scores", unscored=True)
     frames = Frames(data, manifest.preprocessing, progress, crop, classes=manifest.classes)

@@ -381,7 +381,7 @@ def verify(
 
     With `against`, it is held to that bundle's network instead, by their results on the labels.
     """
-    check_threshold(threshold)
+    check_threshold(threshold, bundle)
     criteria = criteria_for(bundle, limits, another_network=against is not None)
     next(candidates(bundle, backend, precision))
     own, judge = bundle.manifest, against or bundle

@@ -46,10 +46,8 @@ def _fitted(manifest: Manifest) -> dict[Shortcut, str]:
 
 def shortcut_rows(bundle: Bundle, gate: Verification) -> Rows:
     """Each that is fitted: this gate's verdict on it, if any, and whether a run of this engine now uses it."""
-    judged, running = (
-        gate.record.shortcuts,
-        plan_for(gate.spec, threshold=gate.plan.threshold, reading=gate.plan.reading),
-    )
+    judged = gate.record.shortcuts
+    running = plan_for(gate.spec, threshold=gate.plan.threshold, reading=gate.plan.reading)
     return [
         {
             "name": name,

@@ -45,7 +45,9 @@ MAX_MANIFEST_BYTES = 64 << 20
 """Room for the hashes of two million frames."""
 
 
-def check_threshold(threshold: float | None) -> None:
+def check_threshold(threshold: float | None, bundle: "Bundle") -> None:
+    if threshold is not None and bundle.models[1:]:
+        raise HanetError(f"each model of {bundle.path} has a threshold of its own: leave out --threshold")
     if threshold is not None and not 0 < threshold <= 1:
         raise HanetError(f"--threshold is {threshold}; a score is a probability, so give a number above 0, up to 1")
 

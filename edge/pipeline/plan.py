@@ -207,7 +207,7 @@ def resolve_plan(
     progress: Progress = SILENT,
 ) -> Plan:
     """Its engines are built if need be. A shortcut runs only where it has passed, unless this is its `trial`."""
-    check_threshold(threshold)
+    check_threshold(threshold, bundle)
     threshold, policy = bundle.threshold if threshold is None else threshold, policy or Policy()
     if (signer := policy.signer(bundle)) and threshold != bundle.threshold:
         raise HanetError(
@@ -233,8 +233,7 @@ def plan_for(engine: EngineSpec, **options: Any) -> Plan:
 
 def resolve_plans(bundle: Bundle, **options: Any) -> list[Plan]:
     """One for each of its models, from the options of `resolve_plan`."""
-    if bundle.models[1:] and options.get("threshold") is not None:
-        raise HanetError(f"each model of {bundle.path} has a threshold of its own: leave out --threshold")
+    check_threshold(options.get("threshold"), bundle)
     return [resolve_plan(model, **options) for model in bundle.models]
 
 
