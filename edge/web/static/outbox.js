@@ -100,9 +100,10 @@ export class Outbox {
   // Why it must be sent again, if it must.
   async #send(change) {
     const answer = await post("changes", { study: this.study, change });
-    if (answer.ok) this.#stored.push({ ...change, ...(await answer.json()) });
-    else if ([400, 422].includes(answer.status)) this.refused.push({ ...change, reason: await answer.text() });
-    else return (await answer.text()) || answer.statusText;
+    const body = await (answer.ok ? answer.json() : answer.text()); // First, since `heard` may replace the list meanwhile.
+    if (answer.ok) this.#stored.push({ ...change, ...body });
+    else if ([400, 422].includes(answer.status)) this.refused.push({ ...change, reason: body });
+    else return body || answer.statusText;
     return "";
   }
 }

@@ -206,3 +206,17 @@ test("from any state, sentences change nothing, and a key decides only what is s
   }
   assert.ok(decided > 300 && typed > 300, `${decided} ${typed}`);
 });
+
+test("a mark stays on the page if older news arrives while the server's answer is being read", async (context) => {
+  const answer = Promise.withResolvers(), turn = () => new Promise(setImmediate);
+  context.mock.method(globalThis, "fetch", async () => ({ ok: true, json: () => answer.promise }));
+  opened(1);
+  keys("d");
+  await turn();
+  app.outbox.heard({ boot: "b", version: 1, clock: 0 });
+  answer.resolve({ boot: "b", version: 2 });
+  await turn();
+  assert.deepEqual([sent(), marks()], [0, "d----"]);
+  app.outbox.heard({ boot: "b", version: 1, clock: 0 });
+  assert.equal(marks(), "d----");
+});

@@ -21,7 +21,7 @@ SENTENCES = "looks deep", "deep ulcer", "Clot, dark\ndone", "unclear", "just", "
 def test_the_state_machine_without_a_browser():
     node = Path(playwright.__file__).parent / "driver" / "node"
     done = subprocess.run([node, Path(__file__).with_name("reading.test.mjs")], capture_output=True, text=True)
-    assert (done.returncode, "pass 14" in done.stdout) == (0, True), done.stdout + done.stderr
+    assert (done.returncode, "pass 15" in done.stdout) == (0, True), done.stdout + done.stderr
 
 
 def test_sentences_and_random_keys_from_every_state_decide_only_what_is_selected_and_on_the_screen(page, station):
