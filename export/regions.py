@@ -96,11 +96,11 @@ class RegionWriter:
     def _best(self, scores: str, boxes: str, count: int) -> tuple[str, str]:
         places = f"{(top := self._op('TopK', scores, [count], axis=2))}.places"
         self.graph.nodes[-1].output.append(places)
-        return top, self._op("GatherElements", boxes, self._op("Concat", *[places] * 4, axis=1), axis=2)
+        return top, self._op("GatherElements", boxes, self._op("Concat", *[places] * 5, axis=1), axis=2)
 
-    def _suppressed(self, scores: str, corners: str, count: int) -> str:
-        """The scores, best first, with 0 for each box that overlaps a better one that is kept."""
-        op, low, high = self._op, self._rows(corners, 0, 2), self._rows(corners, 2, 4)
+    def _suppressed(self, scores: str, boxes: str, count: int) -> str:
+        """The scores, best first, with 0 for each box that overlaps a better one of its class that is kept."""
+        op, low, high, label = self._op, self._rows(boxes, 0, 2), self._rows(boxes, 2, 4), self._rows(boxes, 4, 5)
 
         def pairs(kind: str, x: str) -> str:
             return op(kind, op("Unsqueeze", x, [3]), op("Unsqueeze", x, [2]))
@@ -110,7 +110,8 @@ class RegionWriter:
 
         shared = area(op("Relu", op("Sub", pairs("Min", high), pairs("Max", low))))
         same = op("Greater", op("Mul", shared, 1 + 1 / _SAME_BOX), pairs("Add", area(op("Sub", high, low))))
-        worse = op("Squeeze", op("Mul", self._number(same), np.tri(count, k=-1).T), [1])
+        same = self._number(op("And", same, pairs("Equal", label)))
+        worse = op("Squeeze", op("Mul", same, np.tri(count, k=-1).T), [1])
         kept = op("Relu", op("Sub", 1.0, op("ReduceSum", worse, [1])))
         for _ in range(_ROUNDS - 1):
             kept = op("Relu", op("Sub", 1.0, op("MatMul", kept, worse)))
@@ -122,9 +123,10 @@ class RegionWriter:
             x = op("Transpose", x, perm=[0, 2, 1])
             own = self._number(op("Equal", self._rows(x, 5, 6), np.arange(listed)[:, None]))
         classes = op("Mul", own, self._rows(x, 4, 5)) if listed else self._rows(x, 4, shape[1])
-        scores = op("ReduceMax", op("Gather", classes, self.flagged, axis=1), [1])
+        scores = op("ReduceMax", flagged := op("Gather", classes, self.flagged, axis=1), [1])
         # A product picks the first four rows, since OpenVINO wrongly drops a Slice before GatherElements.
-        boxes = op("MatMul", np.eye(4, 6) if listed else _TO_CORNERS @ np.eye(4, shape[1]), x)
+        corners = op("MatMul", np.eye(4, 6) if listed else _TO_CORNERS @ np.eye(4, shape[1]), x)
+        boxes = op("Concat", corners, self._number(op("ArgMax", flagged, axis=1)), axis=1)
         count = min(shape[1 if listed else 2], _CANDIDATES)
         if not listed:
             scores, boxes = self._best(scores, boxes, count)

@@ -12,7 +12,7 @@ from PIL import Image
 from pointing import OPTIONS, SIDE, Model, spotted, write_detector, write_segmenter
 from scipy.special import expit, softmax
 from tools import SIZE, hanet, hanet_json, some_frames, write_images
-from torchvision.ops import box_convert, nms
+from torchvision.ops import batched_nms, box_convert, nms
 
 from hanet.edge import Bundle, FrameScorer, Study, prepare
 from hanet.edge.backends.batch_axis import with_batch_axis
@@ -65,12 +65,14 @@ def test_a_mask_of_a_stretched_picture_is_squared_again(tmp_path):
 
 
 @pytest.mark.parametrize("backend", ["openvino", "onnxruntime"])
-@pytest.mark.parametrize("listed", [False, True])
-def test_boxes_are_those_that_suppression_leaves(listed, backend, tmp_path):
-    got = scored(path := write_detector(tmp_path / "m.onnx", listed), backend=backend)
+@pytest.mark.parametrize(("listed", "classes"), [(False, 1), (True, 1), (False, 2)])
+def test_boxes_are_those_that_suppression_leaves_in_each_class(listed, classes, backend, tmp_path):
+    got = scored(path := write_detector(tmp_path / "m.onnx", listed, ("bleeding", "polyp")[:classes]), backend=backend)
     rows = torch.from_numpy(their_output(path) if listed else their_output(path).T)
-    boxes, scores = rows[:, :4] if listed else box_convert(rows[:, :4], "cxcywh", "xyxy"), rows[:, 4]
-    kept, theirs = (range(8) if listed else nms(boxes, scores, 0.7)[:10]), np.zeros((SIDE, SIDE))
+    boxes = rows[:, :4] if listed else box_convert(rows[:, :4], "cxcywh", "xyxy")
+    scores, labels = rows[:, 4 : 4 + classes].max(1)
+    kept, theirs = (range(8) if listed else batched_nms(boxes, scores, labels, 0.7)[:10]), np.zeros((SIDE, SIDE))
+    assert classes == 1 or kept.tolist() != nms(boxes, scores, 0.7)[:10].tolist()
     assert listed or list(kept) != scores.argsort(descending=True)[:10].tolist()
     for box, score in zip(boxes[kept].numpy(), scores[kept].numpy(), strict=True):
         left, top, right, bottom = np.floor(box + 0.5).astype(int).clip(0)

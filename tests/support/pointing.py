@@ -67,7 +67,7 @@ def write_segmenter(path):
     return model.save(path, model.planes(model.blue(), 1.5))
 
 
-def write_detector(path, listed=False, **metadata):
+def write_detector(path, listed=False, classes=("bleeding",), **metadata):
     """As Ultralytics decodes boxes: each side is the mean of a distribution, which a fixed convolution takes."""
     model, cells = Model(), (SIDE // 4) ** 2
     op, x = model.op, model.blue(4)
@@ -76,7 +76,7 @@ def write_detector(path, listed=False, **metadata):
     reach = op("Reshape", op("Conv", spread, np.arange(4.0).reshape(1, 4, 1, 1) * 7), [1, 4, cells])
     centres = np.tile(np.indices((SIDE // 4,) * 2)[::-1].reshape(2, -1) * 4 + 2.0, (2, 1))
     corners = op("Add", op("Mul", reach, np.array([[-1.0], [-1], [1], [1]])), centres)
-    uneven = np.random.default_rng(1).normal(0, 0.2, cells)
+    uneven = np.random.default_rng(1).normal(0, 0.2, (len(classes), cells))
     scores = op("Sigmoid", op("Add", op("Reshape", model.planes(x, 1.5), [1, 1, cells]), uneven))
     if listed:
         top = op("TopK", scores, [8], axis=2)
@@ -86,5 +86,9 @@ def write_detector(path, listed=False, **metadata):
     else:
         to_centres = np.array([[0.5, 0, 0.5, 0], [0, 0.5, 0, 0.5], [-1, 0, 1, 0], [0, -1, 0, 1]])
         output = op("Concat", op("MatMul", to_centres, corners), scores, axis=1)
-    recorded = {"author": "Ultralytics", "task": "detect", "imgsz": f"[{SIDE}, {SIDE}]", "names": "{0: 'bleeding'}"}
-    return model.save(path, output, **recorded | metadata)
+    recorded = {
+        "author": "Ultralytics",
+        "task": "detect",
+        "imgsz": f"[{SIDE}, {SIDE}]",
+    }
+    return model.save(path, output, **recorded | {"names": str(dict(enumerate(classes)))} | metadata)
