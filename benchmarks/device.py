@@ -8,7 +8,7 @@ from importlib.metadata import PackageNotFoundError, version
 import psutil
 
 from ..edge.core import machine
-from .power import find_meter, nvml
+from .power import card_reading, find_meter
 from .results import Device
 
 _PACKAGES = (
@@ -30,11 +30,10 @@ def describe_device(name: str | None = None) -> Device:
     with suppress(OSError, subprocess.SubprocessError):
         said = subprocess.check_output(["nvpmodel", "-q"], text=True, timeout=10)
         modes += [line.strip() for line in said.splitlines() if "Power Mode" in line]
-    if found := nvml():
-        library, card = found
-        with suppress(library.NVMLError):
-            versions["driver"] = library.nvmlSystemGetDriverVersion()
-            modes.append(f"GPU limit {library.nvmlDeviceGetEnforcedPowerLimit(card) / 1000:.0f} W")
+    if driver := card_reading(lambda nvml, _: nvml.nvmlSystemGetDriverVersion()):
+        versions["driver"] = driver()
+    if limit := card_reading(lambda nvml, card: nvml.nvmlDeviceGetEnforcedPowerLimit(card) / 1000):
+        modes.append(f"GPU limit {limit():.0f} W")
     if governor := machine.system_text("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"):
         modes.append(f"CPU governor {governor}")
     meter = find_meter()

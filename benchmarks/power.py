@@ -5,9 +5,10 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ..edge.core import machine
 
@@ -19,6 +20,7 @@ _WHOLE_MODULE = (
     ("VDD_GPU", "VDD_CPU_SOC_MSS", "VIN_SYS_5V0"),
 )
 _SAMPLE_S, _SETTLE_S, POWER_S = 0.05, 1.0, 3.0
+_Answer = TypeVar("_Answer")
 
 
 @dataclass(frozen=True)
@@ -30,17 +32,17 @@ class Meter:
     """A counter of the energy used so far, which misses no peak."""
 
 
-def nvml() -> tuple[Any, Any] | None:
-    """The library and the card that CUDA uses."""
-    if not (card := machine.gpu_uuid()):
-        return None
-    import pynvml
+def card_reading(query: Callable[[Any, Any], _Answer]) -> Callable[[], _Answer] | None:
+    """`query` is given NVML and the card that CUDA uses. None if there is no card, or it cannot answer that."""
+    if card := machine.gpu_uuid():
+        import pynvml
 
-    try:
-        pynvml.nvmlInit()
-        return pynvml, pynvml.nvmlDeviceGetHandleByUUID(card)
-    except pynvml.NVMLError:
-        return None
+        with suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+            read = partial(query, pynvml, pynvml.nvmlDeviceGetHandleByUUID(card))
+            read()
+            return read
+    return None
 
 
 def _jetson_meter() -> Meter | None:
@@ -64,25 +66,15 @@ def find_meter() -> Meter | None:
     with suppress(OSError, ValueError):
         if meter := _jetson_meter():
             return meter
-    if found := nvml():
-        library, card = found
-        with suppress(library.NVMLError):
-            library.nvmlDeviceGetPowerUsage(card)
-            meter = Meter("NVML, the card alone", lambda: library.nvmlDeviceGetPowerUsage(card) / 1000, gpu_only=True)
-            with suppress(library.NVMLError):  # Cards before Volta have no counter.
-                library.nvmlDeviceGetTotalEnergyConsumption(card)
-                return replace(meter, joules=lambda: library.nvmlDeviceGetTotalEnergyConsumption(card) / 1000)
-            return meter
-    return None
+    watts = card_reading(lambda nvml, card: nvml.nvmlDeviceGetPowerUsage(card) / 1000)
+    joules = card_reading(lambda nvml, card: nvml.nvmlDeviceGetTotalEnergyConsumption(card) / 1000)  # Since Volta.
+    return Meter("NVML, the card alone", watts, gpu_only=True, joules=joules) if watts else None
 
 
 def gpu_megabytes(pid: int) -> float | None:
-    if found := nvml():
-        library, card = found
-        with suppress(library.NVMLError):
-            used = [p.usedGpuMemory for p in library.nvmlDeviceGetComputeRunningProcesses(card) if p.pid == pid]
-            return used[0] / 1e6 if used and used[0] else None
-    return None
+    processes = card_reading(lambda nvml, card: nvml.nvmlDeviceGetComputeRunningProcesses(card))
+    used = [each.usedGpuMemory for each in processes() if each.pid == pid] if processes else []
+    return used[0] / 1e6 if used and used[0] else None
 
 
 def mean_watts(meter: Meter, work: Callable[[float], int], seconds: float = POWER_S) -> tuple[float, float] | None:

@@ -4,6 +4,7 @@ import os
 import sys
 from types import SimpleNamespace
 
+import pynvml
 import pytest
 from tools import FakeClock, InlineWorker, ScriptedEngine, as_passed, hanet, hanet_json, some_frames, write_images
 
@@ -284,7 +285,7 @@ def test_a_jetsons_rails_are_not_counted_twice(rails, watts, tmp_path, monkeypat
     assert power.find_meter().watts() == watts
 
 
-def test_nvml_reports_milliwatts(monkeypatch):
+def test_nvml_reports_milliwatts_and_an_older_card_gives_what_it_can(monkeypatch):
     monkeypatch.setattr(power, "_jetson_meter", lambda: None)
     monkeypatch.setattr(power.machine, "gpu_uuid", lambda: "GPU-second")
     monkeypatch.setattr("pynvml.nvmlInit", lambda: None)
@@ -293,6 +294,17 @@ def test_nvml_reports_milliwatts(monkeypatch):
     monkeypatch.setattr("pynvml.nvmlDeviceGetTotalEnergyConsumption", {1: 2500}.get)
     meter = power.find_meter()
     assert (meter.watts(), meter.joules(), meter.gpu_only) == (71.5, 2.5, True)
+
+    def unsupported(card):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+    processes = [SimpleNamespace(pid=7, usedGpuMemory=3_000_000), SimpleNamespace(pid=8, usedGpuMemory=None)]
+    monkeypatch.setattr("pynvml.nvmlDeviceGetComputeRunningProcesses", {1: processes}.get)
+    assert [power.gpu_megabytes(pid) for pid in (7, 8, 9)] == [3, None, None]
+    monkeypatch.setattr("pynvml.nvmlDeviceGetTotalEnergyConsumption", unsupported)
+    assert (power.find_meter().watts(), power.find_meter().joules) == (71.5, None)
+    monkeypatch.setattr("pynvml.nvmlDeviceGetPowerUsage", unsupported)
+    assert power.find_meter() is None
 
 
 def test_power_is_from_the_energy_counter_and_leaves_out_the_first_second(monkeypatch):
