@@ -12,7 +12,7 @@ from tools import hanet, hanet_json, snapshot
 from hanet.edge.report.pictures import decode_jpeg
 from hanet.edge.report.writing import UNSET_CLOCK
 from hanet.edge.study.changes import LandmarkChange, store_change
-from hanet.edge.study.database import Patient, Study
+from hanet.edge.study.database import Patient, Study, entries
 from hanet.edge.study.patient import UNCONFIRMED, confirm
 from hanet.edge.web.page_state import PageState
 
@@ -132,3 +132,23 @@ def test_the_day_of_the_examination_is_given_only_if_it_is_known(utc, live, word
     assert pydicom.dcmread(facts["dicom"][-1]).StudyDate[:6] == ("202603" if dated else "")
     facts = hanet_json("report", study, *DICOM, "--study-date", "2025-12-31")
     assert {pydicom.dcmread(file).StudyDate for file in facts["dicom"]} == {"20251231"}
+
+
+@pytest.mark.parametrize(
+    ("runs", "said"),
+    [
+        ([[]], "Not recorded."),
+        ([["ulcer", "bleeding"], ["bleeding", "ulcer"]], "Ulcer, bleeding."),
+        ([["ulcer"], ["ulcer", "<blood>"]], "Ulcer, &lt;blood&gt; <b>(on record for only PART of the study)</b>."),
+    ],
+)
+def test_a_report_says_what_was_looked_for_in_only_a_part(runs, said, tmp_path, monkeypatch):
+    first, *later = (START.model_copy(update={"classes": classes}) for classes in runs)
+    monkeypatch.setattr("station.START", first)
+    (station := Station(tmp_path / "study")).frames(0.1)
+    for start in later:
+        station.record(entries([start]))
+        station.frames(0.1)
+    station.end()
+    hanet("report", tmp_path / "study")
+    assert f"<th>Looked for</th><td>{said}</td>" in (tmp_path / "study" / "report.html").read_text()
