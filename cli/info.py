@@ -45,7 +45,7 @@ def _show_trend(terminal: Terminal, folders: list[str]) -> None:
         [
             each.month or "unknown",
             each.release,
-            f"{each.threshold:.4g}",
+            "\n".join(f"{name} {value:.4g}" for name, value in each.thresholds.items()) or f"{each.threshold:.4g}",
             each.studies,
             "-" if each.flags_per_hour is None else f"{each.flags_per_hour:.0f}",
             "-" if each.unfamiliar_share is None else f"{each.unfamiliar_share:.1%}",

@@ -13,7 +13,7 @@ from ..edge.study.changes import Review
 from ..edge.study.events import StartEvent
 from ..edge.study.overview import Overview
 
-_Group: TypeAlias = tuple[str | None, str, float, str | None]
+_Group: TypeAlias = tuple[str | None, str, float, str | None, tuple[tuple[str, float], ...]]
 _COUNTS = """SELECT total(json LIKE '%"status":"scored"%' OR json LIKE '%"status":"skipped"%'),
 total(json LIKE '%"flagged":true%'), total(json LIKE '%"unfamiliar":"%')
 FROM events WHERE type = 'frame' AND id > ? AND id < ?"""
@@ -26,6 +26,8 @@ class ReleaseMonth:
     release: str
     threshold: float
     model: str | None
+    thresholds: dict[str, float]
+    """Of each class, where several are flagged."""
     studies: int
     frames: int
     """Those that were scored or skipped."""
@@ -59,7 +61,8 @@ def _runs(study: Study) -> Iterator[tuple[_Group, dict[str, float]]]:
         month, start = run.began[:7] if clock_was_set(run.began) else None, run.start
         figures = {"frames": frames, "hours": frames / start.fps / 3600, "flagged": flagged, "unfamiliar": unfamiliar}
         reviewed = {"reviewed": marks["confirmed"] + marks["dismissed"], "dismissed": marks["dismissed"]}
-        yield (month, _release(start), start.threshold, start.model), figures | reviewed
+        by_class = tuple(start.thresholds.items()) if len(start.thresholds) > 1 else ()
+        yield (month, _release(start), start.threshold, start.model, by_class), figures | reviewed
 
 
 def _row(group: _Group, studies: int, total: dict[str, float]) -> ReleaseMonth:
@@ -67,7 +70,8 @@ def _row(group: _Group, studies: int, total: dict[str, float]) -> ReleaseMonth:
         return total[part] / total[whole] if total[whole] else None
 
     return ReleaseMonth(
-        *group,
+        *group[:-1],
+        thresholds=dict(group[-1]),
         studies=studies,
         frames=round(total["frames"]),
         flags_per_hour=share("flagged", "hours"),

@@ -32,3 +32,13 @@ def test_each_release_and_month_has_its_flags_unfamiliar_frames_and_dismissals(t
     assert round(later["flags_per_hour"]) == 4 * 3600 / 18
     assert not [text for text in parsed if '"flagged":false' in text]
     assert "50% of 4" in hanet("info", tmp_path).stdout
+
+
+def test_runs_that_differ_in_any_class_threshold_have_rows_of_their_own(tmp_path, monkeypatch):
+    for name, value in (("a", 0.2), ("b", 0.3)):
+        thresholds = {"ulcer": 0.5, "bleeding": value}
+        monkeypatch.setattr("station.START", START.model_copy(update={"thresholds": thresholds}))
+        (made := Station(tmp_path / name)).frames(0.1)
+        made.end()
+    assert [row["thresholds"]["bleeding"] for row in hanet_json("info", tmp_path)["trend"]] == [0.2, 0.3]
+    assert "bleeding 0.3" in hanet("info", tmp_path).stdout
