@@ -8,6 +8,7 @@ from typer import Argument
 
 from ..edge import Bundle, combine
 from ..edge.bundle.folder import short_name
+from .bundle_info import describe_bundle
 from .command import command
 from .options import NewFolder
 from .terminal import Terminal
@@ -37,12 +38,12 @@ def combine_command(
     out: NewFolder,
 ) -> None:
     """Make one bundle of several models. Every frame then goes to them all, in one study."""
-    whole = combine(list(map(Bundle, bundles)), out)
+    whole, facts = combine(list(map(Bundle, bundles)), out), describe_bundle(out).facts["models"]
     rows = [
-        {"folder": each.path.name, "model": each.manifest.title, "flags": each.manifest.classes.flagged}
-        for each in whole.models
+        {"folder": r["folder"], "model": own.title, "flags": own.classes.flagged, "standing": r["standing"]}
+        for own, r in zip((each.manifest for each in whole.models), facts, strict=True)
     ]
-    terminal.table(list(rows[0]), [[out / str(r["folder"]), r["model"], ", ".join(r["flags"])] for r in rows])
-    terminal.warn(whole.warnings)
+    terminal.table(list(rows[0]), [[out / r["folder"], r["model"], ", ".join(r["flags"]), r["standing"]] for r in rows])
+    terminal.warn(warnings := [*whole.warnings, *(f"{r['folder']}: {r['problem']}" for r in facts if r["problem"])])
     terminal.say(f"Wrote {out}. It is not signed, and is verified where all its models are: see `hanet info {out}`.")
-    terminal.result({"bundle": str(out), "models": rows, "warnings": whole.warnings})
+    terminal.result({"bundle": str(out), "models": rows, "warnings": warnings})

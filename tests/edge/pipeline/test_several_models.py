@@ -217,3 +217,12 @@ def test_what_cannot_be_combined_or_done_to_several_is_refused(both, sets, tmp_p
     assert [model.manifest for model in again.models[::-1]] == [model.manifest for model in Bundle(both).models]
     (both / "manifest.json").write_text(json.dumps({"format_version": 4, "models": ["ulcer", "../again/bleeding"]}))
     assert "is damaged" in hanet("info", both, status=2).stderr
+
+
+def test_combine_says_that_a_model_has_failed(both, sets, tmp_path):
+    hanet("tune", both / "ulcer", sets["tune"], "--sensitivity=.05")
+    hanet("verify", both / "ulcer", sets["verify"], status=1)
+    command = "combine", both / "ulcer", both / "bleeding", "--out"
+    models = hanet_json(*command, tmp_path / "a")["models"]
+    assert [each["standing"] for each in models] == ["refused", "verified"]
+    assert re.search("ulcer: .*failed", hanet(*command, tmp_path / "b").stdout)
