@@ -199,3 +199,16 @@ def test_the_main_reading_jobs_in_firefox(station, tmp_path):
     review = Review.read(station.study)
     assert station.marks() == {2: ("confirmed", "deep"), 3: ("dismissed", ""), "frame-41": ("ulcer", "")}
     assert (review.conclusion[0].value, review.landmarks) == ("One ulcer.\nNo blood.", {"caecal": 41})
+
+
+@pytest.mark.parametrize("control", ["timeline", "tile"])
+def test_a_click_counts_though_what_is_under_the_pointer_is_drawn_again_meanwhile(control, page, station):
+    opened(page, station.serve(), 2).keyboard.press("t")
+    under = page.locator("#whole svg" if control == "timeline" else "#grid [aria-label^='Finding 4:'] img").first
+    box = (drawn := under.element_handle()).bounding_box()
+    page.mouse.move(box["x"] + 0.8 * box["width"], box["y"] + box["height"] / 2)
+    page.mouse.down()
+    station.frames(0.1) if control == "timeline" else drawn.dispatch_event("error")
+    page.wait_for_function("(drawn) => !drawn.isConnected", arg=drawn)
+    page.mouse.up()
+    expect(page.locator("#selected")).to_contain_text("Finding 4:")
