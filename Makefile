@@ -10,7 +10,9 @@ demo: .venv/installed-demo
 quick: .venv/installed
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not integration"
 
+# The tests start many processes, and where Python may not write bytecode, each would compile the source again.
 test: lint types
+	$(BIN)/python -m compileall -q $(PACKAGES) figures
 	$(BIN)/pytest --numprocesses 4 --dist worksteal
 
 test-arm: .venv/installed
