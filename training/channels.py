@@ -148,13 +148,11 @@ class Costs:
     def at(self, widths: dict[str, int]) -> int:
         return sum(each * widths.get(link.source, 3) * widths[link.result] for link, each in self._each.items())
 
-    def narrower(self, widths: dict[str, int]) -> Iterator[tuple[str, int]]:
-        return ((group, width) for group in widths for width in range(self._multiple, widths[group], self._multiple))
+    def choices(self, group: str) -> list[int]:
+        return [*range(self._multiple, self.widths[group], self._multiple), self.widths[group]]
 
     def check(self, keep: float) -> None:
-        least = self.at({group: min(self._multiple, width) for group, width in self.widths.items()}) / self.at(
-            self.widths
-        )
+        least = self.at({group: self.choices(group)[0] for group in self.widths}) / self.at(self.widths)
         if not least <= keep < 1:
             raise HanetError(
                 f"--keep is {keep:g}; expected a share under 1, such as 0.5, and at least the {least:.3f} "
@@ -184,6 +182,10 @@ def choose_channels(
         saved = costs.at(widths) - max(costs.at(widths | {group: width}), budget)
         return float(errors[group][width] - errors[group][widths[group]]) / saved
 
+    steps = [(group, width) for group in widths for width in costs.choices(group)]
     while costs.at(widths) > budget:
-        widths.update([min(costs.narrower(widths), key=price)])
+        widths.update([min(((group, width) for group, width in steps if width < widths[group]), key=price)])
+    # A large last cut can make earlier ones needless.
+    while wider := [step for step in steps if costs.at(widths) < costs.at(widths | dict([step])) <= budget]:
+        widths.update([max(wider, key=lambda step: errors[step[0]][widths[step[0]]] - errors[step[0]][step[1]])])
     return {group: orders[group][:width].sort().values for group, width in widths.items()}

@@ -99,3 +99,16 @@ def test_what_cannot_be_pruned_is_refused_before_any_work(bundle, sets, tmp_path
     hanet_json("export", *foreign, "--no-fp16", "--out", tmp_path / "imported")
     assert "`hanet distil` makes one" in hanet("prune", tmp_path / "imported", *options, status=2).stderr
     assert not (tmp_path / "small").exists()
+
+
+@pytest.mark.parametrize("keep", [0.4, 0.5, 0.6, 0.7, 0.8, 0.9])
+def test_no_channels_go_that_the_budget_has_room_for(keep):
+    """The first layer takes most of the work, so a cut there is far larger than any other."""
+    torch.manual_seed(0)
+    net = new_network(architecture("hanet18").model_copy(update={"widths": (16, 32, 48, 64)}), 2).requires_grad_(False)
+    for norm in (module for module in net.modules() if isinstance(module, torch.nn.BatchNorm2d)):
+        norm.weight.fill_(0.5)
+    costs, batch = Costs(net.eval(), 64), torch.randn(8, 3, 64, 64)
+    widths = {group: len(kept) for group, kept in choose_channels(net, lambda: [batch.clone()], costs, keep).items()}
+    wider = [widths | {group: width + 16} for group, width in widths.items() if width < costs.widths[group]]
+    assert costs.at(widths) <= keep * costs.at(costs.widths) < min(map(costs.at, wider))
