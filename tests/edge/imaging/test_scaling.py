@@ -1,6 +1,7 @@
 import cv2
 import numpy as np
 import pytest
+from scipy.special import logit
 from tools import SIZE, hanet, hanet_events, hanet_json, write_images
 
 from hanet.edge import Bundle, FrameScorer, choose_engine
@@ -33,10 +34,11 @@ def test_a_run_and_the_gate_see_the_pixels_of_the_bundles_own_scaling(checkpoint
     bundle, picture = Bundle(tmp_path / "b"), NOISE[:150, :150]
     for label, image in (("ulcer", picture), ("normal", picture[::-1])):
         write_images(tmp_path / "set" / label, [image])
-    expected = choose_engine(exported).open().infer(cv2.resize(picture, (SIZE, SIZE))[None]).scores[0]
+    expected = choose_engine(exported).open().infer(cv2.resize(picture, (SIZE, SIZE))[None]).log_odds[0]
     frames = Frames(read_labels(tmp_path / "set"), bundle.manifest.preprocessing, SILENT)
     assert np.array_equal(frames[frames.truth.argmax()], cv2.resize(picture, (SIZE, SIZE)))
     events = hanet_events("scan", bundle.path, tmp_path / "set" / "ulcer", "--out", tmp_path / "study")
     with FrameScorer(bundle) as own, FrameScorer(exported) as by_area:
-        assert events[1]["score"] == own.score(picture).score == pytest.approx(expected, rel=1e-4)
-        assert by_area.score(picture).score != pytest.approx(expected, rel=1e-4)
+        # As log odds, since two scores near 1 are alike whatever the pixels were.
+        assert logit(events[1]["score"]) == logit(own.score(picture).score) == pytest.approx(expected, abs=1e-4)
+        assert logit(by_area.score(picture).score) != pytest.approx(expected, abs=1e-4)
