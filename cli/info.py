@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import asdict
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -26,8 +27,11 @@ def _study(study: Study, name: str) -> Description:
         left[f"hanet scan BUNDLE SOURCE --out {name} --resume"] = "examine the rest"
     if unmarked := sum(not finding["mark"] for finding in facts["findings"]):
         left[f"hanet review {name}"] = f"confirm or dismiss {counted(unmarked, 'finding')}"
-    if not study.path.with_name("report.html").exists():
+    changes = [*(run["began"] for run in facts["runs"]), *(each["utc"] for each in facts["history"])]
+    if not (report := study.path.with_name("report.html")).exists():
         left[f"hanet report {name}"] = "write the report"
+    elif any(datetime.fromisoformat(utc).timestamp() > report.stat().st_mtime for utc in changes):
+        left[f"hanet report {name}"] = "bring the report up to date"
     said = [
         f"It is a study, {study.title or 'with no title'}, from {study.created[:10]}.",
         f"It has {counted(len(facts['findings']), 'finding')} in {counted(facts['frames'], 'frame')}.",

@@ -38,12 +38,13 @@ def combine_command(
     out: NewFolder,
 ) -> None:
     """Make one bundle of several models. Every frame then goes to them all, in one study."""
-    whole, facts = combine(list(map(Bundle, bundles)), out), describe_bundle(out).facts["models"]
+    whole, facts = combine(list(map(Bundle, bundles)), out), describe_bundle(out).facts
     rows = [
         {"folder": r["folder"], "model": own.title, "flags": own.classes.flagged, "standing": r["standing"]}
-        for own, r in zip((each.manifest for each in whole.models), facts, strict=True)
+        for own, r in zip((each.manifest for each in whole.models), facts["models"], strict=True)
     ]
     terminal.table(list(rows[0]), [[out / r["folder"], r["model"], ", ".join(r["flags"]), r["standing"]] for r in rows])
-    terminal.warn(warnings := [*whole.warnings, *(f"{r['folder']}: {r['problem']}" for r in facts if r["problem"])])
-    terminal.say(f"Wrote {out}. It is not signed, and is verified where all its models are: see `hanet info {out}`.")
-    terminal.result({"bundle": str(out), "models": rows, "warnings": warnings})
+    warnings = [*whole.warnings, *(f"{r['folder']}: {r['problem']}" for r in facts["models"] if r["problem"])]
+    terminal.warn(warnings)
+    terminal.say(f"Wrote {out}, unsigned. As a whole, on this machine: {facts['standing']}. See `hanet info {out}`.")
+    terminal.result({"bundle": str(out), "standing": facts["standing"], "models": rows, "warnings": warnings})

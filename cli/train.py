@@ -107,6 +107,6 @@ def train_command(
             terminal.say(
                 f"On the validation frames, its accuracy is {kept['accuracy']:.4f} and its AUC {kept['auc']:.4f}."
             )
-        terminal.say(f"Loss and AUC by epoch: {result['plot']}")
+        terminal.say(f"The learning curves: {result['plot']}")
     terminal.warn(["the frames are synthetic"] if result["synthetic"] else [])
     terminal.result(result)

@@ -1,6 +1,6 @@
 """What a run says of its engine and its source, so that every flag can be traced and weighed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
 from ..bundle.folder import Bundle, joined_hashes
@@ -22,6 +22,14 @@ def _model_run(plan: Plan) -> ModelRun:
         hashes=plan.hashes | {name: digest for name, digest in more.items() if digest},
         warnings=[*plan.warnings, *plan.stage_warnings],
     )
+
+
+def _warnings(models: Sequence[ModelRun]) -> Iterator[str]:
+    """Each in the short form that scripts look for. Then, of those that not all the models have, whose they are."""
+    yield from (warning for model in models for warning in model.warnings)
+    for model in models:
+        if own := [warning for warning in model.warnings if not all(warning in each.warnings for each in models)]:
+            yield f"the {' and '.join(model.thresholds)} model: {', '.join(own)}"
 
 
 def widest_mask(plans: Sequence[Plan]) -> float:
@@ -48,7 +56,7 @@ def start_event(
         prefilter=any(plan.prefilter or plan.screen for plan in plans),
         frames=None if source.count is None or reading.sample else max(source.count - position.skip, 0),
         hashes=joined_hashes([each.hashes for each in models]) | ({"signer": signer} if signer else {}),
-        warnings=list(dict.fromkeys([*(warning for each in models for warning in each.warnings), *of_source])),
+        warnings=list(dict.fromkeys([*_warnings(models), *of_source])),
         resumed_after_s=position.gap_s,
         source=source.labels,
         source_id=source.identity(),

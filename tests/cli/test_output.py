@@ -13,6 +13,8 @@ from hanet.cli.terminal import Terminal
 from hanet.edge import Study
 from hanet.edge.backends.onnxruntime import OnnxRuntimeBackend
 from hanet.edge.core.files import staged_folder, write_atomically
+from hanet.edge.study.changes import DecisionChange
+from hanet.edge.web.page_state import PageState
 
 
 def test_what_a_library_prints_stays_out_of_the_json(bundle, monkeypatch):
@@ -62,6 +64,11 @@ def test_info_says_what_is_left_to_do(float_bundle, video, tmp_path):
     assert "warning: this engine is unverified: it has not passed hanet verify" in said
     hanet("report", tmp_path / "study")
     assert hanet("info", tmp_path / "study").stdout.endswith(f"3 findings, run: hanet review {tmp_path / 'study'}\n")
+    mark = {"key": "k", "made": 1, "subject": 1, "value": "confirmed", "frame_index": 0, "last_index": 0}
+    PageState(Study(tmp_path / "study")).change(DecisionChange(kind="decision", **mark))
+    assert "To bring the report up to date, run: hanet report" in hanet("info", tmp_path / "study").stdout
+    hanet("report", tmp_path / "study")
+    assert "hanet report" not in hanet("info", tmp_path / "study").stdout
     assert "neither a bundle nor a study" in hanet("info", float_bundle.path / "engines", status=2).stderr
 
 

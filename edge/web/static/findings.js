@@ -97,7 +97,7 @@ export function Grid() {
       <button key=${each.id} class="${each.mark ?? ""} ${alike.length > 1 ? "alike" : ""}" aria-label="${nameOf(each.id)}: ${standing(each)}"
           aria-current=${each.id === place.anchor} onClick=${() => openFinding(each.id, "top")}>
         <${Thumbnail} index=${each.peak_index} />
-        <span>${number(each)}, ${each.peak_score.toFixed(2)} ${{ confirmed: "✓", dismissed: "✗" }[each.mark] ?? ""}</span>
+        <span>${number(each)}, ${app.state.start?.classes?.length > 1 && `${each.label} `}${each.peak_score.toFixed(2)} ${{ confirmed: "✓", dismissed: "✗" }[each.mark] ?? ""}</span>
         ${alike.length > 1 && html`<b>${member ? `like ${number(alike[0])}` : `${alike.length} alike`}</b>`}
       </button>`))}
   </section>`;

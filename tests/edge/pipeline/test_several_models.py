@@ -62,6 +62,7 @@ def test_each_model_gives_what_it_gives_alone_in_one_study(both, recording, tmp_
     start, study = events[0], Study(tmp_path / "study")
     assert (start["precision"], start["classes"]) == ("fp32 + int8", ["ulcer", "bleeding"])
     assert [model["hashes"] for model in start["models"]] == [ulcer[0]["hashes"], bleeding[0]["hashes"]]
+    assert start["warnings"] == ["synthetic model", "unverified", "the ulcer model: synthetic model, unverified"]
 
     shared = next(frame["index"] for frame in of("frame", events) if len(frame["flags"] or ()) == 2)
     for name in ("ulcer", "bleeding"):
@@ -193,6 +194,9 @@ def test_a_ward_shows_both_findings_and_a_dismissal_of_one_calls_no_frame_normal
     expect(page.locator("body")).to_contain_text("thresholds ulcer 0.")
     expect(page.locator("#caption")).to_contain_text(re.compile(r"ulcer [\d.]+, bleeding [\d.]+, FLAGGED"))
     assert float(page.locator("#filmstrip .own b").inner_text()) == pytest.approx(flags["bleeding"], abs=0.006)
+    page.get_by_role("button", name="Top 100").click()
+    for tile in ("1, ulcer ", "2, bleeding "):
+        expect(page.locator("#grid")).to_contain_text(tile)
     run.end()
     (stored,) = (Study(path.parent) for path in (tmp_path / "studies").rglob("study.db"))
     for finding, value in ((1, "confirmed"), (2, "dismissed")):
@@ -220,9 +224,12 @@ def test_what_cannot_be_combined_or_done_to_several_is_refused(both, sets, tmp_p
 
 
 def test_combine_says_that_a_model_has_failed(both, sets, tmp_path):
+    command = "combine", both / "ulcer", both / "bleeding", "--out"
+    assert "As a whole, on this machine: unverified." in hanet(*command, tmp_path / "before").stdout
     hanet("tune", both / "ulcer", sets["tune"], "--sensitivity=.05")
     hanet("verify", both / "ulcer", sets["verify"], status=1)
-    command = "combine", both / "ulcer", both / "bleeding", "--out"
     models = hanet_json(*command, tmp_path / "a")["models"]
     assert [each["standing"] for each in models] == ["refused", "verified"]
-    assert re.search("ulcer: .*failed", hanet(*command, tmp_path / "b").stdout)
+    assert re.search(
+        "(?s)ulcer: .*failed.*As a whole, on this machine: refused", hanet(*command, tmp_path / "b").stdout
+    )
