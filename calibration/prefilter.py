@@ -24,7 +24,7 @@ from ..evaluation.examinations.lesions import Examination
 from ..evaluation.gate import Judgement, judge_loss
 from ..evaluation.labels import case_hash
 from ..evaluation.recordings import open_recordings, read_positives
-from .replay import Step, is_flagged, record_steps, replay_cost
+from .replay import Step, record_steps, replay_cost
 
 AIM = Criteria(ulcers=0.01)
 """A fit aims inside the default limit, to leave room for new patients and for the engine's own losses."""
@@ -59,7 +59,7 @@ def _judged(cost: PrefilterCost, criteria: Criteria) -> Judgement:
 
 def _outlier_bounds(recordings: Recordings, threshold: float) -> Iterator[OutlierBound]:
     """The threshold stage, turned to lesions: on each feature, a bound on either side of the flags."""
-    flagged = [s.features for steps in recordings for s in steps if s.lesions != () and is_flagged(s, threshold)]
+    flagged = [s.features for steps in recordings for s in steps if s.lesions != () and (s.score or 0) >= threshold]
     for feature in sorted({name for features in flagged for name in features}):
         values = [features[feature] for features in flagged if feature in features]
         if len(values) >= _FLAGS_FOR_OUTLIERS:

@@ -62,10 +62,6 @@ def steps_of(frames: Iterable[tuple[float, Image | None, float]], mask_share: fl
     return steps
 
 
-def is_flagged(step: Step, threshold: float) -> bool:
-    return step.score is not None and step.score >= threshold
-
-
 def replay(
     steps: Sequence[Step], limits: PrefilterLimits, threshold: float, period: float, alarm_rule: AlarmRule | None = None
 ) -> list[bool]:

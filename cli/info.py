@@ -28,10 +28,9 @@ def _study(study: Study, name: str) -> Description:
     if unmarked := sum(not finding["mark"] for finding in facts["findings"]):
         left[f"hanet review {name}"] = f"confirm or dismiss {counted(unmarked, 'finding')}"
     changes = [*(run["began"] for run in facts["runs"]), *(each["utc"] for each in facts["history"])]
-    if not (report := study.path.with_name("report.html")).exists():
-        left[f"hanet report {name}"] = "write the report"
-    elif any(datetime.fromisoformat(utc).timestamp() > report.stat().st_mtime for utc in changes):
-        left[f"hanet report {name}"] = "bring the report up to date"
+    written = report.stat().st_mtime if (report := study.path.with_name("report.html")).exists() else None
+    if written is None or any(datetime.fromisoformat(utc).timestamp() > written for utc in changes):
+        left[f"hanet report {name}"] = "write the report" if written is None else "bring the report up to date"
     said = [
         f"It is a study, {study.title or 'with no title'}, from {study.created[:10]}.",
         f"It has {counted(len(facts['findings']), 'finding')} in {counted(facts['frames'], 'frame')}.",

@@ -9,15 +9,12 @@ from torch.nn.functional import grid_sample
 _LUMA = (0.299, 0.587, 0.114)
 
 
-def _signs(count: int) -> Tensor:
-    return 2.0 * torch.randint(2, (count, 2, 1)) - 1
-
-
 def _warped(pixels: Tensor, angles: Tensor, zooms: Tensor) -> Tensor:
     """Turned and zoomed about the centre, and flipped along each axis with probability 0.5."""
     count, side = len(pixels), pixels.shape[-1]
     turns = torch.stack([angles.cos(), angles.sin(), -angles.sin(), angles.cos()], 1).view(count, 2, 2)
-    maps = (_signs(count) * turns / zooms.view(count, 1, 1)).to(pixels.device)
+    flips = 2.0 * torch.randint(2, (count, 2, 1)) - 1
+    maps = (flips * turns / zooms.view(count, 1, 1)).to(pixels.device)
     steps = (2 * torch.arange(side, device=pixels.device) + 1) / side - 1
     grid = steps.view(1, 1, side, 1) * maps[:, None, None, 0] + steps.view(1, side, 1, 1) * maps[:, None, None, 1]
     return grid_sample(pixels, grid, align_corners=False)

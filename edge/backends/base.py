@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -20,7 +21,6 @@ from ..imaging.heat_maps import moved_back
 MAX_BATCH = 64
 UNKNOWN = "unknown"
 """The precision of a convolution of which the backend says nothing that can be read."""
-AnyEngine = TypeVar("AnyEngine", bound="Engine")
 
 
 def largest_batch(size: int) -> int:
@@ -57,7 +57,7 @@ class Prediction:
         return score_of(self.log_odds)
 
 
-class Engine(ABC):
+class Engine(AbstractContextManager["Engine"]):
     """A loaded engine. Any thread may use it, one at a time."""
 
     max_batch = 1
@@ -78,12 +78,9 @@ class Engine(ABC):
             raise HanetError(
                 f"the engine takes uint8 frames, N x {self.size} x {self.size} x 3; got {frames.dtype}, {got}"
             )
-        if len(frames) <= self.max_batch:
-            logits, cam, *rest = self._run(np.ascontiguousarray(frames))
-        else:
-            batches = (frames[start : start + self.max_batch] for start in range(0, len(frames), self.max_batch))
-            outputs = zip(*(self._run(np.ascontiguousarray(batch)) for batch in batches), strict=True)
-            logits, cam, *rest = map(np.concatenate, outputs)
+        batches = (frames[start : start + self.max_batch] for start in range(0, len(frames), self.max_batch))
+        outputs = zip(*(self._run(np.ascontiguousarray(batch)) for batch in batches), strict=True)
+        logits, cam, *rest = map(np.concatenate, outputs)
         cam = moved_back(cam, self.heat_map_offset) if self.heat_map_offset else cam
         return Prediction(self.readout.shifted(logits), cam, *rest)
 
@@ -97,11 +94,8 @@ class Engine(ABC):
         There are at most `max_batch` frames, and they are contiguous.
         """
 
-    def close(self) -> None:  # noqa: B027  (only engines that hold GPU memory have anything to do)
-        """Free what the garbage collector cannot."""
-
-    def __enter__(self: AnyEngine) -> AnyEngine:
-        return self
+    def close(self) -> None:
+        """Free what the garbage collector cannot, which is GPU memory."""
 
     def __exit__(self, *exception: object) -> None:
         self.close()
