@@ -60,7 +60,7 @@ class Readout:
             return np.stack([own[:, at] - np.logaddexp.reduce(np.delete(own, at, 1), 1) for at in places], 1)
 
     def highest(self, log_odds: Floats) -> Floats:
-        return np.asarray((log_odds + np.array([self.shifts[name] for name in self.classes.flagged])).max(1))
+        return np.asarray((log_odds + np.array(list(map(self.shifts.get, self.classes.flagged)))).max(1))
 
     def shifted(self, logits: Floats) -> Floats:
         """A graph's `logits`, with the first two giving the frame's score."""
