@@ -22,12 +22,12 @@ from .terminal import Terminal
 
 
 def _study(study: Study, name: str) -> Description:
-    facts, left = describe(study, Overview.read(study)), {}
+    facts, left = describe(study, overview := Overview.read(study)), {}
     if facts["state"] == "interrupted":
         left[f"hanet scan BUNDLE SOURCE --out {name} --resume"] = "examine the rest"
     if unmarked := sum(not finding["mark"] for finding in facts["findings"]):
         left[f"hanet review {name}"] = f"confirm or dismiss {counted(unmarked, 'finding')}"
-    changes = [*(run["began"] for run in facts["runs"]), *(each["utc"] for each in facts["history"])]
+    changes = [*(run.last_heard for run in overview.runs), *(each["utc"] for each in facts["history"])]
     written = report.stat().st_mtime if (report := study.path.with_name("report.html")).exists() else None
     if written is None or any(datetime.fromisoformat(utc).timestamp() > written for utc in changes):
         left[f"hanet report {name}"] = "write the report" if written is None else "bring the report up to date"

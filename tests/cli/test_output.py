@@ -72,6 +72,13 @@ def test_info_says_what_is_left_to_do(float_bundle, video, tmp_path):
     assert "neither a bundle nor a study" in hanet("info", float_bundle.path / "engines", status=2).stderr
 
 
+def test_a_report_that_was_written_while_frames_still_came_is_out_of_date(station, tmp_path):
+    hanet("report", tmp_path / "study")
+    station.finding(0.9)
+    station.end()
+    assert "To bring the report up to date" in hanet("info", tmp_path / "study").stdout
+
+
 def test_progress_in_a_log_is_one_line_a_step(capsys):
     assert list(Terminal(as_json=False).track(range(100), "Counting", 100)) == list(range(100))
     assert capsys.readouterr().err == "Counting...\n"
